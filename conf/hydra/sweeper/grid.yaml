@@ -1,0 +1,2 @@
+_target_: hydra_plugins.sweepgrad_launcher.sweeper.GridSweeper
+params: null

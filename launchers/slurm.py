@@ -1,0 +1,243 @@
+"""Run a sweep on Slurm. Each job's nodes, tasks and GPUs follow from its world size."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import shlex
+import shutil
+import sys
+import uuid
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from omegaconf import OmegaConf
+
+from sweepgrad import values
+from sweepgrad.errors import BadInput
+from sweepgrad.store import Json, tail
+from sweepgrad.values import integer, optional, positive
+
+from .launcher import SweepLauncher
+
+if TYPE_CHECKING:
+    from sweepgrad.cell import Cell
+    from sweepgrad.jobs.job import Job
+    from sweepgrad.store import Plan, Store
+    from sweepgrad.sweep import Options
+
+MOST_PER_ARRAY = 1000  # Slurm's default MaxArraySize is 1001.
+# sbatch options that follow from the cells, or that status and cancel rely on.
+OURS = ("job_name", "array", "nodes", "ntasks", "ntasks_per_node", "signal", "output", "error", "wrap")
+NAMES_GPUS = ("gres", "gpus", "gpus_per_node", "gpus_per_task")
+
+
+def _line(key: str, value: Any) -> str:
+    if "\n" in (text := values.text(key, value)):
+        raise values.refuse(key, repr(value), "keep it on one line.")
+    return text
+
+
+def _commands(key: str, value: Any) -> list[str]:
+    return [values.text(key, line) for line in (value if isinstance(value, list) else [value] if value else [])]
+
+
+def _parameters(key: str, value: Any) -> Json:
+    given = {values.word(name.lstrip("-")): entry for name, entry in values.mapping(key, value).items()}
+    for name in set(given) & set(OURS):
+        raise values.refuse(f"{key}.{name}", given[name], "sweepgrad sets this option itself. Remove it.")
+    kept = {name: entry for name, entry in given.items() if entry is not None and entry is not False}
+    return {name: entry is True or _line(f"{key}.{name}", entry) for name, entry in kept.items()}
+
+
+READERS: dict[str, values.Reader] = {
+    "ranks_per_node": integer(1),
+    "cells_per_job": integer(1),
+    **dict.fromkeys(("partition", "account", "qos", "constraint", "exclude", "comment"), optional(_line)),
+    "timeout_min": integer(1),
+    "signal_delay_s": integer(1, 65535),
+    "max_num_timeout": integer(0),
+    "mem_gb": optional(positive()),
+    "cpus_per_task": integer(1),
+    "setup": _commands,
+    "additional_parameters": _parameters,
+    "array_parallelism": integer(1),
+}
+
+
+class SlurmLauncher(SweepLauncher):
+    poll_seconds = 3.0
+
+    def __init__(self, **config: Any) -> None:
+        plain = OmegaConf.to_container(OmegaConf.create(config), resolve=True)
+        assert isinstance(plain, dict)
+        self.keys = values.read_all(READERS, {str(key): value for key, value in plain.items()}, "hydra.launcher.")
+
+    def check(self, cells: Sequence[Cell], store: Store, options: Options) -> None:
+        if any(character in str(store.path) for character in "%\\\n"):
+            raise BadInput(f"hydra.sweep.dir={store.path}: Slurm gives % and \\ in a path a meaning. Leave them out.")
+        for command in () if options.dry_run else ("sbatch", "srun", "squeue"):
+            if shutil.which(command) is None:
+                raise BadInput(
+                    f"hydra/launcher=slurm needs {command} on the PATH. Use a login node, or hydra/launcher=local."
+                )
+
+    def group(self, plan: Plan, cells: list[str], new_job: Callable[..., Job]) -> list[Job]:
+        """Jobs of one shape form one array."""
+        jobs, size = [], self.keys["cells_per_job"]
+        for (ranks, gpus), alike in itertools.groupby(cells, lambda cell: _needs(plan, cell)):
+            ids = list(alike)
+            for number, start in enumerate(range(0, len(ids), size)):
+                if number % MOST_PER_ARRAY == 0:
+                    name = f"sweepgrad-w{ranks}-{plan.nonce}-{uuid.uuid4().hex[:4]}"
+                job = new_job(ids[start : start + size], self.keys["cpus_per_task"])
+                srun = [f"--ntasks={ranks}", f"--cpus-per-task={job.threads}"]
+                if "gpus_per_task" in self._shape(ranks, gpus):
+                    srun.append("--gpu-bind=none")  # NCCL needs to see the other GPUs of the node.
+                job.slurm = {"name": name, "index": number % MOST_PER_ARRAY, "srun": srun}
+                job.slurm["max_num_timeout"] = self.keys["max_num_timeout"]
+                jobs.append(job)
+        return jobs
+
+    def _shape(self, ranks: int, gpus: bool) -> Json:
+        """The fewest nodes that hold the ranks, filled evenly: 6 ranks at 4 a node is 2 x 3."""
+        nodes = -(-ranks // self.keys["ranks_per_node"])
+        per_node = -(-ranks // nodes)
+        shape = {"nodes": nodes, "ntasks_per_node": per_node}
+        if gpus and not set(NAMES_GPUS) & set(self.keys["additional_parameters"]):
+            shape |= {"gpus_per_task": 1} if ranks % nodes else {"gpus_per_node": per_node}
+        return shape
+
+    def _sbatch_parameters(self, plan: Plan, job: Job) -> Json:
+        assert job.slurm is not None
+        keys, (ranks, gpus) = self.keys, _needs(plan, job.cells[0])
+        # B: sends the signal to the supervisor alone. A delay as long as the limit would fire at once.
+        signal = f"B:USR2@{min(keys['signal_delay_s'], keys['timeout_min'] * 20)}"
+        passed_on = (
+            "partition",
+            "account",
+            "qos",
+            "constraint",
+            "exclude",
+            "comment",
+            "cpus_per_task",
+            "array_parallelism",
+        )
+        return {
+            **{key: keys[key] for key in passed_on},
+            **self._shape(ranks, gpus),
+            "job_name": job.slurm["name"],
+            "time": keys["timeout_min"],
+            "mem": keys["mem_gb"] and f"{round(keys['mem_gb'] * 1024)}M",
+            "setup": keys["setup"] or None,
+            "wckey": None,
+            "stderr_to_stdout": True,
+            "use_srun": False,  # The supervisor starts the sruns, so it outlives a failed one.
+            "additional_parameters": {"ntasks": ranks, "signal": signal, "requeue": True}
+            | keys["additional_parameters"],
+        }
+
+    def _script(self, plan: Plan, array: list[Job]) -> str:
+        from submitit.slurm.slurm import _make_sbatch_string
+
+        folder = array[0].store.submitit
+        command = f"{_python()} -u -m submitit.core._submit {shlex.quote(str(folder))}"
+        count = len(array) if len(array) > 1 else None
+        return _make_sbatch_string(command, folder, map_count=count, **self._sbatch_parameters(plan, array[0]))
+
+    def describe(self, plan: Plan, jobs: list[Job]) -> str:
+        parts = []
+        for array in _arrays(jobs):
+            ranks, cells = _needs(plan, array[0].cells[0])[0], sum(len(job.cells) for job in array)
+            parts.append(
+                f"World size {ranks}: {cells} cells in {len(array)} job{'s' * (len(array) > 1)}, from this script:"
+            )
+            parts.append(self._script(plan, array))
+        return "\n".join(parts)
+
+    def submit(self, plan: Plan, jobs: list[Job]) -> None:
+        import submitit
+
+        from sweepgrad.jobs import slurm
+        from sweepgrad.jobs.supervisor import supervise
+
+        try:
+            for array in _arrays(jobs):  # This also catches a request that Slurm would accept and never start.
+                slurm.run("sbatch", "--test-only", stdin=self._script(plan, array))
+            for array in _arrays(jobs):
+                for job in array:
+                    job.save()
+                executor = submitit.SlurmExecutor(array[0].store.submitit, python=_python())
+                executor.update_parameters(**self._sbatch_parameters(plan, array[0]))
+                submitted = executor.map_array(supervise, [job.folder for job in array], [job.name for job in array])
+                for job, handle in zip(array, submitted, strict=True):
+                    job.slurm = {**(job.slurm or {}), "id": handle.job_id, "log": str(handle.paths.stdout)}
+                    job.save()
+        except (
+            slurm.SlurmError,
+            submitit.core.utils.FailedJobError,
+            submitit.core.utils.FailedSubmissionError,
+        ) as error:
+            request = self._sbatch_parameters(plan, array[0])
+            shown = " ".join(
+                f"{key}={request[key]}"
+                for key in ("partition", "nodes", "ntasks_per_node", "gpus_per_node", "mem")
+                if request.get(key)
+            )
+            raise BadInput(
+                f"Slurm refused the job for world_size={_needs(plan, array[0].cells[0])[0]} ({shown}): "
+                f"{' '.join(str(error).split())}\nCheck hydra.launcher.partition and ranks_per_node; dry_run=true "
+                f"prints the script. {self._withdraw(jobs)}"
+            ) from None
+        except BaseException:
+            self._withdraw(jobs)
+            raise
+
+    def _withdraw(self, jobs: list[Job]) -> str:
+        from sweepgrad.jobs import slurm
+
+        try:
+            slurm.cancel([job for job in jobs if job.path.exists()])
+        except slurm.SlurmError as error:
+            return f"Jobs that were already queued could not be cancelled ({error}): sweepgrad cancel {shlex.quote(jobs[0].folder)}"
+        return "None of these jobs is left in the queue."
+
+    def active(self, jobs: Sequence[Job]) -> dict[str, str]:
+        from sweepgrad.jobs import watch
+
+        return watch.active(jobs)
+
+    def crash(self, job: Job) -> str | None:
+        from sweepgrad.jobs import slurm
+
+        state = None
+        with contextlib.suppress(slurm.SlurmError):
+            state = getattr(slurm.queued([job], states="all").get(job.name), "state", None)
+        log = tail(Path((job.slurm or {}).get("log", job.log)), 6)
+        if state == "CANCELLED" or (state is None and (job.state().get("state") == "interrupted" or not log)):
+            return None
+        return f"Slurm's last word on it: {state or 'none'}\n{log}"
+
+    def leave(self, jobs: Sequence[Job]) -> str:
+        if not jobs:
+            return "Nothing is left to run."
+        folder = shlex.quote(jobs[0].folder)
+        return (
+            f"The Slurm jobs go on without this command.\n  watch:  python -m sweepgrad status {folder}\n"
+            f"  cancel: python -m sweepgrad cancel {folder}"
+        )
+
+
+def _python() -> str:
+    return f"exec {shlex.quote(sys.executable)}"  # in the batch shell's place, so that signals reach it
+
+
+def _needs(plan: Plan, cell: str) -> tuple[int, bool]:
+    """Ranks, and whether each gets a GPU. The login node's own hardware decides nothing."""
+    settings = plan.entries[cell].settings
+    return settings["world_size"], settings["device"] != "cpu"
+
+
+def _arrays(jobs: list[Job]) -> list[list[Job]]:
+    return [list(array) for _, array in itertools.groupby(jobs, lambda job: (job.slurm or {})["name"])]

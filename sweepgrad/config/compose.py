@@ -1,0 +1,103 @@
+"""Start Hydra on the packaged configs, and turn its errors into ours."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from hydra import version
+from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
+from hydra._internal.hydra import Hydra
+from hydra.core.plugins import Plugins
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from sweepgrad import values
+from sweepgrad.config.files import TypedFiles
+from sweepgrad.config.overrides import parse
+from sweepgrad.errors import BadInput
+
+_PACKAGE = Path(__file__).parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a checkout
+
+
+class Composer:
+    def __init__(self, arguments: Sequence[str], multirun: bool, config_dir: str | None) -> None:
+        if config_dir and not Path(config_dir).is_dir():
+            raise BadInput(f"--config-dir {config_dir}: there is no such folder. Give the one that holds experiment/.")
+        version.setbase("1.3")
+        _register_plugins()
+        search_path = ConfigSearchPathImpl()
+        search_path.append("main", f"typed://{CONF}")
+        if config_dir:
+            search_path.prepend("command-line", f"typed://{Path(config_dir).absolute()}")
+        search_path.append("hydra", "pkg://hydra.conf")
+        search_path.append("schema", "structured://")
+        self.hydra = Hydra.create_main_hydra2("sweepgrad", search_path)
+        self.lines: list[str] = []
+        self.swept: list[str] = []
+        for override in parse(arguments):
+            key, line = override.key_or_group, str(override.input_line)
+            if override.is_sweep_override():
+                if key == "experiment" or override.is_hydra_override():
+                    raise BadInput(
+                        f"{line}: {key} holds for the whole sweep, so it cannot be swept. Give it one value."
+                    )
+                if not multirun:
+                    raise BadInput(f"{line} is a list of values. Add -m to sweep over them.")
+                self.swept.append(line)
+            if key in ("experiment", "hydra/launcher"):
+                line = self._choose(key, override.value())
+            self.lines.append(re.sub(r"^hydra\.run\.dir=", "hydra.sweep.dir=", line))
+
+    def _choose(self, group: str, typed: object) -> str:
+        if group == "experiment" and values.word(typed) in values.OFF:
+            return "experiment=null"
+        names = ["local", "slurm"] if group == "hydra/launcher" else self.hydra.config_loader.get_group_options(group)
+        spellings = {values.word(name): name for name in names} | {f"submitit_{name}": name for name in names}
+        return f"{group}={values.choice(*names, also=spellings)(group, typed)}"
+
+    def run(self) -> int:
+        with _plain_errors():
+            return self.hydra.multirun("config", lambda config: None, self.lines, with_log_configuration=False)
+
+    def show(self, part: str, resolve: bool) -> str:
+        """Like Hydra's --cfg, but it takes a grid too."""
+        with _plain_errors():
+            config = self.hydra.compose_config("config", self.lines, RunMode.MULTIRUN)
+            swept = [f"{key}={value}" for key, value in (config.hydra.sweeper.params or {}).items()]
+            typed = {line.lstrip("+").partition("=")[0] for line in self.lines}
+            swept = [line for line in swept if line.partition("=")[0] not in typed] + self.swept
+            text = OmegaConf.to_yaml(self.hydra.get_sanitized_cfg(config, part), resolve=resolve)
+        return "".join(f"# swept: {line}\n" for line in swept) + text
+
+
+def _register_plugins() -> None:
+    """Hydra's own scan does not find the plugins of an editable install."""
+    from hydra_plugins.sweepgrad_launcher.local import LocalLauncher
+    from hydra_plugins.sweepgrad_launcher.slurm import SlurmLauncher
+    from hydra_plugins.sweepgrad_launcher.sweeper import GridSweeper
+
+    for plugin in (TypedFiles, GridSweeper, LocalLauncher, SlurmLauncher):
+        Plugins.instance().register(plugin)
+
+
+@contextlib.contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        cause: BaseException | None = error
+        while cause is not None:  # Hydra wraps what a plugin raises.
+            if isinstance(cause, BadInput):
+                raise cause from None
+            cause = cause.__cause__ or cause.__context__
+        message = str(error).split("Config search path")[0] if isinstance(error, MissingConfigException) else str(error)
+        if found := re.match(r"Could not override '(hydra\.launcher\.[^']*)'", message):
+            message = (
+                f"There is no key {found[1]} in this launcher. Slurm's keys need hydra/launcher=slurm, and "
+                "`--cfg hydra` lists them. Other sbatch options go under hydra.launcher.additional_parameters."
+            )
+        raise BadInput(message.strip()) from None

@@ -1,0 +1,1 @@
+"""What runs inside a submitit job: a supervisor that launches ranks, watches them and records their failures."""

@@ -1,0 +1,102 @@
+"""Which rank failed first, and why. The others only echo it: their collectives lose a peer."""
+
+import contextlib
+import re
+import signal
+import time
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+from sweepgrad.errors import TaskError
+from sweepgrad.pulse import Pulse, Round
+from sweepgrad.store import Json, Store, tail, write_json
+
+ECHO = re.compile(
+    r"Connection (closed|reset) by (remote )?peer|Broken pipe|Failed to recv, got 0 bytes|remote process exited"
+    r"|NCCL communicator was aborted|ncclRemoteError"
+)
+OURS = (str(Path(__file__).parents[1]), "<frozen ")
+WAITING = re.compile(r"torch/(distributed|nn/parallel)/|in _engine_run_backward|sweepgrad/training/(figures|group)\.py")
+
+
+@dataclass(frozen=True)
+class Failure:
+    cell: str | None  # None if no rank got as far as a cell
+    rank: int | None
+    exception: str
+    traceback: str = ""
+    of_the_task: bool = False  # so that every cell with this task would fail the same way
+    phase: str | None = None
+
+    def record(self, store: Store, cell: str, log: Path) -> None:
+        error = {"rank": self.rank, "exception": self.exception, "traceback": self.traceback}
+        store.cell(cell).finish({"error": error | {"log": str(log.relative_to(store.path))}})
+
+
+def report(pulse: Pulse, error: BaseException) -> None:
+    """Called by the rank that raised."""
+    echo = isinstance(error, RuntimeError) and bool(ECHO.search(str(error)))
+    cause = error.__cause__ if isinstance(error, TaskError) and error.__cause__ else error
+    frames = [frame for frame in traceback.extract_tb(cause.__traceback__) if not frame.filename.startswith(OURS)]
+    lines = traceback.format_list(frames[-12:]) + traceback.format_exception_only(cause)
+    own_words = isinstance(error, TaskError)
+    failure = {
+        "time": time.time(),
+        "cell": pulse.state["cell"],
+        "exception": (str(error) if own_words else f"{type(error).__name__}: {error}")[:2000],
+        "traceback": "".join(lines)[-8000:] if frames or cause is not error else "",
+        "of_the_task": own_words,
+        "echo": echo,
+    }
+    with contextlib.suppress(OSError, ValueError):
+        traceback.print_exception(error)
+    if echo:
+        time.sleep(1)  # Let the real failure be seen first.
+    with contextlib.suppress(OSError):
+        write_json(pulse.round.file("failure", pulse.rank), failure, durable=False)
+
+
+def first_failure(round: Round, log: Path) -> Failure:
+    pulses = round.read("pulse")
+    reports = round.read("death") | round.read("failure")
+    if not reports:
+        pulse = pulses.get(0, {})
+        exception = "The ranks were ended from outside, as for using too much memory."
+        return Failure(
+            pulse.get("cell"),
+            None,
+            exception if pulse else "The ranks could not start.",
+            tail(log, 8),
+            phase=pulse.get("phase"),
+        )
+    rank, first = min(reports.items(), key=lambda item: (item[1].get("echo", False), item[1]["time"]))
+    pulse = pulses.get(rank, {})
+    if "code" in first:
+        return Failure(pulse.get("cell"), rank, _death(first["code"]), phase=pulse.get("phase"))
+    return Failure(first["cell"], rank, first["exception"], first["traceback"], first["of_the_task"])
+
+
+def _death(code: int) -> str:
+    if code > 0:
+        return f"The process exited with status {code}."
+    hint = ", as the kernel does when memory runs out" if code == -signal.SIGKILL else ""
+    return f"The process was killed by {signal.Signals(-code).name}{hint}."
+
+
+def hang(round: Round, ranks: int, seconds: float) -> Failure:
+    """After the ranks were asked for their stacks: the one that is not waiting for the others is the one that hung."""
+    stacks = {rank: _main_thread(round.file("stack", rank)) for rank in range(ranks)}
+    stuck = next((rank for rank, frames in stacks.items() if not (frames and WAITING.search(frames[0]))), None)
+    pulse: Json = round.read("pulse").get(stuck or 0, {})
+    exception = f"Hung: no rank made progress for {seconds:g} s. If it is only slow, raise hang_timeout_s."
+    frames = [frame for frame in stacks[stuck or 0] if not any(f'"{ours}' in frame for ours in OURS)]
+    return Failure(pulse.get("cell"), stuck, exception, "\n".join(reversed(frames[:8])))
+
+
+def _main_thread(path: Path) -> list[str]:
+    """Innermost frame first. faulthandler lists the main thread last."""
+    with contextlib.suppress(OSError):
+        last = path.read_text(errors="replace").strip().split("\n\n")[-1]
+        return [line for line in last.splitlines() if line.startswith("  File")]
+    return []

@@ -1,0 +1,85 @@
+"""Ranks forked from a process that has already imported torch, which saves each of them seconds."""
+
+import contextlib
+import gc
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from sweepgrad.pulse import Round
+from sweepgrad.store import write_json
+
+
+def import_torch(threads: int) -> None:
+    """Nothing here may start a thread pool or touch CUDA: neither survives a fork."""
+    if "sweepgrad.training.job" in sys.modules:
+        return
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    gc.disable()
+    import torch._dynamo  # noqa: F401  The first optimizer would import it, in every rank.
+
+    import sweepgrad.training.job  # noqa: F401
+
+    gc.freeze()
+    gc.enable()
+
+
+class Forked:
+    """Each rank leads a process group, so whatever it starts ends with it."""
+
+    def __init__(self, round: Round, ranks: Sequence[int], main: Callable[[int], int]) -> None:
+        self.round = round
+        self.pids: dict[int, int] = {}
+        self.codes: dict[int, int] = {}
+        lifeline, self._holder = os.pipe()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        for rank in ranks:
+            if pid := os.fork():
+                self.pids[rank] = pid
+                with contextlib.suppress(OSError):
+                    os.setpgid(pid, pid)
+                continue
+            code = 1
+            try:
+                os.setpgid(0, 0)
+                os.close(self._holder)
+                threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
+                code = main(rank)
+            finally:
+                os._exit(code)
+        os.close(lifeline)
+
+    def poll(self) -> int | None:
+        """None while all is well and some still run, 0 when all have ended well, else the first bad status."""
+        for rank, pid in self.pids.items():
+            # WNOWAIT leaves a zombie, so that its id cannot be another process's by the time it is signalled.
+            ended = rank not in self.codes and os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            if ended:
+                self.codes[rank] = ended.si_status * (1 if ended.si_code == os.CLD_EXITED else -1)
+                if self.codes[rank] and not self.round.file("failure", rank).exists():
+                    write_json(self.round.file("death", rank), {"time": time.time(), "code": self.codes[rank]}, False)
+        return next((code for code in self.codes.values() if code), 0 if len(self.codes) == len(self.pids) else None)
+
+    def signal(self, number: int) -> None:
+        for pid in self.pids.values():
+            os.kill(pid, number)
+
+    def stop(self) -> None:
+        for pid in self.pids.values():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(pid, signal.SIGKILL)
+        for pid in self.pids.values():
+            os.waitpid(pid, 0)
+        os.close(self._holder)
+        self.pids = {}
+
+
+def _die_with_parent(lifeline: int) -> None:
+    os.read(lifeline, 1)  # Returns when the parent's end closes, however the parent died.
+    os.killpg(0, signal.SIGKILL)

@@ -1,0 +1,67 @@
+"""A job: some cells and the terms on which they run, frozen at submission."""
+
+from __future__ import annotations
+
+import uuid
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from sweepgrad.pulse import Round
+from sweepgrad.store import Json, Store, read_json, write_json
+
+
+@dataclass
+class Job:
+    folder: str  # the sweep's, so that a copy of that folder does not claim this job
+    workdir: str
+    cells: list[str]
+    threads: int
+    hang_timeout_s: float
+    checkpoint_every_s: float
+    name: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
+    local: Json | None = None  # the driver's process, and the GPUs that it could see
+    slurm: Json | None = None  # the submission's name, this job's index and id in it, srun's arguments
+
+    @property
+    def store(self) -> Store:
+        return Store(self.folder)
+
+    @property
+    def path(self) -> Path:
+        return self.store.jobs / self.name
+
+    @property
+    def log(self) -> Path:
+        return self.path / "supervisor.log"
+
+    def save(self) -> None:
+        write_json(self.path / "job.json", asdict(self))
+
+    def state(self) -> Json:
+        """`state`: running, ended, interrupted or cancelled; empty until the supervisor has started."""
+        return read_json(self.path / "state.json") or {}
+
+    def set_state(self, **state: object) -> None:
+        write_json(self.path / "state.json", self.state() | state, durable=False)
+
+    def new_round(self) -> Round:
+        path = self.path / f"round-{uuid.uuid4().hex[:8]}"
+        path.mkdir(parents=True)
+        return Round(path)
+
+    def rounds(self) -> list[Round]:
+        return [Round(path) for path in self.path.glob("round-*")]
+
+    def pulse(self) -> Json | None:
+        """What rank 0 last said that it was doing."""
+        return next(filter(None, (read_json(round.file("pulse", 0)) for round in self.rounds())), None)
+
+
+def load_job(store: Store, name: str) -> Job | None:
+    data = read_json(store.jobs / name / "job.json")
+    return Job(**data) if data and Path(data["folder"]).resolve() == store.path.resolve() else None
+
+
+def load_jobs(store: Store) -> list[Job]:
+    found = (load_job(store, path.parent.name) for path in sorted(store.jobs.glob("*/job.json")))
+    return [job for job in found if job]

@@ -1,0 +1,94 @@
+"""The life of one rank. Under Slurm, `python -m sweepgrad.jobs.rank ROUND` is the task that srun starts."""
+
+import contextlib
+import faulthandler
+import os
+import re
+import signal
+import sys
+import time
+from pathlib import Path
+
+from sweepgrad.cell import Cell
+from sweepgrad.jobs import failures
+from sweepgrad.jobs.forked import Forked, import_torch
+from sweepgrad.pulse import Pulse, Round
+from sweepgrad.store import Entry, Json, Store, read_json
+
+
+def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size: int, node: int = 0) -> int:
+    """Returns the exit status."""
+    from sweepgrad.training.group import Seat
+
+    pulse = Pulse(round, rank)
+    seat = Seat(rank, orders["world_size"], local_rank, local_size, orders["host"], orders["threads"], orders["cores"])
+    try:
+        _settle_in(pulse)
+        os.environ.update(
+            RANK=str(rank),
+            WORLD_SIZE=str(seat.world_size),
+            LOCAL_RANK=str(local_rank),
+            LOCAL_WORLD_SIZE=str(local_size),
+            GROUP_RANK=str(node),
+        )
+        store, cells = Store(orders["folder"]), [(name, Entry(**entry)) for name, entry in orders["cells"]]
+        if cells[0][1].settings["script"]:
+            from sweepgrad.training.script import run_script
+
+            name, entry = cells[0]
+            pulse.enter(name, store.cell(name).log(rank, orders["quiet"]))
+            run_script(Cell(**entry.settings), entry.source, store.cell(name), seat, pulse, orders["quiet"])
+        else:
+            from sweepgrad.training.job import run_cells
+
+            # Preemption sends SIGTERM, and SIGKILL a little later: there may be time for a checkpoint.
+            signal.signal(signal.SIGTERM, lambda *_: setattr(pulse, "told_to_pause", True))
+            run_cells(store, cells, seat, pulse, orders["checkpoint_every_s"])
+        return 0
+    except BaseException as error:
+        failures.report(pulse, error)
+        return 1
+    finally:
+        with contextlib.suppress(Exception):
+            sys.stdout.flush()
+            sys.stderr.flush()
+
+
+def _settle_in(pulse: Pulse) -> None:
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGCONT, signal.SIGUSR2):  # The supervisor's handlers came with the fork.
+        signal.signal(number, signal.SIG_DFL)
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1, os.open(pulse.round.file("stack", pulse.rank), os.O_WRONLY | os.O_CREAT))
+
+
+def _tasks_on_this_node(node: int) -> int:
+    """Slurm writes 4,4,3 as "4(x2),3"."""
+    counts = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_STEP_TASKS_PER_NODE"])
+    return [int(count) for count, repeats in counts for _ in range(int(repeats or 1))][node]
+
+
+def _host_one_rank(round: Round) -> int:
+    """The rank is a child, so that someone is left to say how it died."""
+    forwarded: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, lambda number, _: forwarded.append(number))
+    orders = read_json(round.orders_file)
+    if orders is None:
+        sys.exit(
+            f"{round.orders_file} cannot be read. The sweep's folder must be on a file system that all nodes share."
+        )
+    import_torch(orders["threads"])
+    rank, local_rank, node = (int(os.environ[f"SLURM_{name}"]) for name in ("PROCID", "LOCALID", "NODEID"))
+    child = Forked(round, [rank], lambda _: rank_main(round, orders, rank, local_rank, _tasks_on_this_node(node), node))
+    while (code := child.poll()) is None:
+        while forwarded:
+            child.signal(forwarded.pop())
+        time.sleep(0.05)
+    child.stop()
+    return int(code != 0)
+
+
+if __name__ == "__main__":
+    sys.exit(_host_one_rank(Round(Path(sys.argv[1]))))

@@ -1,0 +1,221 @@
+"""The function that submitit runs: launch ranks round after round, until each of the job's cells has a record.
+
+A failure ends its round and costs one cell. The next round gets new ranks.
+"""
+
+import contextlib
+import os
+import shutil
+import signal
+import sys
+import time
+from dataclasses import asdict
+
+import psutil
+import submitit
+
+from sweepgrad import report, tracking
+from sweepgrad.jobs import failures, scripts, slurm
+from sweepgrad.jobs.failures import Failure
+from sweepgrad.jobs.forked import Forked, import_torch
+from sweepgrad.jobs.job import Job, load_job
+from sweepgrad.jobs.rank import rank_main
+from sweepgrad.jobs.watch import alive
+from sweepgrad.pulse import SPLIT_PHASE, Round
+from sweepgrad.results import Results
+from sweepgrad.store import Json, Store, write_json
+
+LOCAL_LOCK = "local-job"
+GRACE_S = 20  # that preempted ranks get for a checkpoint
+
+
+class Interrupted(Exception):
+    """The job must end, and it is no cell's fault."""
+
+
+def supervise(folder: str, name: str) -> None:
+    job = load_job(Store(folder), name)
+    assert job is not None
+    os.chdir(job.workdir)
+    with open(job.log, "a") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    os.environ.pop("WANDB_SERVICE", None)
+    if job.local:
+        _use_the_drivers_devices(job.local)
+    supervisor = Supervisor(job)
+    # Ranks inherit the lock, so a new job waits until all that is left of a killed one has gone.
+    with job.store.lock(LOCAL_LOCK) if job.local else contextlib.nullcontext():
+        try:
+            supervisor.run()
+        except Interrupted:
+            job.set_state(state="interrupted")
+
+
+def _use_the_drivers_devices(local: Json) -> None:
+    del os.environ["CUDA_VISIBLE_DEVICES"]  # submitit has overwritten it.
+    if local["visible_gpus"] is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = local["visible_gpus"]
+    if sys.platform == "linux":
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+
+
+class Supervisor:
+    def __init__(self, job: Job) -> None:
+        self.job, self.store, self.plan = job, job.store, job.store.plan()
+        self.terminated_at: float | None = None
+        self.out_of_time = False
+        self.ended_any = False
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated_at", self.terminated_at or time.monotonic()))
+        signal.signal(signal.SIGUSR2, lambda *_: setattr(self, "out_of_time", True))
+
+    def run(self) -> None:
+        self.job.set_state(state="running", pid=os.getpid(), started=psutil.Process().create_time())
+        for stale in self.job.rounds():
+            shutil.rmtree(stale.path, ignore_errors=True)
+        with tracking.publishing(self.store, self.job.cells):
+            while cells := self._next_round():
+                self._check_interrupted()
+                if self.out_of_time and self.ended_any:
+                    self._requeue(cells[0])
+                    continue
+                self._run_cells(cells)
+                self.ended_any = True
+            self.job.set_state(state="judging")
+        if self.job.slurm:  # There may be no driver.
+            report.write_files(Results(self.store))
+        self.job.set_state(state="ended")
+
+    def _pending(self) -> list[str]:
+        return [cell for cell in self.job.cells if self.store.cell(cell).record() is None]
+
+    def _next_round(self) -> list[str]:
+        """Cells that can share warm ranks. A script always gets new ones."""
+
+        def kind(cell: str) -> tuple[object, ...]:
+            entry = self.plan.entries[cell]
+            return (
+                entry.settings["world_size"],
+                entry.settings["device"],
+                entry.source,
+                entry.settings["script"] and cell,
+            )
+
+        pending = self._pending()
+        return [cell for cell in pending if kind(cell) == kind(pending[0])]
+
+    def _run_cells(self, cells: list[str]) -> None:
+        entry, folder = self.plan.entries[cells[0]], self.store.cell(cells[0])
+        failure, reports = self._round(cells, quiet=False)
+        if failure:
+            self._record(failure, cells)
+        elif entry.settings["script"] and reports:
+            if scripts.needs_quiet_run(self.store, cells[0], entry) and self._round(cells, quiet=True)[0]:
+                for rank in range(entry.settings["world_size"]):
+                    folder.ledger(rank, quiet=True).unlink(missing_ok=True)
+            scripts.finish(self.store, cells[0], entry, reports)
+        elif not self.out_of_time and self.store.cell(cells[0]).record() is None and not folder.checkpoints.exists():
+            self._record(Failure(cells[0], None, "The ranks ended without a result."), cells)
+
+    def _round(self, cells: list[str], quiet: bool) -> tuple[Failure | None, dict[int, Json]]:
+        """The first failure if there was one, and what the ranks of a script reported."""
+        round, settings = self.job.new_round(), self.plan.entries[cells[0]].settings
+        ranks = self._launch(round, cells, quiet)
+        try:
+            failure = self._watch(ranks, round, settings)
+        finally:
+            ranks.stop()
+        reports = round.read("done")
+        if failure and self.job.slurm:  # A preempted job's ranks may die before its supervisor hears of it.
+            with contextlib.suppress(slurm.SlurmError):
+                entry = slurm.queued([self.job]).get(self.job.name)
+                if entry is None or entry.state != "RUNNING":
+                    raise Interrupted
+        self._check_interrupted()
+        shutil.rmtree(round.path, ignore_errors=True)
+        return failure, reports if len(reports) == settings["world_size"] else {}
+
+    def _launch(self, round: Round, cells: list[str], quiet: bool) -> Forked | slurm.Step:
+        size = self.plan.entries[cells[0]].settings["world_size"]
+        orders = {
+            "folder": str(self.store.path),
+            "cells": [(cell, asdict(self.plan.entries[cell])) for cell in cells],
+            "world_size": size,
+            "threads": self.job.threads,
+            "checkpoint_every_s": self.job.checkpoint_every_s,
+            "quiet": quiet,
+        }
+        if self.job.slurm:
+            write_json(round.orders_file, orders | {"host": submitit.JobEnvironment().hostnames[0], "cores": None})
+            return slurm.Step(self.job, round)
+        import_torch(self.job.threads)
+        self._check_interrupted()
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        orders |= {"host": "127.0.0.1", "cores": cores}
+        return Forked(round, range(size), lambda rank: rank_main(round, orders, rank, rank, size))
+
+    def _watch(self, ranks: Forked | slurm.Step, round: Round, settings: Json) -> Failure | None:
+        pulses: dict[int, Json] = {}
+        looked = heard = time.monotonic()
+        while (code := ranks.poll()) is None:
+            time.sleep(0.02)
+            now = time.monotonic()
+            if now - looked < 0.5:
+                continue
+            looked = now
+            self._check_interrupted(grace=GRACE_S if self.job.slurm else 0)
+            if self.out_of_time or self.terminated_at:
+                if settings["script"] and self.ended_any:  # It cannot checkpoint, so it starts again in the next job.
+                    return None
+                round.pause_file.touch()
+            if (latest := round.read("pulse")) != pulses:
+                pulses, heard = latest, now
+            elif now - heard > self.job.hang_timeout_s + 60 * (len(pulses) < settings["world_size"]):
+                ranks.signal(signal.SIGUSR1)
+                time.sleep(2 if self.job.slurm else 0.5)
+                return failures.hang(round, settings["world_size"], self.job.hang_timeout_s)
+        return failures.first_failure(round, self.job.log) if code else None
+
+    def _check_interrupted(self, grace: float = 0) -> None:
+        if self.terminated_at is not None and time.monotonic() - self.terminated_at >= grace:
+            raise Interrupted
+        if self.job.local and not alive(self.job.local["pid"], self.job.local["started"]):
+            raise Interrupted
+
+    def _record(self, failure: Failure, cells: list[str]) -> None:
+        pending = [cell for cell in cells if self.store.cell(cell).record() is None]
+        if failure.cell not in pending and failure.cell and len(pending) < len(cells):
+            return  # It came after that cell's record was written, so nothing was lost.
+        cell = failure.cell if failure.cell in pending else pending[0]
+        folder, entry = self.store.cell(cell), self.plan.entries[cell]
+        if failure.phase == SPLIT_PHASE and not folder.too_large_file.exists():
+            folder.too_large_file.touch()  # Killed while it held the whole batch: try again without.
+            return
+        log = folder.log(failure.rank or 0) if failure.cell else self.job.log
+        if entry.settings["script"] and failure.cell:
+            failure = scripts.with_output(failure, log)
+        alike = [cell] if failure.cell else pending
+        if failure.of_the_task and not entry.settings["script"]:
+            alike = [other for other in self._pending() if self._task_of(other) == self._task_of(cell)]
+        for other in alike:
+            failure.record(self.store, other, log)
+
+    def _task_of(self, cell: str) -> list[object]:
+        settings = self.plan.entries[cell].settings
+        return [settings[key] for key in ("task", "task_args", "seed", "device", "optimizer")]
+
+    def _requeue(self, cell: str) -> None:
+        """The time limit is near, and the running cell has saved itself."""
+        assert self.job.slurm is not None
+        requeues = self.job.state().get("requeues", 0)
+        if requeues >= self.job.slurm["max_num_timeout"]:
+            exception = (
+                f"The job reached its time limit {requeues + 1} times. Run the same command again to go on, "
+                "or raise hydra.launcher.timeout_min."
+            )
+            for other in self._pending():
+                Failure(cell, None, exception).record(self.store, other, self.job.log)
+            return
+        self.job.set_state(requeues=requeues + 1, state="interrupted")
+        slurm.run("scontrol", "requeue", submitit.JobEnvironment().job_id)
+        raise Interrupted

@@ -1,0 +1,47 @@
+"""Which of a sweep's jobs are alive, and what became of those that are not."""
+
+from collections.abc import Sequence
+
+import psutil
+
+from sweepgrad.jobs import slurm
+from sweepgrad.jobs.job import Job
+
+
+def alive(pid: int, started: float) -> bool:
+    """Ids are reused, so a process is its id and its start time."""
+    try:
+        process = psutil.Process(pid)
+        return abs(process.create_time() - started) < 2 and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def active(jobs: Sequence[Job]) -> dict[str, str]:
+    """The jobs that run or wait, each with a word on which. Raises SlurmError if Slurm cannot be asked."""
+    unfinished = [job for job in jobs if job.state().get("state") != "ended"]
+    found = {job.name: "running" for job in unfinished if job.local and _local_is_active(job)}
+    for name, entry in slurm.queued(unfinished).items():
+        reason = f" ({entry.reason})" if entry.state == "PENDING" and entry.reason != "None" else ""
+        found[name] = entry.state.lower() + reason
+    return found
+
+
+def _local_is_active(job: Job) -> bool:
+    assert job.local is not None
+    state = job.state()
+    process = state if "pid" in state else job.local  # Until its supervisor starts, it lives by its driver.
+    return alive(process["pid"], process["started"])
+
+
+def activity(jobs: Sequence[Job], states: dict[str, str]) -> dict[str, str]:
+    """For each cell of an active job: what it is doing, or waiting for."""
+    found = {}
+    for job in jobs:
+        if job.name in states:
+            running = states[job.name] == "running"
+            found |= dict.fromkeys(job.cells, "queued" if running else states[job.name])
+            if running and (pulse := job.pulse()) and pulse["cell"]:
+                progress = f"{pulse['step']}/{pulse['steps']}" if pulse["phase"] == "train" else pulse["phase"]
+                found[pulse["cell"]] = f"running {progress}"
+    return found

@@ -1,0 +1,1 @@
+"""Measurements that verdicts rest on. Nothing here knows the training step's code."""

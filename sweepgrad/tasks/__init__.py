@@ -1,0 +1,1 @@
+"""The built-in tasks, written against the public Task like a user's."""

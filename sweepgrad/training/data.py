@@ -1,0 +1,112 @@
+"""Which examples go into which update and piece. Every layout sees the same examples in each update."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from sweepgrad.cell import Cell
+from sweepgrad.errors import TaskError
+from sweepgrad.probes import batches, randomness
+from sweepgrad.probes.split import collate
+from sweepgrad.task import Task
+from sweepgrad.training.group import Group
+
+CACHE_BYTES = 16 * 2**20  # of collated batches, kept for the next cell with this layout
+TENSOR_OVERHEAD = 1024
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One micro-batch of one rank."""
+
+    batch: Any  # None when it has nothing to count: its mean would be 0 / 0
+    count: float
+
+
+@dataclass(frozen=True)
+class Update:
+    step: int  # from 1
+    pieces: list[Piece]  # this rank's
+    examples: int  # over all ranks, like all below
+    counts: list[float]  # of every piece
+
+    @property
+    def count(self) -> float:
+        return math.fsum(self.counts)
+
+
+def count_of(task: Task, batch: Any, examples: int) -> float:
+    if task.count is None:
+        return float(examples)
+    value = task.count(batches.fresh(batch, torch.device("cpu")))
+    try:
+        count = float(value)
+    except (TypeError, ValueError, RuntimeError):
+        count = math.nan
+    if not 0 <= count < math.inf:
+        raise TaskError(f"Task.count(batch) returned {str(value)[:80]}. Return one number that is 0 or more.")
+    return count
+
+
+def fetch(data: Any, indices: list[int], *stream: int | str) -> list[Any]:
+    """Examples that are augmented at random get a seed each, so that they are the same in every layout."""
+    before = randomness.state()
+    examples = [data[index] for index in indices]
+    if randomness.state() == before:
+        return examples
+    examples = []
+    for index in indices:
+        randomness.seed_all(*stream, index)
+        examples.append(data[index])
+    return examples
+
+
+class Feed:
+    """The updates of one task, seed and layout. Each epoch is a new shuffle, and ends with what is left over."""
+
+    def __init__(self, task: Task, cell: Cell, group: Group) -> None:
+        self.task, self.group = task, group
+        self.seed, self.batch, self.accum_steps = cell.seed, cell.batch, cell.accum_steps
+        self.per_epoch = -(-len(task.train) // self.batch)
+        self._order = (-1, np.arange(0))
+        self._cache: dict[int, Update] = {}
+        self._cached_bytes = 0.0
+
+    def indices(self, step: int) -> list[list[int]]:
+        """The examples of every piece. Piece i is micro-batch i // world_size of rank i % world_size."""
+        epoch, place = divmod(step - 1, self.per_epoch)
+        if self._order[0] != epoch:
+            self._order = (epoch, np.random.default_rng([self.seed, epoch]).permutation(len(self.task.train)))
+        chosen = self._order[1][place * self.batch : (place + 1) * self.batch]
+        return [part.tolist() for part in np.array_split(chosen, self.group.seat.world_size * self.accum_steps)]
+
+    def examples(self, step: int, indices: list[int]) -> list[Any]:
+        return fetch(self.task.train, indices, self.seed, "train", step)
+
+    def update(self, step: int) -> Update:
+        if step in self._cache:
+            return self._cache[step]
+        seat, every = self.group.seat, self.indices(step)
+        pieces, counts, examples, size = [], [0.0] * len(every), 0, 0
+        for place in range(seat.rank, len(every), seat.world_size):
+            batch = None
+            if own := self.examples(step, every[place]):
+                randomness.seed_all(self.seed, "collate", step, place)
+                batch = collate(self.task, own)
+                counts[place] = count_of(self.task, batch, len(own))
+            pieces.append(Piece(batch if counts[place] else None, counts[place]))
+            examples += len(own)
+            held = batches.tensors(batch)
+            size += (
+                sum(t.numel() * t.element_size() + TENSOR_OVERHEAD for t in held) if held else CACHE_BYTES * bool(own)
+            )
+        *counts, all_examples, all_size = self.group.sum([*counts, examples, size])
+        update = Update(step, pieces, int(all_examples), counts)
+        # Decided from the sum over ranks: all must agree on which updates need no collective next time.
+        self._cached_bytes += all_size / seat.world_size
+        if self._cached_bytes <= CACHE_BYTES:
+            self._cache[step] = update
+        return update

@@ -1,0 +1,96 @@
+"""Held-out loss and metrics, in fp32."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from sweepgrad.cell import Cell
+from sweepgrad.errors import TaskError
+from sweepgrad.probes.batches import fresh
+from sweepgrad.probes.randomness import seed_all
+from sweepgrad.probes.replay import out_of_memory
+from sweepgrad.probes.split import collate
+from sweepgrad.training.data import count_of, fetch
+from sweepgrad.training.replica import Objective
+
+Sums = list[tuple[float, dict[str, float]]]  # for each batch: its count, and each metric's mean
+
+
+class Evaluator:
+    def __init__(self, objective: Objective, cell: Cell, rank: int, beat: Callable[[], None]) -> None:
+        self.objective, self.task, self.cell, self.rank, self.beat = objective, objective.task, cell, rank, beat
+
+    def reported(self) -> dict[str, float]:
+        """What this cell's way of gathering gives. Every rank must call it."""
+        ranks, everything = self.cell.world_size, list(range(len(self.task.eval)))
+        if self.cell.metrics == "gathered":
+            # Whole batches are dealt out, so even a metric that does not split is the same at any world size.
+            own = self._batches(everything)[self.rank :: ranks]
+        else:
+            repeats = -len(everything) % ranks if self.cell.metrics == "padded" else 0  # deliberate fault
+            own = self._batches((everything + (everything * ranks)[:repeats])[self.rank :: ranks])
+        gathered: list[Any] = [self._sums(own)] * ranks
+        if ranks > 1:
+            dist.all_gather_object(gathered, gathered[0])
+        every = [batch for sums in gathered for batch in sums]
+        return _means(gathered[0] if self.cell.metrics == "rank_local" else every, over=every)  # deliberate fault
+
+    def exact(self) -> dict[str, float]:
+        """One process, all examples, once each."""
+        sums = self._sums(self._batches(list(range(len(self.task.eval)))))
+        return _means(sums, over=sums)
+
+    def _batches(self, indices: list[int]) -> list[list[int]]:
+        size = self.cell.effective_batch
+        return [indices[start : start + size] for start in range(0, len(indices), size)]
+
+    def _sums(self, batches: list[list[int]]) -> Sums:
+        modes = [(module, module.training) for module in self.objective.model.modules()]
+        self.objective.model.eval()
+        try:
+            with torch.no_grad():
+                return [entry for indices in batches for entry in self._measure(indices)]
+        finally:
+            for module, training in modes:
+                module.training = training
+
+    def _measure(self, indices: list[int]) -> Sums:
+        self.beat()
+        try:
+            examples = fetch(self.task.eval, indices, self.cell.seed, "eval")
+            seed_all(self.cell.seed, "eval", indices[0])
+            batch = collate(self.task, examples)
+            count = count_of(self.task, batch, len(indices))
+            return [(count, {"loss": float(self.objective(batch))} | self._metrics(batch))] if count else []
+        except Exception as error:
+            if len(indices) == 1 or not out_of_memory(error):
+                raise
+        return self._measure(indices[: len(indices) // 2]) + self._measure(indices[len(indices) // 2 :])
+
+    def _metrics(self, batch: Any) -> dict[str, float]:
+        if self.task.metrics is None:
+            return {}
+        found = self.task.metrics(self.objective.model, fresh(batch, self.objective.device))
+        if not isinstance(found, Mapping):
+            raise TaskError(f"Task.metrics returned {type(found).__name__}. Return {{name: mean}}.")
+        try:
+            return {str(name): float(value) for name, value in found.items()}
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise TaskError(f"Task.metrics must give one number for each name, its mean: {error}") from None
+
+
+def _means(sums: Sums, over: Sums) -> dict[str, float]:
+    terms, counts = defaultdict(list), defaultdict(list)
+    for count, means in sums:
+        for name, mean in means.items():
+            terms[name].append(mean * count)
+    for count, means in over:
+        for name in means:
+            counts[name].append(count)
+    # fsum does not depend on the order, and so not on the world size. It refuses inf - inf.
+    totals = {name: (math.fsum if all(map(math.isfinite, terms[name])) else sum)(terms[name]) for name in counts}
+    return {name: total / math.fsum(counts[name]) for name, total in totals.items()}

@@ -1,0 +1,78 @@
+"""An update's figures, gathered without a host-device sync per micro-batch or per parameter."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.nn.utils import get_total_norm
+
+from sweepgrad.training.clipper import Clipper
+from sweepgrad.training.replica import Replica
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One update, as its history row gives it. Norms are unscaled."""
+
+    loss: float
+    grad_norm: float
+    grad_norm_clipped: float
+    rank_grad_norms: list[float]
+    clipped: bool
+    loss_scale: float
+    skipped: bool
+    syncs: int
+
+
+class Figures:
+    """What ranks tell each other about an update, in one small all-reduce and one read from the device."""
+
+    def __init__(self, replica: Replica, news: int) -> None:
+        self.replica, self.news = replica, news
+        self.loss = torch.zeros((), device=replica.group.device)
+        replica.used.clear()
+        replica.traffic.syncs, replica.traffic.norms = 0, []
+
+    def add_loss(self, loss: Tensor, share: float) -> None:
+        self.loss.add_(loss.detach(), alpha=share)
+
+    def exchange(self, clip: Clipper) -> None:
+        replica, seat = self.replica, self.replica.group.seat
+        used = [float(index in replica.used) for index in range(len(replica.trainable))]
+        self.vector = torch.tensor([0.0] * (1 + seat.world_size) + [self.news] + used).to(self.loss, non_blocking=True)
+        self.vector[0] = self.loss
+        if clip.site == "before_sync" and clip.norm is not None:
+            self.own_norm = clip.norm
+        else:
+            self.own_norm = get_total_norm(replica.traffic.norms or clip.gradients()).to(self.loss) / clip.scale
+        self.vector[1 + seat.rank] = self.own_norm
+        self.work = dist.all_reduce(self.vector, group=replica.group.gradients, async_op=True)
+        if not all(used):
+            # One process leaves None in a parameter that no example reached, and weight decay then passes it by.
+            self.work.wait()
+            for parameter, users in zip(replica.trainable, self.vector[-len(used) :].tolist(), strict=True):
+                if not users:
+                    parameter.grad = None
+
+    def read(self, clip: Clipper, scaler: torch.amp.GradScaler) -> tuple[Measured, int]:
+        ranks, zero = self.replica.group.seat.world_size, torch.zeros_like(self.loss)
+        kept = zero + 1 if clip.kept is None else clip.kept
+        if clip.norm is not None:
+            before = clip.norm
+        else:
+            before = self.own_norm if clip.kept is not None or clip.final is None else clip.final
+        after = before * kept if clip.final is None else clip.final
+        self.work.wait()
+        numbers = torch.cat([torch.stack([before.to(zero), after.to(zero), kept.to(zero)]), self.vector]).tolist()
+        measured = Measured(
+            loss=numbers[3],
+            grad_norm=numbers[0],
+            grad_norm_clipped=numbers[1],
+            rank_grad_norms=numbers[4 : 4 + ranks],
+            clipped=numbers[2] < 1,
+            loss_scale=clip.scale,
+            skipped=scaler.get_scale() < clip.scale,
+            syncs=self.replica.traffic.syncs,
+        )
+        return measured, int(numbers[4 + ranks])

@@ -1,0 +1,94 @@
+"""Join a job's ranks into a process group that no other job can meet."""
+
+import datetime
+import os
+import socket
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from sweepgrad.errors import TaskError
+from sweepgrad.pulse import Round
+from sweepgrad.store import read_json, write_json
+
+NEVER = datetime.timedelta(days=7)  # The supervisor decides what a hang is, not a collective's own timeout.
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where a rank sits."""
+
+    rank: int
+    world_size: int
+    local_rank: int
+    local_size: int
+    host: str  # of rank 0
+    threads: int
+    cores: int | None  # that the ranks of this node share; None when a scheduler gave each its own
+
+
+@dataclass(frozen=True)
+class Group:
+    seat: Seat
+    device: torch.device
+    gradients: Any  # NCCL if each rank has a GPU, else gloo. The default group is gloo, for counts and small talk.
+    shared: str | None  # what the ranks have to share, which makes timings unrepresentative
+
+    def sum(self, numbers: list[float]) -> list[float]:
+        if self.seat.world_size == 1:
+            return numbers
+        tensor = torch.tensor(numbers, dtype=torch.float64)
+        dist.all_reduce(tensor)
+        return tensor.tolist()
+
+
+def open_store(seat: Seat, round: Round) -> tuple[dist.TCPStore | None, int]:
+    """Rank 0 listens on a port that the system picks, and tells the others through the round's folder."""
+    if seat.rank > 0:
+        while (address := read_json(round.address_file)) is None:
+            time.sleep(0.005)
+            os.listdir(round.path)  # On NFS, this drops the cached "no such file".
+        return None, address["port"]
+    listener = socket.create_server((seat.host if seat.host == "127.0.0.1" else "", 0), backlog=4096)
+    port = listener.getsockname()[1]
+    # multi_tenant: a script's own init_process_group then finds this server, and does not bind the port again.
+    store = dist.TCPStore(
+        seat.host,
+        port,
+        None,
+        True,
+        NEVER,
+        wait_for_workers=False,
+        multi_tenant=True,
+        master_listen_fd=listener.detach(),
+    )
+    write_json(round.address_file, {"port": port}, durable=False)
+    return store, port
+
+
+def sharing(seat: Seat, gpus: int) -> str | None:
+    if gpus:
+        return f"{seat.local_size} ranks shared {gpus} GPU{'s' * (gpus > 1)}" if seat.local_size > gpus else None
+    if seat.cores and seat.local_size * seat.threads > seat.cores:
+        return f"{seat.local_size} ranks shared {seat.cores} core{'s' * (seat.cores > 1)}"
+    return None
+
+
+def join(seat: Seat, round: Round, device: str) -> Group:
+    gpus = 0 if device == "cpu" else torch.cuda.device_count()
+    if device == "cuda" and not gpus:
+        raise TaskError(f"device=cuda, but torch sees no GPU on {socket.gethostname()}. Use device=cpu.")
+    own = torch.device("cuda", seat.local_rank % gpus) if gpus else torch.device("cpu")
+    if gpus:
+        torch.cuda.set_device(own)
+    store, port = open_store(seat, round)
+    store = store or dist.TCPStore(seat.host, port, None, False, NEVER)
+    dist.init_process_group("gloo", store=store, rank=seat.rank, world_size=seat.world_size, timeout=NEVER)
+    everyone: list[Any] = [None] * seat.world_size
+    dist.all_gather_object(everyone, (gpus, sharing(seat, gpus)))
+    shared = next((reason for _, reason in everyone if reason), None)
+    nccl = all(count for count, _ in everyone) and not shared  # NCCL refuses two ranks on one GPU.
+    return Group(seat, own, dist.new_group(backend="nccl", timeout=NEVER) if nccl else dist.group.WORLD, shared)

@@ -1,0 +1,120 @@
+"""Import a task, build its model and optimizer, and say clearly what is wrong with any of them."""
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import nn
+
+from sweepgrad import source
+from sweepgrad.cell import Cell
+from sweepgrad.errors import TaskError
+from sweepgrad.probes.randomness import seed_all
+from sweepgrad.probes.replay import out_of_memory
+from sweepgrad.task import Task
+
+DEFAULT_LR = {"adamw": 3e-3, "adam": 3e-3, "sgd": 0.1}
+OPTIMIZERS = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}
+_modules: dict[str, ModuleType] = {}  # by fingerprint: what this rank has imported cannot change under it
+
+
+@contextlib.contextmanager
+def blaming_the_task(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if isinstance(error, TaskError) or out_of_memory(error):
+            raise
+        raise TaskError(f"{doing} raised {type(error).__name__}: {error}") from error
+
+
+def load_task(cell: Cell, fingerprint: str) -> Task:
+    found = source.locate(cell)
+    if fingerprint not in _modules:
+        source.require_unchanged(cell, fingerprint)
+        seed_all(0)  # Data that is made on import is the same on every rank, whichever cell comes first.
+        with blaming_the_task(f"Importing {found.path}"):
+            module = _import(found)
+        source.require_unchanged(cell, fingerprint)
+        _modules[fingerprint] = module
+    seed_all(cell.seed)
+    with blaming_the_task(f"{found.function}() in {found.path}"):
+        task = getattr(_modules[fingerprint], str(found.function))(**cell.task_args)
+    if not isinstance(task, Task):
+        raise TaskError(f"{found.function}() in {found.path} returned {type(task).__name__}. Return a sweepgrad.Task.")
+    _check(task)
+    return task
+
+
+def _import(found: source.Source) -> ModuleType:
+    sys.path.insert(0, str(Path.cwd() if found.module else found.path.parent))
+    if found.module:
+        return importlib.import_module(found.module)
+    name = found.path.stem if found.path.stem not in sys.modules else f"{found.path.stem}_{len(_modules)}"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(found.path)
+    # Compiled from the source: a cached .pyc can outlive an edit that keeps the file's size and second.
+    exec(compile(found.path.read_bytes(), found.path, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def _check(task: Task) -> None:
+    if isinstance(task.model, nn.Module):
+        raise TaskError("Task.model is a model. Give a function that builds one, as in model=lambda: Net().")
+    for name in ("model", "loss", "count", "metrics", "collate", "optimizer"):
+        value = getattr(task, name)
+        if not callable(value) and (value is not None or name in ("model", "loss")):
+            raise TaskError(f"Task.{name} is {type(value).__name__}. Give a function.")
+    for name, data in (("train", task.train), ("eval", task.eval)):
+        if data is None and name == "eval":
+            continue
+        if isinstance(data, torch.utils.data.DataLoader):
+            raise TaskError(f"Task.{name} is a DataLoader. Give its .dataset: sweepgrad makes the batches.")
+        if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
+            raise TaskError(f"Task.{name} is {type(data).__name__}. Give examples that have len() and an index.")
+        if len(data) == 0:
+            raise TaskError(f"Task.{name} is empty. Give it at least one example.")
+
+
+def build_model(task: Task, seed: int, device: torch.device) -> nn.Module:
+    seed_all(seed)
+    with blaming_the_task("Task.model()"):
+        model = task.model()
+    if not isinstance(model, nn.Module):
+        raise TaskError(f"Task.model() returned {type(model).__name__}. Return an nn.Module.")
+    trainable = [p for p in model.parameters() if p.requires_grad]
+    if not trainable:
+        raise TaskError("Task.model() returned a model with no trainable parameter.")
+    if any(hasattr(p, "_sweepgrad_trained") for p in trainable):
+        raise TaskError("Task.model() returned weights that another cell has trained. Build a new model on each call.")
+    for parameter in trainable:
+        parameter._sweepgrad_trained = True  # type: ignore[attr-defined]
+    # A pretrained model arrives in eval mode. One in train mode keeps the parts that its author froze.
+    return model.to(device) if model.training else model.to(device).train()
+
+
+def build_optimizer(task: Task, model: nn.Module, cell: Cell) -> tuple[torch.optim.Optimizer, str]:
+    """The optimizer and its name. `optimizer=` and `lr=` override the task's own."""
+    optimizer: Any
+    if cell.optimizer == "auto" and task.optimizer:
+        with blaming_the_task("Task.optimizer(model)"):
+            optimizer = task.optimizer(model)
+        if not isinstance(optimizer, torch.optim.Optimizer):
+            raise TaskError(f"Task.optimizer(model) returned {type(optimizer).__name__}. Return an Optimizer.")
+        own = set(model.parameters())
+        if any(p not in own for group in optimizer.param_groups for p in group["params"]):
+            raise TaskError("Task.optimizer(model) holds parameters from outside the model. Make them part of it.")
+        name = type(optimizer).__name__.lower()
+    else:
+        name = "adamw" if cell.optimizer == "auto" else cell.optimizer
+        optimizer = OPTIMIZERS[name]([p for p in model.parameters() if p.requires_grad], lr=DEFAULT_LR[name])
+    if cell.lr is not None:
+        highest = max(float(group["lr"]) for group in optimizer.param_groups)
+        for group in optimizer.param_groups:  # Groups keep their ratios.
+            group["lr"] = cell.lr * (float(group["lr"]) / highest if highest else 1.0)
+    return optimizer, name

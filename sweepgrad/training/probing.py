@@ -1,0 +1,196 @@
+"""Try a cell's own step on the side, under the recorder, and hold it against the replay."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sweepgrad.cell import Cell
+from sweepgrad.ledger import Fact, Gap, Probe, Row, Split, Start, Term
+from sweepgrad.probes import batches
+from sweepgrad.probes.randomness import Still, seed_all
+from sweepgrad.probes.recorder import Recorder
+from sweepgrad.probes.replay import Expected, Replay
+from sweepgrad.probes.sketch import Sketcher
+from sweepgrad.probes.snapshot import Snapshot
+from sweepgrad.probes.split import check_split, collate, collates_at_random
+from sweepgrad.pulse import SPLIT_PHASE, Pulse
+from sweepgrad.training import step as training_step
+from sweepgrad.training.data import Feed, Update
+from sweepgrad.training.replica import Replica
+
+TIGHT = 0.01  # of the gradient's norm: a threshold that fires wherever the clip stands
+RETRIES = 3  # updates to try while the gradient is zero or not finite
+
+
+@dataclass
+class Findings:
+    """What cells with the same task, layout and first weights share, so that it is worked out once."""
+
+    weights: bytes = b""
+    expected: dict[str, Expected | None] = field(default_factory=dict)  # fp32 and at most one other precision
+    entries: list[Start | Split | Fact] | None = None
+
+
+class StandIn(torch.optim.Optimizer):
+    """Takes the optimizer's place in a trial: it looks at the gradient and moves nothing."""
+
+    def __init__(self, parameters: list[Tensor], look: Callable[[], None]) -> None:
+        super().__init__(parameters, {})
+        self.look = look
+
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        self.look()
+
+
+class Prober:
+    """Probes the first update, and the first of each new kind: a fault in the weights shows only on uneven pieces."""
+
+    def __init__(
+        self, cell: Cell, replica: Replica, optimizer: Any, feed: Feed, shared: Findings, pulse: Pulse
+    ) -> None:
+        self.cell, self.replica, self.feed, self.shared, self.pulse = cell, replica, feed, shared, pulse
+        self.model, self.group = replica.objective.model, replica.group
+        stepped = {p for group in optimizer.param_groups for p in group["params"]}
+        named = {name: p for name, p in self.model.named_parameters() if p.requires_grad and p in stepped}
+        self.names: list[str] = list(named)
+        self.parameters: list[Tensor] = list(named.values())
+        self.sketcher = Sketcher(self.parameters)
+        self.kinds: list[str] = []  # of the updates probed so far; "wasted" where nothing could be told
+
+    def wants(self, update: Update) -> bool:
+        return self.cell.probe and update.count > 0 and _kind(update) not in self.kinds
+
+    def probe(self, update: Update, scale: float, small_split: bool) -> list[Any]:
+        """Ledger entries. Weights, buffers, optimizer and scaler are left as they were; each update seeds itself."""
+        self.pulse.announce(phase="probe")
+        snapshot = Snapshot(self.model)
+
+        def reset() -> None:
+            self.pulse.beat()
+            snapshot.restore()
+            seed_all(self.cell.seed, "update", update.step, self.group.seat.rank)
+
+        findings = self._findings(update)
+        pieces = [(piece.batch, piece.count / update.count) for piece in update.pieces if piece.batch is not None]
+        replay = Replay(self.replica.objective, self.parameters, pieces, reset)
+        precisions = list(dict.fromkeys([self.cell.amp, "fp32"]))
+        findings.expected = {name: found for name, found in findings.expected.items() if name in precisions}
+        for name in precisions:
+            if name not in findings.expected:
+                start = max(scale, 1.0) if name == "fp16" else 1.0
+                findings.expected[name] = replay.expected(name, start, self.cell.pieces, optional=name != self.cell.amp)
+
+        entries: list[Any] = []
+        for name in precisions:
+            entries += self._trials(update, name, findings.expected, reset)
+        told = any(isinstance(entry, Probe) for entry in entries)
+        if set(self.kinds) <= {"wasted"} and told:
+            if findings.entries is None:
+                findings.entries = [self._start(update, replay), *self._split(update, small_split)]
+            entries += findings.entries
+        self.kinds.append(_kind(update) if told or self.kinds.count("wasted") >= RETRIES else "wasted")
+        snapshot.restore()
+        self.pulse.announce(phase="train")
+        return entries
+
+    def _findings(self, update: Update) -> Findings:
+        if update.step > 1:
+            self.shared.expected.clear()  # Their memory is needed now.
+            return Findings()
+        weights = self.sketcher(self.parameters).tobytes() + repr(self.names).encode()
+        if weights != self.shared.weights:
+            self.shared.weights, self.shared.expected, self.shared.entries = weights, {}, None
+        return self.shared
+
+    def _trials(
+        self, update: Update, name: str, found: dict[str, Expected | None], reset: Callable[[], None]
+    ) -> list[Any]:
+        """One with clipping off, as an active clip hides a wrong scale; one with a tight clip, as an idle one hides."""
+        expected, exact = found[name], found["fp32"]
+        if expected is None:
+            return [Fact("no_fp32_probe")]
+        if not expected.usable:
+            return [Fact("unusable_gradient", {"step": update.step, "precision": name, "zero": expected.norm == 0})]
+        thresholds = [None] if self.cell.clip == "none" else [None, TIGHT * expected.norm]
+        probes = [self._trial(update, name, expected, threshold, reset) for threshold in thresholds]
+        if name != "fp32" and exact is not None and exact.usable:
+            probes[0].precision_error = float(exact.total.distances(expected.total.tensors).norm()) / exact.norm
+        return probes
+
+    def _trial(
+        self, update: Update, name: str, expected: Expected, threshold: float | None, reset: Callable[[], None]
+    ) -> Probe:
+        cell = (
+            replace(self.cell, amp=name, clip="none")
+            if threshold is None
+            else replace(self.cell, amp=name, max_norm=threshold)
+        )
+        scale = expected.scale
+        while True:
+            reset()
+            row, gaps = self._recorded_step(
+                cell, update, scale, lambda got: expected.compare(got, self.names, threshold)
+            )
+            if scale <= 1 or not self.group.sum([float(row.skipped)])[0]:
+                break
+            scale /= 4
+        sketch = self.sketcher(expected.total.tensors)
+        return Probe(row, name, name == self.cell.amp, threshold, *gaps, expected=sketch)
+
+    def _recorded_step(
+        self, cell: Cell, update: Update, scale: float, compare: Callable[[list[Tensor | None]], tuple[Gap, Gap]]
+    ) -> tuple[Row, tuple[Gap, Gap]]:
+        rows: list[Row] = []
+        gaps: list[tuple[Gap, Gap]] = []
+        stand_in = StandIn(self.parameters, lambda: gaps.append(compare([p.grad for p in self.parameters])))
+        scaler = torch.amp.GradScaler(self.group.device.type, init_scale=scale, enabled=cell.amp == "fp16")
+        with Recorder(lambda row, _: rows.append(row), site=lambda: None) as recorder:
+            recorder.watch(self.parameters, self.sketcher)
+            recorder.step = update.step - 1
+            self.replica.watch_loss = functools.partial(_watch_loss, recorder)
+            training_step.step(cell, self.replica, stand_in, scaler, update)
+            self.replica.watch_loss = None
+            if not rows:  # This rank had no gradient to step with.
+                stand_in.step()
+        if not gaps:  # The scaler found an overflow and skipped the step.
+            gaps.append(compare([torch.full_like(p, math.inf) for p in self.parameters]))
+        return rows[0], gaps[0]
+
+    def _start(self, update: Update, replay: Replay) -> Start:
+        """The first gradient in a form that any layout must reproduce: fp32, with randomness held still."""
+
+        def seeded_loss(batch: Any) -> Tensor:
+            seed_all("still", 0)
+            return self.replica.objective(batch)
+
+        task = self.feed.task
+        examples = self.feed.examples(1, [index for part in self.feed.indices(1) for index in part][:8])
+        at_random = collates_at_random(task, examples)
+        seed_all("collate", 0)
+        data = batches.digest(collate(task, examples[:1]))
+        with Still():
+            total = Replay(seeded_loss, self.parameters, replay.pieces, replay.reset).total("fp32", 1.0, optional=True)
+        if total is None or at_random or update.step > 1:
+            return Start(self.sketcher(self.parameters), data, None, 0.0)
+        return Start(self.sketcher(self.parameters), data, self.sketcher(total.tensors), float(total.magnitudes.norm()))
+
+    def _split(self, update: Update, small: bool) -> list[Split | Fact]:
+        parts = [part for part in self.feed.indices(update.step) if part]
+        if self.group.seat.rank > 0 or len(parts) == 1:
+            return []
+        self.pulse.announce(phase=SPLIT_PHASE)
+        pieces = [self.feed.examples(update.step, part) for part in parts]
+        return [check_split(self.feed.task, self.model, self.names, pieces, small, self.pulse.beat)]
+
+
+def _kind(update: Update) -> str:
+    return "empty" if min(update.counts) == 0 else "even" if len(set(update.counts)) == 1 else "uneven"
+
+
+def _watch_loss(recorder: Recorder, loss: Tensor, count: float) -> None:
+    recorder.watch_loss(loss, lambda weight: Term("loss", count, float(weight)))

@@ -1,0 +1,253 @@
+"""One cell of a task, from its first evaluation to its record."""
+
+import json
+import math
+import os
+import time
+from dataclasses import asdict, dataclass, field
+from typing import IO, Any
+
+import torch
+import torch.distributed as dist
+
+from sweepgrad import ledger
+from sweepgrad.cell import Cell
+from sweepgrad.probes.randomness import seed_all
+from sweepgrad.probes.sketch import Sketcher
+from sweepgrad.pulse import Pulse
+from sweepgrad.store import CellFolder, Json, finite, replacing, write_text
+from sweepgrad.training import checkpoint
+from sweepgrad.training import step as training_step
+from sweepgrad.training.data import Update
+from sweepgrad.training.evaluation import Evaluator
+from sweepgrad.training.figures import Measured
+from sweepgrad.training.loading import build_optimizer
+from sweepgrad.training.memory import Meter
+from sweepgrad.training.probing import Prober
+from sweepgrad.training.warm import Warm
+
+WARM_UP = 2  # updates after each start that are not timed
+LR_KEPT = 256  # updates whose learning rate goes into the ledger
+SAVE, PAUSE = 1, 2**12  # news between ranks; only rank 0 sends SAVE, so their sum can be taken apart
+
+
+@dataclass
+class Tally:
+    """The running totals of a cell. A checkpoint keeps them."""
+
+    step: int = 0
+    examples_seen: int = 0
+    largest: int = 0
+    clipped: int = 0
+    skipped: int = 0
+    syncs: int = 0
+    stepped: int = 0  # updates that had something to count
+    seconds: float = 0.0  # of all updates
+    timed: int = 0
+    timed_examples: int = 0
+    timed_seconds: float = 0.0
+    timed_squares: float = 0.0
+    lr: list[float] = field(default_factory=list)
+    loss: float = math.nan
+    diverged_at: int | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    ledger: list[str] = field(default_factory=list)
+
+    def add(self, update: Update, measured: Measured, lr: float, seconds: float, timed: bool) -> None:
+        self.step, self.largest = update.step, max(self.largest, update.examples)
+        self.examples_seen += update.examples
+        self.clipped += measured.clipped
+        self.skipped += measured.skipped
+        self.seconds += seconds
+        self.lr += [lr] * (len(self.lr) < LR_KEPT)
+        if update.count:
+            self.loss = measured.loss
+            self.diverged_at = None if math.isfinite(self.loss) else self.diverged_at or self.step
+            self.stepped += 1
+            self.syncs += measured.syncs
+        if update.count and timed:
+            self.timed += 1
+            self.timed_examples += update.examples
+            self.timed_seconds += seconds
+            self.timed_squares += seconds**2
+
+    def speed(self) -> Json:
+        if self.timed < 2:
+            return {"samples_per_second": self.examples_seen / self.seconds, "speed_error": None}
+        mean = self.timed_seconds / self.timed
+        variance = max(0.0, self.timed_squares / self.timed - mean**2)
+        error = math.sqrt(variance / (self.timed - 1)) / mean
+        return {"samples_per_second": self.timed_examples / self.timed_seconds, "speed_error": error}
+
+
+def lr_factor(cell: Cell, step: int, steps: int) -> float:
+    if step <= cell.warmup_steps:
+        return step / cell.warmup_steps
+    done = (step - 1 - cell.warmup_steps) / (steps - cell.warmup_steps)
+    return {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[cell.schedule]
+
+
+class Run:
+    """Every rank makes the same calls. Rank 0 writes the history and the record."""
+
+    def __init__(self, cell: Cell, source: str, folder: CellFolder, warm: Warm, pulse: Pulse) -> None:
+        self.cell, self.folder, self.warm, self.pulse, self.group = cell, folder, warm, pulse, warm.group
+        self.rank = self.group.seat.rank
+        self.feed = warm.prepare(cell, source)
+        self.meter = Meter(self.group.device)
+        self.replica = warm.replica(cell)
+        self.model = self.replica.objective.model
+        self.optimizer, self.optimizer_name = build_optimizer(self.feed.task, self.model, cell)
+        self.base_lr = [float(group["lr"]) for group in self.optimizer.param_groups]
+        self.scaler = torch.amp.GradScaler(self.group.device.type, enabled=cell.amp == "fp16")
+        self.prober = Prober(cell, self.replica, self.optimizer, self.feed, warm.findings, pulse)
+        self.evaluator = Evaluator(self.replica.objective, cell, self.rank, pulse.beat)
+        self.steps = cell.epochs * self.feed.per_epoch if cell.epochs else cell.steps
+        self.tally = Tally()
+
+    def train(self, checkpoint_every_s: float) -> bool:
+        """False if it was told to pause, and saved a checkpoint instead of a record."""
+        self._resume()
+        first, saved = self.tally.step + 1, time.monotonic()
+        self.pulse.announce(phase="train", step=self.tally.step, steps=self.steps)
+        with open(self.folder.history_file if self.rank == 0 else os.devnull, "a", buffering=1) as history:
+            if first == 1 and self.feed.task.eval is not None:
+                _log(history, {"step": 0, "examples_seen": 0} | self._evaluate())
+            for step in range(first, self.steps + 1):
+                due = self.rank == 0 and time.monotonic() - saved > checkpoint_every_s
+                news = self._update(
+                    step, step - first >= WARM_UP, SAVE * due + PAUSE * self.pulse.told_to_pause, history
+                )
+                self.pulse.beat(step=step)
+                if news and step < self.steps:
+                    self._checkpoint(history)
+                    saved = time.monotonic()
+                    if news >= PAUSE:
+                        return False
+            _make_durable(history)
+        self._finish()
+        return True
+
+    def _update(self, step: int, timed: bool, news: int, history: IO[str]) -> int:
+        update, cell = self.feed.update(step), self.cell
+        if self.prober.wants(update):
+            entries = self.prober.probe(update, self.scaler.get_scale(), self.folder.too_large_file.exists())
+            self.tally.ledger += map(ledger.encode, entries)
+        for group, base in zip(self.optimizer.param_groups, self.base_lr, strict=True):
+            group["lr"] = base * lr_factor(cell, step, self.steps)
+        seed_all(cell.seed, "update", step, self.rank)
+
+        with self.meter.update(self.model, self.optimizer, warming_up=not timed and step >= min(WARM_UP, self.steps)):
+            started = time.perf_counter()
+            if update.count:
+                measured, news = training_step.step(cell, self.replica, self.optimizer, self.scaler, update, news)
+                self.replica.share_buffers()
+            else:  # Nothing to count on any rank: there is no mean, and so no step.
+                measured, news = (
+                    Measured(math.nan, 0.0, 0.0, [0.0] * cell.world_size, False, self.scaler.get_scale(), True, 0),
+                    0,
+                )
+            seconds = time.perf_counter() - started
+
+        lr = max(group["lr"] for group in self.optimizer.param_groups)
+        self.tally.add(update, measured, lr, seconds, timed)
+        row = {"step": step, "examples_seen": self.tally.examples_seen, "effective_batch": update.examples}
+        row |= {"tokens": update.count, **vars(measured), "lr": lr, "step_seconds": seconds}
+        if self.feed.task.eval is not None and (
+            step == self.steps or (cell.eval_every and step % cell.eval_every == 0)
+        ):
+            row |= self._evaluate()
+        if self.rank == 0:
+            _log(history, row)
+        return news
+
+    def _evaluate(self) -> Json:
+        self.tally.metrics = self.evaluator.reported()
+        if self.tally.step == 0 and self.rank == 0 and self.cell.probe:
+            exact = self.warm.first_metrics(
+                self.cell, self.prober.sketcher(self.prober.parameters), self.evaluator.exact
+            )
+            self.tally.ledger.append(ledger.encode(ledger.Evaluation(self.tally.metrics, exact)))
+        return {f"eval/{name}": value for name, value in self.tally.metrics.items()}
+
+    def _checkpoint(self, history: IO[str]) -> None:
+        self.pulse.announce(phase="checkpoint")
+        _make_durable(history)
+        fingerprints: list[Any] = [None] * self.cell.world_size
+        weights = self.replica.trainable
+        dist.all_gather_object(fingerprints, Sketcher(weights)(weights).tobytes())
+        own = {
+            "tally": asdict(self.tally),
+            "scaler": self.scaler.state_dict(),
+            "probed": self.prober.kinds,
+            "peak": self.meter.peak,
+        }
+        model = {
+            "weights": self.model.state_dict(),
+            "buffers": dict(self.model.named_buffers()),  # A state_dict leaves out those that are not persistent.
+            "optimizer": self.optimizer.state_dict(),
+        }
+        alike = self.tally.syncs > 0 and len(set(fingerprints)) == 1
+        checkpoint.save(self.folder, self.group, self.tally.step, own, model, alike)
+        self.pulse.announce(phase="train")
+
+    def _resume(self) -> None:
+        if saved := checkpoint.load(self.folder, self.group):
+            own, model = saved
+            self.tally, self.prober.kinds, self.meter.peak = Tally(**own["tally"]), own["probed"], own["peak"]
+            self.model.load_state_dict(model["weights"])
+            for name, buffer in self.model.named_buffers():
+                buffer.detach().copy_(model["buffers"][name])
+            self.optimizer.load_state_dict(model["optimizer"])
+            self.scaler.load_state_dict(own["scaler"])
+        if self.rank == 0:
+            kept = [row for row in self.folder.history() if row["step"] <= self.tally.step] if saved else []
+            write_text(self.folder.history_file, "".join(json.dumps(row) + "\n" for row in kept), durable=bool(saved))
+
+    def _finish(self) -> None:
+        tally, cell = self.tally, self.cell
+        trusted = min(cell.effective_batch, len(self.feed.task.train))
+        batches = ledger.Batches(
+            tally.largest,
+            trusted,
+            tally.examples_seen,
+            tally.step,
+            tally.clipped,
+            tally.skipped,
+            tally.lr,
+            tally.diverged_at,
+        )
+        write_text(
+            self.folder.ledger(self.rank), "".join(line + "\n" for line in [*tally.ledger, ledger.encode(batches)])
+        )
+        peaks = self.group.sum([self.meter.peak * (rank == self.rank) for rank in range(cell.world_size)])
+        if self.rank == 0:  # The sum above was also the barrier: every rank's ledger is written.
+            if cell.save_weights:
+                with replacing(self.folder.weights_file) as file:
+                    torch.save(self.model.state_dict(), file)
+            resolved = {"steps": self.steps, "device": self.group.device.type, "optimizer": self.optimizer_name}
+            self.folder.finish(
+                {
+                    "resolved": resolved | {"lr": max(self.base_lr)},
+                    "effective_batch": tally.largest,
+                    "examples_seen": tally.examples_seen,
+                    "loss": tally.loss,
+                    "metrics": tally.metrics,
+                    **tally.speed(),
+                    "timing_caveat": self.group.shared or ("too few updates were timed" if tally.timed < 5 else None),
+                    "peak_memory_bytes": int(max(peaks)),
+                    "syncs_per_step": tally.syncs / max(1, tally.stepped),
+                    "clipped_steps": tally.clipped,
+                    "skipped_steps": tally.skipped,
+                }
+            )
+        dist.barrier()  # No rank may fail in the next cell before this one is on disk.
+
+
+def _log(history: IO[str], row: Json) -> None:
+    history.write(json.dumps(finite(row)) + "\n")
+
+
+def _make_durable(history: IO[str]) -> None:
+    if history.name != os.devnull:
+        os.fsync(history.fileno())

@@ -1,0 +1,71 @@
+"""One update. Read `step` for the right order: accumulate, sync, unscale, clip, step, clear.
+
+Every other value of `clip`, `sync` and `loss_norm` is a deliberate fault, and holds exactly one.
+"""
+
+from collections.abc import Callable
+
+import torch
+
+from sweepgrad.cell import Cell
+from sweepgrad.probes.replay import DTYPES
+from sweepgrad.training.clipper import Clipper
+from sweepgrad.training.data import Update
+from sweepgrad.training.figures import Figures, Measured
+from sweepgrad.training.replica import Replica
+
+SYNC: dict[str, Callable[[bool], bool]] = {
+    "last": lambda last: last,
+    "every": lambda last: True,  # right, but slower
+    "never": lambda last: False,  # deliberate fault
+}
+
+# The weight of a piece's mean loss. `share` is its part of the update's count, times the ranks that DDP averages over.
+WEIGHT: dict[str, Callable[[float, int], float]] = {
+    "count": lambda share, accum_steps: share,
+    "mean_of_means": lambda share, accum_steps: 1 / accum_steps,  # deliberate fault
+    "undivided": lambda share, accum_steps: share * accum_steps,  # deliberate fault
+    "divided_twice": lambda share, accum_steps: share / accum_steps,  # deliberate fault
+}
+
+
+def step(
+    cell: Cell,
+    replica: Replica,
+    optimizer: torch.optim.Optimizer,
+    scaler: torch.amp.GradScaler,
+    update: Update,
+    news: int = 0,
+) -> tuple[Measured, int]:
+    """`news` is summed over the ranks and returned: it rides along with the update's figures."""
+    dtype, total = DTYPES[cell.amp], update.count
+    clip = Clipper(cell, replica, optimizer, scaler.get_scale())
+    figures = Figures(replica, news)
+
+    for i, piece in enumerate(update.pieces):
+        last = i == len(update.pieces) - 1
+        sync = SYNC[cell.sync](last)
+        clip_first = last and cell.clip == "before_sync"
+        with torch.autocast(replica.group.device.type, dtype, enabled=dtype is not None):
+            loss = replica.forward(piece.batch, piece.count, sync and not clip_first)
+        weight = WEIGHT[cell.loss_norm](piece.count / total * cell.world_size, cell.accum_steps)
+        replica.backward(scaler.scale(loss * weight))
+        figures.add_loss(loss, piece.count / total)
+        clip.at("each_micro")  # deliberate fault
+        clip.at("each_micro_growing", times=i + 1)  # deliberate fault
+        if clip_first:
+            clip.at("before_sync")  # deliberate fault
+            if sync:
+                replica.sync()
+    figures.exchange(clip)
+
+    if clip.gradients():  # None only on a rank that never syncs and had nothing to count.
+        clip.at("before_unscale", allow_for_scale=False)  # deliberate fault
+        scaler.unscale_(optimizer)
+        clip.unscaled()
+        clip.at("after_sync")
+        scaler.step(optimizer)
+        scaler.update()
+    measured = figures.read(clip, scaler)
+    replica.objective.zero_grad()
+    return measured

@@ -1,0 +1,82 @@
+"""What a warm rank keeps from one cell to the next. None of it is trained, so no cell can change another's numbers."""
+
+import gc
+import json
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from sweepgrad.cell import Cell
+from sweepgrad.errors import TaskError
+from sweepgrad.ledger import Sketch
+from sweepgrad.probes import recorder
+from sweepgrad.probes.replay import DTYPES
+from sweepgrad.probes.snapshot import Snapshot
+from sweepgrad.training.data import Feed
+from sweepgrad.training.group import Group
+from sweepgrad.training.loading import build_model, load_task
+from sweepgrad.training.probing import Findings
+from sweepgrad.training.replica import Arrivals, Objective, Replica
+
+COLLECT_ABOVE = 10**6  # parameters: a larger model is freed before the next is built, not when the collector likes
+
+
+class Warm:
+    """Holds one task and one layout at a time. A job's cells are sorted so that this is enough."""
+
+    def __init__(self, group: Group) -> None:
+        recorder.install()
+        self.group = group
+        self.findings = Findings()
+        self._task_key = self._layout_key = ""
+        self._arrives_twice: bool | None = None
+        self._first_metrics: tuple[Any, dict[str, float]] = (None, {})
+        self._model_size = 0
+
+    def prepare(self, cell: Cell, source: str) -> Feed:
+        if self._model_size > COLLECT_ABOVE or self.group.device.type == "cuda":
+            gc.collect()
+        task_key = json.dumps([source, cell.task, cell.task_args, cell.seed], sort_keys=True)
+        layout_key = json.dumps([task_key, cell.batch, cell.accum_steps])
+        if task_key != self._task_key:
+            self.task = load_task(cell, source)
+            self._task_key, self._arrives_twice, self._first_metrics = task_key, None, (None, {})
+        if layout_key != self._layout_key:
+            self.feed, self.findings = Feed(self.task, cell, self.group), Findings()
+            self._layout_key = layout_key
+        return self.feed
+
+    def replica(self, cell: Cell) -> Replica:
+        model = build_model(self.task, cell.seed, self.group.device)
+        objective = Objective(self.task, model, self.group.device)
+        if any(nn.parameter.is_lazy(p) for p in model.parameters()):
+            with torch.no_grad():
+                objective(self._any_batch())
+        self._model_size = sum(p.numel() for p in model.parameters())
+        if self._arrives_twice is None:
+            self._arrives_twice = bool(self.group.sum([float(self._try_out(objective, cell))])[0])
+        return Replica(objective, self.group, self._arrives_twice)
+
+    def first_metrics(self, cell: Cell, weights: Sketch, evaluate: Callable[[], dict[str, float]]) -> dict[str, float]:
+        key = (cell.effective_batch, weights.tobytes())
+        if self._first_metrics[0] != key:
+            self._first_metrics = (key, evaluate())
+        return self._first_metrics[1]
+
+    def _any_batch(self) -> Any:
+        return next((piece.batch for piece in self.feed.update(1).pieces if piece.batch is not None), None)
+
+    def _try_out(self, objective: Objective, cell: Cell) -> bool:
+        """One backward outside DDP. Returns whether some parameter's gradient arrives more than once."""
+        snapshot, dtype = Snapshot(objective.model), DTYPES[cell.amp]
+        trainable = [p for p in objective.parameters() if p.requires_grad]
+        arrivals = Arrivals(trainable)
+        with torch.autocast(self.group.device.type, dtype, enabled=dtype is not None):
+            loss = objective(self._any_batch())
+        loss.backward()
+        if any(p.grad is not None and p.grad.is_sparse for p in trainable):
+            raise TaskError("The model has sparse gradients, which torch cannot clip. Build it with sparse=False.")
+        snapshot.restore()
+        return max(arrivals.counts.values(), default=0) > 1
