@@ -1,0 +1,67 @@
+// The sweep's cells, unpacked from what page_data.py wrote.
+
+const sweep = JSON.parse(byId("sweep-data").textContent);
+
+// Each has a sign and a marker of its own, so that none is told by colour alone.
+const STATES = {
+  equivalent: { sign: "✓", word: "equivalent", colour: "#1a8a5f", marker: "circle" },
+  bug: { sign: "✕", word: "differs: bug", colour: "#d0342c", marker: "x" },
+  recipe: { sign: "◆", word: "differs: recipe", colour: "#d98a00", marker: "diamond" },
+  inconclusive: { sign: "?", word: "inconclusive", colour: "#2f6fd0", marker: "square" },
+  failed: { sign: "!", word: "failed", colour: "#8a3fb0", marker: "triangle-up" },
+  skipped: { sign: "–", word: "skipped", colour: "#8993a1", marker: "cross" },
+  unfinished: { sign: "…", word: "not finished", colour: "#8993a1", marker: "triangle-down" },
+};
+
+function unpack(packed) {
+  const text = (place) => sweep.texts[place];
+  const cell = { findings: [], metrics: [], changes: [], not_finite: [], ...packed };
+  cell.causes = (packed.causes ?? []).map(([id, kind, evidence, fix]) => ({ id, kind, evidence: text(evidence), fix: text(fix) }));
+  for (const name of ["notes", "unjudged"]) cell[name] = (packed[name] ?? []).map(text);
+  for (const name of ["reason", "caveat"]) cell[name] = text(packed[name]);
+  if (packed.error) {
+    const [rank, exception, traceback, log] = packed.error;
+    cell.error = { rank, exception: text(exception), traceback: text(traceback), log };
+  }
+  cell.values = cell.at.map((place, key) => sweep.keys[key].values[place]);
+  cell.settings = cell.values.map((value, key) => `${sweep.keys[key].name}=${value}`);
+  cell.asked = !packed.label; // Only a reference that the sweep added brings a label of its own.
+  cell.label ??= cell.settings.join(" ");
+  cell.isReference = cell.reference === cell.id;
+  const kind = cell.causes.some((cause) => cause.kind === "bug") ? "bug" : "recipe";
+  cell.state = cell.verdict === "differs" ? kind : (cell.verdict ?? "unfinished");
+  cell.outcome = cell.causes[0]?.id ?? STATES[cell.state].word;
+  return cell;
+}
+
+const cells = sweep.cells.map(unpack);
+const cellById = new Map(cells.map((cell) => [cell.id, cell]));
+
+function outcomeText(cell) {
+  if (cell.isReference && cell.state === "equivalent") return "reference";
+  return cell.outcome + (cell.causes.length > 1 ? ` +${cell.causes.length - 1}` : "") + (cell.isReference ? " (reference)" : "");
+}
+
+const badge = (state, text = STATES[state].word) => el("span", { class: `badge ${state}` }, `${STATES[state].sign} ${text}`);
+const finalMetric = (cell, place) => (cell.not_finite.includes(place) ? "nan" : figure(cell.metrics[place]));
+
+function groupBy(some, nameOf) {
+  const groups = new Map();
+  for (const item of some) {
+    const name = nameOf(item);
+    if (!groups.has(name)) groups.set(name, []);
+    groups.get(name).push(item);
+  }
+  return groups;
+}
+
+// At most `most` cells, evenly spread within each outcome. The rarest outcomes are served first, so none is lost.
+function sample(some, most) {
+  const groups = [...groupBy(some, (cell) => cell.outcome).values()].sort((a, b) => a.length - b.length);
+  const kept = new Set();
+  groups.forEach((group, place) => {
+    const share = Math.min(group.length, Math.floor((most - kept.size) / (groups.length - place)));
+    for (let n = 0; n < share; n++) kept.add(group[Math.floor((n * group.length) / share)]);
+  });
+  return some.filter((cell) => kept.has(cell));
+}

@@ -1,0 +1,98 @@
+// Two panels of overlaid curves: the chosen cells, or else all that pass the filter, with their references.
+
+const MOST_CURVES = 120;
+const MOST_NAMED = 8; // Up to this many chosen cells get a line style each; more are styled by their outcome.
+const COLOURS = ["#d0342c", "#2f6fd0", "#d98a00", "#8a3fb0", "#0e9aa7", "#c2428f", "#7a5c2e", "#6b8e23"];
+const DASHES = ["7px,3px", "2px,3px", "10px,3px,2px,3px", "4px,4px", "14px,4px", "7px,3px,2px,3px,2px,3px", "1px,5px"];
+const REFERENCE_LINE = { color: "#1b2430", width: 5, dash: "solid" };
+const METRIC_NAMES = new Map([
+  ["loss", "training loss"],
+  ["grad_norm", "gradient norm, before clipping"],
+  ["grad_norm_clipped", "gradient norm, after clipping"],
+  ["effective_batch", "effective batch"],
+  ["loss_scale", "loss scale"],
+  ["lr", "learning rate"],
+  ["step_seconds", "seconds per update"],
+]);
+
+const histories = JSON.parse(byId("curves-data").textContent);
+const outcomes = [...new Set(cells.map((cell) => cell.outcome))].filter((outcome) => outcome !== "equivalent");
+const panels = [];
+
+const nthLine = (place) => ({ color: COLOURS[place % COLOURS.length], width: 1.6, dash: DASHES[place % DASHES.length] });
+
+function curveStyle(cell, drawn) {
+  if (cell.isReference) return { name: "reference", line: REFERENCE_LINE, opacity: 0.3 };
+  if (view.chosen.size && drawn.length <= MOST_NAMED) {
+    return { name: `${STATES[cell.state].sign} ${cell.label}`, line: nthLine(drawn.indexOf(cell)), opacity: 1 };
+  }
+  const plain = { color: STATES.equivalent.colour, width: 1.2, dash: "solid" };
+  const line = cell.state === "equivalent" ? plain : nthLine(outcomes.indexOf(cell.outcome));
+  return { name: cell.outcome, line, opacity: drawn.length > 40 ? 0.65 : 1 };
+}
+
+function curveTrace(cell, style, metric) {
+  const history = histories[cell.id];
+  if (!Object.hasOwn(history.series, metric)) return [];
+  const [values, places] = history.series[metric];
+  const along = history[byId("axis").value];
+  // A value between two gaps has no line to be seen by.
+  const lonely = values.some((value, n) => value != null && values[n - 1] == null && values[n + 1] == null);
+  const marked = lonely || (metric.startsWith("eval/") && values.length <= 40);
+  return {
+    type: "scatter", mode: marked ? "lines+markers" : "lines", marker: { size: 4 },
+    x: places.map((place) => along[place]), y: values,
+    line: style.line, opacity: style.opacity, meta: [cell.id],
+    hovertext: hoverText(cell), hovertemplate: "%{hovertext}<br><b>%{y:.6~g}</b> at %{x:,}<extra></extra>",
+  };
+}
+
+function legendEntry({ name, line, opacity }) {
+  const shape = (tag, attributes) => {
+    const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+    for (const [attribute, value] of Object.entries(attributes)) element.setAttribute(attribute, value);
+    return element;
+  };
+  const dash = line.dash === "solid" ? "none" : line.dash;
+  const stroke = shape("path", { d: "M0 4H32", stroke: line.color, "stroke-width": Math.max(2, line.width), "stroke-dasharray": dash, opacity });
+  return el("span", {}, fill(shape("svg", { width: 32, height: 8 }), stroke), name);
+}
+
+function drawCurves() {
+  const hasHistory = (cell) => cell && histories[cell.id]?.steps.length;
+  const wanted = (view.chosen.size ? [...view.chosen] : view.shown).filter(hasHistory);
+  const drawn = sample(wanted, MOST_CURVES);
+  const references = [...new Set(drawn.map((cell) => cellById.get(cell.reference)))].filter(hasHistory);
+  const others = drawn.filter((cell) => !cell.isReference);
+  const styled = [...references, ...others].map((cell) => [cell, curveStyle(cell, others)]);
+
+  for (const { metric, log, element } of panels) {
+    const traces = styled.flatMap(([cell, style]) => curveTrace(cell, style, metric.value));
+    plot(element, traces, {
+      xaxis: plotAxis(byId("axis").selectedOptions[0].text, { exponentformat: "SI" }),
+      yaxis: plotAxis(METRIC_NAMES.get(metric.value) ?? metric.value, { type: log.checked ? "log" : "linear" }),
+      uirevision: [metric.value, log.checked, byId("axis").value].join(), // A zoom outlives a change of choice.
+    }, "These cells have logged no such curve.");
+  }
+  fill(byId("curves-legend"), [...new Map(styled.map(([, style]) => [style.name, style])).values()].map(legendEntry));
+  const which = drawn.length < wanted.length
+    ? `${drawn.length} of ${counted(wanted.length, "cell")}, some of each outcome. Filter or choose to see others.`
+    : view.chosen.size ? "The chosen cells." : "Choose cells to overlay just those.";
+  fill(byId("curves-note"), `${which} ${references.length ? "Curves that agree with the reference lie inside its band." : ""}`);
+}
+
+function startCurves() {
+  const logged = new Set(Object.values(histories).flatMap((history) => Object.keys(history.series)));
+  const evaluated = [...logged].filter((name) => name.startsWith("eval/"));
+  const names = [...new Set(["loss", ...evaluated, ...METRIC_NAMES.keys(), ...logged])].filter((name) => logged.has(name));
+  for (const first of [names[0], evaluated.find((name) => name !== "eval/loss") ?? names[1] ?? names[0]]) {
+    const options = names.map((name) => el("option", { value: name }, METRIC_NAMES.get(name) ?? name));
+    const metric = el("select", { "aria-label": "Metric", onchange: drawCurves }, options);
+    const log = el("input", { type: "checkbox", onchange: drawCurves });
+    const element = el("div", { class: "plot" });
+    metric.value = first;
+    byId("curves").append(el("div", {}, names.length && el("div", { class: "picker" }, metric, el("label", {}, log, " log scale")), element));
+    panels.push({ metric, log, element });
+  }
+  byId("axis").onchange = drawCurves;
+}

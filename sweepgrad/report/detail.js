@@ -1,0 +1,57 @@
+// All that is known of one cell: under the map once it is chosen, and in an opened row of the table.
+
+const MOST_DETAILS = 4;
+
+function gradientText(cell) {
+  return [
+    cell.grad_error != null && `error ${figure(cell.grad_error, 2)}`,
+    cell.tolerance != null && `tolerance ${figure(cell.tolerance, 2)}`,
+    cell.first_step != null && `first differed at step ${cell.first_step}`,
+    cell.precision_error != null && `${figure(cell.precision_error, 2)} away from fp32, which is not judged`,
+  ].filter(Boolean).join(", ");
+}
+
+function metricsText(cell) {
+  return sweep.metrics.map((name, place) => {
+    const change = cell.changes[place] == null || cell.isReference ? "" : ` (${signed(cell.changes[place])} against the reference)`;
+    return finalMetric(cell, place) && `${name} ${finalMetric(cell, place)}${change}`;
+  }).filter(Boolean).join(", ");
+}
+
+function costText(cell) {
+  return [
+    cell.samples_per_second && `${figure(cell.samples_per_second, 3)} samples/s${cell.caveat ? ` (not representative: ${cell.caveat})` : ""}`,
+    memory(cell.peak_memory_bytes),
+    cell.syncs_per_step != null && `syncs per step: ${figure(cell.syncs_per_step, 3)}`,
+  ].filter(Boolean).join(", ");
+}
+
+function detail(cell) {
+  const { error } = cell;
+  return facts([
+    ...cell.causes.flatMap((cause) => [["Cause", [badge(cause.kind, `${cause.id} (${cause.kind})`), ` ${cause.evidence}`]], ["Fix", cause.fix]]),
+    ["Why", cell.reason],
+    ["Error", error && el("code", {}, error.rank == null ? "" : `rank ${error.rank}: `, error.exception)],
+    ["Log", error && [el("code", {}, error.log), folded("Traceback", error.traceback)]],
+    ["Gradient", gradientText(cell)],
+    ["Final", metricsText(cell)],
+    ["Cost", costText(cell)],
+    ...cell.unjudged.map((text) => ["Not judged", text]),
+    ...cell.notes.map((text) => ["Note", text]),
+    ["Folder", cell.verdict !== "skipped" && el("code", {}, `cells/${cell.id}`)],
+    ["Rerun", commandBox(cell.command)],
+  ]);
+}
+
+function drawChosen() {
+  const latest = [...view.chosen].reverse().slice(0, view.chosen.size > MOST_DETAILS ? 2 : MOST_DETAILS);
+  const others = view.chosen.size - latest.length;
+  fill(byId("chosen"),
+    latest.map((cell) => el("article", { class: `card finding ${cell.state}` },
+      el("div", { class: "title" },
+        el("h3", {}, cell.label),
+        badge(cell.state),
+        el("button", { onclick: () => toggleChoice([cell]) }, "Remove")),
+      detail(cell))),
+    others && el("p", { class: "note" }, `And ${counted(others, "more chosen cell")}: open their rows in the table.`));
+}

@@ -1,0 +1,45 @@
+// Building the page. A string only ever becomes a text node or an attribute's value, so users' text stays text.
+"use strict";
+
+const byId = (id) => document.getElementById(id);
+
+function el(tag, attributes = {}, ...children) {
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element[name] = value;
+    else if (value != null) element.setAttribute(name, value);
+  }
+  return fill(element, ...children);
+}
+
+function fill(element, ...children) {
+  element.replaceChildren();
+  for (const child of children.flat(Infinity)) if (child) element.append(child);
+  return element;
+}
+
+// Pairs of a label and what it labels; a pair with nothing to say is left out.
+function facts(pairs) {
+  return el("dl", {}, pairs.filter(([, value]) => value).map(([label, value]) => [el("dt", {}, label), el("dd", {}, value)]));
+}
+
+function commandBox(command) {
+  const code = el("code", {}, command);
+  const button = el("button", { onclick: copy }, "Copy");
+  async function copy() {
+    try {
+      await navigator.clipboard.writeText(command);
+      button.textContent = "Copied";
+    } catch {
+      // Browsers keep the clipboard from a page that a cluster serves over plain HTTP.
+      getSelection().selectAllChildren(code);
+      button.textContent = "Selected";
+    }
+    setTimeout(() => (button.textContent = "Copy"), 1500);
+  }
+  return el("div", { class: "command" }, code, button);
+}
+
+function folded(summary, text) {
+  return text && el("details", {}, el("summary", {}, summary), el("pre", {}, text));
+}

@@ -1,0 +1,28 @@
+// Numbers and long names, as they are written on the page.
+
+const grouped = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
+const counted = (count, noun) => `${grouped.format(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+function figure(value, digits = 4) {
+  if (value == null) return "";
+  const size = Math.abs(value);
+  if (size && (size < 1e-3 || size >= 1e9)) return value.toExponential(1);
+  return size >= 1000 ? grouped.format(value) : String(Number(value.toPrecision(digits)));
+}
+
+const signed = (value) => (value > 0 ? "+" : "") + figure(value, 2);
+
+function byteUnit(bytes) {
+  return bytes >= 2 ** 30 ? ["GiB", 2 ** 30] : bytes >= 2 ** 20 ? ["MiB", 2 ** 20] : ["KiB", 1024];
+}
+
+function memory(bytes) {
+  const [unit, scale] = byteUnit(bytes);
+  return bytes == null ? "" : `${figure(bytes / scale, 3)} ${unit}`;
+}
+
+// Paths and command lines tend to differ at their ends, so the middle goes.
+function shortened(text, most) {
+  const head = Math.floor(most / 3);
+  return text.length <= most ? text : `${text.slice(0, head)}…${text.slice(head + 1 - most)}`;
+}

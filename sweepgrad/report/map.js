@@ -1,0 +1,91 @@
+// The verdict map: a pivot table with some of the varying keys across, and the others down.
+
+const MAP_WIDTH = 135; // characters of heading that fit across a laptop's screen
+const ROOMY = 6; // With no more columns than this, a tile has room for its cause's name.
+
+const mapped = cells.filter((cell) => cell.asked);
+const mapKeys = sweep.keys.map((_, key) => key);
+const spot = (cell, keys) => keys.map((key) => cell.at[key]).join();
+let tiles = new Map();
+
+// The combinations that occur, in grid order, each as one cell that has it.
+function combinations(keys) {
+  const found = [...new Map(mapped.map((cell) => [spot(cell, keys), cell])).values()];
+  return found.sort((a, b) => keys.reduce((order, key) => order || a.at[key] - b.at[key], 0));
+}
+
+// A heading needs its own width only where it is wider than all that lies under it.
+function widthOf(keys) {
+  return keys.reduceRight((under, key) => {
+    const places = [...new Set(mapped.map((cell) => cell.at[key]))];
+    return places.reduce((sum, place) => sum + Math.max(under, Math.min(32, sweep.keys[key].values[place].length) + 1), 0);
+  }, 4);
+}
+
+// Keys with short values go innermost, and as many across as fit. A small sweep keeps room for names in its tiles.
+function firstAcross() {
+  const longest = (key) => sweep.keys[key].values.reduce((most, value) => Math.max(most, value.length), 0);
+  let across = [];
+  for (const key of [...mapKeys].sort((a, b) => longest(a) - longest(b))) {
+    const wider = [key, ...across];
+    const fits = combinations(wider).length <= (mapped.length <= 72 ? ROOMY : Infinity) && widthOf(wider) <= MAP_WIDTH;
+    if (fits && wider.length < mapKeys.length) across = wider;
+  }
+  return across;
+}
+
+// The heading that starts at `place`, spanning the neighbours that share it and every heading outside it.
+function mapHeading(lines, place, keys, depth, scope) {
+  const outer = keys.slice(0, depth + 1);
+  const own = spot(lines[place], outer);
+  if (place && spot(lines[place - 1], outer) === own) return null;
+  let span = 1;
+  while (place + span < lines.length && spot(lines[place + span], outer) === own) span++;
+  const onclick = () => toggleChoice(view.shown.filter((cell) => cell.asked && spot(cell, outer) === own));
+  return el("th", { scope, [`${scope}span`]: span },
+    el("button", { class: "bare", title: lines[place].settings[keys[depth]], onclick }, shortened(lines[place].values[keys[depth]], 32)));
+}
+
+function tile(cell, roomy) {
+  const { sign, word } = STATES[cell.state];
+  const numbers = cell.findings.slice(0, roomy ? 3 : 1).join(",") + (cell.findings.length > (roomy ? 3 : 1) ? "+" : "");
+  const text = roomy ? `${sign} ${numbers} ${outcomeText(cell)}` : sign + (numbers || (cell.isReference ? "R" : ""));
+  const title = [cell.label, word + (cell.isReference ? " (reference)" : ""), ...cell.causes.map((cause) => cause.id)].join("\n");
+  const button = el("button", { class: `tile ${cell.state}`, title, "aria-label": title, "data-id": cell.id, onclick: () => toggleChoice([cell]) }, text);
+  tiles.set(cell, button);
+  return button;
+}
+
+function drawMap(across = firstAcross()) {
+  const down = mapKeys.filter((key) => !across.includes(key));
+  const [rows, columns] = [combinations(down), combinations(across)];
+  // Keys that move together leave a pivot nearly empty, and as large as the square of the sweep.
+  if (across.length && rows.length * columns.length > 2000 + 8 * mapped.length) return drawMap([]);
+  const at = groupBy(mapped, (cell) => `${spot(cell, down)} ${spot(cell, across)}`);
+  const roomy = columns.length <= ROOMY;
+  tiles = new Map();
+
+  const head = across.map((key, depth) => el("tr", {},
+    el("th", { class: "key across", colspan: Math.max(1, down.length) }, `${sweep.keys[key].name} →`),
+    columns.map((_, place) => mapHeading(columns, place, across, depth, "col"))));
+  const names = el("tr", {}, down.map((key) => el("th", { class: "key" }, `${sweep.keys[key].name} ↓`)));
+  const body = rows.map((row, place) => el("tr", {},
+    down.length ? down.map((_, depth) => mapHeading(rows, place, down, depth, "row")) : el("th"),
+    columns.map((column) => el("td", {}, at.get(`${spot(row, down)} ${spot(column, across)}`)?.map((cell) => tile(cell, roomy))))));
+  fill(byId("map"), el("table", { class: roomy ? "roomy" : null }, el("thead", {}, head, names), el("tbody", {}, body)));
+
+  fill(byId("axes"), mapped.length > 1 && mapKeys.map((key) => {
+    const isAcross = across.includes(key);
+    const onclick = () => drawMap(isAcross ? across.filter((other) => other !== key) : [key, ...across]);
+    return el("button", { title: `Move to the ${isAcross ? "rows" : "columns"}`, onclick }, `${sweep.keys[key].name} ${isAcross ? "→" : "↓"}`);
+  }));
+  markMap();
+}
+
+function markMap() {
+  const shown = new Set(view.shown);
+  for (const [cell, button] of tiles) {
+    button.classList.toggle("out", !shown.has(cell) && !view.chosen.has(cell));
+    button.setAttribute("aria-pressed", view.chosen.has(cell));
+  }
+}
