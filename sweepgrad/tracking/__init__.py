@@ -1,16 +1,10 @@
-import contextlib
+"""W&B: a copy of what lies in a sweep's folder. docs/wandb.md is the manual.
 
+The SDK only ever runs in a worker process, which can be abandoned at any moment. Nothing imported here imports it.
+"""
 
-def resolve(w):
-    return w
+from sweepgrad.tracking.account import resolve
+from sweepgrad.tracking.driver import conclude, links, start, sync
+from sweepgrad.tracking.process import publishing
 
-
-def publishing(*a):
-    return contextlib.nullcontext()
-
-
-def start(*a):
-    return []
-
-
-conclude = links = start
+__all__ = ["conclude", "links", "publishing", "resolve", "start", "sync"]

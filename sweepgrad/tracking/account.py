@@ -1,0 +1,83 @@
+"""The user's W&B mode, server and key, found where the SDK looks for them but without its second of imports."""
+
+import configparser
+import contextlib
+import netrc
+import os
+import sys
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from sweepgrad.errors import BadInput
+from sweepgrad.store import Json
+
+HOSTED = "https://api.forge.coreweave.com"
+HOSTED_NAMES = ("api.forge.coreweave.com", "api.wandb.ai")  # `wandb login` has stored keys under both.
+MODES = {
+    "online": "online",
+    "run": "online",
+    "shared": "online",
+    "offline": "offline",
+    "dryrun": "offline",
+    "disabled": "disabled",
+}
+NO_KEY = "no W&B key was found (run `wandb login`, or set WANDB_API_KEY)"
+
+
+def resolve(wandb: Json) -> Json:
+    """The same settings, with a mode of online, offline or disabled."""
+    mode = wandb["mode"]
+    if mode == "auto" and (asked := _setting("mode")):
+        if asked.lower() not in MODES:
+            raise BadInput(f"WANDB_MODE={asked} is not a mode. Use online, offline or disabled, or set wandb.mode.")
+        mode = MODES[asked.lower()]
+    if mode != "disabled":
+        check_names(wandb["project"], wandb["entity"])
+    if mode == "online" and not has_key():
+        print(f"sweepgrad: W&B is offline for this sweep, because {NO_KEY}.", file=sys.stderr)
+        mode = "offline"
+    if mode == "auto":
+        mode = "online" if has_key() else "offline"
+    return wandb | {"mode": mode}
+
+
+def check_names(project: str, entity: str | None) -> None:
+    for key, name in (("project", project), ("entity", entity)):
+        if name is not None and (not 0 < len(name.strip()) <= len(name) <= 128 or set(name) & set("/\\#?%:")):
+            raise BadInput(f"wandb.{key}={name}: W&B takes 1 to 128 characters, and none of / \\ # ? % or a colon.")
+
+
+def server() -> str:
+    return (_setting("base_url") or HOSTED).rstrip("/")
+
+
+def has_key() -> bool:
+    return bool(_key() or _setting("identity_token_file"))
+
+
+def without_key(text: str) -> str:
+    """An error may quote the request that caused it."""
+    return text.replace(key, "<key>") if (key := _key()) else text
+
+
+def _key() -> str | None:
+    if key := _setting("api_key"):
+        return key
+    host = urlsplit(server()).netloc
+    with contextlib.suppress(OSError, ValueError, netrc.NetrcParseError):
+        machines = netrc.netrc(os.path.expanduser(os.environ.get("NETRC") or "~/.netrc")).hosts
+        # A `default` entry is left out: it is a password for something else.
+        names = HOSTED_NAMES if host in HOSTED_NAMES else (host,)
+        return next((machines[name][2] for name in names if name in machines), None)
+    return None
+
+
+def _setting(name: str) -> str | None:
+    """From the environment, or from the files that `wandb login --host` and `wandb offline` write."""
+    if value := os.environ.get(f"WANDB_{name.upper()}", "").strip():
+        return value
+    own = Path(os.path.expanduser(os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb"))
+    files = configparser.ConfigParser(interpolation=None)
+    with contextlib.suppress(configparser.Error, ValueError):
+        files.read([own / "settings", Path("wandb", "settings")])
+    return files.get("default", name, fallback=None)

@@ -1,0 +1,118 @@
+"""One cell as one W&B run, through the SDK."""
+
+import shutil
+import time
+from pathlib import Path
+
+import wandb
+
+from sweepgrad.results import Results
+from sweepgrad.store import Plan, Store
+from sweepgrad.tracking import content, state
+from sweepgrad.tracking.state import Destination
+from sweepgrad.tracking.watchdog import Watchdog
+
+POLL_S = 0.2
+KILLED = 255  # the exit code that W&B shows as killed, not failed
+SLOWEST_BYTES_PER_S = 50_000  # A history that is already long gets more time to upload.
+# The SDK's finish() succeeds even when the server refused the data. Only its log tells.
+LOST = ("filestream: fatal error", "runupserter:")
+
+
+class NotDelivered(Exception):
+    pass
+
+
+def set_up(destination: Destination) -> None:
+    """Starts wandb-core with everything off that describes this process and not the cell."""
+    wandb.setup(
+        wandb.Settings(
+            mode="online" if destination.server else "offline",
+            silent=True,
+            console="off",
+            save_code=False,
+            disable_code=True,
+            disable_git=True,
+            label_disable=True,
+            sagemaker_disable=True,
+            symlink=False,
+            use_dot_wandb=False,
+            x_disable_stats=True,
+            x_disable_meta=True,
+            x_disable_machine_info=True,
+            x_save_requirements=False,
+        )
+    )
+
+
+def publish(store: Store, plan: Plan, cell: str, destination: Destination, watchdog: Watchdog) -> None:
+    """Follows the cell until it ends, or until it is clear that it will not. Call it with the cell's lock held."""
+    history = store.cell(cell).history_file
+    finish_s = watchdog.wait_s + (history.stat().st_size / SLOWEST_BYTES_PER_S if history.exists() else 0)
+    with watchdog.within():
+        run = _open(store, plan, cell, destination, Path(watchdog.scratch))
+        # A resumed run knows the last step that the server has.
+        tail = content.Tail(history, run.step if run.resumed else 0)
+    script, folder = plan.entries[cell].settings["script"] is not None, Path(run.settings.sync_dir)
+    logged: set[str] = set()
+    while True:
+        last = watchdog.draining.is_set()  # Both are read first, so that no row can come after them.
+        edition = state.edition(store, plan, cell)
+        for row in tail.rows():
+            if watchdog.stopping.is_set():
+                break
+            point = content.point(row, script)
+            logged.update(point)
+            with watchdog.within():
+                run.log(point, step=row["step"], commit=True)
+        if watchdog.stopping.is_set() or (last and not edition):
+            with watchdog.within(finish_s):
+                run.finish(KILLED)
+            return
+        if edition:
+            break
+        time.sleep(POLL_S)
+
+    result = Results(store, plan).cell(cell)
+    with watchdog.within(finish_s):
+        run.config.update(content.config(result), allow_val_change=True)
+        run.summary.update(content.summary(result))
+        run.finish(int(result["verdict"] == "failed"))
+    if destination.server:
+        _check_delivery(folder)
+        shutil.rmtree(folder, ignore_errors=True)
+    logged = {name for name in logged if not name.removeprefix("rank_grad_norm/").isdigit()}
+    if not logged <= set(state.notes(store).get("logged", [])):
+        with state.editing_notes(store) as notes:
+            notes["logged"] = sorted(logged.union(notes.get("logged", [])))
+    state.mark(store, cell, destination, edition)
+
+
+def _open(store: Store, plan: Plan, cell: str, destination: Destination, scratch: Path) -> wandb.Run:
+    name = state.run_id(plan, cell)
+    if not destination.server:
+        # An offline run cannot be resumed, so it is written again from its first row.
+        if state.published(store, cell).get(destination.key):
+            state.mark(store, cell, destination, None)
+        for earlier in store.wandb.glob(f"offline-run-*-{name}"):
+            shutil.rmtree(earlier)
+    config = content.config(Results(store, plan).cell(cell))
+    return wandb.init(
+        dir=scratch if destination.server else store.path,
+        project=destination.project,
+        entity=destination.entity,
+        id=name,
+        name=plan.label(cell),
+        group=state.group(plan),
+        job_type="reference" if config["is_reference"] else "cell",
+        config=config,
+        resume="allow" if destination.server else None,
+        reinit="create_new",
+    )
+
+
+def _check_delivery(folder: Path) -> None:
+    with open(folder / "logs" / "debug-internal.log", errors="replace") as log:
+        for line in log:
+            if '"level":"ERROR"' in line and any(words in line for words in LOST):
+                raise NotDelivered(line.partition('"msg":"')[2].partition('","')[0].replace("\\", ""))

@@ -1,0 +1,96 @@
+"""What W&B has of a sweep, as kept in wandb.json and in each cell's published.json."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sweepgrad.store import Json, Plan, Store, read_json, write_json
+
+OFFLINE = "offline"
+
+
+@dataclass(frozen=True)
+class Destination:
+    project: str
+    entity: str | None
+    server: str | None  # None for offline runs in the sweep's folder
+
+    @property
+    def key(self) -> str:
+        return f"{self.server}/{self.entity or '~'}/{self.project}" if self.server else OFFLINE
+
+
+def group(plan: Plan) -> str:
+    """Plain enough for a view's name and its filter, which is parsed as an expression."""
+    return f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', plan.name)[:100]}-{plan.nonce}"
+
+
+def run_id(plan: Plan, cell: str) -> str:
+    return f"{plan.nonce}-{cell}"
+
+
+def all_cells(plan: Plan) -> list[str]:
+    return list(dict.fromkeys(plan.references + plan.cells))
+
+
+def notes(store: Store) -> Json:
+    return read_json(store.tracking_file) or {}
+
+
+@contextlib.contextmanager
+def editing_notes(store: Store) -> Iterator[Json]:
+    with store.lock("wandb"):
+        kept = notes(store)
+        edited = dict(kept)
+        yield edited
+        if edited != kept:
+            write_json(store.tracking_file, edited, durable=False, indent=1)
+
+
+def edition(store: Store, plan: Plan, cell: str) -> list[str | None] | None:
+    """Changes whenever the cell's run would: with its name, its result or its reference's. None until it has ended."""
+    entry = plan.entries[cell]
+    if entry.skipped:
+        return [plan.label(cell), None, None]
+    if (record := store.cell(cell).record()) is None:
+        return None
+    trusted = store.cell(entry.reference).record() if entry.reference and not record.get("error") else None
+    return [plan.label(cell), record["stamp"], trusted["stamp"] if trusted else None]
+
+
+def published(store: Store, cell: str) -> Json:
+    """The edition that each destination has."""
+    return read_json(store.cell(cell).published_file) or {}
+
+
+def mark(store: Store, cell: str, destination: Destination, sent: list[str | None] | None) -> None:
+    """Call it with the cell's lock held."""
+    write_json(store.cell(cell).published_file, published(store, cell) | {destination.key: sent}, durable=False)
+
+
+def due(store: Store, plan: Plan, cell: str, destination: Destination) -> bool:
+    """Whether the cell has ended and the destination lacks it. What a server has needs no offline copy."""
+    current, has = edition(store, plan, cell), published(store, cell)
+    return current is not None and current not in ([has.get(destination.key)] if destination.server else has.values())
+
+
+def only_offline(store: Store, cell: str) -> bool:
+    has = published(store, cell)
+    copy = has.pop(OFFLINE, None)
+    return copy is not None and copy not in has.values()
+
+
+def view_basis(store: Store, plan: Plan, destination: Destination) -> Json:
+    """All that the view is drawn from. It is saved again only when this changes, so a user's edits mostly survive."""
+    return {
+        "destination": destination.key,
+        "varying": plan.varying,
+        "references": plan.references,
+        "runs": len(all_cells(plan)),
+        "logged": notes(store).get("logged", []),
+    }
+
+
+def view_is_due(store: Store, plan: Plan, destination: Destination) -> bool:
+    return notes(store).get("view", {}).get("basis") != view_basis(store, plan, destination)

@@ -1,0 +1,99 @@
+"""Bounds everything that the worker does. The SDK cannot be interrupted, so the way out is to leave the process."""
+
+import contextlib
+import os
+import select
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NoReturn
+
+import psutil
+
+from sweepgrad.store import Store
+from sweepgrad.tracking import account, state
+from sweepgrad.tracking.process import Orders
+
+GRACE_S = 1.0  # for closing open runs after a stop
+DRAIN_WAITS = 4  # A server that answers, but slowly, gets this many waits in all once the cells have ended.
+OFFLINE_WAIT_S = 300.0  # No server is involved: this only ends a wandb-core that hangs.
+
+
+class Watchdog:
+    def __init__(self, orders: Orders, cells: list[str]) -> None:
+        self.orders, self.cells = orders, cells
+        self.wait_s = orders.wait_s if orders.destination.server else OFFLINE_WAIT_S
+        self.stopping = threading.Event()
+        self.draining = threading.Event()  # No cell will start or go on.
+        self.scratch = tempfile.mkdtemp(prefix="sweepgrad-wandb-")
+        self._deadlines: dict[object, tuple[float, str]] = {}
+        self._leaving = threading.RLock()
+        signal.signal(signal.SIGTERM, lambda *_: self.stopping.set())
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # Slurm's warning of the time limit is for the supervisor.
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    @contextlib.contextmanager
+    def within(self, seconds: float | None = None) -> Iterator[None]:
+        token, seconds = object(), seconds or self.wait_s
+        self._deadlines[token] = (time.monotonic() + seconds, f"no good answer in {seconds:.0f} s")
+        try:
+            yield
+        finally:
+            del self._deadlines[token]
+
+    def give_up(self, reason: str) -> NoReturn:
+        """Notes an outage for all of the sweep's workers. This one starts again offline, if it has runs to write."""
+        with self._leaving:
+            orders, reason = self.orders, brief(reason)
+            print(f"{time.ctime()}: gave up on {orders.destination.key}: {reason}", file=sys.stderr)
+            if self.stopping.is_set() or not orders.destination.server:
+                self.leave(1)
+            with contextlib.suppress(OSError), state.editing_notes(Store(orders.folder)) as notes:
+                if orders.purpose == "sync":
+                    notes["sync_error"] = reason
+                elif not notes.get("outage"):
+                    notes["outage"] = {"reason": reason}
+            if orders.purpose in ("view", "sync"):
+                self.leave(1)
+            self._clean_up()
+            command = replace(orders, destination=replace(orders.destination, server=None)).command()
+            os.execv(command[0], [*command, *self.cells])
+
+    def leave(self, status: int) -> NoReturn:
+        """Skips the SDK's exit hooks, which would wait for the server."""
+        with self._leaving:
+            self._clean_up()
+            os._exit(status)
+
+    def _clean_up(self) -> None:
+        children = psutil.Process().children(recursive=True)  # wandb-core, which this process started
+        for child in children:
+            with contextlib.suppress(psutil.Error):
+                child.kill()
+        psutil.wait_procs(children, timeout=0.5)
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def _watch(self) -> None:
+        while not self.stopping.wait(0.05):
+            if os.getppid() != self.orders.parent:
+                self.stopping.set()
+            # Never read, so that it is still there for a worker that starts again offline.
+            if not self.draining.is_set() and select.select([sys.stdin], [], [], 0)[0]:
+                self.draining.set()
+                if self.orders.destination.server and self.orders.purpose != "sync":
+                    seconds = DRAIN_WAITS * self.wait_s
+                    self._deadlines["drain"] = (time.monotonic() + seconds, f"still uploading after {seconds:.0f} s")
+            for deadline, reason in list(self._deadlines.values()):
+                if time.monotonic() > deadline:
+                    self.give_up(reason)
+        time.sleep(GRACE_S)
+        self.leave(1)
+
+
+def brief(reason: str) -> str:
+    return " ".join(account.without_key(reason).split())[:200].rstrip(".")

@@ -1,0 +1,149 @@
+"""The process that talks to W&B: `python -m sweepgrad.tracking.worker ORDERS [CELL ...]`.
+
+The cells are those that its job is about to run. It follows them, then publishes whatever else is due.
+"""
+
+import gc
+import json
+import os
+import sys
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+
+from sweepgrad.store import Plan, Store
+from sweepgrad.tracking import account, state
+from sweepgrad.tracking.process import Orders
+from sweepgrad.tracking.state import Destination
+from sweepgrad.tracking.watchdog import Watchdog, brief
+
+UPLOADS = 8  # at a time: opening and finishing a run is mostly waiting for the server
+NICENESS = 10
+REVISIT_S = 10.0
+
+
+class Worker:
+    def __init__(self, orders: Orders, watchdog: Watchdog) -> None:
+        self.orders, self.watchdog, self.destination = orders, watchdog, orders.destination
+        self.store = Store(orders.folder)
+        self.plan = self.store.plan()
+        self.entity = ""
+
+    def run(self, cells: list[str]) -> bool:
+        """Whether the view, if one was wanted, is saved. A run that does not arrive ends the process."""
+        self._connect()
+        if self.orders.purpose == "view":
+            return self._save_view()
+        with self._pool() as pool:
+            self._follow(cells, pool)
+        self.plan = self.store.plan()  # A later driver may have widened the grid.
+        with self._pool() as pool:
+            for cell in dict.fromkeys(cells + state.all_cells(self.plan)):
+                pool.submit(self._publish, self.plan, cell)
+        return self._save_view(again=self.orders.purpose == "sync")
+
+    def _connect(self) -> None:
+        gc.disable()
+        import wandb
+
+        from sweepgrad.tracking import runs
+
+        gc.freeze()
+        gc.enable()
+        if self.orders.purpose == "job":
+            os.nice(NICENESS - min(NICENESS, os.nice(0)))  # Threads and wandb-core inherit it.
+        if self.destination.server and not account.has_key():
+            self.watchdog.give_up(account.NO_KEY)
+        runs.set_up(self.destination)
+        if self.destination.server:
+            with self.watchdog.within(self.watchdog.wait_s + 1):  # The SDK's own error, if it comes, says more.
+                api = wandb.Api(timeout=max(1, int(self.watchdog.wait_s)))
+                self.entity = self.destination.entity or api.settings["entity"] or api.default_entity or ""
+
+    def _pool(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(UPLOADS if self.destination.server else 1)
+
+    def _follow(self, cells: list[str], pool: ThreadPoolExecutor) -> None:
+        """A job runs its cells in order, so only one needs watching."""
+        unjudged: list[str] = []  # They ended before their reference, which runs in another job.
+        revisited = time.monotonic()
+        for cell in cells:
+            folder, opened = self.store.cell(cell), False
+            while not (edition := state.edition(self.store, self.plan, cell)):
+                if self.watchdog.draining.is_set() or self.watchdog.stopping.is_set():
+                    return
+                if not opened and folder.history_file.exists():
+                    pool.submit(self._publish, self.plan, cell, live=True)
+                    opened = True
+                if time.monotonic() - revisited > REVISIT_S:
+                    unjudged, revisited = self._revisit(unjudged, pool), time.monotonic()
+                self.watchdog.draining.wait(0.2)
+            if not opened:
+                pool.submit(self._publish, self.plan, cell)
+            if edition[-1] is None and self.plan.entries[cell].reference:
+                unjudged.append(cell)
+
+    def _revisit(self, cells: list[str], pool: ThreadPoolExecutor) -> list[str]:
+        """Returns those that must still wait."""
+        waiting = [cell for cell in cells if not self.store.cell(self.plan.entries[cell].reference or cell).record()]
+        for cell in set(cells).difference(waiting):
+            pool.submit(self._publish, self.plan, cell)
+        pool.submit(self._save_view)  # By now the names of the task's metrics may be known.
+        return waiting
+
+    def _publish(self, plan: Plan, cell: str, live: bool = False) -> None:
+        from sweepgrad.tracking import runs
+
+        def wanted() -> bool:
+            running = live and state.edition(self.store, plan, cell) is None
+            return not self.watchdog.stopping.is_set() and (
+                running or state.due(self.store, plan, cell, self.destination)
+            )
+
+        try:
+            # Another job may be sending an edition without the verdict, so its lock is waited for, not skipped.
+            while wanted():
+                with self.store.lock(f"wandb-{cell}", wait=False) as taken:
+                    if taken and wanted():
+                        return runs.publish(self.store, plan, cell, self.destination, self.watchdog)
+                time.sleep(0.1)
+        except Exception as error:
+            _fail(self.watchdog, error)
+
+    def _save_view(self, again: bool = False) -> bool:
+        if not self.destination.server or self.watchdog.stopping.is_set():
+            return not self.watchdog.stopping.is_set()
+        from sweepgrad.tracking import view
+
+        with self.store.lock("wandb-view"):
+            plan, problem = self.store.plan(), None
+            try:
+                if again or state.view_is_due(self.store, plan, self.destination):
+                    with self.watchdog.within():
+                        view.save(self.store, plan, self.destination, self.entity)
+            except Exception as error:  # A server that refuses the view may still take the runs.
+                problem = brief(str(error) or repr(error))
+            with state.editing_notes(self.store) as notes:
+                notes["view_error"] = problem
+        return problem is None
+
+
+def _fail(watchdog: Watchdog, error: Exception) -> None:
+    print(account.without_key(traceback.format_exc()), file=sys.stderr)
+    watchdog.give_up(str(error) or repr(error))
+
+
+def main() -> None:
+    fields, cells = json.loads(sys.argv[1]), sys.argv[2:]
+    orders = Orders(**fields | {"destination": Destination(**fields["destination"])})
+    if not orders.destination.server:
+        os.environ.pop("WANDB_API_KEY", None)  # Offline runs lie in the sweep's folder.
+    watchdog = Watchdog(orders, cells)
+    try:
+        watchdog.leave(int(not Worker(orders, watchdog).run(cells)))
+    except Exception as error:
+        _fail(watchdog, error)
+
+
+if __name__ == "__main__":
+    main()
