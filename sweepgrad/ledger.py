@@ -37,13 +37,14 @@ class Term:
     even: bool = True  # whether all its units weighed the same
     epsilon: float = 0.0  # of the type that the weight was rounded to
     value: float | None = None  # the mean over its units
+    reduction: str = "mean"
     site: str | None = None  # the user's file and line
 
 
 @_entry
 @dataclass
 class Piece:
-    """The examples behind one backward of a script."""
+    """The examples behind one forward of a script."""
 
     shape: list[int]  # of the model's first input
     inputs: list[int]  # a hash of each row of that input
@@ -66,7 +67,8 @@ class Backward:
     synced: bool  # DDP all-reduced during it
     inside_no_sync: bool
     terms: list[Term] = field(default_factory=list)
-    piece: Piece | None = None
+    pieces: list[Piece] = field(default_factory=list)
+    loss: float | None = None  # where the backward started, without the loss scale
     site: str | None = None
 
 
@@ -202,6 +204,7 @@ class Epoch:
     number: int
     dataset_size: int | None
     shuffles: bool
+    varies: bool  # an example may differ from one fetch to the next: workers, or a random draw
     site: str | None = None
 
 

@@ -115,9 +115,8 @@ class Results:
         if entry.settings["script"] is None:
             return task.judge(own, reference)
         quiet = read_ledger(self.store, cell, ranks, quiet=True)
-        verdict = script.judge(
-            own, reference, quiet, quiet_reference, twin_failed=bool(trusted and trusted.get("error"))
-        )
+        twin = reference and script.Runs(reference, quiet_reference)
+        verdict = script.judge(script.Runs(own, quiet), twin, twin_failed=bool(trusted and trusted.get("error")))
         asked, used = entry.settings["amp"], {fact.value for fact in own.facts("precision")}
         if used and asked != "fp32" and asked not in used:
             verdict.notes.append(

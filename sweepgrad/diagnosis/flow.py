@@ -23,7 +23,8 @@ def last_clearing(row: Row) -> int:
     backwards = row.backwards
     held_next = [b.before for b in backwards[1:]] + [row.gradient]
     wiped = [i + 1 for i, b in enumerate(backwards) if b.after.any() and not held_next[i].any()]
-    return max(wiped, default=0)
+    overflowed = row.skipped or not all(np.isfinite(b.after).all() for b in backwards)  # Such a one is rightly dropped.
+    return 0 if overflowed else max(wiped, default=0)
 
 
 def _between(row: Row, first: Backward, second: Backward | None) -> list[Backward | Clip | Mark]:
@@ -52,15 +53,14 @@ def gradients_not_cleared(update: Update) -> Cause | None:
 def ranks_not_synced(update: Update) -> Cause | None:
     if not update.finite:
         return None
-    apart = max(distance(row.gradient, update.rows[0].gradient) for row in update.rows)
-    if apart <= update.tolerance:
+    if max(distance(row.gradient, update.rows[0].gradient) for row in update.rows) <= update.tolerance:
         return None
     events = update.rows[0].events
     reduced = any(
         e.synced if isinstance(e, Backward) else isinstance(e, Mark) and e.what == "all_reduce" for e in events
     )
     why = "the all-reduce did not cover all of the gradient" if reduced else "no all-reduce of the gradient was seen"
-    evidence = f"the {update.ranks} ranks stepped with gradients about {apart:.0%} apart: {why}"
+    evidence = f"the {update.ranks} ranks stepped with different gradients: {why}"
     return Cause("ranks_not_synced", evidence, update.step, next((b.site for b in update.backwards[0][::-1]), None))
 
 

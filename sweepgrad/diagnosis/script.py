@@ -1,0 +1,266 @@
+"""The verdict on a script's cell: what its ledger shows by itself, then what its twin adds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sweepgrad.diagnosis import flow, samples, scale, twin, watched, windows
+from sweepgrad.diagnosis.update import Update, distance, real_clips
+from sweepgrad.diagnosis.verdict import Cause, Verdict
+from sweepgrad.ledger import Epoch, Gap, Ledger, Mark
+
+LEAVE_THE_GRADIENT = ("same_order_each_epoch", "lr_schedule", "metric_mismatch")
+BLIND_WITHOUT_TWIN = "the effective batch, the gradient's scale, hand-written losses, the schedule and printed metrics"
+
+
+@dataclass(frozen=True)
+class Runs:
+    """A cell's or a twin's ledgers."""
+
+    main: Ledger
+    quiet: Ledger | None = None  # one update again: seeded, in fp32, with randomness held still
+
+
+def judge(runs: Runs, twin_runs: Runs | None, twin_failed: bool) -> Verdict:
+    verdict, cell = Verdict(), runs.main
+    if reasons := cell.facts("unjudgeable"):
+        verdict.doubts.append(reasons[0].value)
+        return verdict
+    if twin_runs and twin_runs.main.facts("unjudgeable"):
+        twin_runs, twin_failed = None, True
+    if len({fact.value for run in (runs, twin_runs or runs) for fact in run.main.facts("shapes")}) > 1:
+        verdict.doubts.append(
+            "Ranks, or the twin, hold parameters of other shapes. Only data parallelism can be judged."
+        )
+        return verdict
+    alone = cell.world_size > 1 and all(fact.value <= 1 for fact in cell.facts("group"))
+    if alone and not cell.facts("data_parallel"):
+        evidence = f"the script never joined a process group, so its {cell.world_size} ranks each trained alone"
+        fix = "Call init_process_group and wrap the model in DDP. On a CPU, Accelerate needs cpu=True and the Trainer use_cpu=True."
+        verdict.add(Cause("ranks_not_synced", evidence, 1, fix=fix))
+        return verdict
+    if alone:
+        verdict.notes.append("The script uses nn.DataParallel, so it was audited as the one process that it is.")
+        runs = Runs(Ledger(cell.ranks[:1]), runs.quiet and Ledger(runs.quiet.ranks[:1]))
+
+    Case(verdict, runs, twin_runs).judge(twin_failed)
+    if alone and verdict.has("effective_batch"):
+        verdict.causes = [cause for cause in verdict.causes if cause.id not in ("effective_batch", "lr_schedule")]
+        verdict.doubts.append("The batch was divided among ranks that this script does not have. Use world_size=1.")
+    return verdict
+
+
+class Case:
+    def __init__(self, verdict: Verdict, runs: Runs, twin_runs: Runs | None) -> None:
+        self.verdict, self.runs, self.twin_runs = verdict, runs, twin_runs
+        self.cell, self.twin = runs.main, twin_runs and twin_runs.main
+        self.trusted = twin.updates_of(self.twin)
+        self.updates = twin.updates_of(self.cell, self.trusted)
+        self.finite = [update for update in self.updates if update.finite]
+
+    def judge(self, twin_failed: bool) -> None:
+        verdict = self.verdict
+        self._judge_flow()
+        if not any(update.path.unclipped.any() for update in self.finite):
+            verdict.doubts.append(
+                f"None of the {len(self.updates)} updates had a gradient that was finite and not zero. Raise steps, "
+                "so that the loss scale can settle."
+            )
+            return
+        self._judge_examples()
+        weighed = scale.weigh(self.updates, self.trusted)
+        verdict.add(*weighed.causes)
+        verdict.gap = weighed.gap or verdict.gap
+        if self.twin_runs and self.twin and self.trusted:
+            self._judge_against_twin(self.twin_runs, weighed.settled)
+            self._judge_schedule(self.twin)
+            for fact in self.cell.facts("watch")[:1]:
+                watched.judge(verdict, fact.value, self.cell, self.twin, self.updates, self.trusted)
+        else:
+            self._judge_alone(twin_failed)
+        self._take_notes()
+
+    def _judge_flow(self) -> None:
+        meant = next((clip.threshold for u in self.trusted for clip in real_clips(u.rows[0]) if clip.scale == 1), None)
+        for update in self.updates:
+            found = flow.causes(update, meant)
+            left_over = windows.is_left_over_from_an_epoch(update)
+            self.verdict.add(*(cause for cause in found if not (left_over and cause.id == "gradients_dropped")))
+        for update in self.updates[:1]:
+            if max(distance(row.weights, update.rows[0].weights) for row in update.rows) > 1e-6:
+                fix = "Broadcast rank 0's weights before training, as DDP does, or build the model under one seed."
+                self.verdict.add(Cause("ranks_not_synced", "the ranks started from different weights", 1, fix=fix))
+        gaps = [Gap(update.path.residual, update.tolerance) for update in self.finite]
+        self.verdict.gap = next(
+            (gap for gap in gaps if gap.score > 1), max(gaps, key=lambda gap: gap.score, default=None)
+        )
+
+    def _judge_examples(self) -> None:
+        verdict, updates = self.verdict, self.updates
+        verdict.add(samples.duplicated_samples(updates, self.cell), samples.same_order_each_epoch(updates, self.cell))
+        verdict.add(windows.uneven_window(updates, self.cell, self.trusted, self.twin))
+        if len(samples.epochs(updates, 0)) == 1 and not self.cell.facts("ended"):
+            verdict.unjudged.append(
+                "The end of an epoch and the next one's order: the script was stopped in its first. Raise steps."
+            )
+        if updates[0].ranks > 1 and not self.cell.of(Epoch):
+            verdict.unjudged.append("Epochs, and repeats across updates: no DataLoader fed the model.")
+
+    def _judge_against_twin(self, twin_runs: Runs, settled: bool) -> None:
+        verdict, full = self.verdict, windows.usual(self.updates)
+        quiet = self.runs.quiet is not None
+        ledgers = self.runs.quiet or self.cell, (twin_runs.quiet if quiet else None) or twin_runs.main
+        obstacle = twin.obstacle(*ledgers, quiet)
+        meetings = [] if obstacle else twin.meetings(*ledgers)
+        disagreements = ((meeting, twin.explain(meeting, ledgers[0], full)) for meeting in meetings)
+        meeting, cause = next(((meeting, cause) for meeting, cause in disagreements if cause), (None, None))
+        agreed = bool(meetings) and meeting is not meetings[0]
+
+        if not agreed:  # Equal gradients from equal examples clear a script of these, however it counts or weighs.
+            verdict.add(samples.effective_batch(self.updates, self.trusted))
+            if why := twin.batch_statistics(self.cell, self.updates[0]):
+                verdict.add(Cause("batch_dependent", why, 1))
+        if not verdict.has("clip_before_unscale", "clip_each_micro", "clip_before_sync", "ranks_not_synced"):
+            by_rank = scale.unequal_ranks(self.updates)
+            cleared = by_rank and any(m.update.step == by_rank.step and m is not meeting for m in meetings) and agreed
+            verdict.add(scale.other_threshold(self.updates, self.trusted) if not by_rank or cleared else by_rank)
+        if meeting and cause:
+            verdict.gap = meeting.gap if meeting.gap.score > 1 else Gap(meeting.gap.error, twin.ROUNDING)
+            if not any(known.step <= cause.step and known.id not in LEAVE_THE_GRADIENT for known in verdict.causes):
+                self._add_unless_edited(cause, meeting.twin)
+        elif meetings and not (verdict.gap and verdict.gap.score > 1 and verdict.causes):
+            verdict.gap = meetings[0].gap
+        self._judge_edits(agreed)
+        if not meetings:
+            self._admit_no_meeting(obstacle or "it did not start from the twin's weights and examples", settled)
+        optimizers = [run.facts("optimizer")[0].value for run in (self.cell, twin_runs.main)]
+        if optimizers[0] != optimizers[1]:
+            fix = "Use the same optimizer settings in every layout."
+            verdict.add(
+                Cause("unexplained", f"the optimizer is {optimizers[0]}, and the twin's {optimizers[1]}", 1, fix=fix)
+            )
+
+    def _add_unless_edited(self, cause: Cause, other: Update) -> None:
+        if cause.id != "unexplained" or scale.intact(other):
+            self.verdict.add(cause)
+
+    def _judge_edits(self, agreed: bool) -> None:
+        """The gradient at the optimizer is not the sum of the backwards, and no known fault is the reason."""
+        edited = next((update for update in self.finite if update.path.residual > update.tolerance), None)
+        if edited is None or any(cause.id not in LEAVE_THE_GRADIENT for cause in self.verdict.causes):
+            return
+        twin_is_plain = self.trusted and all(u.path.residual <= u.tolerance for u in self.trusted if u.finite)
+        if twin_is_plain and not (agreed and edited.step == 1):
+            evidence = f"about {edited.path.residual:.2%} of the gradient at the optimizer did not come from the update's backwards"
+            self.verdict.add(Cause("unexplained", evidence, edited.step, edited.rows[0].site))
+        elif agreed:
+            self.verdict.unjudged.append("Later updates: the script edits its gradients, as its twin does.")
+        else:
+            self.verdict.doubts.append(
+                "The script edits its gradients between the backward and the step, in a way that could not be matched "
+                "with one process. Turn that off for the audit."
+            )
+
+    def _admit_no_meeting(self, why: str, settled: bool) -> None:
+        advice = (
+            "Seed the script, and give each update the same examples in every layout, as a DistributedSampler does."
+        )
+        if twin.compares_examples(self.updates[0], self.trusted[0]):
+            self.verdict.doubts.append(f"The loss may compare a batch's examples with each other, and {why}. {advice}")
+        elif settled:
+            self.verdict.unjudged.append(f"Hand-written parts of the loss, and whether it splits into pieces: {why}.")
+        else:
+            self.verdict.doubts.append(
+                f"The loss's weights could not be read from torch's loss functions, and the gradient could not be "
+                f"compared with the twin's: {why}. {advice}"
+            )
+
+    def _judge_alone(self, twin_failed: bool) -> None:
+        verdict, first = self.verdict, self.updates[0]
+        if not verdict.has("clip_each_micro", "clip_before_sync"):
+            verdict.add(scale.unequal_ranks(self.updates))
+        if why := twin.batch_statistics(self.cell, first):
+            verdict.add(Cause("batch_dependent", why, 1))
+        if first.ranks == 1 and windows.usual(self.updates) == 1 and not twin_failed:
+            verdict.notes.append("One process with no accumulation: the script is its own reference.")
+            return
+        self._judge_edits(agreed=False)
+        if twin_failed:
+            why = "its single-process twin did not run. Mend that first."
+        else:
+            why = "there is no twin. Put {micro_batch} and {accum_steps} among the script's arguments to get one."
+        seen = "" if verdict.causes else "Clearing, syncing, clipping and the weighting of pieces showed no fault. "
+        verdict.doubts.append(f"{seen}Left unjudged are {BLIND_WITHOUT_TWIN}, as {why}")
+
+    def _judge_schedule(self, twin_ledger: Ledger) -> None:
+        if self.cell.facts("schedule_follows_a_metric"):
+            self.verdict.unjudged.append("The schedule after the first update: it follows a metric.")
+        updates = self.updates[:1] if self.cell.facts("schedule_follows_a_metric") else self.updates
+        rates = [update.rows[0].lr for update in self.trusted]
+        skips = [sum(update.rows[0].skipped for update in updates[:place]) for place in range(len(updates))]
+        # Some frameworks hold the schedule back on a skipped step, and some do not.
+        wrong = [
+            _first_other_rate(updates, rates, places)
+            for places in (range(len(updates)), [i - s for i, s in enumerate(skips)])
+        ]
+        if None in wrong:
+            return
+        place = wrong[0] or 0
+        if self.verdict.has("effective_batch"):  # A schedule that goes by examples follows from the larger batch.
+            sizes = [samples.typical([samples.examples(u) for u in run]) for run in (updates, self.trusted)]
+            if (
+                _first_other_rate(updates, rates, [i * sizes[0] // sizes[1] for i in range(len(updates))]) is None
+                and place > 1
+            ):
+                return
+        if place and self.verdict.has("duplicated_samples", "uneven_window"):  # Their epochs have other lengths.
+            return
+        own, meant = next(
+            pair for pair in zip(updates[place].rows[0].lr, rates[place], strict=False) if not _same_rate(*pair)
+        )
+        evidence = f"at update {place + 1} the learning rate is {own:.4g}, and the twin's {meant:.4g}"
+        later = [step for step, rate in enumerate(rates, 1) if all(map(_same_rate, rate, updates[place].rows[0].lr))]
+        evidence += f", which the twin only reaches at update {later[0]}" if later and later[0] > place + 1 else ""
+        sites = self.cell.facts("scheduler_step")
+        self.verdict.add(Cause("lr_schedule", evidence, place + 1, sites[-1].site if sites and place else None))
+
+    def _take_notes(self) -> None:
+        notes, update = self.verdict.notes, max(self.updates, key=lambda update: update.window)
+        backwards = update.backwards[0]
+        by_hand = sum(isinstance(event, Mark) and event.what == "all_reduce" for event in update.rows[0].events)
+        if update.ranks > 1 and len(backwards) > 1:
+            if any(backward.synced and backward.inside_no_sync for backward in backwards):
+                notes.append(
+                    "no_sync() covers the backward alone, so every micro-batch still syncs. That is correct but slow: "
+                    f"put the forward inside it too ({backwards[0].site})."
+                )
+            elif all(backward.synced for backward in backwards) or by_hand >= len(backwards):
+                notes.append(
+                    "Gradients are synced on every micro-batch. That is correct but slow: use no_sync() on all but the last."
+                )
+        states = [
+            [piece.random_state for piece in samples.pieces(self.updates[0], rank)] for rank in range(update.ranks)
+        ]
+        if update.ranks > 1 and any(states[0]) and states.count(states[0]) == update.ranks:
+            notes.append("All ranks draw the same dropout masks. Seed with seed + rank once the model is built.")
+        if skipped := sum(update.rows[0].skipped for update in self.updates):
+            notes.append(f"{skipped} of {len(self.updates)} steps were skipped for an overflow.")
+        if self.twin and len(self.updates) != len(self.trusted) and not self.verdict.causes:
+            notes.append(f"The script made {len(self.updates)} updates, and its twin {len(self.trusted)}.")
+        clips = [[clip for clip in real_clips(update.rows[0])] for update in self.updates]
+        fired = sum(any(clip.norm > clip.threshold for clip in row) for row in clips)
+        for cause in self.verdict.causes:
+            cause.evidence += f"; the clip fired in {fired} of {len(clips)} updates" * (
+                cause.id.startswith("clip_") and any(clips)
+            )
+
+
+def _same_rate(own: float, meant: float) -> bool:
+    return math.isclose(own, meant, rel_tol=1e-5, abs_tol=1e-12)
+
+
+def _first_other_rate(updates: Sequence[Update], rates: list[list[float]], places: Sequence[int]) -> int | None:
+    for index, (update, place) in enumerate(zip(updates, places, strict=True)):
+        if max(index, place) < len(rates) and not all(map(_same_rate, update.rows[0].lr, rates[place])):
+            return index
+    return None

@@ -33,7 +33,7 @@ class Recorder:
     def __init__(
         self,
         on_row: Callable[[Row, torch.optim.Optimizer], None],
-        on_backward: Callable[[], None] = lambda: None,
+        on_backward: Callable[[Any], None] = lambda roots: None,
         on_gradient: Callable[[Backward], None] = lambda event: None,
         site: Callable[[], str | None] = user_site,
     ) -> None:
@@ -97,7 +97,7 @@ class Recorder:
     def backward(self, original: Call, *args: Any, **kwargs: Any) -> Any:
         if self.in_backward:  # reentrant checkpointing
             return original(*args, **kwargs)
-        self.on_backward()
+        self.on_backward(args[0] if args else kwargs["tensors"])
         for index, parameter in enumerate(self.parameters):
             if index not in self._hooks and parameter.requires_grad:
                 self._hooks[index] = parameter.register_hook(functools.partial(self._own_gradient, index))

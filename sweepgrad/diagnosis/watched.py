@@ -1,0 +1,102 @@
+"""Compare a number that a script prints with its twin's. A gap counts only when the weights do not explain it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from sweepgrad.diagnosis.update import Update, distance
+from sweepgrad.diagnosis.verdict import Cause, Verdict
+from sweepgrad.ledger import Ledger, Printed
+
+NOISE = 0.1  # a relative gap that two runs with other dropout masks or another precision may well show
+
+
+def _by_step(ledger: Ledger) -> dict[int, list[Printed]]:
+    found = defaultdict(list)
+    for number in next(filter(None, (ledger.of(Printed, rank) for rank in range(ledger.world_size))), []):
+        found[number.step].append(number)
+    return found
+
+
+def _pairs(cell: Ledger, twin: Ledger) -> list[tuple[Printed, Printed]]:
+    own, other = _by_step(cell), _by_step(twin)
+    # A number that is printed for every micro-batch is a running figure, with no counterpart in the twin.
+    steps = [step for step in own if len(own[step]) == len(other.get(step, ()))]
+    return [pair for step in steps for pair in zip(own[step], other[step], strict=True)]
+
+
+def _allowance(own: Printed, other: Printed, updates: Sequence[Update], twin: Sequence[Update]) -> float | None:
+    """The relative gap that the difference in weights could explain; None if it could explain any."""
+    if own.weights is None or other.weights is None:
+        updates, twin = updates[:1], twin[:1]
+        drift = distance(updates[0].rows[0].weights, twin[0].rows[0].weights)
+    else:
+        drift = distance(own.weights, other.weights)
+    if drift < 1e-5:
+        return 1e-3
+    # Adam moves weights that have no effect by whole steps. Equal gradients show that two models still act alike.
+    last = [run[own.step - 1] for run in (updates, twin) if 0 < own.step <= len(run)]
+    alike = (
+        len(last) == 2
+        and all(u.finite for u in last)
+        and distance(last[0].path.unclipped, last[1].path.unclipped) < 1e-3
+    )
+    return 2e-2 if alike else None
+
+
+def judge(
+    verdict: Verdict, name: str, cell: Ledger, twin: Ledger, updates: Sequence[Update], trusted: Sequence[Update]
+) -> None:
+    if not (pairs := _pairs(cell, twin)):
+        if _by_step(cell) and _by_step(twin):
+            why = "the script and its twin never printed it once after the same update. Watch a number that ends an epoch."
+        else:
+            why = f"the script printed no `{name}: NUMBER` or `{name}=NUMBER`" + (
+                ". Check the name."
+                if cell.facts("ended")
+                else " before it was stopped. Raise steps, or check the name."
+            )
+        verdict.doubts.append(f"watch={name} could not be compared: {why}")
+        return
+    loose = []
+    for own, other in pairs:
+        gap = abs(own.value - other.value) - 1.01 * max(own.resolution, other.resolution) * (own.resolution < 1)
+        allowance = _allowance(own, other, updates, trusted)
+        if allowance is None:
+            loose.append((own, other))
+        elif gap > allowance * abs(other.value) and not verdict.has("effective_batch", "duplicated_samples"):
+            verdict.add(_mismatch(name, own, other, cell.world_size, "at the same weights"))
+            return
+    if not loose or verdict.causes:
+        return
+    own, other = loose[-1]
+    if all(_share_of_ranks(a, b, cell.world_size) for a, b in loose) and _losses_agree(own.step, updates, trusted):
+        verdict.add(_mismatch(name, own, other, cell.world_size, "with about the same training loss"))
+    elif not math.isclose(own.value, other.value, rel_tol=NOISE, abs_tol=own.resolution):
+        verdict.doubts.append(
+            f"{name} is {own.value:g} and the twin's {other.value:g}, but the weights differ too, so the gap may be "
+            "chance. Seed the script, and run it in fp32 without dropout."
+        )
+    else:
+        verdict.unjudged.append(f"A gap in {name} of under {NOISE:.0%}: the weights differ from the twin's by chance.")
+
+
+def _share_of_ranks(own: Printed, other: Printed, ranks: int) -> bool:
+    return ranks > 1 and any(
+        math.isclose(own.value * factor, other.value, rel_tol=0.2) for factor in (ranks, 1 / ranks)
+    )
+
+
+def _losses_agree(step: int, updates: Sequence[Update], twin: Sequence[Update]) -> bool:
+    def recent(run: Sequence[Update]) -> float:
+        window = run[max(0, step - 8) : max(step, 1)]
+        return sum((b.loss or 0.0) / u.ranks for u in window for rank in u.backwards for b in rank)
+
+    return math.isclose(recent(updates), recent(twin), rel_tol=0.15)
+
+
+def _mismatch(name: str, own: Printed, other: Printed, ranks: int, when: str) -> Cause:
+    evidence = f"{when}, the script prints {name} {own.value:g} and its twin {other.value:g}"
+    if _share_of_ranks(own, other, ranks):
+        evidence += f": a factor of about {ranks}, which is the number of ranks"
+    return Cause("metric_mismatch", evidence, own.step, own.site)

@@ -1,0 +1,56 @@
+"""One rank of a script's cell: give it torchrun's environment, and run it under the recorder."""
+
+import os
+import resource
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+
+from sweepgrad import source
+from sweepgrad.cell import Cell
+from sweepgrad.probes.audit import Audit
+from sweepgrad.pulse import Pulse
+from sweepgrad.store import CellFolder, write_json
+from sweepgrad.training.group import Seat, open_store, sharing
+
+QUIET_STEPS = 32  # at most: a quiet run stops after its first update that is not skipped
+
+
+def run_script(cell: Cell, fingerprint: str, folder: CellFolder, seat: Seat, pulse: Pulse, quiet: bool) -> None:
+    source.require_unchanged(cell, fingerprint)
+    store, port = open_store(seat, pulse.round)
+    os.environ.update(
+        MASTER_ADDR=seat.host,
+        MASTER_PORT=str(port),
+        ROLE_RANK=str(seat.rank),
+        ROLE_WORLD_SIZE=str(seat.world_size),
+        ROLE_NAME="default",
+        TORCHELASTIC_RUN_ID=pulse.round.path.name,
+        TORCHELASTIC_RESTART_COUNT="0",
+        TORCHELASTIC_MAX_RESTARTS="0",
+        WANDB_MODE="disabled",  # The script's own runs would mix with the sweep's.
+    )
+    if cell.device == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    torch.set_num_threads(seat.threads)
+    pulse.announce(phase="train", steps=cell.steps)
+    baseline = _peak_resident()
+    with open(folder.ledger(seat.rank, quiet), "w") as file:
+        os.register_at_fork(before=lambda: None if file.closed else file.flush())  # Or a child would write it again.
+        Audit(file, QUIET_STEPS if quiet else cell.steps, cell.watch, quiet, pulse.beat).run(cell.command())
+        file.flush()
+        os.fsync(file.fileno())
+    gpus = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
+    memory = torch.cuda.max_memory_allocated() if gpus else _peak_resident() - baseline
+    write_json(pulse.round.file("done", seat.rank), {"memory": memory, "shared": sharing(seat, gpus)}, durable=False)
+    if store is not None:  # The other ranks may still need it.
+        if dist.is_initialized():
+            dist.destroy_process_group()
+        while len(pulse.round.read("done")) < seat.world_size:
+            time.sleep(0.02)
+
+
+def _peak_resident() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
