@@ -1,6 +1,7 @@
 // The sweep's cells, unpacked from what page_data.py wrote.
 
 const sweep = JSON.parse(byId("sweep-data").textContent);
+for (const key of sweep.keys) key.brief = distinguished(key.values, 32);
 
 // Each has a sign and a marker of its own, so that none is told by colour alone.
 const STATES = {
@@ -24,6 +25,7 @@ function unpack(packed) {
     cell.error = { rank, exception: text(exception), traceback: text(traceback), log };
   }
   cell.values = cell.at.map((place, key) => sweep.keys[key].values[place]);
+  cell.brief = cell.at.map((place, key) => sweep.keys[key].brief[place]);
   cell.settings = cell.values.map((value, key) => `${sweep.keys[key].name}=${value}`);
   cell.asked = !packed.label; // Only a reference that the sweep added brings a label of its own.
   cell.label ??= cell.settings.join(" ");

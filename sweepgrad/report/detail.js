@@ -1,6 +1,6 @@
 // All that is known of one cell: under the map once it is chosen, and in an opened row of the table.
 
-const MOST_DETAILS = 4;
+const MOST_DETAILS = 2; // One row of cards, so that the curves stay near the map.
 
 function gradientText(cell) {
   return [
@@ -44,7 +44,7 @@ function detail(cell) {
 }
 
 function drawChosen() {
-  const latest = [...view.chosen].reverse().slice(0, view.chosen.size > MOST_DETAILS ? 2 : MOST_DETAILS);
+  const latest = [...view.chosen].reverse().slice(0, MOST_DETAILS);
   const others = view.chosen.size - latest.length;
   fill(byId("chosen"),
     latest.map((cell) => el("article", { class: `card finding ${cell.state}` },
@@ -53,5 +53,5 @@ function drawChosen() {
         badge(cell.state),
         el("button", { onclick: () => toggleChoice([cell]) }, "Remove")),
       detail(cell))),
-    others && el("p", { class: "note" }, `And ${counted(others, "more chosen cell")}: open their rows in the table.`));
+    others && el("p", { class: "note" }, `And ${counted(others, "more chosen cell")}. Any row of the table opens to the same details.`));
 }

@@ -21,6 +21,18 @@ function memory(bytes) {
   return bytes == null ? "" : `${figure(bytes / scale, 3)} ${unit}`;
 }
 
+// A key's values in at most `most` characters. Long ones lose first the words that they all begin and end with.
+function distinguished(values, most) {
+  if (values.length < 2 || values.every((value) => value.length <= most)) return values.map((value) => shortened(value, most));
+  const words = values.map((value) => value.split(/(?=[ /:])/));
+  const fewest = words.reduce((least, some) => Math.min(least, some.length), Infinity);
+  const shared = (place) => words.every((some) => some.at(place) === words[0].at(place));
+  let [head, tail] = [0, 0];
+  while (head < fewest - 1 && shared(head)) head++;
+  while (head + tail < fewest - 1 && shared(-1 - tail)) tail++;
+  return words.map((some) => shortened((head ? "…" : "") + some.slice(head, some.length - tail).join("") + (tail ? "…" : ""), most));
+}
+
 // Paths and command lines tend to differ at their ends, so the middle goes.
 function shortened(text, most) {
   const head = Math.floor(most / 3);

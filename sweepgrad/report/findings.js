@@ -14,11 +14,11 @@ function findingCard(finding, place) {
     el("div", { class: "title" },
       el("span", { class: "number" }, String(place + 1)),
       el("h3", {}, finding.title),
-      badge(state, state),
+      finding.kind && badge(state, state),
       el("button", { onclick }, `Choose ${counted(finding.cells, "cell")}`)),
     facts([
       ["Where", el("code", {}, finding.where)],
-      [finding.kind ? "Evidence" : "Why", el("span", { title: `From ${finding.example}` }, evidence)],
+      [finding.kind ? "Evidence" : "Why", [evidence, finding.cells > 1 && el("small", {}, `from ${shortened(finding.example, 160)}`)]],
       ["Effect", finding.effect],
       ["Fix", finding.fix && el("b", {}, finding.fix)],
       ["Log", finding.log && [el("code", {}, finding.log), folded("Traceback", finding.traceback)]],

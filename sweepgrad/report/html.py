@@ -93,7 +93,7 @@ def _earlier_curves(store: Store) -> dict[str, str]:
         for line in read_lines(store.report_file):
             if inside and "<" in line:
                 break
-            if inside:
+            if inside and line.rstrip(",\n").endswith("}}"):
                 found[line.partition(",")[0]] = line.rstrip(",\n")
             inside = inside or line.startswith(CURVES)
     return found

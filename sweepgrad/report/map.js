@@ -18,7 +18,7 @@ function combinations(keys) {
 function widthOf(keys) {
   return keys.reduceRight((under, key) => {
     const places = [...new Set(mapped.map((cell) => cell.at[key]))];
-    return places.reduce((sum, place) => sum + Math.max(under, Math.min(32, sweep.keys[key].values[place].length) + 1), 0);
+    return places.reduce((sum, place) => sum + Math.max(under, sweep.keys[key].brief[place].length + 1), 0);
   }, 4);
 }
 
@@ -43,13 +43,15 @@ function mapHeading(lines, place, keys, depth, scope) {
   while (place + span < lines.length && spot(lines[place + span], outer) === own) span++;
   const onclick = () => toggleChoice(view.shown.filter((cell) => cell.asked && spot(cell, outer) === own));
   return el("th", { scope, [`${scope}span`]: span },
-    el("button", { class: "bare", title: lines[place].settings[keys[depth]], onclick }, shortened(lines[place].values[keys[depth]], 32)));
+    el("button", { class: "bare", title: lines[place].settings[keys[depth]], onclick }, lines[place].brief[keys[depth]]));
 }
 
 function tile(cell, roomy) {
   const { sign, word } = STATES[cell.state];
-  const numbers = cell.findings.slice(0, roomy ? 3 : 1).join(",") + (cell.findings.length > (roomy ? 3 : 1) ? "+" : "");
-  const text = roomy ? `${sign} ${numbers} ${outcomeText(cell)}` : sign + (numbers || (cell.isReference ? "R" : ""));
+  const [first, ...others] = cell.findings;
+  const text = roomy
+    ? [`${sign} ${outcomeText(cell)} `, el("sup", {}, cell.findings.join())]
+    : [sign, el("sup", {}, first ? first + (others.length ? "+" : "") : cell.isReference && "R")];
   const title = [cell.label, word + (cell.isReference ? " (reference)" : ""), ...cell.causes.map((cause) => cause.id)].join("\n");
   const button = el("button", { class: `tile ${cell.state}`, title, "aria-label": title, "data-id": cell.id, onclick: () => toggleChoice([cell]) }, text);
   tiles.set(cell, button);

@@ -1,10 +1,10 @@
 // The only calls to Plotly, and the look that all plots share.
 
-// Plotly reads tags and entities in every label and hover.
-const plotText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+// Plotly reads tags and entities in every label and hover, and %{...} in a template.
+const plotText = (text) => text.replace(/[&<>%]/g, (character) => `&#${character.charCodeAt(0)};`);
 
 function hoverText(cell, ...more) {
-  const settings = cell.asked ? cell.settings.map((setting) => shortened(setting, 60)) : [];
+  const settings = cell.asked ? cell.brief.map((value, key) => `${sweep.keys[key].name}=${value}`) : [];
   const heading = plotText(`${STATES[cell.state].sign} ${outcomeText(cell)}`);
   return [`<b>${heading}</b>`, ...[...settings, ...more].filter(Boolean).map(plotText)].join("<br>");
 }

@@ -24,7 +24,7 @@ function markerTraces(some, x, y, hover, hollow = () => false) {
         symbol: group.map((cell) => look.marker + (hollow(cell) ? "-open" : "")),
         size: group.map((cell) => (view.chosen.has(cell) ? 13 : state === "reference" ? 11 : 8)),
         opacity: group.map((cell) => (!view.chosen.size ? 0.8 : view.chosen.has(cell) ? 1 : 0.18)),
-        line: { width: group.map((cell) => (hollow(cell) ? 1.3 : 0)) },
+        line: { color: "#1b2430", width: group.map((cell) => (view.chosen.has(cell) ? 2 : hollow(cell) ? 1.3 : 0)) },
       },
     };
   });
@@ -48,7 +48,7 @@ function drawErrors() {
   const measured = (cell) => cell.grad_error != null && cell.tolerance != null;
   const [some, sampled] = plottable(measured);
   const tolerances = some.map((cell) => cell.tolerance);
-  const x = decades("tolerance: the smallest error that would be noticed", tolerances);
+  const x = decades("tolerance: the smallest error noticed", tolerances);
   const y = decades("relative gradient error", [...some.map((cell) => cell.grad_error), ...tolerances]);
   const [from, to] = x.axis.range.map((power) => 10 ** power);
   const traces = markerTraces(some, (cell) => x.place(cell.tolerance), (cell) => y.place(cell.grad_error),
@@ -58,7 +58,7 @@ function drawErrors() {
   const missing = view.shown.filter((cell) => !measured(cell)).length;
   fill(byId("errors-note"),
     "Above the dashed line, the optimizer got another gradient than it should have. A cell below it can still differ, as in its batch or its metrics.",
-    missing && ` Left out: ${counted(missing, "cell")} with no finite error.`, sampled);
+    missing && ` Left out: ${counted(missing, "cell")} whose error was not measured, or not finite.`, sampled);
 }
 
 function drawCosts() {

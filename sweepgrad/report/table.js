@@ -9,7 +9,7 @@ function keyColumn({ name, values }, key) {
   return {
     title: name,
     value: (cell) => (!numeric ? cell.values[key] : cell.values[key] === "null" ? null : Number(cell.values[key])),
-    show: (cell) => el("span", { title: cell.values[key] }, shortened(cell.values[key], 32)),
+    show: (cell) => el("span", { title: cell.values[key] }, cell.brief[key]),
   };
 }
 
