@@ -1,0 +1,141 @@
+"""The Markdown summary and the page's curves, which need neither a sweep nor a browser."""
+
+import json
+import subprocess
+import sys
+import tracemalloc
+
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from sweepgrad.report import curves, html, markdown
+from sweepgrad.results import MEASURED, UNJUDGED
+from sweepgrad.store import Store, write_text
+
+MARKUP = "<b>x</b> *y* _z_ [a](b) `c` ``d`` | e \\ &amp; ~~f~~ #1"
+
+
+def cell(n, **fields):
+    blank = UNJUDGED | dict.fromkeys(MEASURED) | {"causes": [], "unjudged": [], "notes": [], "metric_changes": {}}
+    own = {"id": f"c{n}", "label": f"seed={n}", "keys": {"seed": n}, "reference": None, "command": "", "error": None}
+    return blank | own | {"verdict": "equivalent", "metrics": {"loss": 0.5}} | fields
+
+
+def differing(n, evidence="it is off", fix="Mend it.", **fields):
+    cause = {"id": "gradient_scale", "kind": "bug", "evidence": evidence, "fix": fix}
+    return cell(n, verdict="differs", causes=[cause], metric_changes={"loss": 0.25}, **fields)
+
+
+def failed(n, exception):
+    error = {"rank": 1, "exception": exception, "traceback": "File /home/ada/x.py", "log": "/home/ada/s/rank1.log"}
+    return cell(n, verdict="failed", error=error, metrics={})
+
+
+def document(*cells, command="python -m sweepgrad -m seed=0,1"):
+    return {"name": "s", "command": command, "varying": ["seed"], "cells": list(cells), "references": []}
+
+
+def write_history(path, rows):
+    write_text(path, "".join(json.dumps(row) + "\n" for row in rows), durable=False)
+    return path
+
+
+def points(found, name):
+    values, places = found["series"][name]
+    return {found["steps"][place]: value for place, value in zip(places, values, strict=True)}
+
+
+def test_the_summary_keeps_evidence_effect_and_blind_spots_apart():
+    text = markdown.render(document(cell(0, unjudged=["the schedule"]), differing(1), cell(2, verdict=None)))
+    assert "3 cells: 1 equivalent, 1 differs, 1 not finished" in text
+    assert "**gradient_scale** (bug), 1 cell: `seed=1`\n\n- Evidence: it is off\n- Effect: final loss +0.25" in text
+    assert "- Fix: Mend it." in text and "Not judged: the schedule" in text
+    assert "No difference" not in text and "No difference" in markdown.render(document(cell(0)))
+
+
+def test_the_summary_of_a_large_sweep_is_short():
+    cells = [differing(n, "long " * 500, f"Fix {n}.", notes=["note " + "x" * n]) for n in range(400)]
+    text = markdown.render(document(*cells))
+    assert len(text) < 6000 and len(text.splitlines()) < 70
+    assert "392 more in report.html" in text
+
+
+def test_the_summary_names_no_folder():
+    command = "python -m sweepgrad -m task=/home/ada/task.py:task 'hydra.sweep.dir=/home/ada/my runs' seed=0,1"
+    cells = failed(0, "OSError: no file '/home/ada/data/x.pt'"), differing(1, "off (/home/ada/train.py:12), 3/4 of it")
+    text = markdown.render(document(*cells, command=command))
+    assert "ada" not in text and "runs" not in text
+    assert all(kept in text for kept in ("task=.../task.py:task seed=0,1", "'.../x.pt'", "(.../train.py:12), 3/4"))
+
+
+def test_markup_in_the_summary_stays_text():
+    cells = failed(0, MARKUP + "\n\n# x"), differing(1, MARKUP, label=MARKUP, notes=["> ask @ada"], metrics={"<i>|": 1})
+    blocks = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(markdown.render(document(*cells)))
+    lines = [block.children for block in blocks if block.type == "inline"]
+    assert {token.type for line in lines for token in line} == {"text", "code_inline", "strong_open", "strong_close"}
+    texts = ["".join(token.content for token in line) for line in lines]
+    assert {f"Why: rank 1: {MARKUP} # x", f"Evidence: {MARKUP}", MARKUP, "final <i>|", "> ask @ada (1 cell)"} <= set(
+        texts
+    )
+    assert "@ada" in [token.content for line in lines for token in line if token.type == "code_inline"]
+
+
+@given(st.lists(st.none() | st.floats(-1e6, 1e6), min_size=1, max_size=300), st.integers(curves.FEWEST, 60))
+def test_thinning_keeps_the_ends_the_extremes_and_a_gap(values, most):
+    whole = [(step, None, value) for step, value in enumerate(values)]
+    thinned = curves.thin(whole, most)
+    assert len(thinned) <= most and thinned == [point for point in whole if point in thinned]
+    assert (thinned[0], thinned[-1]) == (whole[0], whole[-1])
+    numbers, kept = [value for value in values if value is not None], [value for _, _, value in thinned]
+    assert not numbers or {min(numbers), max(numbers)} <= set(kept)
+    assert (None in kept) == (None in values)
+
+
+def test_a_long_history_keeps_its_spikes_and_evaluations_in_bounded_memory(tmp_path):
+    def read(steps):
+        odd = {777: 50.0, 5001: -9.0, 9000: None}
+        rows = (
+            {"step": n, "examples_seen": 8 * n, "loss": odd.get(n, 1 / n), "lr": 0.1, "clipped": True}
+            | ({"eval/loss": 1.0} if n % 500 == 0 else {})
+            for n in range(1, steps + 1)
+        )
+        path = write_history(tmp_path / "history.jsonl", rows)
+        tracemalloc.start()
+        found, (_, peak) = curves.read(path, 50), tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert len(points(found, "loss")) <= 50 and odd.items() <= points(found, "loss").items()
+        assert list(points(found, "eval/loss")) == list(range(500, steps + 1, 500))
+        assert points(found, "lr") == {1: 0.1, steps: 0.1} and "clipped" not in found["series"]
+        assert found["seen"] == [8 * step for step in found["steps"]]
+        return peak
+
+    assert read(40_000) < 1.5 * read(10_000)
+
+
+def test_a_torn_line_costs_only_itself(tmp_path):
+    (tmp_path / "history").write_text('{"step": 1, "loss": 3}\n{"step": 2, "lo\n{"step": 3, "loss": NaN}\n{"step": 4')
+    assert points(curves.read(tmp_path / "history", 50), "loss") == {1: 3, 3: None}
+
+
+def test_a_rebuild_reads_only_the_histories_that_changed(tmp_path, monkeypatch):
+    store, sweep = Store(tmp_path), document(cell(0), cell(1), cell(2))
+    paths = [write_history(store.cell(f"c{n}").history_file, [{"step": 1, "loss": n}]) for n in range(3)]
+    write_text(store.report_file, html.render(store, sweep))
+    write_history(paths[1], [{"step": 1, "loss": 1}, {"step": 2, "loss": 7}])
+    asked, read = [], curves.read
+    monkeypatch.setattr(curves, "read", lambda path, most: asked.append(path) or read(path, most))
+    again = html.render(store, sweep)
+    assert asked == [paths[1]]
+    store.report_file.write_bytes(b"\xff damaged\n")
+    assert html.render(store, sweep) == again and len(asked) == 4
+
+
+def test_writing_the_page_imports_nothing_heavy(tmp_path):
+    code = (
+        "import sys; from sweepgrad.report import html; from sweepgrad.store import Store\n"
+        f"page = html.render(Store('.'), {document(cell(0))!r})\n"
+        "print('plotly.js v' in page, {'plotly', 'torch'} & set(sys.modules))"
+    )
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout == "True set()\n"
