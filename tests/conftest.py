@@ -1,4 +1,5 @@
 import os
+import socket
 
 import pytest
 from hypothesis import settings
@@ -10,12 +11,13 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session", autouse=True)
 def no_real_wandb(tmp_path_factory):
     """No test may find a real key or reach a real server."""
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as held:
+        held.bind(("127.0.0.1", 0))  # Nothing listens on it, and nothing else can.
         for name in [name for name in os.environ if name.startswith("WANDB_")]:
             patch.delenv(name)
         home = tmp_path_factory.mktemp("wandb-home")
         patch.setenv("WANDB_ERROR_REPORTING", "false")
-        patch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
+        patch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{held.getsockname()[1]}")
         patch.setenv("NETRC", str(home / "netrc"))
         for name in ("CONFIG", "CACHE", "DATA"):
             patch.setenv(f"WANDB_{name}_DIR", str(home))

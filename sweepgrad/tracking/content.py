@@ -17,6 +17,7 @@ class Tail:
 
     def __init__(self, path: Path, first_step: int = 0) -> None:
         self.path, self.next_step = path, first_step
+        self.replaced = False  # If so, some of the rows given may since have been computed again.
         self._offset, self._last_line = 0, b""
 
     def rows(self) -> Iterator[Json]:
@@ -36,7 +37,7 @@ class Tail:
                 # An inode's number can be reused, so it is the last line read that tells whether the file is the same.
                 file.seek(self._offset - len(self._last_line))
                 if file.read(len(self._last_line)) != self._last_line:
-                    self._offset, self._last_line = file.seek(0), b""
+                    self._offset, self._last_line, self.replaced = file.seek(0), b"", True
                 lines = [line for line in file.readlines(CHUNK_BYTES) if line.endswith(b"\n")]
         except FileNotFoundError:
             return []

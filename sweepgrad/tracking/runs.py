@@ -1,5 +1,6 @@
 """One cell as one W&B run, through the SDK."""
 
+import json
 import shutil
 import time
 from pathlib import Path
@@ -78,6 +79,9 @@ def publish(store: Store, plan: Plan, cell: str, destination: Destination, watch
         run.config.update(content.config(result), allow_val_change=True)
         run.summary.update(content.summary(result))
         run.finish(int(result["verdict"] == "failed"))
+    if tail.replaced and not destination.server:  # A server's rows cannot be taken back, but these can.
+        publish(store, plan, cell, destination, watchdog)
+        return
     if destination.server:
         _check_delivery(folder)
         shutil.rmtree(folder, ignore_errors=True)
@@ -114,5 +118,6 @@ def _open(store: Store, plan: Plan, cell: str, destination: Destination, scratch
 def _check_delivery(folder: Path) -> None:
     with open(folder / "logs" / "debug-internal.log", errors="replace") as log:
         for line in log:
-            if '"level":"ERROR"' in line and any(words in line for words in LOST):
-                raise NotDelivered(line.partition('"msg":"')[2].partition('","')[0].replace("\\", ""))
+            if '"level":"ERROR' in line and any(words in line for words in LOST):
+                entry = json.loads(line)
+                raise NotDelivered(f"{entry['msg']} {entry.get('error', '')}")

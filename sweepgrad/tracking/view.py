@@ -66,7 +66,7 @@ def build(plan: Plan, entity: str, project: str, logged: list[str]) -> ws.Worksp
     held_out = {name: f"Held-out {name.removeprefix('eval/')}" for name in logged if name.startswith("eval/")}
     curves = ({"loss": curves["loss"]} if "loss" in curves else {}) | held_out | curves
 
-    def lines(x: str, **options: Any) -> list[wr.LinePlot]:
+    def lines(x: str, **options: Any) -> list[Any]:
         return [
             wr.LinePlot(title=title, x=x, y=[name], log_y=name in LOGARITHMIC, max_runs_to_show=runs, **options)
             for name, title in curves.items()
@@ -93,7 +93,7 @@ def build(plan: Plan, entity: str, project: str, logged: list[str]) -> ws.Worksp
             pinned_columns=[f"summary:{name}" for name in TABLE],
             run_settings={run: ws.RunSettings(color=REFERENCE_COLOUR) for run in references},
             baseline_run=references[0] if len(references) == 1 else None,
-            pinned_runs=references[:MOST_PINS],
+            pinned_runs=[*references[:MOST_PINS]],
         ),
     )
 

@@ -31,6 +31,8 @@ class Watchdog:
         self.stopping = threading.Event()
         self.draining = threading.Event()  # No cell will start or go on.
         self.scratch = tempfile.mkdtemp(prefix="sweepgrad-wandb-")
+        self._environment = dict(os.environ)  # before the SDK adds the address of its wandb-core
+        os.environ["TMPDIR"] = self.scratch  # A wandb-core that is killed leaves its socket behind.
         self._deadlines: dict[object, tuple[float, str]] = {}
         self._leaving = threading.RLock()
         signal.signal(signal.SIGTERM, lambda *_: self.stopping.set())
@@ -50,7 +52,8 @@ class Watchdog:
         """Notes an outage for all of the sweep's workers. This one starts again offline, if it has runs to write."""
         with self._leaving:
             orders, reason = self.orders, brief(reason)
-            print(f"{time.ctime()}: gave up on {orders.destination.key}: {reason}", file=sys.stderr)
+            with contextlib.suppress(OSError):  # A full disk must not end the thread that bounds the waits.
+                print(f"{time.ctime()}: gave up on {orders.destination.key}: {reason}", file=sys.stderr)
             if self.stopping.is_set() or not orders.destination.server:
                 self.leave(1)
             with contextlib.suppress(OSError), state.editing_notes(Store(orders.folder)) as notes:
@@ -62,7 +65,7 @@ class Watchdog:
                 self.leave(1)
             self._clean_up()
             command = replace(orders, destination=replace(orders.destination, server=None)).command()
-            os.execv(command[0], [*command, *self.cells])
+            os.execve(command[0], [*command, *self.cells], self._environment)
 
     def leave(self, status: int) -> NoReturn:
         """Skips the SDK's exit hooks, which would wait for the server."""

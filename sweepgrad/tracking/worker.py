@@ -56,8 +56,8 @@ class Worker:
             self.watchdog.give_up(account.NO_KEY)
         runs.set_up(self.destination)
         if self.destination.server:
-            with self.watchdog.within(self.watchdog.wait_s + 1):  # The SDK's own error, if it comes, says more.
-                api = wandb.Api(timeout=max(1, int(self.watchdog.wait_s)))
+            with self.watchdog.within():
+                api = wandb.Api(timeout=int(self.watchdog.wait_s) + 2)  # Its own timeout would blame wandb-core.
                 self.entity = self.destination.entity or api.settings["entity"] or api.default_entity or ""
 
     def _pool(self) -> ThreadPoolExecutor:
@@ -129,8 +129,10 @@ class Worker:
 
 
 def _fail(watchdog: Watchdog, error: Exception) -> None:
-    print(account.without_key(traceback.format_exc()), file=sys.stderr)
-    watchdog.give_up(str(error) or repr(error))
+    try:
+        print(account.without_key(traceback.format_exc()), file=sys.stderr)
+    finally:
+        watchdog.give_up(str(error) or repr(error))
 
 
 def main() -> None:

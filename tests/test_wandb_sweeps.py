@@ -1,0 +1,159 @@
+"""Whole sweeps from the command line, with the real SDK: offline, and online against a loopback server."""
+
+import re
+
+import pytest
+from driving import marked_processes, sweepgrad
+from wandb_files import offline_runs
+from wandb_server import ENTITY, KEY, Server
+from wandb_sweeps import STEPS, holding, small_sweep
+
+COLUMNS = ("step", "examples_seen", "loss", "effective_batch", "grad_norm", "eval/loss", "eval/miss")
+
+
+def assert_runs_match(runs, done):
+    results = done.cells + done.results["references"]
+    assert set(runs) == {result["id"] for result in results}
+    (group,) = {run.group for run in runs.values()}
+    assert group.startswith("it_s_a_sweep-")
+    for result in results:
+        run = runs[result["id"]]
+        assert run.name == result["label"]
+        assert run.config["is_reference"] == (result not in done.cells)
+        assert {key: run.config.get(key) or None for key in result["config"]} == {
+            key: value or None for key, value in result["config"].items()
+        }
+        for name in ("verdict", "grad_error", "tolerance", "samples_per_second", "peak_memory_bytes"):
+            assert run.summary.get(name) == result[name]
+        assert run.summary.get("cause") == next((cause["id"] for cause in result["causes"]), None)
+        assert run.exit_code == (result["verdict"] == "failed")
+        history = [] if result["verdict"] == "skipped" else done.history(result)
+        assert [[row.get(name) for name in COLUMNS] for row in run.history] == [
+            [row.get(name) for name in COLUMNS] for row in history
+        ]
+
+
+@pytest.fixture(scope="module")
+def offline(tmp_path_factory):
+    """With no account, and with the leavings of someone else's run in the environment."""
+    foreign = {"WANDB_RUN_ID": "theirs", "WANDB_SWEEP_ID": "theirs", "WANDB_SERVICE": "gone", "WANDB_NAME": "theirs"}
+    env = foreign | {"SWEEPGRAD_TEST_MARK": "wandb-offline"}
+    return small_sweep(tmp_path_factory.mktemp("offline"), "wandb.mode=auto", env=env)
+
+
+@pytest.fixture(scope="module")
+def online(tmp_path_factory):
+    with Server() as server:
+        yield small_sweep(tmp_path_factory.mktemp("online"), "wandb.mode=auto", env=server.env), server
+
+
+def test_offline_files_hold_each_cells_config_history_and_verdict(offline):
+    runs = offline_runs(offline.folder)
+    assert_runs_match(runs, offline)
+    assert sorted(run.summary["verdict"] for run in runs.values()) == ["differs", *["equivalent"] * 2, *["skipped"] * 2]
+    assert runs[offline.cell(accum_steps=2, loss_norm="undivided")["id"]].steps == STEPS
+    assert "5 runs offline" in offline.done.stdout
+    assert "python -m sweepgrad sync '" in offline.done.stdout
+    assert marked_processes("wandb-offline") == []
+
+
+def test_sync_publishes_an_offline_sweep_and_a_second_sync_adds_nothing(offline):
+    with Server() as server:
+        first = sweepgrad("sync", offline.folder, "--project", "other", env=server.env)
+        assert first.returncode == 0, first.stdout + first.stderr
+        assert f"{server.url}/{ENTITY}/other?nw=" in first.stdout
+        (view,), before = server.views, len(server.operations)
+        assert sweepgrad("sync", offline.folder, "--project", "other", env=server.env).returncode == 0
+        assert "UpsertView2" in server.operations[before:]
+        assert "UpsertBucket" not in server.operations[before:]
+        assert (list(server.views), server.projects) == ([view], {"other"})
+        assert_runs_match(server.runs, offline)
+    assert holding(offline.folder, KEY) == []
+    assert "runs offline" not in sweepgrad("status", offline.folder).stdout
+
+
+def test_sync_without_a_key_says_how_to_log_in(offline):
+    done = sweepgrad("sync", offline.folder)
+    assert done.returncode == 2
+    assert "wandb login" in done.stderr
+
+
+def test_online_runs_hold_the_same_and_the_key_stays_out_of_the_folder(online):
+    done, server = online
+    assert_runs_match(server.runs, done)
+    assert offline_runs(done.folder) == {}
+    assert holding(done.folder, KEY) == []
+    assert KEY not in done.done.stdout + done.done.stderr
+
+
+def test_the_view_is_filtered_to_the_sweep_and_marks_the_reference(online):
+    done, server = online
+    (view,) = server.views.values()
+    reference = server.runs[done.results["references"][0]["id"]]
+    (run_set,) = view["spec"]["section"]["runSets"]
+    (condition,) = run_set["filters"]["filters"]
+    assert (condition["key"]["name"], condition["op"], condition["value"]) == ("group", "=", reference.group)
+    assert view["spec"]["section"]["customRunColors"] == {reference.id: "#000000"}
+    assert {"summary:verdict", "summary:cause"} <= set(run_set["runFeed"]["columnPinned"])
+    assert f"{server.url}/{ENTITY}/sweepgrad?nw={view['name'][3:-2]}" in done.done.stdout
+
+
+def test_every_metric_that_the_view_names_is_logged(online):
+    done, server = online
+    (view,) = server.views.values()
+    run = server.runs[done.cell(accum_steps=2, loss_norm="undivided")["id"]]
+    panels = [panel for part in view["spec"]["section"]["panelBankConfig"]["sections"] for panel in part["panels"]]
+    lines = [panel["config"] for panel in panels if panel["viewType"] == "Run History Line Plot"]
+    for line in lines:
+        assert any({line["xAxis"], *line["metrics"]} <= set(row) for row in run.history), line
+        assert line["limit"] >= len(server.runs)
+    wanted = ("loss", "eval/loss", "eval/miss", "grad_norm", "grad_norm_clipped", "effective_batch", "loss_scale")
+    ways = [("step", None), ("examples_seen", None), ("step", "accum_steps.value"), ("step", "loss_norm.value")]
+    drawn = {(line["metrics"][0], line["xAxis"], line.get("groupBy")) for line in lines}
+    assert drawn >= {(name, *way) for name in wanted for way in ways}
+
+    text = repr(view["spec"])
+    bars = [name for panel in panels if panel["viewType"] == "Bar Chart" for name in panel["config"]["metrics"]]
+    summaries, keys = {*re.findall(r"'summary:([^']+)'", text), *bars}, set(re.findall(r"'config:(\w+)\.value", text))
+    assert {"verdict", "cause", "grad_error", "samples_per_second"} <= summaries <= set(run.summary)
+    assert {"accum_steps", "loss_norm"} == keys <= set(run.config)
+
+
+def test_running_a_published_sweep_again_calls_no_server(online):
+    done, server = online
+    before = len(server.operations)
+    again = small_sweep(done.folder.parent, "wandb.mode=auto", env=server.env)
+    assert server.operations[before:] == []
+    assert "W&B view: " in again.done.stdout
+
+
+def test_a_failed_cell_shows_as_failed_and_its_retry_finishes_the_same_run(tmp_path):
+    grid = ("steps=5", "eval_every=2", "accum_steps=2", "+task_args.fragile=true", "wandb.mode=online")
+    with Server() as server:
+        failed = small_sweep(tmp_path, grid=grid, env=server.env, status=1)
+        assert_runs_match(server.runs, failed)
+        run = server.runs[failed.cells[0]["id"]]
+        assert (run.exit_code, run.summary["verdict"], run.steps) == (1, "failed", [0, 1, 2])
+        assert "this cell broke" in run.summary["error"]
+
+        (tmp_path / "repaired").touch()
+        widened = small_sweep(tmp_path, grid=[word.replace("steps=2", "steps=2,4") for word in grid], env=server.env)
+        assert_runs_match(server.runs, widened)
+        assert (run.exit_code, run.summary["verdict"], run.summary.get("error")) == (0, "equivalent", None)
+        assert (run.name, run.steps, len(server.views)) == ("accum_steps=2", STEPS, 1)
+
+
+def test_an_outage_in_mid_sweep_is_warned_of_once_and_sync_makes_it_good(tmp_path):
+    with Server() as server:
+        server.fault = lambda operation: 500 if operation == "file_stream" else None
+        done = small_sweep(tmp_path, "wandb.mode=online", env=server.env | {"SWEEPGRAD_WANDB_WAIT_S": "3"})
+        assert (done.done.stdout + done.done.stderr).count("W&B is unavailable") == 1
+        assert "python -m sweepgrad sync" in done.done.stdout
+        assert_runs_match(offline_runs(done.folder), done)
+        assert "W&B is unavailable" in sweepgrad("status", done.folder).stdout
+
+        server.fault = lambda operation: None
+        assert sweepgrad("sync", done.folder, env=server.env).returncode == 0
+        assert_runs_match(server.runs, done)
+    assert "W&B is unavailable" not in sweepgrad("status", done.folder).stdout
+    assert holding(done.folder, KEY) == []
