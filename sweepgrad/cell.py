@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import shlex
 from collections.abc import Mapping
@@ -12,9 +13,21 @@ from sweepgrad import values
 from sweepgrad.errors import BadInput
 from sweepgrad.values import choice, integer, optional, positive
 
+
+def _arguments(key: str, value: Any) -> dict[str, Any]:
+    arguments = values.mapping(key, value)
+    for name, argument in arguments.items():
+        try:
+            json.dumps(argument, allow_nan=False)
+        except (TypeError, ValueError):
+            fix = "a sweep's folder keeps arguments as JSON. Quote it as text, and convert it in the task."
+            raise values.refuse(f"{key}.{name}", argument, fix) from None
+    return arguments
+
+
 READERS: dict[str, values.Reader] = {
     "task": optional(values.text),
-    "task_args": values.mapping,
+    "task_args": _arguments,
     "script": optional(values.text, "false", "off"),
     "watch": optional(values.text, "false", "off"),
     "world_size": integer(1, 65536),

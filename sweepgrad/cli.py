@@ -9,6 +9,7 @@ import sys
 from typing import NoReturn
 
 from sweepgrad.errors import BadInput
+from sweepgrad.values import as_override
 from sweepgrad.version import VERSION
 
 HELP = """\
@@ -129,8 +130,6 @@ def _sweep(arguments: list[str]) -> int:
 
 
 def _audit_overrides(arguments: list[str]) -> list[str]:
-    from sweepgrad.plan import as_override
-
     parser = Parser(
         prog="sweepgrad audit",
         usage="%(prog)s [OPTIONS] (SCRIPT.py | -m MODULE) [ARGUMENTS ...]",

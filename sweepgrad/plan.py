@@ -3,13 +3,11 @@
 import hashlib
 import importlib.metadata
 import json
-import re
 import shlex
 import uuid
 from collections.abc import Sequence
-from typing import Any
 
-from sweepgrad import source
+from sweepgrad import source, values
 from sweepgrad.cell import READERS, Cell
 from sweepgrad.errors import BadInput
 from sweepgrad.store import Entry, Json, Plan, Store, setting, show
@@ -90,23 +88,4 @@ def _overrides(cell: Cell, defaults: Cell) -> list[str]:
     if cell.script:
         del changed["task"]
     changed |= {f"+task_args.{name}": value for name, value in changed.pop("task_args", {}).items()}
-    return [f"{key}={as_override(value)}" for key, value in changed.items()]
-
-
-def as_override(value: Any) -> str:
-    """A value in Hydra's grammar."""
-    if isinstance(value, list):
-        return f"[{','.join(map(as_override, value))}]"
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{as_override(item)}" for key, item in value.items()) + "}"
-    if not isinstance(value, str):
-        return show(value)
-    if re.fullmatch(r"[A-Za-z_/][\w./:-]*", value, re.ASCII) and value.lower() not in (
-        "true",
-        "false",
-        "null",
-        "inf",
-        "nan",
-    ):
-        return value
-    return '"' + re.sub(r'(\\*)("|$)', lambda m: m[1] * 2 + "\\" * len(m[2]) + m[2], value.replace("${", "\\${")) + '"'
+    return [f"{key}={values.as_override(value)}" for key, value in changed.items()]

@@ -1,7 +1,9 @@
 """Readers that turn a value as people type it into its clean form, or say what is wrong with it."""
 
 import difflib
+import json
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -98,3 +100,21 @@ def read_all(readers: Mapping[str, Reader], given: Mapping[str, Any], prefix: st
             hint = suggestion(str(key), readers) or f" The keys are: {', '.join(readers)}."
             raise BadInput(f"{prefix}{key}={value}: there is no key {prefix}{key}.{hint}")
     return {key: readers[key](prefix + key, value) for key, value in given.items()}
+
+
+def quoted(text: str) -> str:
+    """Text in Hydra's grammar. Backslashes count double only before a quote."""
+    return '"' + re.sub(r'(\\*)("|\Z)', lambda m: m[1] * 2 + "\\" * len(m[2]) + m[2], text) + '"'
+
+
+def as_override(value: Any) -> str:
+    """A clean value, written so that Hydra reads it back the same."""
+    if isinstance(value, list):
+        return f"[{','.join(map(as_override, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{as_override(item)}" for key, item in value.items()) + "}"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    plain = re.fullmatch(r"[A-Za-z_/][\w./:-]*", value, re.ASCII)
+    is_keyword = value.lower() in ("true", "false", "null", "inf", "nan")
+    return value if plain and not is_keyword else quoted(re.sub(r"(\\*)\$\{", r"\1\1\\${", value))

@@ -35,10 +35,6 @@ ONE_VALUE = (
 )  # Commas are text.
 
 
-def quoted(text: str) -> str:
-    return "'" + text.replace("\\'", "\\\\'").replace("'", "\\'") + "\\" * text.endswith("\\") + "'"
-
-
 @functools.cache
 def _default_parser() -> OverridesParser:
     return OverridesParser.create()
@@ -60,12 +56,12 @@ def _parse(line: str, parser: OverridesParser) -> Override:
     prefix = "++" if key.startswith(OPEN) else "" if key in KEYS else typed[: len(typed) - len(typed.lstrip("+"))]
     is_bare = value[:1] not in ("'", '"')
     if key in ONE_VALUE and is_bare:
-        value = quoted(value)
+        value = values.quoted(value)
     try:
         return parser.parse_overrides([f"{prefix}{key}={value}"])[0]
     except HydraException as error:
-        if key in FREE_TEXT and is_bare:  # The shell has eaten the quotes.
-            return parser.parse_overrides([f"{key}={quoted(value)}"])[0]
+        if key in FREE_TEXT and is_bare and "${" not in value:  # The shell has eaten the quotes.
+            return parser.parse_overrides([f"{key}={values.quoted(value)}"])[0]
         reason = str(error).splitlines()[0]
         raise BadInput(
             f"{line} cannot be read ({reason}). Write a list as a,b,c and quote text: '{key}=\"a b\"'."

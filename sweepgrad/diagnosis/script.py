@@ -78,7 +78,20 @@ class Case:
                 watched.judge(verdict, fact.value, self.cell, self.twin, self.updates, self.trusted)
         else:
             self._judge_alone(twin_failed)
+        self._measure_the_fault()
         self._take_notes()
+
+    def _measure_the_fault(self) -> None:
+        """A wrong gradient must not be shown beside the small error of a check that it passed."""
+        verdict = self.verdict
+        steps = [cause.step for cause in verdict.causes if cause.id not in LEAVE_THE_GRADIENT]
+        if steps and verdict.gap and verdict.gap.score <= 1:
+            verdict.gap = None
+            for update, other in list(zip(self.updates, self.trusted, strict=False))[min(steps) - 1 :][:1]:
+                comparable = update.finite and other.finite and samples.same_examples(update, other, trust_indices=True)
+                if comparable and distance(update.rows[0].weights, other.rows[0].weights) <= twin.SAME_WEIGHTS:
+                    gap = Gap(distance(update.rows[0].gradient, other.rows[0].gradient), twin.LATER_TOLERANCE)
+                    verdict.gap = gap if gap.score > 1 else None
 
     def _judge_flow(self) -> None:
         meant = next((clip.threshold for u in self.trusted for clip in real_clips(u.rows[0]) if clip.scale == 1), None)
@@ -131,7 +144,7 @@ class Case:
         elif meetings and not (verdict.gap and verdict.gap.score > 1 and verdict.causes):
             verdict.gap = meetings[0].gap
         self._judge_edits(agreed)
-        if not meetings:
+        if not meetings and all(cause.id in LEAVE_THE_GRADIENT for cause in verdict.causes):
             self._admit_no_meeting(obstacle or "it did not start from the twin's weights and examples", settled)
         optimizers = [run.facts("optimizer")[0].value for run in (self.cell, twin_runs.main)]
         if optimizers[0] != optimizers[1]:
@@ -239,7 +252,7 @@ class Case:
                     "Gradients are synced on every micro-batch. That is correct but slow: use no_sync() on all but the last."
                 )
         states = [
-            [piece.random_state for piece in samples.pieces(self.updates[0], rank)] for rank in range(update.ranks)
+            [piece.random_state for piece in samples.pieces(self.updates[0], rank)[:1]] for rank in range(update.ranks)
         ]
         if update.ranks > 1 and any(states[0]) and states.count(states[0]) == update.ranks:
             notes.append("All ranks draw the same dropout masks. Seed with seed + rank once the model is built.")

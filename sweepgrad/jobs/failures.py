@@ -45,7 +45,7 @@ def report(pulse: Pulse, error: BaseException) -> None:
         "time": time.time(),
         "cell": pulse.state["cell"],
         "exception": (str(error) if own_words else f"{type(error).__name__}: {error}")[:2000],
-        "traceback": "".join(lines)[-8000:] if frames or cause is not error else "",
+        "traceback": "".join(lines)[-8000:] if cause is not error or (frames and not own_words) else "",
         "of_the_task": own_words,
         "echo": echo,
     }

@@ -104,7 +104,7 @@ class Loaders:
             indexed = isinstance(index, list) and current.epoch.dataset_size and getattr(iterator, "_in_order", True)
             indices = _whole_numbers(index) if indexed else None
             size = len(indices) if indices else len(fields[0])
-            smallest = min((tensor for tensor in fields if len(tensor) == size), key=Tensor.numel, default=None)
+            smallest = min((tensor for tensor in fields[::-1] if len(tensor) == size), key=Tensor.numel, default=None)
             labels = None if smallest is None else row_hashes(smallest)
             current.waiting.append(Batch(current.epoch, size, indices, labels, set(map(content_of, fields[:8]))))
             current.fetched += 1

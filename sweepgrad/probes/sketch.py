@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,8 +24,7 @@ class Sketcher:
         self._sample = torch.zeros(sum(sizes) + padding, dtype=torch.float64, device=device)
         self._slots = self._sample.split([*sizes, padding])
         # A generator of its own: the run's random numbers must not move.
-        generator = torch.Generator().manual_seed(0)
-        signs = torch.randint(2, self._sample.shape, generator=generator, device="cpu").double() * 2 - 1
+        signs = torch.from_numpy(np.random.default_rng(0).integers(2, size=len(self._sample)) * 2.0 - 1)
         for part, stride in zip(signs.split([*sizes, padding]), self.strides, strict=False):
             part *= math.sqrt(stride)  # so that a sketch's length estimates the whole tensor's
         self._signs = signs.to(self._sample.device)

@@ -8,6 +8,7 @@ from sweepgrad.diagnosis.verdict import CATALOGUE
 from sweepgrad.store import Json, show
 
 VERDICTS = ("equivalent", "differs", "inconclusive", "failed", "skipped")
+SOUND = {"clip": ("after_sync", "none"), "sync": ("last", "every"), "loss_norm": ("count",), "metrics": ("gathered",)}
 TIED = 0.05  # Timings closer than this, or than twice their standard error, are tied.
 
 
@@ -91,7 +92,11 @@ def where(cells: list[Json], document: Json) -> str:
 def _effect(cells: list[Json], document: Json, shared: bool) -> str | None:
     def spread(some: list[Json], name: str) -> str | None:
         changes = [cell["metric_changes"][name] for cell in some if name in cell["metric_changes"]]
-        ends = dict.fromkeys(f"{change:+.2g}" for change in (min(changes), max(changes))) if changes else {}
+        ends = (
+            dict.fromkeys(f"{change:+.2g}" if change else "0" for change in (min(changes), max(changes)))
+            if changes
+            else {}
+        )
         return " to ".join(ends) or None
 
     names = metric_names(document)[:2]
@@ -125,8 +130,11 @@ def fastest(document: Json) -> str | None:
     ]
     if len(document["cells"]) < 2 or not timed:
         return None
+    # A faulty variant can be equivalent in a layout that leaves it idle. It is no advice to give.
+    advisable = [cell for cell in timed if all(cell["config"][key] in fine for key, fine in SOUND.items())]
+    passed_over, timed = 0 < len(advisable) < len(timed), advisable or timed
     best = max(timed, key=lambda cell: cell["samples_per_second"])
-    text = f"Fastest equivalent cell: {best['label']}, at {best['samples_per_second']:,.0f} samples/s."
+    text = f"Fastest equivalent cell{' with no idle fault' * passed_over}: {best['label']}, at {best['samples_per_second']:,.0f} samples/s."
 
     def tied(cell: Json) -> bool:
         error = math.hypot(best["speed_error"] or 0, cell["speed_error"] or 0)

@@ -129,10 +129,12 @@ class Run:
         return True
 
     def _update(self, step: int, timed: bool, news: int, history: IO[str]) -> int:
-        update, cell = self.feed.update(step), self.cell
+        update, cell, probed = self.feed.update(step), self.cell, {}
         if self.prober.wants(update):
             entries = self.prober.probe(update, self.scaler.get_scale(), self.folder.too_large_file.exists())
             self.tally.ledger += map(ledger.encode, entries)
+            errors = [entry.whole.error for entry in entries if isinstance(entry, ledger.Probe)]
+            probed = {"grad_error": max(errors)} if errors else {}
         for group, base in zip(self.optimizer.param_groups, self.base_lr, strict=True):
             group["lr"] = base * lr_factor(cell, step, self.steps)
         seed_all(cell.seed, "update", step, self.rank)
@@ -152,7 +154,7 @@ class Run:
         lr = max(group["lr"] for group in self.optimizer.param_groups)
         self.tally.add(update, measured, lr, seconds, timed)
         row = {"step": step, "examples_seen": self.tally.examples_seen, "effective_batch": update.examples}
-        row |= {"tokens": update.count, **vars(measured), "lr": lr, "step_seconds": seconds}
+        row |= {"tokens": update.count, **vars(measured), "lr": lr, "step_seconds": seconds, **probed}
         if self.feed.task.eval is not None and (
             step == self.steps or (cell.eval_every and step % cell.eval_every == 0)
         ):

@@ -1,0 +1,39 @@
+"""A task that goes wrong on one rank, part of the way through, and counts how often each cell starts."""
+
+import os
+import signal
+import time
+
+import torch
+from models import Net, cross_entropy, examples
+
+from sweepgrad import Task
+
+
+def task(accident="none", pause=0.0):
+    def model():
+        if os.environ["RANK"] == "0" and "STARTS" in os.environ:
+            with open(os.environ["STARTS"], "a") as file:
+                file.write(f"{torch.initial_seed()} {os.environ['WORLD_SIZE']}\n")
+        net = Net("dropout")
+        net.register_buffer("seen", torch.zeros(()))
+        return net
+
+    def loss(model, batch):
+        model.seen += model.training
+        time.sleep(pause)
+        if os.environ["RANK"] == "1" and model.seen == 3 and not os.environ.get("MENDED"):
+            if accident == "raise":
+                raise ValueError("only rank 1 <b>raised</b> \x1b[31m")
+            if accident == "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            if accident == "memory":
+                torch.empty(2**50)
+            if accident == "hang":
+                time.sleep(3600)
+            if accident == "supervisor":
+                os.kill(os.getppid(), signal.SIGKILL)
+                time.sleep(5)
+        return cross_entropy(model, batch)
+
+    return Task(model, examples(64), loss, eval=examples(8, seed=1))
