@@ -200,7 +200,8 @@ class SlurmLauncher(SweepLauncher):
         try:
             slurm.cancel([job for job in jobs if job.path.exists()])
         except slurm.SlurmError as error:
-            return f"Jobs that were already queued could not be cancelled ({error}): sweepgrad cancel {shlex.quote(jobs[0].folder)}"
+            folder = shlex.quote(jobs[0].folder)
+            return f"Jobs that were already queued could not be cancelled ({error}). Run: sweepgrad cancel {folder}"
         return "None of these jobs is left in the queue."
 
     def active(self, jobs: Sequence[Job]) -> dict[str, str]:

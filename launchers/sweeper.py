@@ -45,6 +45,7 @@ class GridSweeper(Sweeper):
                 if not axes[override.key_or_group]:
                     raise BadInput(f"{override.input_line} has no values. Give it at least one.")
         if math.prod(map(len, axes.values())) > MOST_CELLS:
-            sizes = " x ".join(f"{len(values):,} {key}" for key, values in axes.items() if len(values) > 1)
+            counts = {key: len(values) for key, values in axes.items() if len(values) > 1}
+            sizes = " x ".join(f"{'over ' * (n > MOST_CELLS)}{min(n, MOST_CELLS):,} {key}" for key, n in counts.items())
             raise BadInput(f"The grid ({sizes}) is past the limit of {MOST_CELLS:,} cells. Sweep fewer values.")
         return self.launcher.launch(list(itertools.product(*axes.values())), initial_job_idx=0)

@@ -13,6 +13,12 @@ from sweepgrad import values
 from sweepgrad.errors import BadInput
 from sweepgrad.values import choice, integer, optional, positive
 
+BUILT_IN = ("text", "digits")
+
+
+def _task(key: str, value: Any) -> str:
+    return values.word(value) if values.word(value) in BUILT_IN else values.text(key, value)
+
 
 def _arguments(key: str, value: Any) -> dict[str, Any]:
     arguments = values.mapping(key, value)
@@ -26,7 +32,7 @@ def _arguments(key: str, value: Any) -> dict[str, Any]:
 
 
 READERS: dict[str, values.Reader] = {
-    "task": optional(values.text),
+    "task": optional(_task),
     "task_args": _arguments,
     "script": optional(values.text, "false", "off"),
     "watch": optional(values.text, "false", "off"),

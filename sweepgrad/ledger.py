@@ -116,6 +116,14 @@ class Row:
     def clips(self) -> list[Clip]:
         return [e for e in self.events if isinstance(e, Clip)]
 
+    @property
+    def syncs_by_hand(self) -> int:
+        return sum(isinstance(e, Mark) and e.what == "all_reduce" for e in self.events)
+
+    @property
+    def syncs(self) -> int:
+        return self.syncs_by_hand + sum(isinstance(e, Backward) and e.synced for e in self.events)
+
 
 @_entry
 @dataclass

@@ -32,7 +32,7 @@ def make_plan(cells: Sequence[Cell], defaults: Cell, store: Store, wandb: Json, 
         name = hashlib.sha256(content.encode()).hexdigest()[:12]
         if name not in entries:
             reference = cell.reference()
-            reference_name = name if reference == cell else reference and enter(reference)
+            reference_name = name if reference == cell else enter(reference) if reference else None
             rerun = " ".join(filter(None, ["python -m sweepgrad", shlex.join(_overrides(cell, defaults)), placement]))
             entries[name] = Entry(dict(vars(cell)), fingerprints[code], reference_name, cell.impossible(), rerun)
         return name

@@ -1,5 +1,6 @@
-"""Each cell's result, read from a sweep's folder. Anyone may call this at any time: a driver, a job, a later command."""
+"""Each cell's result, read from a sweep's folder. A driver, a job or a later command may ask at any time."""
 
+import contextlib
 from dataclasses import asdict
 
 from sweepgrad import ledger
@@ -83,7 +84,11 @@ class Results:
             "config": settings | {"micro_batch": settings["micro_batch"] or derived},
             "reference": entry.reference,
             **UNJUDGED,
-            **{"causes": [], "unjudged": [], "notes": [], "metrics": {}, "metric_changes": {}},
+            "causes": [],
+            "unjudged": [],
+            "notes": [],
+            "metrics": {},
+            "metric_changes": {},
             **dict.fromkeys(MEASURED),
             "error": None,
             "command": entry.command,
@@ -95,10 +100,8 @@ class Results:
         kept = read_json(file)
         if kept is None or kept.get("basis") != basis:
             kept = finite({"basis": basis} | _fields(self._judge(cell, trusted)))
-            try:
+            with contextlib.suppress(OSError):  # A folder that is full or someone else's can still be read.
                 write_json(file, kept, durable=False)
-            except OSError:  # A folder that is full or someone else's can still be read.
-                pass
         return {name: value for name, value in kept.items() if name != "basis"}
 
     def _judge(self, cell: str, trusted: Json | None) -> Verdict:
@@ -115,7 +118,7 @@ class Results:
         if entry.settings["script"] is None:
             return task.judge(own, reference)
         quiet = read_ledger(self.store, cell, ranks, quiet=True)
-        twin = reference and script.Runs(reference, quiet_reference)
+        twin = script.Runs(reference, quiet_reference) if reference else None
         verdict = script.judge(script.Runs(own, quiet), twin, twin_failed=bool(trusted and trusted.get("error")))
         asked, used = entry.settings["amp"], {fact.value for fact in own.facts("precision")}
         if used and asked != "fp32" and asked not in used:

@@ -10,10 +10,9 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 from sweepgrad import values
-from sweepgrad.cell import Cell
+from sweepgrad.cell import BUILT_IN, Cell
 from sweepgrad.errors import TaskError
 
-BUILT_IN = ("text", "digits")
 CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".py")
 LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "srun", "mpirun", "torch.distributed.run")
 _PACKAGE = Path(__file__).parent
@@ -51,8 +50,8 @@ def require_unchanged(cell: Cell, submitted: str) -> None:
 
 
 def _locate_task(task: str) -> Source:
-    if task.lower() in BUILT_IN:
-        return Source(_PACKAGE / "tasks" / f"{task.lower()}.py", f"sweepgrad.tasks.{task.lower()}", "task")
+    if task in BUILT_IN:
+        return Source(_PACKAGE / "tasks" / f"{task}.py", f"sweepgrad.tasks.{task}", "task")
     where, colon, function = task.rpartition(":")
     if not (colon and function.isidentifier()):
         where, function = task, "task"
@@ -66,7 +65,8 @@ def _locate_task(task: str) -> Source:
         raise values.refuse(
             "task",
             task,
-            f"use text, digits, file.py, file.py:function or package.module:function.{values.suggestion(task, BUILT_IN)}",
+            "use text, digits, file.py, file.py:function or package.module:function."
+            + values.suggestion(task, BUILT_IN),
         )
     if not _may_define(source.path, function):
         raise values.refuse("task", task, f"{source.path} has no {function}(). Define it, or name yours: {where}:NAME.")

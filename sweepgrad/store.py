@@ -140,7 +140,8 @@ class Store:
             raise BadInput(f"{self.path} is not a sweep's folder: it has no sweep.json. Give the hydra.sweep.dir.")
         if (found := data.pop("format", None)) != FORMAT:
             raise BadInput(f"{self.path} has format {found}, and this sweepgrad reads {FORMAT}. Upgrade sweepgrad.")
-        return Plan(**data | {"entries": {cell: Entry(**entry) for cell, entry in data["entries"].items()}})
+        data["entries"] = {cell: Entry(**entry) for cell, entry in data["entries"].items()}
+        return Plan(**data)
 
     def save_plan(self, plan: Plan) -> None:
         write_json(self.plan_file, {"format": FORMAT} | asdict(plan))

@@ -1,6 +1,7 @@
 """The driver: plan a sweep, skip what is finished, submit the rest, follow it and say what came of it."""
 
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -194,7 +195,7 @@ class Sweep:
                         states |= {
                             new.name: "starting" for new in self.jobs if new.name not in states and not new.state()
                         }
-                progress.update(lambda: watch.activity(self.jobs, states), force=not self.jobs)
+                progress.update(functools.partial(watch.activity, self.jobs, states), force=not self.jobs)
                 time.sleep(0.05 * bool(self.jobs))
 
     def _settle(self, job: Job) -> None:

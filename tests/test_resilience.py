@@ -77,14 +77,14 @@ def test_a_driver_that_is_killed_at_any_moment_loses_and_repeats_nothing(tmp_pat
 
 
 def test_ctrl_c_stops_everything_and_the_cell_goes_on_from_its_checkpoint(tmp_path, env):
-    cell = ["steps=30", "world_size=3", "sync=never", "amp=fp16", "save_weights=true", "+task_args.pause=0.03"]
+    cell = ["steps=25", "world_size=3", "sync=never", "amp=fp16", "save_weights=true", "+task_args.pause=0.15"]
     folder = tmp_path / "sweep"
     with start(folder, env, *cell, "checkpoint_every_s=0.2") as driver:
-        wait_for(lambda: records(folder) and updates_done(folder) > 41)
-        second = sweep(folder, *SMALL, *cell, "dry_run=false", status=2) if driver.poll() is None else None
+        wait_for(lambda: records(folder) and updates_done(folder) > 26 + 5)
+        second = sweep(folder, *SMALL, *cell, status=2)
         os.killpg(driver.pid, signal.SIGINT)
         out = driver.stdout.read()
-    assert second and "in use by another sweepgrad" in second.done.stderr
+    assert "in use by another sweepgrad" in second.done.stderr
     assert driver.returncode == 130 and "Finished cells are kept" in out and "Traceback" not in out
     assert not marked_processes(env["SWEEPGRAD_TEST_MARK"])
     before = Sweep(folder).history(Sweep(folder).cells[0])

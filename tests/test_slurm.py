@@ -106,7 +106,6 @@ def test_an_interrupted_cell_ends_bit_for_bit_like_an_unbroken_one(slurm, tmp_pa
     wait_for(lambda: job in slurm.run("squeue", "--noheader", "--states=PENDING", "--format=%i").split())
     before = Sweep(folder).history(own)
     assert 5 < len(before) < 41
-    slurm.run("scontrol", "update", f"JobId={job}", "StartTime=now")
     wait_for(lambda: not slurm.queue())
 
     resumed = Sweep(folder)

@@ -8,6 +8,7 @@ from pathlib import Path
 from hydra import version
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra._internal.hydra import Hydra
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
@@ -35,6 +36,7 @@ class Composer:
             search_path.prepend("command-line", f"typed://{Path(config_dir).absolute()}")
         search_path.append("hydra", "pkg://hydra.conf")
         search_path.append("schema", "structured://")
+        GlobalHydra.instance().clear()
         self.hydra = Hydra.create_main_hydra2("sweepgrad", search_path)
         self.lines: list[str] = []
         self.swept: list[str] = []

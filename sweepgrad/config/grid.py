@@ -23,7 +23,8 @@ class Grid:
 
     def read(self, jobs: Sequence[Sequence[str]]) -> tuple[list[Cell], dict[str, Any]]:
         """The cells, and the options that hold for all of them."""
-        cells, options = [], {}
+        cells: list[Cell] = []
+        options: dict[str, Any] = {}
         for lines in jobs:
             settings = self._settings(lines)
             given = {key: settings.pop(key) for key in OPTIONS}

@@ -55,10 +55,7 @@ def ranks_not_synced(update: Update) -> Cause | None:
         return None
     if max(distance(row.gradient, update.rows[0].gradient) for row in update.rows) <= update.tolerance:
         return None
-    events = update.rows[0].events
-    reduced = any(
-        e.synced if isinstance(e, Backward) else isinstance(e, Mark) and e.what == "all_reduce" for e in events
-    )
+    reduced = update.rows[0].syncs > 0
     why = "the all-reduce did not cover all of the gradient" if reduced else "no all-reduce of the gradient was seen"
     evidence = f"the {update.ranks} ranks stepped with different gradients: {why}"
     return Cause("ranks_not_synced", evidence, update.step, next((b.site for b in update.backwards[0][::-1]), None))

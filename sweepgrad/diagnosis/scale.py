@@ -9,7 +9,7 @@ from sweepgrad.diagnosis import windows
 from sweepgrad.diagnosis.update import Update, alike, times
 from sweepgrad.diagnosis.verdict import Cause
 from sweepgrad.diagnosis.weighting import Weighting, mean_of_means, weightings
-from sweepgrad.ledger import Gap, Mark
+from sweepgrad.ledger import Gap
 
 LEAST = 1e-3  # The smallest factor that is called a fault: what it is measured through holds to about 1e-5.
 
@@ -29,11 +29,7 @@ def _weighed(updates: Sequence[Update], as_stepped: bool) -> list[tuple[Update, 
     """`as_stepped` allows for what the script did to the gradient after its backwards, such as dividing it."""
     if as_stepped:
         return [(update, weightings(update, update.path.factors)) for update in updates if intact(update)]
-    return [(update, weightings(update)) for update in updates if update.finite and not _reduces_by_hand(update)]
-
-
-def _reduces_by_hand(update: Update) -> bool:
-    return any(isinstance(event, Mark) and event.what == "all_reduce" for event in update.rows[0].events)
+    return [(update, weightings(update)) for update in updates if update.finite and not update.rows[0].syncs_by_hand]
 
 
 def weigh(updates: Sequence[Update], twin: Sequence[Update]) -> Weighed:
@@ -156,18 +152,15 @@ def other_threshold(updates: Sequence[Update], twin: Sequence[Update]) -> Cause 
         if own == meant or (own and meant and math.isclose(own, meant, rel_tol=max(LEAST, update.tolerance))):
             continue
         clip, factor = next(iter(update.rows[0].clips), None), other.path.after_clip / update.path.after_clip
+        site = clip.site if clip else None
         if own and meant and math.isclose(own * factor, meant, rel_tol=LEAST):
             evidence = f"when it is clipped, the gradient is {times(factor, update)}; it is only divided afterwards"
-            return Cause(
-                "gradient_scale", evidence, update.step, clip and clip.site, fix="Divide the gradient before the clip."
-            )
+            return Cause("gradient_scale", evidence, update.step, site, fix="Divide the gradient before the clip.")
         if own and meant and clip and clip.threshold != other.rows[0].clips[0].threshold and _follows_the_norm(twin):
             return None
         describe = [f"clipped at {threshold:.3g}" if threshold else "not clipped" for threshold in (own, meant)]
         evidence = f"the gradient is {describe[0]}, and the twin's is {describe[1]}"
-        return Cause(
-            "unexplained", evidence, update.step, clip and clip.site, fix="Clip at one threshold in every layout."
-        )
+        return Cause("unexplained", evidence, update.step, site, fix="Clip at one threshold in every layout.")
     return None
 
 

@@ -1,13 +1,11 @@
 """The verdict on a script's cell: what its ledger shows by itself, then what its twin adds."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sweepgrad.diagnosis import flow, samples, scale, twin, watched, windows
+from sweepgrad.diagnosis import flow, notes, samples, scale, schedule, twin, watched, windows
 from sweepgrad.diagnosis.update import Update, distance, real_clips
 from sweepgrad.diagnosis.verdict import Cause, Verdict
-from sweepgrad.ledger import Epoch, Gap, Ledger, Mark
+from sweepgrad.ledger import Epoch, Gap, Ledger
 
 LEAVE_THE_GRADIENT = ("same_order_each_epoch", "lr_schedule", "metric_mismatch")
 BLIND_WITHOUT_TWIN = "the effective batch, the gradient's scale, hand-written losses, the schedule and printed metrics"
@@ -36,12 +34,12 @@ def judge(runs: Runs, twin_runs: Runs | None, twin_failed: bool) -> Verdict:
     alone = cell.world_size > 1 and all(fact.value <= 1 for fact in cell.facts("group"))
     if alone and not cell.facts("data_parallel"):
         evidence = f"the script never joined a process group, so its {cell.world_size} ranks each trained alone"
-        fix = "Call init_process_group and wrap the model in DDP. On a CPU, Accelerate needs cpu=True and the Trainer use_cpu=True."
+        fix = "Call init_process_group and wrap the model in DDP. On a CPU, a framework may need telling (cpu=True)."
         verdict.add(Cause("ranks_not_synced", evidence, 1, fix=fix))
         return verdict
     if alone:
         verdict.notes.append("The script uses nn.DataParallel, so it was audited as the one process that it is.")
-        runs = Runs(Ledger(cell.ranks[:1]), runs.quiet and Ledger(runs.quiet.ranks[:1]))
+        runs = Runs(Ledger(cell.ranks[:1]), Ledger(runs.quiet.ranks[:1]) if runs.quiet else None)
 
     Case(verdict, runs, twin_runs).judge(twin_failed)
     if alone and verdict.has("effective_batch"):
@@ -53,7 +51,7 @@ def judge(runs: Runs, twin_runs: Runs | None, twin_failed: bool) -> Verdict:
 class Case:
     def __init__(self, verdict: Verdict, runs: Runs, twin_runs: Runs | None) -> None:
         self.verdict, self.runs, self.twin_runs = verdict, runs, twin_runs
-        self.cell, self.twin = runs.main, twin_runs and twin_runs.main
+        self.cell, self.twin = runs.main, twin_runs.main if twin_runs else None
         self.trusted = twin.updates_of(self.twin)
         self.updates = twin.updates_of(self.cell, self.trusted)
         self.finite = [update for update in self.updates if update.finite]
@@ -73,13 +71,13 @@ class Case:
         verdict.gap = weighed.gap or verdict.gap
         if self.twin_runs and self.twin and self.trusted:
             self._judge_against_twin(self.twin_runs, weighed.settled)
-            self._judge_schedule(self.twin)
+            schedule.judge(verdict, self.cell, self.updates, self.trusted)
             for fact in self.cell.facts("watch")[:1]:
                 watched.judge(verdict, fact.value, self.cell, self.twin, self.updates, self.trusted)
         else:
             self._judge_alone(twin_failed)
         self._measure_the_fault()
-        self._take_notes()
+        notes.take(verdict, self.updates, self.trusted)
 
     def _measure_the_fault(self) -> None:
         """A wrong gradient must not be shown beside the small error of a check that it passed."""
@@ -164,7 +162,7 @@ class Case:
             return
         twin_is_plain = self.trusted and all(u.path.residual <= u.tolerance for u in self.trusted if u.finite)
         if twin_is_plain and not (agreed and edited.step == 1):
-            evidence = f"about {edited.path.residual:.2%} of the gradient at the optimizer did not come from the update's backwards"
+            evidence = f"about {edited.path.residual:.2%} of the optimizer's gradient did not come from the backwards"
             self.verdict.add(Cause("unexplained", evidence, edited.step, edited.rows[0].site))
         elif agreed:
             self.verdict.unjudged.append("Later updates: the script edits its gradients, as its twin does.")
@@ -204,76 +202,3 @@ class Case:
             why = "there is no twin. Put {micro_batch} and {accum_steps} among the script's arguments to get one."
         seen = "" if verdict.causes else "Clearing, syncing, clipping and the weighting of pieces showed no fault. "
         verdict.doubts.append(f"{seen}Left unjudged are {BLIND_WITHOUT_TWIN}, as {why}")
-
-    def _judge_schedule(self, twin_ledger: Ledger) -> None:
-        if self.cell.facts("schedule_follows_a_metric"):
-            self.verdict.unjudged.append("The schedule after the first update: it follows a metric.")
-        updates = self.updates[:1] if self.cell.facts("schedule_follows_a_metric") else self.updates
-        rates = [update.rows[0].lr for update in self.trusted]
-        skips = [sum(update.rows[0].skipped for update in updates[:place]) for place in range(len(updates))]
-        # Some frameworks hold the schedule back on a skipped step, and some do not.
-        wrong = [
-            _first_other_rate(updates, rates, places)
-            for places in (range(len(updates)), [i - s for i, s in enumerate(skips)])
-        ]
-        if None in wrong:
-            return
-        place = wrong[0] or 0
-        if self.verdict.has("effective_batch"):  # A schedule that goes by examples follows from the larger batch.
-            sizes = [samples.typical([samples.examples(u) for u in run]) for run in (updates, self.trusted)]
-            if (
-                _first_other_rate(updates, rates, [i * sizes[0] // sizes[1] for i in range(len(updates))]) is None
-                and place > 1
-            ):
-                return
-        if place and self.verdict.has("duplicated_samples", "uneven_window"):  # Their epochs have other lengths.
-            return
-        own, meant = next(
-            pair for pair in zip(updates[place].rows[0].lr, rates[place], strict=False) if not _same_rate(*pair)
-        )
-        evidence = f"at update {place + 1} the learning rate is {own:.4g}, and the twin's {meant:.4g}"
-        later = [step for step, rate in enumerate(rates, 1) if all(map(_same_rate, rate, updates[place].rows[0].lr))]
-        evidence += f", which the twin only reaches at update {later[0]}" if later and later[0] > place + 1 else ""
-        sites = self.cell.facts("scheduler_step")
-        self.verdict.add(Cause("lr_schedule", evidence, place + 1, sites[-1].site if sites and place else None))
-
-    def _take_notes(self) -> None:
-        notes, update = self.verdict.notes, max(self.updates, key=lambda update: update.window)
-        backwards = update.backwards[0]
-        by_hand = sum(isinstance(event, Mark) and event.what == "all_reduce" for event in update.rows[0].events)
-        if update.ranks > 1 and len(backwards) > 1:
-            if any(backward.synced and backward.inside_no_sync for backward in backwards):
-                notes.append(
-                    "no_sync() covers the backward alone, so every micro-batch still syncs. That is correct but slow: "
-                    f"put the forward inside it too ({backwards[0].site})."
-                )
-            elif all(backward.synced for backward in backwards) or by_hand >= len(backwards):
-                notes.append(
-                    "Gradients are synced on every micro-batch. That is correct but slow: use no_sync() on all but the last."
-                )
-        states = [
-            [piece.random_state for piece in samples.pieces(self.updates[0], rank)[:1]] for rank in range(update.ranks)
-        ]
-        if update.ranks > 1 and any(states[0]) and states.count(states[0]) == update.ranks:
-            notes.append("All ranks draw the same dropout masks. Seed with seed + rank once the model is built.")
-        if skipped := sum(update.rows[0].skipped for update in self.updates):
-            notes.append(f"{skipped} of {len(self.updates)} steps were skipped for an overflow.")
-        if self.twin and len(self.updates) != len(self.trusted) and not self.verdict.causes:
-            notes.append(f"The script made {len(self.updates)} updates, and its twin {len(self.trusted)}.")
-        clips = [[clip for clip in real_clips(update.rows[0])] for update in self.updates]
-        fired = sum(any(clip.norm > clip.threshold for clip in row) for row in clips)
-        for cause in self.verdict.causes:
-            cause.evidence += f"; the clip fired in {fired} of {len(clips)} updates" * (
-                cause.id.startswith("clip_") and any(clips)
-            )
-
-
-def _same_rate(own: float, meant: float) -> bool:
-    return math.isclose(own, meant, rel_tol=1e-5, abs_tol=1e-12)
-
-
-def _first_other_rate(updates: Sequence[Update], rates: list[list[float]], places: Sequence[int]) -> int | None:
-    for index, (update, place) in enumerate(zip(updates, places, strict=True)):
-        if max(index, place) < len(rates) and not all(map(_same_rate, update.rows[0].lr, rates[place])):
-            return index
-    return None

@@ -59,8 +59,8 @@ def _judge_trials(verdict: Verdict, trials: list[Trial], cell: Ledger) -> None:
     elif own:
         verdict.gap = _worst(own[0])
         verdict.doubts.append(
-            f"The gradient's own noise in {own[0][0].precision} would hide an error of {verdict.gap.tolerance:.0%}. Start "
-            "from weights further from a minimum, and draw random numbers only from torch's default generator."
+            f"The gradient's own noise in {own[0][0].precision} would hide an error of {verdict.gap.tolerance:.0%}. "
+            "Start from weights further from a minimum, and draw random numbers only from torch's default generator."
         )
     elif unusable := cell.facts("unusable_gradient"):
         fact = unusable[0].value
@@ -96,8 +96,8 @@ def _unexplained(trial: Trial) -> Cause:
             "unexplained", evidence, probe.row.step, fix="Clip once, after the all-reduce and before the step."
         )
     evidence = (
-        f"in {probe.precision}, with clipping {'on' if probe.threshold else 'off'}, the gradient is {gap.error:.2g} from "
-        f"its replay, where rounding explains {gap.tolerance:.2g}; {tensor} is furthest out"
+        f"in {probe.precision}, with clipping {'on' if probe.threshold else 'off'}, the gradient is {gap.error:.2g} "
+        f"from its replay, where rounding explains {gap.tolerance:.2g}; {tensor} is furthest out"
     )
     return Cause("unexplained", evidence, probe.row.step)
 
@@ -119,7 +119,7 @@ def _judge_split(verdict: Verdict, cell: Ledger, step: int) -> None:
         )
     if not split.repeatable or (split.gap.score <= 1 and split.gap.tolerance > KINKS):
         verdict.doubts.append(
-            f"{question}: the loss draws random numbers that could not be held still. Turn that noise off for the sweep."
+            f"{question}: the loss draws random numbers that could not be held still. Turn that noise off."
         )
     elif split.gap.score > 1:
         if split.precision != "float64" and split.gap.error < KINKS and not (split.fitted or split.batch_norms):
@@ -194,8 +194,8 @@ def _judge_batches(verdict: Verdict, batches: Batches, trusted: Batches | None) 
         )
     if batches.diverged_at and trusted and not trusted.diverged_at:
         verdict.doubts.append(
-            f"The loss has not been finite since update {batches.diverged_at}, while the reference's stayed finite. The "
-            "probes came earlier. Try bf16 or fp32, or a lower learning rate."
+            f"The loss has not been finite since update {batches.diverged_at}, while the reference's stayed finite. "
+            "The probes came earlier. Try bf16 or fp32, or a lower learning rate."
         )
     elif batches.diverged_at:
         verdict.notes.append(f"The loss has not been finite since update {batches.diverged_at}.")
@@ -225,7 +225,8 @@ def _metric_mismatch(evaluation: Evaluation, ranks: int) -> Cause | None:
     if not wrong:
         return None
     name, reported, exact = wrong[0]
-    evidence = f"before the first update, {name} is reported as {reported:.6g}; one process gets {exact:.6g} from the same weights"
+    evidence = f"before the first update, {name} is reported as {reported:.6g}"
+    evidence += f"; one process gets {exact:.6g} from the same weights"
     if ranks > 1 and math.isclose(reported * ranks, exact, rel_tol=0.15):
         evidence += f", about {ranks} times as much, which is the number of ranks"
     return Cause("metric_mismatch", evidence, 0)

@@ -130,8 +130,8 @@ def times(factor: float, update: Update) -> str:
     meanings.setdefault(scale, ["the loss scale"])
     digits = 2 if abs(factor - 1) > 0.05 else math.ceil(-math.log10(abs(factor - 1) or 1e-9)) + 1
     text = f"{factor:.{digits}f} times the reference's" if abs(factor) >= 0.1 else f"{factor:.3g} times the reference's"
-    for number, names in meanings.items():
-        for value, prefix in ((number, ""), (1 / number, "one over ")):
-            if number > 1 and math.isclose(factor, value, rel_tol=0.02):
+    for amount, names in meanings.items():
+        for value, prefix in ((amount, ""), (1 / max(amount, 1), "one over ")):
+            if amount > 1 and math.isclose(factor, value, rel_tol=0.02):
                 return f"{text}, which is {prefix}{' and also '.join(names)}"
     return text

@@ -49,7 +49,7 @@ def judge(
 ) -> None:
     if not (pairs := _pairs(cell, twin)):
         if _by_step(cell) and _by_step(twin):
-            why = "the script and its twin never printed it once after the same update. Watch a number that ends an epoch."
+            why = "the script and its twin did not print it after the same updates. Watch one that ends an epoch."
         else:
             why = f"the script printed no `{name}: NUMBER` or `{name}=NUMBER`" + (
                 ". Check the name."

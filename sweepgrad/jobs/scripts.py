@@ -8,7 +8,7 @@ from pathlib import Path
 from sweepgrad.diagnosis import samples
 from sweepgrad.diagnosis.update import Update
 from sweepgrad.jobs.failures import Failure
-from sweepgrad.ledger import Backward, Mark, Printed, Row
+from sweepgrad.ledger import Printed, Row
 from sweepgrad.results import read_ledger
 from sweepgrad.store import Entry, Json, Store, finite, tail, write_text
 
@@ -50,7 +50,7 @@ def finish(store: Store, cell: str, entry: Entry, reports: dict[int, Json]) -> N
     shared = next((report["shared"] for report in reports.values() if report["shared"]), None)
     folder.finish(
         {
-            "resolved": {"device": fact.value for fact in ledger.facts("device")[:1]},
+            "resolved": {fact.name: fact.value for fact in ledger.facts("device")},
             "effective_batch": samples.typical([row["effective_batch"] for row in rows]) if rows else 0,
             "examples_seen": seen,
             "loss": rows[-1]["loss"] if rows else None,
@@ -85,9 +85,7 @@ def _row(update: Update) -> Json:
         "clipped": any(clip.norm > clip.threshold for clip in row.clips),
         "loss_scale": max((backward.scale for backward in backwards), default=1.0),
         "skipped": row.skipped,
-        "syncs": sum(
-            e.synced if isinstance(e, Backward) else isinstance(e, Mark) and e.what == "all_reduce" for e in row.events
-        ),
+        "syncs": row.syncs,
         "lr": max(row.lr, default=None),
         "step_seconds": row.seconds,
     }

@@ -218,4 +218,7 @@ class Supervisor:
             return
         self.job.set_state(requeues=requeues + 1, state="interrupted")
         slurm.run("scontrol", "requeue", submitit.JobEnvironment().job_id)
+        deadline = time.monotonic() + GRACE_S
+        while self.terminated_at is None and time.monotonic() < deadline:  # To exit first could count as finishing.
+            time.sleep(0.1)
         raise Interrupted

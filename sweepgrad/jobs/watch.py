@@ -36,7 +36,7 @@ def _local_is_active(job: Job) -> bool:
 
 def activity(jobs: Sequence[Job], states: dict[str, str]) -> dict[str, str]:
     """For each cell of an active job: what it is doing, or waiting for."""
-    found = {}
+    found: dict[str, str] = {}
     for job in jobs:
         if job.name in states:
             running = states[job.name] == "running"

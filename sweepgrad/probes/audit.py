@@ -96,7 +96,7 @@ class Audit:
         gc.collect()  # Closes the files that the script left open.
 
     def _conclude(self) -> None:
-        left_over = sum(isinstance(event, Backward) for event in self.recorder.events)
+        left_over = _backwards(self.recorder)
         if ("ended", "True") in self._facts and left_over:
             self._fact("left_over", left_over)
         if self.recorder.step or any(name == "unjudgeable" for name, _ in self._facts):
@@ -143,7 +143,7 @@ class Audit:
         # Stopping here, and not at the step, lets the script first print what follows its last update.
         if self.recorder.step >= self.steps:
             raise Stop
-        if len(self.recorder.events) > MOST_BACKWARDS * 4:
+        if len(self.recorder.events) > MOST_BACKWARDS and _backwards(self.recorder) > MOST_BACKWARDS:
             raise TaskError(_never_stepped(MOST_BACKWARDS))
         if self.recorder.sketcher is None:
             self._meet_the_model()
@@ -202,8 +202,13 @@ class Audit:
             self._write(Printed(self.recorder.step, value, resolution, weights, user_site()))
 
 
+def _backwards(recorder: Recorder) -> int:
+    """Since the last step."""
+    return sum(isinstance(event, Backward) for event in recorder.events)
+
+
 def _never_stepped(backwards: int) -> str:
-    return f"The script never stepped a torch.optim.Optimizer ({backwards} backwards were seen), so there is no update to judge."
+    return f"The script never stepped a torch.optim.Optimizer, in {backwards} backwards: there is no update to judge."
 
 
 def _without_autocast(original: Call, context: torch.autocast) -> Any:

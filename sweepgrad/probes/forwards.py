@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from sweepgrad.ledger import Piece
 from sweepgrad.probes import randomness
 from sweepgrad.probes.batches import tensors
-from sweepgrad.probes.loaders import Loaders, content_of, row_hashes
+from sweepgrad.probes.loaders import Batch, Loaders, content_of, row_hashes
 from sweepgrad.probes.patching import wrap
 from sweepgrad.probes.recorder import Recorder
 
@@ -109,7 +109,7 @@ class Forwards:
         """The examples behind the backward that has just ended. `squares`: the sides of its graph's square matrices."""
         reached, self._reached = sorted(self._reached, key=lambda forward: forward.number), []
         pieces: list[Piece] = []
-        batches = []
+        batches: list[Batch | None] = []
         for forward in (forward for forward in reached if forward.module == reached[0].module):
             batch, piece = self.loaders.claim(forward.content, forward.piece.shape, guess=not pieces), forward.piece
             # A second forward is more examples only if it is another batch, and not another view of the same.
@@ -130,7 +130,9 @@ class Forwards:
 
 def square_sides(roots: list[Tensor]) -> set[int]:
     """The sides of the square matrices near the loss: in-batch negatives leave one of examples by examples."""
-    todo, seen, sides = [root.grad_fn for root in roots if root.grad_fn], set(), set()
+    todo = [root.grad_fn for root in roots if root.grad_fn]
+    seen: set[object] = set()
+    sides: set[int] = set()
     while todo and len(seen) < 64:
         node = todo.pop(0)
         if node in seen or not node.next_functions or node.name().startswith(("TBackward", "ToCopyBackward")):

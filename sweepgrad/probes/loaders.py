@@ -114,7 +114,7 @@ class Loaders:
         return data
 
     def claim(self, content: int, shape: Sequence[int], guess: bool) -> Batch | None:
-        """The batch that a model's input came from: the one that holds it, or at a `guess` the training loader's next."""
+        """The batch behind a model's input: the one that holds it, or at a `guess` the training loader's next."""
         newest_first = list(reversed(self.passes))
         for current in filter(None, [self._training, *newest_first]):
             for place, batch in enumerate(itertools.islice(current.waiting, LOOK_AHEAD)):
@@ -123,9 +123,9 @@ class Loaders:
         if self._last is not None and content in self._last.contents:
             return self._last
         same_loader = [p for p in newest_first if self._training and p.loader == self._training.loader][:1]
-        current = next((p for p in same_loader + newest_first if p.waiting), None)
-        if guess and current and (current.waiting[0].size in shape[:2] or shape[0] % current.waiting[0].size == 0):
-            return self._take(current, 0)
+        likely = next((p for p in same_loader + newest_first if p.waiting), None)
+        if guess and likely and (likely.waiting[0].size in shape[:2] or shape[0] % likely.waiting[0].size == 0):
+            return self._take(likely, 0)
         return None
 
     def _take(self, current: Pass, place: int) -> Batch:

@@ -48,8 +48,10 @@ class Still(TorchDispatchMode):
             kwargs |= {key: 0.0 for key in ("dropout_p", "dropout") if key in kwargs}
         result = func(*args, **kwargs)
         if torch.Tag.nondeterministic_seeded in func.tags and isinstance(result, torch.Tensor):
-            names = [argument.name for argument in func._schema.arguments]
-            typical = _typical(name.rstrip("_").removesuffix("_like"), dict(zip(names, args, strict=False)) | kwargs)
+            schema = func._schema.arguments  # An argument that has its default value is not passed.
+            given = {argument.name: argument.default_value for argument in schema if argument.has_default_value()}
+            given |= {argument.name: value for argument, value in zip(schema, args, strict=False)} | kwargs
+            typical = _typical(name.rstrip("_").removesuffix("_like"), given)
             if typical is not None:
                 result.copy_(torch.as_tensor(typical >= 0.5 if result.dtype == torch.bool else typical))
         return result
@@ -57,7 +59,7 @@ class Still(TorchDispatchMode):
 
 def _typical(name: str, given: dict[str, Any]) -> Any:
     if name == "bernoulli":
-        return given.get("p", given["self"] if given["self"].is_floating_point() else 0.5)
+        return given.get("p", given["self"])
     if name in ("rand", "uniform"):
         return (given.get("from", 0.0) + given.get("to", 1.0)) / 2
     if name in ("randn", "normal"):

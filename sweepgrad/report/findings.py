@@ -134,7 +134,8 @@ def fastest(document: Json) -> str | None:
     advisable = [cell for cell in timed if all(cell["config"][key] in fine for key, fine in SOUND.items())]
     passed_over, timed = 0 < len(advisable) < len(timed), advisable or timed
     best = max(timed, key=lambda cell: cell["samples_per_second"])
-    text = f"Fastest equivalent cell{' with no idle fault' * passed_over}: {best['label']}, at {best['samples_per_second']:,.0f} samples/s."
+    text = f"Fastest equivalent cell{' with no idle fault' * passed_over}: {best['label']}, "
+    text += f"at {best['samples_per_second']:,.0f} samples/s."
 
     def tied(cell: Json) -> bool:
         error = math.hypot(best["speed_error"] or 0, cell["speed_error"] or 0)

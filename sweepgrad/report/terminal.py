@@ -53,10 +53,11 @@ def short(path: Path | str) -> str:
 
 def print_plan(plan: Plan, todo: list[str], jobs: str) -> None:
     waiting = set(todo)
-    lines = [
-        f"{cell}  {'run' if cell in waiting else 'skip' if plan.entries[cell].skipped else 'keep':<4}  {plan.label(cell)}"
-        for cell in dict.fromkeys(plan.references + plan.cells)
-    ]
+
+    def fate(cell: str) -> str:
+        return "run" if cell in waiting else "skip" if plan.entries[cell].skipped else "keep"
+
+    lines = [f"{cell}  {fate(cell):<4}  {plan.label(cell)}" for cell in dict.fromkeys(plan.references + plan.cells)]
     print(
         table.printable(
             "\n".join([*lines, "", jobs, f"Dry run: {len(todo)} of {len(lines)} cells would run. Nothing was written."])
@@ -76,8 +77,8 @@ def print_start(store: Store, plan: Plan, todo: int, attached: int) -> None:
 
 def print_results(store: Store, document: Json, activity: dict[str, str], links: list[str]) -> None:
     say()
-    for line in table.lines(document, activity, console().width):
-        console().print(line, soft_wrap=True)
+    for row in table.lines(document, activity, console().width):
+        console().print(row, soft_wrap=True)
     say()
     say(findings.tally(document), "bold")
     found = findings.findings(document)
@@ -88,9 +89,10 @@ def print_results(store: Store, document: Json, activity: dict[str, str], links:
         _paragraph(text + f" [{count} cell{'s' * (count > 1)}]" * (len(document["cells"]) > 1))
     if fastest := findings.fastest(document):
         _paragraph(fastest)
-    if any(cell["verdict"] is None and cell["id"] not in activity for cell in document["cells"]) and not activity:
+    if any(cell["verdict"] is None for cell in document["cells"]) and not activity:
+        folder = shlex.quote(short(store.path))
         _paragraph(
-            f"No job is left for the stopped cells. To go on, run the command again with hydra.sweep.dir={shlex.quote(short(store.path))}"
+            f"No job is left for the stopped cells. To go on, run the command again with hydra.sweep.dir={folder}"
         )
     say(f"Report:  {short(store.report_file)}\nResults: {short(store.results_file)}")
     for line in links:

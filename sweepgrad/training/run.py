@@ -153,7 +153,7 @@ class Run:
 
         lr = max(group["lr"] for group in self.optimizer.param_groups)
         self.tally.add(update, measured, lr, seconds, timed)
-        row = {"step": step, "examples_seen": self.tally.examples_seen, "effective_batch": update.examples}
+        row: Json = {"step": step, "examples_seen": self.tally.examples_seen, "effective_batch": update.examples}
         row |= {"tokens": update.count, **vars(measured), "lr": lr, "step_seconds": seconds, **probed}
         if self.feed.task.eval is not None and (
             step == self.steps or (cell.eval_every and step % cell.eval_every == 0)

@@ -1,4 +1,4 @@
-"""One regression task under Accelerate, Lightning Fabric or the Hugging Face Trainer; --faulty adds a classic mistake."""
+"""One regression task under Accelerate, Fabric or the Hugging Face Trainer; --faulty adds a classic mistake."""
 
 import argparse
 import os

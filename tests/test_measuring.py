@@ -1,0 +1,71 @@
+"""The small parts that verdicts rest on."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sweepgrad import ledger
+from sweepgrad.probes import printing
+from sweepgrad.probes.randomness import Still
+from sweepgrad.probes.sketch import Sketcher
+
+shapes = st.lists(st.lists(st.integers(1, 400), max_size=2), min_size=1, max_size=4)
+
+
+@given(shapes, st.floats(-8, 8))
+def test_a_sketch_is_linear_and_the_same_everywhere(shapes, factor):
+    torch.manual_seed(0)
+    first, second = ([torch.randn(shape, dtype=torch.float64) for shape in shapes] for _ in range(2))
+    state = torch.get_rng_state()
+    combined = Sketcher(first)([a + factor * b for a, b in zip(first, second, strict=True)])
+    assert torch.equal(state, torch.get_rng_state())
+    with Still():
+        other = Sketcher(second)
+    np.testing.assert_allclose(combined, other(first) + factor * other(second), atol=1e-9)
+
+
+def test_a_sketch_of_a_large_gradient_keeps_its_length_and_sees_a_small_tensor():
+    torch.manual_seed(0)
+    tensors = [torch.randn(2000, 1000), torch.randn(3)]
+    sketcher = Sketcher(tensors)
+    assert np.linalg.norm(sketcher(tensors)) == pytest.approx(math.sqrt(2e6), rel=0.3)
+    assert np.linalg.norm(sketcher([None, tensors[1]])) == pytest.approx(float(tensors[1].norm()))
+
+
+@given(st.floats(), st.text(), st.lists(st.floats(), max_size=4))
+def test_a_ledger_entry_survives_its_file(number, text, numbers):
+    entry = ledger.Fact(text, {text: [number, ledger.Gap(number, 1.0, text)], "$": np.array(numbers)})
+    line = ledger.encode(entry)
+    assert "\n" not in line and repr(ledger.decode(line)) == repr(entry)
+
+
+def test_randomness_held_still_treats_every_row_alike():
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, dropout=0.5, batch_first=True).double()
+    rows = torch.randn(6, 3, 8, dtype=torch.float64)
+
+    def noisy(x):
+        return layer(x + torch.randn_like(x)) * torch.rand(len(x), 1, 1)
+
+    with Still():
+        torch.testing.assert_close(noisy(rows), torch.cat([noisy(rows[:2]), noisy(rows[2:])]))
+    assert layer.training and not torch.allclose(noisy(rows), noisy(rows))
+
+
+@pytest.mark.parametrize(
+    ("line", "found"),
+    [
+        ("Epoch 3, ACCURACY: 91.25%", [(91.25, 0.01)]),
+        ("accuracy=1 loss=2", [(1, 1)]),
+        ("{'loss': 0.3, 'accuracy': '0.5'}", [(0.5, 0.1)]),
+        ('{"accuracy": 2.5e-3}', [(0.0025, 0.0001)]),
+        ("accuracy = tensor(.75)", [(0.75, 0.01)]),
+        ("\x1b[1maccuracy\x1b[0m: -3.0, val accuracy: np.float64(4.0)", [(-3, 0.1), (4, 0.1)]),
+        ("train_accuracy: 1, accuracy_top5: 2, accuracy is 3", []),
+    ],
+)
+def test_the_watched_number_is_found(line, found):
+    assert list(printing.numbers("accuracy", line)) == found
