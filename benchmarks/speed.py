@@ -1,0 +1,114 @@
+"""Usage: python benchmarks/speed.py [grid] [update] [recorder] [scale] [startup]   (default: all)"""
+
+import re
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from timing import AXES, HERE, SWEEPGRAD, WORKLOAD, cells, history, python
+
+REPEATS = 3
+
+
+def grid(scratch: Path) -> None:
+    """54 cells: the stock stack, the floor and sweepgrad."""
+    ours, floors = [], []
+    for repeat in range(REPEATS):
+        ours.append(
+            python(*WORKLOAD, *AXES, "steps=30", "strict=true", f"hydra.sweep.dir={repeat}", cwd=scratch).seconds
+        )
+        assert len(list(scratch.glob(f"{repeat}/wandb/**/*.wandb"))) == 54
+        floors.append(python(str(HERE / "floor.py"), cwd=scratch).seconds)
+    own, floor = statistics.median(ours), statistics.median(floors)
+    print(
+        f"sweepgrad {own:.1f} s ({min(ours):.1f} to {max(ours):.1f}), floor {floor:.1f} s: {own / floor:.2f} times the floor"
+    )
+    stock = python(str(HERE / "stock.py"), "-m", *AXES, cwd=scratch).seconds
+    print(f"stock stack {stock:.0f} s: sweepgrad is {stock / own:.1f} times faster")
+
+
+def _bare(scratch: Path, steps: int) -> dict[str, float]:
+    torchrun = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+    ]
+    return _printed(
+        python(*torchrun, "--local-addr=127.0.0.1", str(HERE / "plain.py"), str(steps), "large", cwd=scratch).output
+    )
+
+
+def _printed(output: str) -> dict[str, float]:
+    return {name: float(value) for name, value in re.findall(r"(\w+)_seconds=([\d.e-]+)", output)}
+
+
+def update(scratch: Path) -> None:
+    """10.4 million parameters, 2 ranks, 2 micro-batches: an update of ours against the bare loop's."""
+    large = ["+task_args.width=1600", "+task_args.depth=4", "world_size=2", "accum_steps=2", "steps=40"]
+    for repeat in range(REPEATS):
+        bare = _bare(scratch, 40)
+        python(*WORKLOAD, *large, f"hydra.sweep.dir={repeat}", cwd=scratch)
+        (cell,) = cells(scratch / str(repeat))
+        own = statistics.median(row["step_seconds"] for row in history(scratch / str(repeat), cell)[2:])
+        print(
+            f"update {own * 1000:.0f} ms, bare {bare['median'] * 1000:.0f} ms: {own / bare['median']:.2f} times; "
+            f"reported samples/s are {cell['samples_per_second'] * bare['mean'] / 64:.2f} times the bare loop's"
+        )
+
+
+def recorder(scratch: Path) -> None:
+    """The same loop as an audited script; then a small one, for the recorder's memory."""
+
+    def audit(name: str, steps: int, size: str) -> tuple[dict[str, float], float]:
+        options = ["--world-size=2", f"--steps={steps}", f"--dir={name}"]
+        python(*SWEEPGRAD, "audit", *options, str(HERE / "plain.py"), str(steps), size, cwd=scratch)
+        (cell,) = cells(scratch / name)
+        log = (scratch / name / "cells" / cell["id"] / "rank0.log").read_text()
+        return _printed(log), cell["peak_memory_bytes"] / 2**20
+
+    for repeat in range(REPEATS):
+        bare, (recorded, _) = _bare(scratch, 30)["median"], audit(f"large{repeat}", 30, "large")
+        print(
+            f"recorded update {recorded['median'] * 1000:.0f} ms, plain {bare * 1000:.0f} ms: {recorded['median'] / bare:.2f} times"
+        )
+    for steps in (200, 2000):
+        print(f"{steps} recorded updates: a rank grew by {audit(f'small{steps}', steps, 'small')[1]:.1f} MiB")
+
+
+def scale(scratch: Path) -> None:
+    """Ten times the cells, and ten times the steps."""
+    for name, seeds, steps in (("base", 1, 30), ("cells", 10, 30), ("steps", 1, 300)):
+        arguments = [*WORKLOAD, *AXES, f"seed=range({seeds})", f"steps={steps}", f"hydra.sweep.dir={name}"]
+        timed, count = python(*arguments, cwd=scratch, memory=True), 54 * seeds
+        print(
+            f"{count} cells x {steps} steps: {timed.seconds:.0f} s, {timed.seconds / count:.2f} s per cell, "
+            f"{1000 * timed.seconds / count / steps:.1f} ms per step, driver {timed.driver_mib:.0f} MiB, "
+            f"rank {timed.rank_mib:.0f} MiB; running it again takes {python(*arguments, cwd=scratch).seconds:.1f} s"
+        )
+
+
+def startup(scratch: Path) -> None:
+    """Commands that should answer at once."""
+    for name, arguments, status in (
+        ("--help", [*SWEEPGRAD, "--help"], 0),
+        ("a bad value", [*SWEEPGRAD, "amp=fp8"], 2),
+        ("a missing task", [*SWEEPGRAD, "task=missing.py"], 2),
+        ("a dry run of 1,080 cells", [*WORKLOAD, *AXES, "seed=range(20)", "--dry-run"], 0),
+        ("the same for Slurm", [*WORKLOAD, *AXES, "seed=range(20)", "--dry-run", "hydra/launcher=slurm"], 0),
+    ):
+        print(
+            f"{name}: {statistics.median(python(*arguments, cwd=scratch, status=status).seconds for _ in range(REPEATS)):.2f} s"
+        )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (grid, update, recorder, scale, startup)}
+    for chosen in sys.argv[1:] or parts:
+        if chosen not in parts:
+            sys.exit(__doc__)
+        print(f"# {parts[chosen].__doc__}", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            parts[chosen](Path(folder))
