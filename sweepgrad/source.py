@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import os
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from sweepgrad.errors import TaskError
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".py")
 LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "srun", "mpirun", "torch.distributed.run")
+MOST_FILES = 300  # that are followed through imports, so that a large code base does not hold up each start
 _PACKAGE = Path(__file__).parent
 
 
@@ -139,24 +141,26 @@ def _may_define(path: Path, name: str) -> bool:
     return False
 
 
-def _with_imports(source: Source) -> Iterator[Path]:
-    """The entry file and all that it imports from the user's own folders. Installed libraries are left out."""
-    installed = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")] + [_PACKAGE]
-    roots = [source.path.parent, Path.cwd(), *(Path(entry) for entry in sys.path if entry)]
+def _with_imports(source: Source) -> list[Path]:
+    """The entry file and what it imports from the user's own folders, nearest first. Libraries are left out."""
+    search = [Path(entry).absolute() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    roots = [source.path.parent, Path.cwd(), *search]
     if source.module:
         roots += list(source.path.parents)[: source.module.count(".") + 2]
-    roots = [root for root in dict.fromkeys(roots) if not any(map(root.is_relative_to, installed))]
-    todo, seen = [source.path.resolve()], set()
-    while todo:
-        path = todo.pop()
-        if path in seen:
-            continue
-        seen.add(path)
-        yield path
+    found = [source.path.resolve()]
+    for path in found:
         for level, parts in _imports(path):
-            for root in list(path.parents)[level - 1 : level] if level else roots:
+            for root in list(path.parents)[level - 1 : level] if level else dict.fromkeys(roots):
                 files = (file.resolve() for file in _module_files(root, parts))
-                todo += [file for file in files if not any(map(file.is_relative_to, installed))]
+                found += [file for file in files if file not in found and not _is_a_librarys(file)]
+        if len(found) > MOST_FILES:
+            break
+    return found
+
+
+def _is_a_librarys(path: Path) -> bool:
+    installed = {"site-packages", "dist-packages"} & set(path.parts)
+    return bool(installed) or path.is_relative_to(sysconfig.get_path("stdlib")) or path.is_relative_to(_PACKAGE)
 
 
 def _imports(path: Path) -> Iterator[tuple[int, list[str]]]:

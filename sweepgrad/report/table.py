@@ -70,7 +70,12 @@ def lines(document: Json, activity: dict[str, str], width: int) -> list[Text]:
     if hidden := len(others) + len(references) - len(cells):
         found.append(Text(f"... and {hidden} more cells with the same outcomes. The report has every one.", "dim"))
     if any(text.startswith("~") for column in columns if column.title == "samples/s" for text in column.texts):
-        found.append(Text("~ not representative: ranks shared a core or a GPU, or too few updates were timed", "dim"))
+        found.append(
+            Text(
+                "~ not representative: ranks shared a core or a GPU, few updates were timed, or a script was recorded",
+                "dim",
+            )
+        )
     return found
 
 
