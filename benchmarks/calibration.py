@@ -50,9 +50,7 @@ def sensitivity(scratch: Path, amp: str, errors: str, only_in_low_precision: boo
         cell["config"]["task_args"]["error"] for cell in cells(scratch / folder) if cell["verdict"] == "differs"
     )
     shares = ", ".join(f"{error}: {caught[float(error)]}" for error in errors.split(","))
-    print(
-        f"{amp}, error {'in that precision only' if only_in_low_precision else 'in any precision'}, caught of 10 at {shares}"
-    )
+    print(f"{amp}, error in {'that precision only' if only_in_low_precision else 'any precision'}; of 10: {shares}")
 
 
 if __name__ == "__main__":

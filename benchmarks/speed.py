@@ -21,9 +21,7 @@ def grid(scratch: Path) -> None:
         assert len(list(scratch.glob(f"{repeat}/wandb/**/*.wandb"))) == 54
         floors.append(python(str(HERE / "floor.py"), cwd=scratch).seconds)
     own, floor = statistics.median(ours), statistics.median(floors)
-    print(
-        f"sweepgrad {own:.1f} s ({min(ours):.1f} to {max(ours):.1f}), floor {floor:.1f} s: {own / floor:.2f} times the floor"
-    )
+    print(f"sweepgrad {own:.1f} s ({min(ours):.1f} to {max(ours):.1f}), floor {floor:.1f} s: {own / floor:.2f} times")
     stock = python(str(HERE / "stock.py"), "-m", *AXES, cwd=scratch).seconds
     print(f"stock stack {stock:.0f} s: sweepgrad is {stock / own:.1f} times faster")
 
@@ -71,9 +69,7 @@ def recorder(scratch: Path) -> None:
 
     for repeat in range(REPEATS):
         bare, (recorded, _) = _bare(scratch, 30)["median"], audit(f"large{repeat}", 30, "large")
-        print(
-            f"recorded update {recorded['median'] * 1000:.0f} ms, plain {bare * 1000:.0f} ms: {recorded['median'] / bare:.2f} times"
-        )
+        print(f"recorded {recorded['median']:.3f} s, plain {bare:.3f} s: {recorded['median'] / bare:.2f} times")
     for steps in (200, 2000):
         print(f"{steps} recorded updates: a rank grew by {audit(f'small{steps}', steps, 'small')[1]:.1f} MiB")
 
@@ -99,9 +95,8 @@ def startup(scratch: Path) -> None:
         ("a dry run of 1,080 cells", [*WORKLOAD, *AXES, "seed=range(20)", "--dry-run"], 0),
         ("the same for Slurm", [*WORKLOAD, *AXES, "seed=range(20)", "--dry-run", "hydra/launcher=slurm"], 0),
     ):
-        print(
-            f"{name}: {statistics.median(python(*arguments, cwd=scratch, status=status).seconds for _ in range(REPEATS)):.2f} s"
-        )
+        seconds = [python(*arguments, cwd=scratch, status=status).seconds for _ in range(REPEATS)]
+        print(f"{name}: {statistics.median(seconds):.2f} s")
 
 
 if __name__ == "__main__":

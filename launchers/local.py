@@ -69,7 +69,7 @@ class LocalLauncher(SweepLauncher):
     def describe(self, plan: Plan, jobs: list[Job]) -> str:
         sizes = Counter(plan.entries[cell].settings["world_size"] for job in jobs for cell in job.cells)
         return "\n".join(
-            f"On this machine, in turn: {count} cells on {size} rank{'s' * (size > 1)}" for size, count in sizes.items()
+            f"World size {size}, on this machine: {count} cell{'s' * (count > 1)}" for size, count in sizes.items()
         )
 
     def submit(self, plan: Plan, jobs: list[Job]) -> None:

@@ -86,15 +86,13 @@ class SlurmLauncher(SweepLauncher):
     def group(self, plan: Plan, cells: list[str], new_job: Callable[..., Job]) -> list[Job]:
         """Jobs of one shape form one array."""
         jobs, size = [], self.keys["cells_per_job"]
-        for (ranks, gpus), alike in itertools.groupby(cells, lambda cell: _needs(plan, cell)):
+        for (ranks, _), alike in itertools.groupby(cells, lambda cell: _needs(plan, cell)):
             ids = list(alike)
             for number, start in enumerate(range(0, len(ids), size)):
                 if number % MOST_PER_ARRAY == 0:
                     name = f"sweepgrad-w{ranks}-{plan.nonce}-{uuid.uuid4().hex[:4]}"
                 job = new_job(ids[start : start + size], self.keys["cpus_per_task"])
                 srun = [f"--ntasks={ranks}", f"--cpus-per-task={job.threads}"]
-                if "gpus_per_task" in self._shape(ranks, gpus):
-                    srun.append("--gpu-bind=none")  # NCCL needs to see the other GPUs of the node.
                 job.slurm = {"name": name, "index": number % MOST_PER_ARRAY, "srun": srun}
                 job.slurm["max_num_timeout"] = self.keys["max_num_timeout"]
                 jobs.append(job)
@@ -106,7 +104,8 @@ class SlurmLauncher(SweepLauncher):
         per_node = -(-ranks // nodes)
         shape = {"nodes": nodes, "ntasks_per_node": per_node}
         if gpus and not set(NAMES_GPUS) & set(self.keys["additional_parameters"]):
-            shape |= {"gpus_per_task": 1} if ranks % nodes else {"gpus_per_node": per_node}
+            # Not per task: that hides a node's GPUs from each other, and NCCL needs to see them.
+            shape["gpus_per_node"] = per_node
         return shape
 
     def _sbatch_parameters(self, plan: Plan, job: Job) -> Json:
@@ -151,7 +150,7 @@ class SlurmLauncher(SweepLauncher):
         for array in _arrays(jobs):
             ranks, cells = _needs(plan, array[0].cells[0])[0], sum(len(job.cells) for job in array)
             parts.append(
-                f"World size {ranks}: {cells} cells in {len(array)} job{'s' * (len(array) > 1)}, from this script:"
+                f"World size {ranks}: {cells} cell{'s' * (cells > 1)} in {len(array)} job{'s' * (len(array) > 1)}"
             )
             parts.append(self._script(plan, array))
         return "\n".join(parts)

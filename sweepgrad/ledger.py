@@ -52,6 +52,7 @@ class Piece:
     epoch: int | None = None
     indices: list[int] | None = None
     labels: list[int] | None = None  # a hash of each example's smallest field, which augmentation leaves alone
+    contents: list[int] | None = None  # a hash of each example's fields, all together
     outputs: list[float] | None = None  # a digest of each row of the model's output
     square: bool = False  # the graph holds an examples-by-examples matrix
     random_state: int | None = None  # a hash of the generator's state, if the forward drew from it
@@ -156,6 +157,17 @@ class Probe:
 
 @_entry
 @dataclass
+class State:
+    """What a task's forward changes in its own model."""
+
+    names: list[str]
+    felt: Gap  # how far that moves the next piece's gradient
+    from_the_data: bool  # two pieces leave different things behind
+    in_the_weights: bool
+
+
+@_entry
+@dataclass
 class Split:
     """Whether a task's objective is the weighted sum of its pieces."""
 
@@ -167,6 +179,8 @@ class Split:
     fitted: list[float] | None  # weights that reproduce the whole batch, if any do
     batch_norms: list[str]  # modules that normalised over the batch
     repeatable: bool  # the whole batch gave one gradient under two seeds
+    state: State | None = None
+    step: int = 1
 
 
 @_entry

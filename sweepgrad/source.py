@@ -147,18 +147,22 @@ def _with_imports(source: Source) -> list[Path]:
     roots = [source.path.parent, Path.cwd(), *search]
     if source.module:
         roots += list(source.path.parents)[: source.module.count(".") + 2]
-    found = [source.path.resolve()]
+    packages = list(source.path.parents)[: (source.module or "").count(".")]
+    found = [
+        path.resolve() for path in (source.path, *(package / "__init__.py" for package in packages)) if path.exists()
+    ]
+    found = found[:1] + [path for path in found[1:] if not is_a_librarys(path)]
     for path in found:
         for level, parts in _imports(path):
             for root in list(path.parents)[level - 1 : level] if level else dict.fromkeys(roots):
                 files = (file.resolve() for file in _module_files(root, parts))
-                found += [file for file in files if file not in found and not _is_a_librarys(file)]
+                found += [file for file in files if file not in found and not is_a_librarys(file)]
         if len(found) > MOST_FILES:
             break
     return found
 
 
-def _is_a_librarys(path: Path) -> bool:
+def is_a_librarys(path: Path) -> bool:
     installed = {"site-packages", "dist-packages"} & set(path.parts)
     return bool(installed) or path.is_relative_to(sysconfig.get_path("stdlib")) or path.is_relative_to(_PACKAGE)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from sweepgrad import report, tracking
+from sweepgrad import inputs, report, tracking
 from sweepgrad.cell import Cell
 from sweepgrad.errors import BadInput
 from sweepgrad.jobs import slurm, watch
@@ -123,9 +123,13 @@ class Sweep:
         """Cells with no result and no job, ordered so that those which share a task and a layout come together."""
         records = {cell: self.store.cell(cell).record() for cell in self.plan.runnable}
         taken = {cell for job in self.jobs for cell in job.cells if not records.get(cell)}
-        todo = [
-            c for c, record in records.items() if c not in taken and (not record or (retry and record.get("error")))
-        ]
+        stamps: dict[str, str | None] = {}
+
+        def stands(record: Json | None) -> bool:
+            outdated = record and (record.get("error") or inputs.changed(record.get("inputs", {}), stamps))
+            return bool(record) and not (retry and outdated)
+
+        todo = [cell for cell, record in records.items() if cell not in taken and not stands(record)]
 
         def place(cell: str) -> tuple[object, ...]:
             entry = self.plan.entries[cell]

@@ -30,6 +30,12 @@ IN_FP32 = {
     "ragged_epoch+plain_mean": [],
     "hand_written": [],
     "hand_written+dropout": [],
+    "scripted": [],
+    "label_noise": [],
+    "sampler_only_in_ddp+hand_written": [],
+    "sampler_only_in_ddp+penalty_each_time": ["gradient_scale"],
+    "dropout+local_mean": ["metric_mismatch"],
+    "dropout+schedule_on_rank_0": ["lr_schedule"],
     "kept_batch": ["effective_batch"],
     "no_sharding": ["duplicated_samples"],
     "own_shuffle": ["duplicated_samples"],
@@ -67,6 +73,7 @@ IN_FP32 = {
 IN_FP16 = {
     "nothing": [],
     "fused+no_clip": [],
+    "python_noise": [],
     "overflow": [],
     "overflow+fused": [],
     "ignores_amp": [],
@@ -108,11 +115,7 @@ def fp16(tmp_path_factory):
 
 @pytest.mark.parametrize("habits", IN_FP32)
 def test_causes_in_fp32(fp32, habits):
-    if fp32[habits]["verdict"] == "inconclusive" and habits == "unseeded":
-        # It starts from other weights each time, so the printed accuracy alone may be open to doubt.
-        assert fp32[habits]["reason"].startswith("accuracy is")
-    else:
-        assert outcome(fp32[habits]) == expected(IN_FP32[habits]), fp32[habits]
+    assert outcome(fp32[habits]) == expected(IN_FP32[habits]), fp32[habits]
 
 
 @pytest.mark.parametrize("habits", IN_FP16)
@@ -156,6 +159,8 @@ def test_scripts_out_of_the_usual_mould(tmp_path):
         "closure": ("equivalent", []),
         "adversarial": ("equivalent", []),
         "own_noise": ("equivalent", []),
+        "cycle": ("differs", ["same_order_each_epoch"]),
+        "late_group": ("differs", ["ranks_not_synced"]),
         "same_rows": ("differs", ["duplicated_samples"]),
         "fsdp": ("inconclusive", []),
         "spawn": ("inconclusive", []),

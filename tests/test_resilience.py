@@ -78,7 +78,7 @@ def test_a_driver_that_is_killed_at_any_moment_loses_and_repeats_nothing(tmp_pat
 
 def test_ctrl_c_stops_everything_and_the_cell_goes_on_from_its_checkpoint(tmp_path, env):
     cell = ["steps=25", "world_size=3", "sync=never", "amp=fp16", "save_weights=true", "+task_args.pause=0.15"]
-    folder = tmp_path / "sweep"
+    folder, cell = tmp_path / "sweep", [*cell, "+task_args.warms_up=true"]
     with start(folder, env, *cell, "checkpoint_every_s=0.2") as driver:
         wait_for(lambda: records(folder) and updates_done(folder) > 26 + 5)
         second = sweep(folder, *SMALL, *cell, status=2)
@@ -120,6 +120,7 @@ def test_resume_runs_only_what_is_new_edited_or_damaged(tmp_path, env):
         }
         return [int(line.split()[0]) for line in starts.read_text().splitlines()]
 
+    (tmp_path / "settings.txt").write_text("64")
     assert started("seed=0,1,2") == [0, 1, 2]
     assert started("seed=0,1,2") == []
     _, cut_history, cut_record = (Sweep(folder).path(cell) for cell in Sweep(folder).cells)
@@ -128,6 +129,8 @@ def test_resume_runs_only_what_is_new_edited_or_damaged(tmp_path, env):
     assert started("seed=0,1,2,3") == [1, 2, 3]
     with open(tmp_path / "models.py", "a") as file:
         file.write("# an edit to a module that the task imports\n")
+    assert started("seed=0") == [0]
+    (tmp_path / "settings.txt").write_text("48")  # a file that the task reads
     assert started("seed=0") == [0]
 
 

@@ -58,7 +58,7 @@ def test_gpu_requests_arrays_reattaching_and_cancelling(slurm, tmp_path):
     } == {
         "1": ("gpu:1", None, "0-1"),
         "6": ("gpu:3", None, "0-1"),
-        "7": (None, "gpu:1", "0-1"),
+        "7": ("gpu:4", None, "0-1"),
     }
 
     queue = slurm.queue()

@@ -10,17 +10,26 @@ MODELS = [f"task={TASKS}/models.py", "effective_batch=24", "+task_args.size=48",
 EQUIVALENT = [
     "plain", "dropout", "noise", "tied", "lazy", "unused", "class_weights", "ignored", "dict", "augmented", "masking",
     "checkpoint", "reentrant", "reentrant_shared", "penalty", "fused", "head_only", "no_float64", "small_memory",
-    "killed_by_memory",
+    "killed_by_memory", "zero_head", "scripted", "complex", "masked", "own_generator",
 ]  # fmt: skip
 DIFFER = {
     "batch_norm": "batch_dependent",
     "negatives": "batch_dependent",
     "class_weights_no_count": "mean_of_means",
     "ignored_no_count": "mean_of_means",
+    "mean_over_masked_no_count": "mean_of_means",
+    "spectral": "batch_dependent",
+    "running_centre": "batch_dependent",
+    "zero_head_with_spread": "batch_dependent",
+    "root": "batch_dependent",
     "summed": "gradient_scale",
     "by_world_size": "unexplained",
 }
-INCONCLUSIVE = {"not_a_number": "not finite", "unseeded_data": "other examples in another process"}
+INCONCLUSIVE = {
+    "not_a_number": "not finite",
+    "unseeded_data": "other examples in another process",
+    "closure_counter": "two different losses",
+}
 
 
 @pytest.fixture(scope="module")
@@ -106,6 +115,34 @@ def test_a_fault_that_only_a_later_update_meets_is_found_there_and_strict_gates_
     done = sweep(tmp_path / "sweep", *arguments, "loss_norm=mean_of_means", "strict=yes", status=3)
     assert done.cell(steps=2)["verdict"] == "equivalent"
     assert (causes(done.cell(steps=4)), done.cell(steps=4)["first_step"]) == (["mean_of_means"], 3)
+
+
+def test_a_rare_ignored_label_is_found_whichever_update_holds_it(tmp_path):
+    done = sweep(
+        tmp_path / "sweep", *MODELS, "+task_args.kind=rarely_ignored_no_count", "accum_steps=2", "seed=0,1,2,3"
+    )
+    assert [causes(cell) for cell in done.cells] == [["mean_of_means"]] * 4
+    assert max(cell["first_step"] for cell in done.cells) > 1
+
+
+def test_negatives_gathered_across_ranks_split_over_ranks_but_not_over_micro_batches(tmp_path):
+    done = sweep(tmp_path / "sweep", *MODELS, "+task_args.kind=gathered_negatives", "world_size=2", "accum_steps=1,2")
+    assert [(cell["verdict"], causes(cell)) for cell in done.cells] == [
+        ("equivalent", []),
+        ("differs", ["batch_dependent"]),
+    ]
+
+
+def test_two_tasks_of_one_package_each_run_their_own_code(tmp_path):
+    (tmp_path / "ours").mkdir()
+    (tmp_path / "ours" / "__init__.py").write_text("from ours import batch_norm, plain\n")
+    for kind in ("plain", "batch_norm"):
+        (tmp_path / "ours" / f"{kind}.py").write_text(
+            f"import ours, models\ntask = lambda: models.task('{kind}', 48)\n"
+        )
+    tasks = "task=ours.plain,ours.batch_norm"
+    done = sweep(tmp_path / "sweep", tasks, "accum_steps=2", "steps=1", env={"PYTHONPATH": str(TASKS)})
+    assert [causes(cell) for cell in done.cells] == [[], ["batch_dependent"]]
 
 
 TAMPERING = """

@@ -122,6 +122,48 @@ def _same_rows(updates: Sequence[Update]) -> Cause | None:
     )
 
 
+def _rows(updates: Sequence[Update]) -> list[tuple[int, int]]:
+    return [(update.step, row) for update in updates for piece in pieces(update) for row in piece.inputs]
+
+
+def _repeats(rows: list[tuple[int, int]]) -> list[int]:
+    """The places of the rows that had come before."""
+    first: dict[int, int] = {}
+    return [place for place, (_, row) in enumerate(rows) if first.setdefault(row, place) != place]
+
+
+def repeated_rows(updates: Sequence[Update], twin: Sequence[Update]) -> Cause | None:
+    """Inputs come again, within a stretch in which the twin's hardly do. This needs no indices."""
+    own, trusted = _rows(updates), _rows(twin)
+    again = _repeats(trusted)
+    stretch = min(len(own), next((place for n, place in enumerate(again, 1) if n > 2 + place / 50), len(trusted)))
+    repeats = _repeats(own[:stretch])
+    padding = len(_rows(updates[:1]))
+    # Sampling with replacement repeats by chance. An epoch does not, and at its end everything repeats at once.
+    least = 8 if sum(stretch <= place < stretch + 8 for place in again) >= min(8, len(trusted) - stretch) else 20
+    if not twin or len(repeats) < 0.15 * stretch or sum(place < stretch - padding for place in repeats) < least:
+        return None
+    evidence = f"{len(repeats)} of the first {stretch} inputs had come before, and next to none of the twin's had"
+    fix = "" if updates[0].ranks > 1 else "Fetch a new batch for every micro-batch."
+    return Cause("duplicated_samples", evidence, own[repeats[0]][0], fix=fix)
+
+
+def cycled(updates: Sequence[Update], ledger: Ledger) -> Cause | None:
+    """itertools.cycle keeps a loader's first epoch, and gives it again without asking the loader."""
+    passes, everything = epochs(updates, 0), [(u.step, piece) for u in updates for piece in pieces(u, 0)]
+    if len(passes) != 1 or not ledger.of(Epoch)[0].shuffles or len(passes[0]) < 3:
+        return None
+    first = [piece.inputs for _, piece in itertools.takewhile(lambda pair: pair[1].epoch is not None, everything)]
+    later = [(step, piece) for step, piece in everything[len(first) :] if piece.inputs][: len(first) - 1]
+    if len(later) < 2 or [piece.inputs for _, piece in later] != first[: len(later)]:
+        return None
+    evidence = (
+        "the batches of a shuffling loader's first epoch came again in the same order, without a new pass over it"
+    )
+    fix = "Loop over the DataLoader anew for each epoch: itertools.cycle repeats the first."
+    return Cause("same_order_each_epoch", evidence, later[0][0], ledger.of(Epoch)[0].site, fix=fix)
+
+
 def same_order_each_epoch(updates: Sequence[Update], ledger: Ledger) -> Cause | None:
     passes = {epoch.number: epoch for epoch in ledger.of(Epoch)}
     for first, second in itertools.pairwise(epochs(updates, 0)):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from sweepgrad.diagnosis import samples
-from sweepgrad.diagnosis.update import Update
+from sweepgrad.diagnosis.update import Update, distance
 from sweepgrad.diagnosis.verdict import Cause, Verdict
 from sweepgrad.ledger import Ledger
 
@@ -46,4 +46,23 @@ def _first_difference(own: Rates, meant: Rates, places: Sequence[int]) -> int | 
     for index, place in enumerate(places):
         if max(index, place) < len(meant) and not all(map(_same, own[index], meant[place])):
             return index
+    return None
+
+
+def ranks_drift(updates: Sequence[Update], known_unsynced: bool) -> Cause | None:
+    """Ranks must hold the same weights, and use the same learning rate, in every update."""
+    for update in updates:
+        first = update.rows[0]
+        if other := next((row for row in update.rows if not all(map(_same, row.lr, first.lr))), None):
+            evidence = f"at update {update.step} rank 0's learning rate is {max(first.lr):.4g}"
+            evidence += f", and another's {max(other.lr):.4g}"
+            fix = "Step the scheduler on every rank, and give it a metric that is the same on all of them."
+            return Cause("lr_schedule", evidence, update.step, fix=fix)
+        if max(distance(row.weights, first.weights) for row in update.rows) > 1e-5:
+            if update.step == 1:
+                fix = "Broadcast rank 0's weights before training, as DDP does, or build the model under one seed."
+                return Cause("ranks_not_synced", "the ranks started from different weights", 1, fix=fix)
+            evidence = f"the ranks' weights had parted by update {update.step}, though their gradients were the same"
+            fix = "Whatever changes the weights besides the optimizer must do the same on every rank."
+            return None if known_unsynced else Cause("ranks_not_synced", evidence, update.step, fix=fix)
     return None

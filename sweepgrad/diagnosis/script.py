@@ -16,7 +16,7 @@ class Runs:
     """A cell's or a twin's ledgers."""
 
     main: Ledger
-    quiet: Ledger | None = None  # one update again: seeded, in fp32, with randomness held still
+    quiet: Ledger | None = None  # see probes/quiet.py
 
 
 def judge(runs: Runs, twin_runs: Runs | None, twin_failed: bool) -> Verdict:
@@ -73,7 +73,8 @@ class Case:
             self._judge_against_twin(self.twin_runs, weighed.settled)
             schedule.judge(verdict, self.cell, self.updates, self.trusted)
             for fact in self.cell.facts("watch")[:1]:
-                watched.judge(verdict, fact.value, self.cell, self.twin, self.updates, self.trusted)
+                quiet = (self.runs.quiet, self.twin_runs.quiet)
+                watched.judge(verdict, fact.value, (self.cell, self.twin), quiet)
         else:
             self._judge_alone(twin_failed)
         self._measure_the_fault()
@@ -97,10 +98,7 @@ class Case:
             found = flow.causes(update, meant)
             left_over = windows.is_left_over_from_an_epoch(update)
             self.verdict.add(*(cause for cause in found if not (left_over and cause.id == "gradients_dropped")))
-        for update in self.updates[:1]:
-            if max(distance(row.weights, update.rows[0].weights) for row in update.rows) > 1e-6:
-                fix = "Broadcast rank 0's weights before training, as DDP does, or build the model under one seed."
-                self.verdict.add(Cause("ranks_not_synced", "the ranks started from different weights", 1, fix=fix))
+        self.verdict.add(schedule.ranks_drift(self.updates, self.verdict.has("ranks_not_synced")))
         gaps = [Gap(update.path.residual, update.tolerance) for update in self.finite]
         self.verdict.gap = next(
             (gap for gap in gaps if gap.score > 1), max(gaps, key=lambda gap: gap.score, default=None)
@@ -109,23 +107,38 @@ class Case:
     def _judge_examples(self) -> None:
         verdict, updates = self.verdict, self.updates
         verdict.add(samples.duplicated_samples(updates, self.cell), samples.same_order_each_epoch(updates, self.cell))
+        verdict.add(samples.repeated_rows(updates, self.trusted), samples.cycled(updates, self.cell))
         verdict.add(windows.uneven_window(updates, self.cell, self.trusted, self.twin))
         if len(samples.epochs(updates, 0)) == 1 and not self.cell.facts("ended"):
             verdict.unjudged.append(
                 "The end of an epoch and the next one's order: the script was stopped in its first. Raise steps."
             )
-        if updates[0].ranks > 1 and not self.cell.of(Epoch):
-            verdict.unjudged.append("Epochs, and repeats across updates: no DataLoader fed the model.")
+        if not self.cell.of(Epoch):
+            verdict.unjudged.append("The order of examples from one epoch to the next: no DataLoader fed the model.")
+        if self.trusted and windows.accumulates_alike(updates, self.trusted):
+            verdict.doubts.append(
+                "The twin accumulates as many micro-batches as this cell, so a wrong division by them would not show. "
+                "Let {accum_steps} set their number."
+            )
 
     def _judge_against_twin(self, twin_runs: Runs, settled: bool) -> None:
         verdict, full = self.verdict, windows.usual(self.updates)
-        quiet = self.runs.quiet is not None
-        ledgers = self.runs.quiet or self.cell, (twin_runs.quiet if quiet else None) or twin_runs.main
-        obstacle = twin.obstacle(*ledgers, quiet)
-        meetings = [] if obstacle else twin.meetings(*ledgers)
-        disagreements = ((meeting, twin.explain(meeting, ledgers[0], full)) for meeting in meetings)
-        meeting, cause = next(((meeting, cause) for meeting, cause in disagreements if cause), (None, None))
-        agreed = bool(meetings) and meeting is not meetings[0]
+        ledgers = self.cell, twin_runs.main
+        meetings = twin.meetings(*ledgers) if twin.meet_as_they_are(*ledgers) else []
+        why_not = "its quiet run did not finish (see quiet-rank0.log in its folder, and in the twin's)"
+        if not meetings and self.runs.quiet and twin_runs.quiet:
+            ledgers, why_not = (self.runs.quiet, twin_runs.quiet), "it did not get the twin's weights and examples"
+            meetings = twin.meetings(*ledgers)
+        explained = [(meeting, twin.explain(meeting, ledgers[0], full)) for meeting in meetings]
+        # Where chance came between the two runs, only an agreement or an exact explanation means anything.
+        told = [
+            (m, c) for m, c in explained if m.certain or c is None or c.id not in ("unexplained", "batch_dependent")
+        ]
+        if explained and not told:
+            why_not = "it draws random numbers that could not be held still"
+        meetings = [meeting for meeting, _ in told]
+        meeting, cause = next(((meeting, cause) for meeting, cause in told if cause), (None, None))
+        agreed = bool(meetings) and meeting is not meetings[0] and meetings[0].varied
 
         if not agreed:  # Equal gradients from equal examples clear a script of these, however it counts or weighs.
             verdict.add(samples.effective_batch(self.updates, self.trusted))
@@ -141,9 +154,10 @@ class Case:
                 self._add_unless_edited(cause, meeting.twin)
         elif meetings and not (verdict.gap and verdict.gap.score > 1 and verdict.causes):
             verdict.gap = meetings[0].gap
-        self._judge_edits(agreed)
-        if not meetings and all(cause.id in LEAVE_THE_GRADIENT for cause in verdict.causes):
-            self._admit_no_meeting(obstacle or "it did not start from the twin's weights and examples", settled)
+        self._judge_edits(bool(meetings) and meeting is None)
+        if not any(m.varied for m in meetings) and all(cause.id in LEAVE_THE_GRADIENT for cause in verdict.causes):
+            covered = settled and (bool(meetings) or not self.cell.facts("hand_written"))
+            self._admit_no_meeting("it picks its examples at random" if meetings else why_not, covered)
         optimizers = [run.facts("optimizer")[0].value for run in (self.cell, twin_runs.main)]
         if optimizers[0] != optimizers[1]:
             fix = "Use the same optimizer settings in every layout."
@@ -179,11 +193,11 @@ class Case:
         if twin.compares_examples(self.updates[0], self.trusted[0]):
             self.verdict.doubts.append(f"The loss may compare a batch's examples with each other, and {why}. {advice}")
         elif settled:
-            self.verdict.unjudged.append(f"Hand-written parts of the loss, and whether it splits into pieces: {why}.")
+            self.verdict.unjudged.append(f"Whether the model and the loss treat each example alone: {why}.")
         else:
             self.verdict.doubts.append(
-                f"The loss's weights could not be read from torch's loss functions, and the gradient could not be "
-                f"compared with the twin's: {why}. {advice}"
+                f"The loss is not made of torch's loss functions alone, and its gradient could not be compared with "
+                f"the twin's: {why}. {advice}"
             )
 
     def _judge_alone(self, twin_failed: bool) -> None:

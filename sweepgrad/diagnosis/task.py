@@ -20,9 +20,15 @@ def judge(cell: Ledger, reference: Ledger | None) -> Verdict:
     verdict = Verdict()
     trials, batches = cell.across(Probe), cell.of(Batches)[0]
     _judge_batches(verdict, batches, reference.first(Batches) if reference else None)
+    if cell.facts("unrepeatable"):
+        verdict.doubts.append(
+            "The same weights, batch and seeds gave two different losses, so nothing can be replayed. Draw random "
+            "numbers from torch, `random` or np.random, and keep counters in the model, not in a closure."
+        )
+        return verdict
     _judge_trials(verdict, trials, cell)
     if trials:
-        _judge_split(verdict, cell, trials[0][0].row.step)
+        _judge_split(verdict, cell, Update(tuple(probe.row for probe in trials[0])))
         _judge_start(verdict, cell, reference, Update(tuple(probe.row for probe in trials[0])))
     if evaluation := cell.first(Evaluation):
         verdict.add(_metric_mismatch(evaluation, cell.world_size))
@@ -53,9 +59,7 @@ def _judge_trials(verdict: Verdict, trials: list[Trial], cell: Ledger) -> None:
         return
     sharp = [trial for trial in own if trial[0].whole.tolerance <= BLIND]
     if sharp:
-        verdict.gap = max(
-            (_worst(t) for t in sharp if t[0].row.step == sharp[0][0].row.step), key=lambda gap: gap.score
-        )
+        verdict.gap = _worst(sharp[0])  # with clipping off: a clip adds the rounding of its norm to the tolerance
     elif own:
         verdict.gap = _worst(own[0])
         verdict.doubts.append(
@@ -102,7 +106,7 @@ def _unexplained(trial: Trial) -> Cause:
     return Cause("unexplained", evidence, probe.row.step)
 
 
-def _judge_split(verdict: Verdict, cell: Ledger, step: int) -> None:
+def _judge_split(verdict: Verdict, cell: Ledger, update: Update) -> None:
     question = "Whether the objective splits into pieces could not be judged"
     for fact in cell.facts("split_unjudged")[:1]:
         verdict.doubts.append(f"{question}: {fact.value}. Try a version of the task without that, or a smaller one.")
@@ -117,9 +121,15 @@ def _judge_split(verdict: Verdict, cell: Ledger, step: int) -> None:
         verdict.unjudged.append(
             f"The whole batch did not run at once, so the split check took {split.examples} examples."
         )
-    if not split.repeatable or (split.gap.score <= 1 and split.gap.tolerance > KINKS):
+    if state := _carried_state(split, update):
+        verdict.gap = split.state.felt if split.state and split.state.felt.score > 1 else None
+        verdict.add(state)
+    elif not split.repeatable:
+        verdict.doubts.append(f"{question}: the loss draws random numbers that could not be held still. Turn them off.")
+    elif split.gap.score <= 1 and split.gap.tolerance > KINKS:
         verdict.doubts.append(
-            f"{question}: the loss draws random numbers that could not be held still. Turn that noise off."
+            f"{question}: rounding would hide an error of {split.gap.tolerance:.0%}. Let the task run in float64: give "
+            "its inputs and constants the weights' dtype."
         )
     elif split.gap.score > 1:
         if split.precision != "float64" and split.gap.error < KINKS and not (split.fitted or split.batch_norms):
@@ -129,11 +139,27 @@ def _judge_split(verdict: Verdict, cell: Ledger, step: int) -> None:
             )
         else:
             verdict.gap = verdict.gap if verdict.gap and verdict.gap.score > 1 else split.gap
-            verdict.add(_why_it_does_not_split(split, step))
+            verdict.add(_why_it_does_not_split(split, split.step))
+
+
+def _carried_state(split: Split, update: Update) -> Cause | None:
+    """A forward changes the model. More forwards then give another model, and so do other examples on each rank."""
+    state = split.state
+    if state is None:
+        return None
+    felt = state.felt.score > 1
+    if felt and update.window > 1:
+        effect = f"which moves the next micro-batch's gradient by {state.felt.error:.1%}"
+    elif state.from_the_data and update.ranks > 1 and (felt or state.in_the_weights):
+        effect = "from one rank's examples alone"
+    else:
+        return None
+    fix = "Change that state once per update and from all ranks' examples, or accept that it follows the micro-batches."
+    return Cause("batch_dependent", f"each forward changes {state.names[0]}, {effect}", split.step, fix=fix)
 
 
 def _why_it_does_not_split(split: Split, step: int) -> Cause:
-    if split.fitted and math.isclose(sum(split.fitted), 1, rel_tol=1e-3):
+    if split.fitted and math.isclose(sum(split.fitted), 1, rel_tol=10 * split.gap.tolerance):
         ratios = [fitted / weight for fitted, weight in zip(split.fitted, split.weights, strict=True)]
         evidence = (
             f"the loss is a mean over something other than what was counted: the pieces add up to the whole batch "
@@ -152,8 +178,9 @@ def _why_it_does_not_split(split: Split, step: int) -> Cause:
     if split.batch_norms:
         return Cause("batch_dependent", f"{evidence}; {split.batch_norms[0]} normalises over the batch", step)
     fix = (
-        "Find what ties examples together: in-batch negatives, batch statistics, unmasked padding, or terms that are "
-        "means over different counts. Such a batch must stay whole: gather it across ranks, and do not accumulate."
+        "Find what ties examples together: in-batch negatives, batch statistics, unmasked padding, the root or "
+        "logarithm of a mean, or means over different counts. Keep such a batch whole: gather it across ranks, and do "
+        "not accumulate."
     )
     return Cause("batch_dependent", f"{evidence}: an example's loss depends on the others in its batch", step, fix=fix)
 
@@ -162,6 +189,11 @@ def _judge_start(verdict: Verdict, cell: Ledger, reference: Ledger | None, updat
     """A replay shares the cell's process, and so any fault of the task that depends on the rank or world size."""
     starts = [start for rank in range(cell.world_size) for start in cell.of(Start, rank)]
     trusted = reference.first(Start) if reference else None
+    if cell.facts("collectives") and cell.world_size * update.window > 1 and (not trusted or trusted.gradient is None):
+        verdict.doubts.append(
+            "The loss talks to other ranks, so only the reference's gradient can show whether it splits, and there "
+            "was none to compare with. Use a batch that fits in one process."
+        )
     if len({start.data for start in starts + [trusted] * bool(trusted) if start}) > 1:
         verdict.doubts.append(
             "The task gave other examples in another process, so the layouts did not see the same data. Seed what "
@@ -184,7 +216,8 @@ def _judge_start(verdict: Verdict, cell: Ledger, reference: Ledger | None, updat
             evidence = (
                 f"at the same weights and examples, the task's own gradient is {gap.error:.1%} from one process's"
             )
-            verdict.add(Cause("unexplained", evidence, 1))
+            gathers = cell.facts("collectives") and update.window > 1
+            verdict.add(Cause("batch_dependent" if gathers else "unexplained", evidence, 1))
 
 
 def _judge_batches(verdict: Verdict, batches: Batches, trusted: Batches | None) -> None:

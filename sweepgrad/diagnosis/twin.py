@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sweepgrad.diagnosis import samples, scale, windows
 from sweepgrad.diagnosis.update import Update, alike, distance, length, mixture, multiple, times
 from sweepgrad.diagnosis.verdict import Cause
+from sweepgrad.diagnosis.weighting import weightings
 from sweepgrad.ledger import Epoch, Gap, Ledger, Row
 
 # Another batch shape rounds differently, which can flip a ReLU. Below these, only an exact explanation counts.
@@ -19,6 +20,13 @@ class Meeting:
     update: Update
     twin: Update
     gap: Gap
+    certain: bool  # no random draw can have come between the two
+
+    @property
+    def varied(self) -> bool:
+        """Held still, a script that picks its examples at random picks one example over and over."""
+        rows = [row for piece in samples.pieces(self.twin) for row in piece.inputs]
+        return len(set(rows)) > 1 or len(rows) == 1
 
 
 def updates_of(ledger: Ledger | None, twin: Sequence[Update] | None = None) -> list[Update]:
@@ -27,12 +35,14 @@ def updates_of(ledger: Ledger | None, twin: Sequence[Update] | None = None) -> l
     return windows.without_meant_drops(updates, updates if twin is None else twin)
 
 
-def obstacle(cell: Ledger, twin: Ledger, quiet: bool) -> str | None:
-    """Why no two gradients of these runs can be compared, whatever their weights and examples."""
-    if cell.facts("random_outside_torch") or (not quiet and (cell.facts("random") or twin.facts("random"))):
-        return "its forward draws random numbers that could not be held still"
-    low = any(fact.value in ("bf16", "fp16") for run in (cell, twin) for fact in run.facts("precision"))
-    return "it did not run in fp32" if low and not quiet else None
+def meet_as_they_are(cell: Ledger, twin: Ledger) -> bool:
+    """Whether two main runs can be compared: in fp32, with no randomness, from the same weights and examples."""
+    facts = [fact for run in (cell, twin) for name in ("precision", "device") for fact in run.facts(name)]
+    coarse = any(fact.value in ("bf16", "fp16", "cuda") for fact in facts)  # A GPU's convolutions run in TF32.
+    if coarse or any(run.facts(name) for run in (cell, twin) for name in ("random", "unjudgeable")):
+        return False
+    found = meetings(cell, twin)
+    return bool(found) and found[0].update.step == 1 and found[0].certain
 
 
 def meetings(cell: Ledger, twin: Ledger) -> list[Meeting]:
@@ -40,6 +50,7 @@ def meetings(cell: Ledger, twin: Ledger) -> list[Meeting]:
     steady = not any(run.facts("varying_data") for run in (cell, twin))
     steady &= len({epoch.dataset_size for run in (cell, twin) for epoch in run.of(Epoch)}) == 1
     half = any(fact.value in ("bf16", "fp16") for fact in cell.facts("precision"))
+    escaped = any(run.facts("random_outside_torch") for run in (cell, twin))
     found: list[Meeting] = []
     for update, other in zip(updates_of(cell, trusted), trusted, strict=False):
         if distance(update.rows[0].weights, other.rows[0].weights) > SAME_WEIGHTS:
@@ -53,7 +64,11 @@ def meetings(cell: Ledger, twin: Ledger) -> list[Meeting]:
             meant = other.path.unclipped
             size = max(length(meant), 0.1 * update.magnitude * abs(other.path.factors[0]))
             tolerance = HALF_TOLERANCE if half else FIRST_TOLERANCE if update.step == 1 else LATER_TOLERANCE
-            found.append(Meeting(update, other, Gap(length(update.path.unclipped - meant) / size, tolerance)))
+            contents = [
+                sorted(row for piece in samples.pieces(u) for row in piece.contents or ()) for u in (update, other)
+            ]
+            certain = not escaped and (steady or contents[0] == contents[1])
+            found.append(Meeting(update, other, Gap(length(update.path.unclipped - meant) / size, tolerance), certain))
     return found
 
 
@@ -71,6 +86,8 @@ def explain(meeting: Meeting, ledger: Ledger, full: int) -> Cause | None:
         return Cause("gradient_scale", f"the gradient is {times(factor, update)}", update.step, site)
     fit = mixture(meant, [backward.own / backward.scale for rank in update.backwards for backward in rank])
     if fit and fit[1] < 0.02 * apart and min(fit[0]) > -1e-3 and not alike(fit[0], 1e-3):
+        if other := _not_for_their_counts(update):
+            return other
         shares = [weight / sum(fit[0]) for weight in fit[0]]
         evidence = (
             f"the pieces weighed the same, where the twin's gradient gives them {min(shares):.1%} to {max(shares):.1%}"
@@ -87,7 +104,26 @@ def explain(meeting: Meeting, ledger: Ledger, full: int) -> Cause | None:
     evidence = f"at the same weights and examples, the gradient is {error:.1%} from the twin's"
     if why := batch_statistics(ledger, update) or _coupling(update, twin):
         return Cause("batch_dependent", f"{evidence}; {why}", update.step)
-    return Cause("unexplained", evidence, update.step)
+    fix = (
+        "Look at the hand-written parts of the loss: a sum beside a mean, or a term that depends on the whole batch "
+        "(top-k mining, load balancing) or on the rank."
+    )
+    return Cause("unexplained", evidence, update.step, fix=fix if ledger.facts("hand_written") else "")
+
+
+def _not_for_their_counts(update: Update) -> Cause | None:
+    """The pieces need other weights, though each counts as much as the next."""
+    terms = list(weightings(update).values())
+    if len(terms) != 1 or not alike([term.count for term in terms[0].terms], 1e-6) or terms[0].even:
+        return None
+    by_rank = {place[0]: weight for place, weight in zip(terms[0].places, terms[0].weights, strict=True)}
+    if update.window > 1 and all(
+        by_rank[rank] == w for (rank, _), w in zip(terms[0].places, terms[0].weights, strict=True)
+    ):
+        return Cause("unexplained", "ranks with equal counts give their losses different weights", update.step)
+    evidence = "the loss is a nonlinear function of a mean over the batch, such as a root or a logarithm"
+    fix = "Train on the mean itself, and take the root or logarithm only for logging."
+    return Cause("batch_dependent", evidence, update.step, terms[0].terms[0].site, fix=fix)
 
 
 def batch_statistics(ledger: Ledger, update: Update) -> str | None:

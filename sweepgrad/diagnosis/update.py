@@ -43,7 +43,11 @@ def alike(numbers: Sequence[float], tolerance: float) -> bool:
 
 
 def real_clips(row: Row) -> list[Clip]:
-    return [clip for clip in row.clips if clip.threshold / clip.scale < NEVER_FIRES]
+    return [
+        clip
+        for clip in row.clips
+        if clip.threshold / clip.scale < NEVER_FIRES or clip.threshold < 100 * clip.norm < math.inf
+    ]
 
 
 def after_last_backward(row: Row) -> list[Clip]:
@@ -108,7 +112,7 @@ class Update:
             after_clip, stray = multiple(row.gradient, clips[-1].after / clips[-1].scale)
             unclipped = after_clip * clips[0].before / clips[0].scale
             threshold = min(clip.threshold / clip.scale for clip in clips) * after_clip
-            threshold = threshold if threshold < NEVER_FIRES else None
+            threshold = threshold if real_clips(row) else None
         factor, residual = multiple(unclipped, mean)
         # Where pieces cancel, rounding is large against their sum. Measure it against the pieces.
         cancelling = min(1.0, length(mean) / self.magnitude) if self.magnitude and unclipped.any() else 1.0

@@ -4,11 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+from sweepgrad.diagnosis.twin import meetings, updates_of
 from sweepgrad.diagnosis.update import Update, distance
 from sweepgrad.diagnosis.verdict import Cause, Verdict
 from sweepgrad.ledger import Ledger, Printed
-
-NOISE = 0.1  # a relative gap that two runs with other dropout masks or another precision may well show
 
 
 def _by_step(ledger: Ledger) -> dict[int, list[Printed]]:
@@ -44,9 +43,9 @@ def _allowance(own: Printed, other: Printed, updates: Sequence[Update], twin: Se
     return 2e-2 if alike else None
 
 
-def judge(
-    verdict: Verdict, name: str, cell: Ledger, twin: Ledger, updates: Sequence[Update], trusted: Sequence[Update]
-) -> None:
+def judge(verdict: Verdict, name: str, main: tuple[Ledger, Ledger], quiet: tuple[Ledger | None, Ledger | None]) -> None:
+    """Each pair is the cell's ledger and the twin's. In quiet runs the weights never move, so they explain nothing."""
+    cell, twin = main
     if not (pairs := _pairs(cell, twin)):
         if _by_step(cell) and _by_step(twin):
             why = "the script and its twin did not print it after the same updates. Watch one that ends an epoch."
@@ -58,27 +57,38 @@ def judge(
             )
         verdict.doubts.append(f"watch={name} could not be compared: {why}")
         return
-    loose = []
-    for own, other in pairs:
-        gap = abs(own.value - other.value) - 1.01 * max(own.resolution, other.resolution) * (own.resolution < 1)
-        allowance = _allowance(own, other, updates, trusted)
-        if allowance is None:
-            loose.append((own, other))
-        elif gap > allowance * abs(other.value) and not verdict.has("effective_batch", "duplicated_samples"):
-            verdict.add(_mismatch(name, own, other, cell.world_size, "at the same weights"))
-            return
-    if not loose or verdict.causes:
+    if verdict.has("effective_batch", "duplicated_samples"):
         return
-    own, other = loose[-1]
-    if all(_share_of_ranks(a, b, cell.world_size) for a, b in loose) and _losses_agree(own.step, updates, trusted):
-        verdict.add(_mismatch(name, own, other, cell.world_size, "with about the same training loss"))
-    elif not math.isclose(own.value, other.value, rel_tol=NOISE, abs_tol=own.resolution):
+    compared = _compare(verdict, name, cell, twin, "at the same weights")
+    if len(compared) == len(pairs) or verdict.has("metric_mismatch"):
+        return
+    if quiet[0] and quiet[1] and any(meeting.varied and meeting.certain for meeting in meetings(quiet[0], quiet[1])):
+        compared += _compare(verdict, name, quiet[0], quiet[1], "with the weights held at their first values")
+    if verdict.causes:
+        return
+    own, other = pairs[-1]
+    ranks, runs = cell.world_size, (updates_of(cell), updates_of(twin))
+    if all(_share_of_ranks(a, b, ranks) for a, b in pairs) and _losses_agree(own.step, *runs):
+        verdict.add(_mismatch(name, own, other, ranks, "with about the same training loss"))
+    elif not any(number.step and number.value for number in compared):
         verdict.doubts.append(
-            f"{name} is {own.value:g} and the twin's {other.value:g}, but the weights differ too, so the gap may be "
-            "chance. Seed the script, and run it in fp32 without dropout."
+            f"{name} is {own.value:g} and the twin's {other.value:g}, but it could not be compared at the same weights "
+            "and examples. Draw random numbers only from torch, and watch a number that is not zero at the start."
         )
-    else:
-        verdict.unjudged.append(f"A gap in {name} of under {NOISE:.0%}: the weights differ from the twin's by chance.")
+    elif own.value != other.value:
+        verdict.notes.append(f"{name} matches the twin's at the same weights. The final gap is the weights' doing.")
+
+
+def _compare(verdict: Verdict, name: str, cell: Ledger, twin: Ledger, when: str) -> list[Printed]:
+    """Returns the numbers for which the weights were close enough to tell."""
+    compared, runs = [], (updates_of(cell), updates_of(twin))
+    for own, other in _pairs(cell, twin):
+        if (allowance := _allowance(own, other, *runs)) is not None:
+            compared.append(own)
+            rounding = 1.01 * max(own.resolution, other.resolution) * (own.resolution < 1)
+            if abs(own.value - other.value) - rounding > allowance * abs(other.value):
+                verdict.add(_mismatch(name, own, other, cell.world_size, when))
+    return compared
 
 
 def _share_of_ranks(own: Printed, other: Printed, ranks: int) -> bool:

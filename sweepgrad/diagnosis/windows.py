@@ -21,13 +21,25 @@ def _kept_part(row: Row) -> Row:
     return replace(row, events=row.events[start:])
 
 
+def _other_batch(row: Row) -> bool:
+    """What was thrown away came from another batch of the loader than what was kept."""
+    batches = [[piece.indices for piece in backward.pieces] for backward in row.backwards]
+    lost, kept = batches[0], batches[-1]
+    return bool(lost and kept and lost[0] and kept[0]) and lost != kept
+
+
+def accumulates_alike(updates: Sequence[Update], twin: Sequence[Update]) -> bool:
+    distinct = len({tuple(piece.inputs) for piece in samples.pieces(twin[0])})
+    return usual(updates) == usual(twin) > 1 and distinct > 1
+
+
 def without_meant_drops(updates: Sequence[Update], twin: Sequence[Update]) -> list[Update]:
     """A backward that one process also throws away is meant to go: a trial before training, an adversarial step."""
     kept = []
     for place, update in enumerate(updates):
         model = twin[min(place, len(twin) - 1)].rows[0] if twin else None
         trial = place == 0 and len(updates) > 2 and not any(flow.last_clearing(u.rows[0]) for u in updates[1:])
-        meant = trial or (model is not None and _kept_part(model) is not model)
+        meant = trial or (model is not None and _kept_part(model) is not model and not _other_batch(model))
         kept.append(Update(tuple(map(_kept_part, update.rows))) if meant else update)
     return kept
 

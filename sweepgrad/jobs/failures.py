@@ -1,6 +1,7 @@
 """Which rank failed first, and why. The others only echo it: their collectives lose a peer."""
 
 import contextlib
+import itertools
 import re
 import signal
 import time
@@ -39,6 +40,7 @@ def report(pulse: Pulse, error: BaseException) -> None:
     echo = isinstance(error, RuntimeError) and bool(ECHO.search(str(error)))
     cause = error.__cause__ if isinstance(error, TaskError) and error.__cause__ else error
     frames = [frame for frame in traceback.extract_tb(cause.__traceback__) if not frame.filename.startswith(OURS)]
+    frames = list(itertools.dropwhile(lambda frame: "-packages/torch/" in frame.filename, frames))
     lines = traceback.format_list(frames[-12:]) + traceback.format_exception_only(cause)
     own_words = isinstance(error, TaskError)
     failure = {
@@ -46,7 +48,7 @@ def report(pulse: Pulse, error: BaseException) -> None:
         "cell": pulse.state["cell"],
         "exception": (str(error) if own_words else f"{type(error).__name__}: {error}")[:2000],
         "traceback": "".join(lines)[-8000:] if cause is not error or (frames and not own_words) else "",
-        "of_the_task": own_words,
+        "of_the_task": own_words and pulse.state["phase"] == "setup",
         "echo": echo,
     }
     with contextlib.suppress(OSError, ValueError):
@@ -87,10 +89,18 @@ def _death(code: int) -> str:
 def hang(round: Round, ranks: int, seconds: float) -> Failure:
     """After the ranks were asked for their stacks: the one that is not waiting for the others is the one that hung."""
     stacks = {rank: _main_thread(round.file("stack", rank)) for rank in range(ranks)}
-    stuck = next((rank for rank, frames in stacks.items() if not (frames and WAITING.search(frames[0]))), None)
+    places = {rank: frames[0] if frames else "" for rank, frames in stacks.items()}
+    busy = [rank for rank, place in places.items() if not WAITING.search(place)]
+    # On a GPU, a rank may wait anywhere. Then only one that stands apart from the others can be named.
+    apart = busy if len(busy) == 1 else [rank for rank in busy if list(places.values()).count(places[rank]) == 1]
+    stuck = apart[0] if len(apart) == 1 else None
     pulse: Json = round.read("pulse").get(stuck or 0, {})
     exception = f"Hung: no rank made progress for {seconds:g} s. If it is only slow, raise hang_timeout_s."
-    frames = [frame for frame in stacks[stuck or 0] if not any(f'"{ours}' in frame for ours in OURS)]
+    frames = [
+        frame
+        for frame in stacks[stuck or 0]
+        if not any(f'"{ours}' in frame for ours in OURS) and "submitit" not in frame
+    ]
     return Failure(pulse.get("cell"), stuck, exception, "\n".join(reversed(frames[:8])))
 
 

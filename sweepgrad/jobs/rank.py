@@ -36,7 +36,7 @@ def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size
             from sweepgrad.training.script import run_script
 
             name, entry = cells[0]
-            pulse.enter(name, store.cell(name).log(rank, orders["quiet"]))
+            pulse.enter(name, store.cell(name).log(rank, orders["quiet"] > 0))
             run_script(Cell(**entry.settings), entry.source, store.cell(name), seat, pulse, orders["quiet"])
         else:
             from sweepgrad.training.job import run_cells

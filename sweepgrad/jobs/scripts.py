@@ -5,22 +5,30 @@ import statistics
 from dataclasses import replace
 from pathlib import Path
 
-from sweepgrad.diagnosis import samples
+from sweepgrad.diagnosis import samples, twin
 from sweepgrad.diagnosis.update import Update
 from sweepgrad.jobs.failures import Failure
 from sweepgrad.ledger import Printed, Row
 from sweepgrad.results import read_ledger
 from sweepgrad.store import Entry, Json, Store, finite, tail, write_text
 
+QUIET_UPDATES = 3  # The first may draw its batch before anything is held still.
 
-def needs_quiet_run(store: Store, cell: str, entry: Entry) -> bool:
-    """Whether noise, low precision or a missing seed keeps this run's first gradient from meeting the twin's."""
+
+def quiet_updates(store: Store, cell: str, entry: Entry) -> int:
+    """How long a quiet run must be for this script to meet its twin; 0 if it needs none.
+
+    A twin cannot know whether its cells will need one, so it always has one.
+    """
     ledger = read_ledger(store, cell, entry.settings["world_size"])
     if ledger is None or entry.reference is None or ledger.facts("unjudgeable"):
-        return False
-    low = any(fact.value in ("bf16", "fp16") for fact in ledger.facts("precision"))
-    on_gpu = any(fact.value == "cuda" for fact in ledger.facts("device"))  # Its convolutions run in TF32.
-    return bool(low or on_gpu or ledger.facts("random") or ledger.facts("unseeded"))
+        return 0
+    if entry.reference != cell and store.cell(entry.reference).record():
+        trusted = read_ledger(store, entry.reference, 1)
+        if trusted is None or twin.meet_as_they_are(ledger, trusted):
+            return 0
+    printed = [number.step for rank in range(ledger.world_size) for number in ledger.of(Printed, rank) if number.step]
+    return max(QUIET_UPDATES, min(printed, default=0))
 
 
 def with_output(failure: Failure, log: Path) -> Failure:

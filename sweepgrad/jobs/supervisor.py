@@ -106,18 +106,19 @@ class Supervisor:
 
     def _run_cells(self, cells: list[str]) -> None:
         entry, folder = self.plan.entries[cells[0]], self.store.cell(cells[0])
-        failure, reports = self._round(cells, quiet=False)
+        failure, reports = self._round(cells)
         if failure:
             self._record(failure, cells)
         elif entry.settings["script"] and reports:
-            if scripts.needs_quiet_run(self.store, cells[0], entry) and self._round(cells, quiet=True)[0]:
+            quiet = scripts.quiet_updates(self.store, cells[0], entry)
+            if not (quiet and self._round(cells, quiet)[1]):
                 for rank in range(entry.settings["world_size"]):
                     folder.ledger(rank, quiet=True).unlink(missing_ok=True)
             scripts.finish(self.store, cells[0], entry, reports)
         elif not self.out_of_time and self.store.cell(cells[0]).record() is None and not folder.checkpoints.exists():
             self._record(Failure(cells[0], None, "The ranks ended without a result."), cells)
 
-    def _round(self, cells: list[str], quiet: bool) -> tuple[Failure | None, dict[int, Json]]:
+    def _round(self, cells: list[str], quiet: int = 0) -> tuple[Failure | None, dict[int, Json]]:
         """The first failure if there was one, and what the ranks of a script reported."""
         round, settings = self.job.new_round(), self.plan.entries[cells[0]].settings
         ranks = self._launch(round, cells, quiet)
@@ -135,7 +136,7 @@ class Supervisor:
         shutil.rmtree(round.path, ignore_errors=True)
         return failure, reports if len(reports) == settings["world_size"] else {}
 
-    def _launch(self, round: Round, cells: list[str], quiet: bool) -> Forked | slurm.Step:
+    def _launch(self, round: Round, cells: list[str], quiet: int) -> Forked | slurm.Step:
         size = self.plan.entries[cells[0]].settings["world_size"]
         orders = {
             "folder": str(self.store.path),

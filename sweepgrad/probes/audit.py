@@ -1,7 +1,6 @@
 """Run a user's script, unmodified, with the recorder and its helpers watching."""
 
 import atexit
-import contextlib
 import gc
 import os
 import random
@@ -21,9 +20,10 @@ import torch.distributed as dist
 from sweepgrad import ledger
 from sweepgrad.errors import TaskError
 from sweepgrad.ledger import Backward, Fact, Printed, Row
-from sweepgrad.probes import limits, printing, randomness
+from sweepgrad.probes import graph, limits, printing, randomness
+from sweepgrad.probes import quiet as quiet_run
 from sweepgrad.probes.batches import tensors
-from sweepgrad.probes.forwards import CLOSE_LOOK, Forwards, square_sides
+from sweepgrad.probes.forwards import CLOSE_LOOK, Forwards
 from sweepgrad.probes.loaders import Loaders
 from sweepgrad.probes.losses import Losses
 from sweepgrad.probes.patching import user_site, wrap
@@ -38,37 +38,31 @@ class Stop(BaseException):
 
 
 class Audit:
-    """One for the life of a process. A `quiet` run is seeded, stays in fp32 and holds randomness still."""
+    """One for the life of a process."""
 
     def __init__(self, file: IO[str], steps: int, watch: str | None, quiet: bool, beat: Callable[..., None]) -> None:
-        self.file, self.steps, self.watch, self.quiet, self.beat = file, steps, watch, quiet, beat
+        self.file, self.steps, self.watch, self.beat = file, steps, watch, beat
+        self.quiet = quiet_run.Quiet() if quiet else None
         self.recorder = Recorder(self._on_row, self._on_backward, self._on_gradient)
         self.limits = limits.Limits(self._give_up)
         self.losses = Losses(self.recorder)
-        self.loaders = Loaders(self._write, self._fact, self._mark_randomness)
+        self.loaders = Loaders(self._write, self._fact, self._on_fetch)
         self.forwards = Forwards(self.recorder, self.loaders, self._fact, self._on_forward)
         self._optimizers: list[weakref.ref[torch.optim.Optimizer]] = []
         self._facts: set[tuple[str, str]] = set()
         self._roots: list[torch.Tensor] = []
         self._squares: set[int] = set()
-        self._still = contextlib.ExitStack()
-        self._is_still = False
         self._pid = os.getpid()
         wrap(torch.optim.Optimizer, "__init__", self._new_optimizer)
         wrap(torch.optim.lr_scheduler.ReduceLROnPlateau, "step", partial(self._noting, "schedule_follows_a_metric"))
         wrap(torch.optim.lr_scheduler.LRScheduler, "step", partial(self._noting, "scheduler_step"))
         if watch:
             self._fact("watch", watch)
-        if quiet:
-            randomness.seed_all(0)
-            torch.backends.cudnn.allow_tf32 = False
-            wrap(torch.autocast, "__enter__", _without_autocast)
-        else:  # A forked process would repeat its parent's numbers, and its siblings'.
+        if not quiet:  # A forked process would repeat its parent's numbers, and its siblings'.
             torch.default_generator.seed()
             np.random.seed()
             random.seed()
-        self._own_seed = torch.initial_seed()
-        self._mark_randomness()
+        self._random_state = randomness.state()
 
     def run(self, command: list[str]) -> None:
         """Raises what the script raised, or TaskError if it never stepped."""
@@ -122,20 +116,23 @@ class Audit:
         original(optimizer, *args, **kwargs)
         self._optimizers = [ref for ref in self._optimizers if ref()] + [weakref.ref(optimizer)]
         self.limits.check_parameters([p for group in optimizer.param_groups for p in group["params"]])
+        if self.quiet:
+            self.quiet.meet(optimizer)
 
     def _noting(self, name: str, original: Call, *args: Any, **kwargs: Any) -> Any:
         if self.recorder.sketcher:  # A scheduler also steps once when it is built.
             self._fact(name)
         return original(*args, **kwargs)
 
-    def _mark_randomness(self) -> None:
-        self._random_state = randomness.torch_state()
+    def _on_fetch(self) -> None:
+        self._random_state = randomness.state()
+        if self.quiet and self._optimizers:
+            self.quiet.begin()
 
     def _on_forward(self, training: bool) -> None:
         self.beat()
-        if training and self.quiet and not self._is_still:
-            self._still.enter_context(randomness.Still())
-            self._is_still = True
+        if self.quiet and self._optimizers:
+            self.quiet.begin()
 
     def _on_backward(self, roots: Any) -> None:
         if os.getpid() != self._pid:
@@ -143,36 +140,45 @@ class Audit:
         # Stopping here, and not at the step, lets the script first print what follows its last update.
         if self.recorder.step >= self.steps:
             raise Stop
-        if len(self.recorder.events) > MOST_BACKWARDS and _backwards(self.recorder) > MOST_BACKWARDS:
-            raise TaskError(_never_stepped(MOST_BACKWARDS))
-        if self.recorder.sketcher is None:
+        if (backwards := _backwards(self.recorder)) > MOST_BACKWARDS:
+            raise TaskError(_never_stepped(backwards))
+        if backwards == 0:
             self._meet_the_model()
         self._roots = tensors(roots)
         if self.recorder.step < CLOSE_LOOK:
-            self._squares = square_sides(self._roots)
-            if self._random_state != randomness.torch_state() and (self.recorder.events or self.recorder.step):
-                self._fact("random")
+            self._look_closely()
+
+    def _look_closely(self) -> None:
+        self._squares = graph.square_sides(self._roots)
+        if graph.has_hand_written_part(self._roots):
+            self._fact("hand_written")
+        now, past_setup = randomness.state(), self.recorder.step or _backwards(self.recorder)
+        if past_setup and now != self._random_state:
+            self._fact("random")
+        if (past_setup and now[1] != self._random_state[1]) or (self.quiet and self.quiet.still.escaped):
+            self._fact("random_outside_torch")
 
     def _meet_the_model(self) -> None:
+        """Before each update, since a script may add parameters to its optimizer as it goes."""
         optimizers = [optimizer for ref in self._optimizers if (optimizer := ref())]
-        parameters = list({id(p): p for o in optimizers for group in o.param_groups for p in group["params"]}.values())
-        if parameters:
-            self.limits.check_parameters(parameters)
-            self.recorder.watch(parameters)
-            self._fact("shapes", zlib.crc32(repr([tuple(p.shape) for p in parameters]).encode()))
-            self._fact("device", parameters[0].device.type)
+        parameters = {id(p): p for o in optimizers for group in o.param_groups for p in group["params"]}
+        if not parameters or list(parameters) == list(map(id, self.recorder.parameters)):
+            return
+        if self.recorder.sketcher is None:
+            self._fact("shapes", zlib.crc32(repr([tuple(p.shape) for p in parameters.values()]).encode()))
+            self._fact("device", next(iter(parameters.values())).device.type)
             self._fact("group", dist.get_world_size() if dist.is_initialized() else 0)
-            if torch.initial_seed() == self._own_seed and not self.quiet:
-                self._fact("unseeded")
+        self.limits.check_parameters(list(parameters.values()))
+        self.recorder.watch(list(parameters.values()))
 
     def _on_gradient(self, event: Backward) -> None:
         self.losses.name_terms(event)
         event.pieces = self.forwards.pieces(self._squares)
         if len(self._roots) == 1 and self._roots[0].numel() == 1:
             event.loss = float(self._roots[0].detach()) / event.scale
-        self._roots, self._squares, self._is_still = [], set(), False
-        self._still.close()
-        self._mark_randomness()
+        self._roots, self._squares = [], set()
+        if self.recorder.step < CLOSE_LOOK:
+            self._random_state = randomness.state()
 
     def _on_row(self, row: Row, optimizer: torch.optim.Optimizer) -> None:
         if os.getpid() != self._pid:
@@ -193,8 +199,8 @@ class Audit:
         row.norm = float(torch.nn.utils.get_total_norm(held)) / (1.0 if scale is None else float(scale))
         self._write(row)
         self.beat(step=row.step)
-        if self.quiet and not row.skipped:
-            self.steps = row.step
+        if self.quiet:
+            self.quiet.hold_weights(optimizer)
 
     def _on_line(self, line: str) -> None:
         for value, resolution in printing.numbers(self.watch or "", line):
@@ -209,11 +215,6 @@ def _backwards(recorder: Recorder) -> int:
 
 def _never_stepped(backwards: int) -> str:
     return f"The script never stepped a torch.optim.Optimizer, in {backwards} backwards: there is no update to judge."
-
-
-def _without_autocast(original: Call, context: torch.autocast) -> Any:
-    context._enabled = False
-    return original(context)
 
 
 def _run_as_main(command: list[str]) -> None:

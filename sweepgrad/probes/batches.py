@@ -9,6 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sweepgrad.probes.randomness import seed_all
+from sweepgrad.task import Task
+
 
 def map_tensors(batch: Any, change: Callable[[Tensor], Any]) -> Any:
     """A copy of the containers, of the same types, with each tensor changed."""
@@ -47,7 +50,8 @@ def fresh(batch: Any, device: torch.device) -> Any:
     """A copy on the device. A loss may change its batch, and the batch is used again by probes and later cells."""
     if hasattr(batch, "to") and not tensors(batch):
         return copy.deepcopy(batch).to(device)
-    return map_tensors(batch, lambda tensor: tensor.to(device, copy=True, non_blocking=True))
+    # A copy to the host that does not block could be read before it has landed.
+    return map_tensors(batch, lambda tensor: tensor.to(device, copy=True, non_blocking=device.type == "cuda"))
 
 
 def digest(batch: Any) -> int:
@@ -56,3 +60,21 @@ def digest(batch: Any) -> int:
         dense = tensor.detach().to_dense().cpu().contiguous().flatten()
         result = zlib.crc32(dense.view(torch.uint8).numpy().tobytes() if dense.numel() else b"", result)
     return result
+
+
+def rows_of(batch: Any, rows: range) -> Any:
+    return map_tensors(batch, lambda tensor: tensor[rows.start : rows.stop])
+
+
+def collate(task: Task, examples: list[Any]) -> Any:
+    if task.collate is None:
+        return torch.utils.data.default_collate(examples)
+    return task.collate(map_tensors(examples, lambda tensor: tensor))  # It may pop from its examples.
+
+
+def collates_at_random(task: Task, examples: list[Any]) -> bool:
+    def once(seed: int) -> int:
+        seed_all("collate", seed)
+        return digest(collate(task, examples))
+
+    return once(0) != once(1)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -42,7 +43,7 @@ class Forwards:
         wrap(nn.Module, "_call_impl", self._call)
 
     def _call(self, original: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if self.recorder.in_backward or threading.get_ident() != self._thread:
+        if self.recorder.in_backward or threading.get_ident() != self._thread or torch.jit.is_tracing():
             return original(module, *args, **kwargs)
         if self.recorder.step < CLOSE_LOOK and torch.is_grad_enabled():
             self._look_at(module)
@@ -61,7 +62,7 @@ class Forwards:
         return output
 
     def _look_at(self, module: nn.Module) -> None:
-        weight = module._parameters.get("weight")
+        weight = dict(module._parameters.items()).get("weight")
         if weight is not None and not nn.parameter.is_lazy(weight) and weight.dim() > 1:
             kind = weight.device.type
             cast = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
@@ -82,8 +83,11 @@ class Forwards:
         if self.recorder.step >= CLOSE_LOOK:
             return None
         homes = [vars(sys.modules["__main__"]), *map(vars, module.modules())]
-        own = [value for home in homes for value in list(home.values()) if isinstance(value, torch.Generator)]
-        return *randomness.state(), *(hash(generator.get_state().numpy().tobytes()) for generator in own)
+        values = [value for home in homes for value in list(home.values())]
+        own = [value.get_state().numpy().tobytes() for value in values if isinstance(value, torch.Generator)]
+        others = [repr(value.bit_generator.state) for value in values if isinstance(value, np.random.Generator)]
+        in_torch, outside = randomness.state()
+        return in_torch, hash((outside, *others)), hash(tuple(own))
 
     def _finish(
         self, forward: Forward, module: nn.Module, before: tuple[int, ...] | None, outputs: list[Tensor]
@@ -91,7 +95,7 @@ class Forwards:
         if before is not None and (after := self._random_state(module)) != before:
             self.fact("random")
             forward.piece.random_state = before[0] if after and after[0] != before[0] else None
-            if after and after[1:4] != before[1:4]:
+            if after and after[1] != before[1]:
                 self.fact("random_outside_torch")
         rows = next((t for t in outputs if t.dim() and len(t) == forward.piece.shape[0] and t.numel()), None)
         if before is not None and rows is not None and rows.is_floating_point() and not rows.is_sparse:
@@ -122,23 +126,8 @@ class Forwards:
                     batch.indices,
                     batch.labels,
                 )
+                piece.contents = batch.rows
             piece.square = any(side > 1 and side % (piece.size or piece.shape[0]) == 0 for side in squares)
             pieces.append(piece)
             batches.append(batch)
         return pieces
-
-
-def square_sides(roots: list[Tensor]) -> set[int]:
-    """The sides of the square matrices near the loss: in-batch negatives leave one of examples by examples."""
-    todo = [root.grad_fn for root in roots if root.grad_fn]
-    seen: set[object] = set()
-    sides: set[int] = set()
-    while todo and len(seen) < 64:
-        node = todo.pop(0)
-        if node in seen or not node.next_functions or node.name().startswith(("TBackward", "ToCopyBackward")):
-            continue
-        seen.add(node)
-        shapes = [metadata.shape for metadata in getattr(node, "_input_metadata", ()) if not metadata.is_nested_tensor]
-        sides |= {shape[0] for shape in shapes if len(shape) == 2 and shape[0] == shape[1]}
-        todo += [parent for parent, _ in node.next_functions if parent is not None]
-    return sides

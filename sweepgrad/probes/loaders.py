@@ -28,13 +28,13 @@ LOOK_AHEAD = 64  # batches
 
 
 def row_hashes(tensor: Tensor) -> list[int]:
-    """Zeros are left out, so that a row padded with zeros to another length has the same hash."""
+    """Zeros and ignored labels are left out, so that a row padded to another length has the same hash."""
     if tensor.is_sparse or tensor.is_nested or tensor.dim() == 0 or tensor.numel() == 0:
         return []
     rows = tensor.detach().reshape(len(tensor), -1)
     rows = rows[:, :: rows.shape[1] // (16 * SAMPLED) * 16 + 1].cpu()
     rows = torch.view_as_real(rows).flatten(1) if rows.is_complex() else rows
-    return [zlib.crc32(row[row != 0].tobytes()) for row in rows.float().numpy()]
+    return [zlib.crc32(row[(row != 0) & (row != -100)].tobytes()) for row in rows.float().numpy()]
 
 
 def content_of(tensor: Tensor) -> int:
@@ -48,6 +48,7 @@ class Batch:
     size: int
     indices: list[int] | None
     labels: list[int] | None
+    rows: list[int]  # a hash of each example's fields, all together
     contents: set[int]
 
 
@@ -73,6 +74,7 @@ class Loaders:
         wrap(_BaseDataLoaderIter, "__next__", self._next)
 
     def _begin(self, original: Call, loader: DataLoader) -> Any:
+        self.fetched()
         iterator = original(loader)
         indexed = not isinstance(loader.dataset, IterableDataset) and hasattr(loader.dataset, "__len__")
         size = len(loader.dataset) if indexed else None  # type: ignore[arg-type]
@@ -104,9 +106,11 @@ class Loaders:
             indexed = isinstance(index, list) and current.epoch.dataset_size and getattr(iterator, "_in_order", True)
             indices = _whole_numbers(index) if indexed else None
             size = len(indices) if indices else len(fields[0])
-            smallest = min((tensor for tensor in fields[::-1] if len(tensor) == size), key=Tensor.numel, default=None)
-            labels = None if smallest is None else row_hashes(smallest)
-            current.waiting.append(Batch(current.epoch, size, indices, labels, set(map(content_of, fields[:8]))))
+            by_example = sorted((tensor for tensor in fields[:8][::-1] if len(tensor) == size), key=Tensor.numel)
+            hashes = [row_hashes(tensor) for tensor in by_example]
+            rows = [sum(row) for row in zip(*filter(None, hashes), strict=True)]
+            contents = set(map(content_of, fields[:8]))
+            current.waiting.append(Batch(current.epoch, size, indices, hashes[0] if hashes else None, rows, contents))
             current.fetched += 1
             if not any(current is known for known in self.passes):
                 self.passes.append(current)

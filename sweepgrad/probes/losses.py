@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sweepgrad.ledger import Backward, Term
+from sweepgrad.probes import graph
 from sweepgrad.probes.patching import user_site, wrap
 from sweepgrad.probes.recorder import Recorder
 
@@ -43,7 +44,8 @@ class Losses:
     def _call(
         self, name: str, signature: inspect.Signature, original: Callable[..., Any], *args: Any, **kwargs: Any
     ) -> Any:
-        if getattr(self._inside, "active", False):  # Some call themselves again through __torch_function__.
+        # Some call themselves again through __torch_function__.
+        if getattr(self._inside, "active", False) or torch.jit.is_tracing():
             return original(*args, **kwargs)
         self._inside.active = True
         try:
@@ -51,6 +53,8 @@ class Losses:
         finally:
             self._inside.active = False
         if type(loss) is Tensor and loss.requires_grad and not torch._C._functorch.is_functorch_wrapped_tensor(loss):
+            if loss.grad_fn is not None:
+                loss.grad_fn.metadata[graph.WATCHED] = True  # type: ignore[index]
             given = signature.bind(*args, **kwargs)
             given.apply_defaults()
             caller = sys._getframe(2)

@@ -24,6 +24,7 @@ def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         return around(original, *args, **kwargs)
 
+    wrapper.__prepare_scriptable__ = lambda: original  # type: ignore[attr-defined]
     setattr(owner, name, wrapper)
 
 

@@ -63,10 +63,14 @@ class Recorder:
     def __exit__(self, *_: object) -> None:
         global _active
         _active = None
-        for handle in self._hooks.values():
-            handle.remove()
+        self._unhook()
+
+    def _unhook(self) -> None:
+        while self._hooks:
+            self._hooks.popitem()[1].remove()
 
     def watch(self, parameters: Sequence[Tensor], sketcher: Sketcher | None = None) -> None:
+        self._unhook()
         self.parameters, self.sketcher = list(parameters), sketcher or Sketcher(parameters)
         kinds = {p.dtype for p in parameters if p.requires_grad}
         self._epsilon = max((torch.finfo(kind).eps for kind in kinds), default=0.0)

@@ -32,29 +32,40 @@ def norms(tensors: Iterable[Tensor]) -> Tensor:
     return torch.stack([norm(tensor).cpu() for tensor in tensors])
 
 
+def flat(tensor: Tensor) -> Tensor:
+    """Real numbers in a row; two for each complex one."""
+    return (torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor).flatten()
+
+
 class Total:
     """The sum of some backwards' gradients. One copy, in host memory."""
 
     def __init__(self, parameters: Sequence[Tensor]) -> None:
         self.parameters = parameters
         dtype = torch.float64 if any(p.dtype == torch.float64 for p in parameters) else torch.float32
-        self.flat = torch.zeros(sum(p.numel() for p in parameters), dtype=dtype)
-        self.tensors = self.flat.split([p.numel() for p in parameters])
+        sizes = [p.numel() * (1 + p.is_complex()) for p in parameters]
+        self.flat = torch.zeros(sum(sizes), dtype=dtype)
+        self.tensors = self.flat.split(sizes)
         self.magnitudes = torch.zeros(len(parameters), dtype=torch.float64)  # the summands' norms, added up
 
     def absorb(self, factor: float = 1.0) -> None:
         """Add what the parameters hold, times `factor`, and clear it."""
         for index, (parameter, total) in enumerate(zip(self.parameters, self.tensors, strict=True)):
             if parameter.grad is not None:
-                gradient = parameter.grad.flatten().to(total)
+                gradient = flat(parameter.grad).to(total)
                 total.add_(gradient, alpha=factor)
                 self.magnitudes[index] += abs(factor) * norms([gradient])[0]
                 parameter.grad = None
 
+    def gradients(self) -> list[Tensor]:
+        """With each parameter's own number of elements."""
+        pairs = zip(self.tensors, self.parameters, strict=True)
+        return [torch.complex(t[0::2], t[1::2]) if p.is_complex() else t for t, p in pairs]
+
     def distances(self, others: Iterable[Tensor | None], factor: float = 1.0) -> Tensor:
         """Per tensor, between `others` and this sum times `factor`."""
         pairs = zip(self.tensors, others, strict=True)
-        return norms(a * factor - (0 if b is None else b.flatten().to(a)) for a, b in pairs)
+        return norms(a * factor - (0 if b is None else flat(b).to(a)) for a, b in pairs)
 
 
 @dataclass
@@ -128,7 +139,7 @@ class Replay:
         return Expected(first, noise, norm_noise + 2 * float(epsilons.max()), scale)
 
     def _norm_as_a_clip_finds_it(self, total: Total) -> Tensor:
-        pairs = zip(total.tensors, self.parameters, strict=True)
+        pairs = zip(total.gradients(), self.parameters, strict=True)
         return torch.stack([torch.linalg.vector_norm(t.to(p)).float().cpu() for t, p in pairs]).norm()
 
     def total(self, precision: str, scale: float, optional: bool = False) -> Total | None:

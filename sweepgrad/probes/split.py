@@ -1,7 +1,9 @@
 """Ask whether an objective splits at all: the weighted pieces against the whole batch."""
 
+import contextlib
 import copy
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,9 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sweepgrad.ledger import Fact, Gap, Split
+from sweepgrad.ledger import Fact, Gap, Split, State
 from sweepgrad.probes import batches
-from sweepgrad.probes.randomness import Still, seed_all
+from sweepgrad.probes.batches import collate, collates_at_random
+from sweepgrad.probes.randomness import Misaligned, Still, Tape, seed_all
 from sweepgrad.probes.replay import ODD_SCALE, Total, norms, out_of_memory
 from sweepgrad.probes.sketch import Sketcher
 from sweepgrad.probes.snapshot import Snapshot
@@ -20,6 +23,7 @@ from sweepgrad.task import Task
 FLOORS = 8
 # Models cast to float32 inside even when they run in float64, so less than this is never held against them.
 LEAST_TOLERANCE = {"float64": 1e-6, "fp32": 1e-5}
+COIN_TOSSES = 8  # tries of a loss that draws for its batch as a whole
 Examples = list[Any]
 
 
@@ -39,8 +43,6 @@ def check_split(
 
     `small` skips all but the last try, which needs no more memory than training does.
     """
-    if any(isinstance(module, nn.SyncBatchNorm) for module in model.modules()):
-        return Fact("split_unjudged", "SyncBatchNorm cannot run outside the process group")
     first, half = pieces[0], len(pieces[0]) // 2
     tries = [] if small else [pieces, pieces[:2]] if len(pieces) > 2 else [pieces]
     tries += [[first[:half], first[half:]]] if half else []
@@ -61,91 +63,136 @@ def check_split(
     return Fact("split_unjudged", reason)
 
 
-def collate(task: Task, examples: Examples) -> Any:
-    if task.collate is None:
-        return torch.utils.data.default_collate(examples)
-    return task.collate(batches.map_tensors(examples, lambda tensor: tensor))  # It may pop from its examples.
-
-
-def collates_at_random(task: Task, examples: Examples) -> bool:
-    def once(seed: int) -> int:
-        seed_all("collate", seed)
-        return batches.digest(collate(task, examples))
-
-    return once(0) != once(1)
+def loss_gap(task: Task, model: nn.Module, parts: Sequence[Examples], draws: bool) -> float:
+    """A cheap look, with no backward: how far the pieces' mean loss is from the whole batch's."""
+    device, losses = next(model.parameters()).device, []
+    for examples in ([example for part in parts for example in part], *parts):
+        seed_all("still", 0)
+        with torch.no_grad(), Still() if draws else contextlib.nullcontext():
+            losses.append(len(examples) * float(task.loss(model, batches.fresh(collate(task, examples), device))))
+    gap = abs(sum(losses[1:]) / losses[0] - 1) if losses[0] else 0.0
+    return gap if math.isfinite(gap) else 0.0
 
 
 class _Check:
     def __init__(self, task: Task, model: nn.Module, names: Sequence[str], precision: str, beat: Callable[[], None]):
         self.task, self.model, self.precision, self.beat = task, model, precision, beat
-        self.parameters: list[Tensor] = [model.get_parameter(name) for name in names]
+        named = dict(model.named_parameters())
+        self.parameters: list[Tensor] = [named[name] for name in names]
+        seed_all("split")
+        for parameter in self.parameters:  # A layer that starts at zero hides the terms behind it, for one update.
+            if parameter.dim() > 1 and not parameter.any():
+                nn.init.normal_(parameter, std=0.02)
         self.snapshot = Snapshot(model)
+        self.tape: Tape | None = None
 
     def run(self, parts: Sequence[Examples], whole_update: bool) -> Split:
         examples = [example for part in parts for example in part]
-        whole, pieces = self._collate(examples, parts)
+        rows = [range(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(map(len, parts))])]
+        whole, pieces = self._collate(examples, parts, rows)
         counts = [self._count(piece, len(part)) for piece, part in zip(pieces, parts, strict=True)]
         if not sum(counts):
             raise ValueError("nothing to count")
-        kept = [(piece, count / sum(counts)) for piece, count in zip(pieces, counts, strict=True) if count]
+        kept = [
+            (piece, own, count / sum(counts)) for piece, own, count in zip(pieces, rows, counts, strict=True) if count
+        ]
+        try:
+            for seed in range(COIN_TOSSES):
+                self.tape = Tape(len(examples))
+                split = self._compare(whole, len(examples), kept, seed)
+                if split.gap.score > 1 or not self.tape.shared:
+                    break
+        except (Misaligned, IndexError):
+            self.tape = None
+            split = self._compare(whole, len(examples), kept, 0)
+        split.whole_update = whole_update
+        split.state = self._state(kept, split.gap.tolerance) if len(kept) > 1 else None
+        return split
 
-        target = self._gradient(whole)
+    def _compare(self, whole: Any, size: int, pieces: list[tuple[Any, range, float]], seed: int) -> Split:
+        target, loss = self._gradient(whole, None, seed)
         length = float(norms(target.tensors).norm())
-        if not 0 < length < float("inf"):
+        if not 0 < length < math.inf:
             raise _Unjudged("the whole batch's gradient was zero or not finite once its randomness was held still")
-        noise = float(target.distances(self._gradient(whole, scale=ODD_SCALE).tensors).norm())
 
-        sketcher = Sketcher(self.parameters, width=4093)
-        combined, sketches = Total(self.parameters), []
-        for piece, weight in kept:
-            self._backward(piece)
+        def again(seed: int, scale: float = 1.0) -> float:
+            return float(target.distances(self._gradient(whole, range(size), seed, scale)[0].tensors).norm())
+
+        noise = again(seed, ODD_SCALE)
+        sketcher, combined = Sketcher(self.parameters, width=4093), Total(self.parameters)
+        sketches, losses = [], []
+        for piece, rows, weight in pieces:
+            self.snapshot.restore()
+            losses.append(self._backward(piece, rows, seed))
             sketches.append(sketcher(p.grad for p in self.parameters))
             combined.absorb(weight)
         summing = torch.finfo(combined.flat.dtype).eps * float(combined.magnitudes.norm())
         tolerance = max(FLOORS * max(noise, summing) / length, LEAST_TOLERANCE[self.precision])
-        gap = Gap(float(target.distances(combined.tensors).norm().nan_to_num(float("inf"))) / length, tolerance)
+        gap = Gap(float(target.distances(combined.tensors).norm().nan_to_num(math.inf)) / length, tolerance)
         del combined
 
         fitted, repeatable = None, True
         if gap.score > 1:
             fitted = _fit(np.array(sketches), sketcher(target.tensors), max(tolerance, gap.error * 1e-3))
-            repeatable = float(target.distances(self._gradient(whole, seed=1).tensors).norm()) / length <= tolerance
+            if fitted and not math.isclose(np.dot(fitted, np.nan_to_num(losses)), loss, rel_tol=10 * tolerance):
+                fitted = None  # The logarithm of a mean also has such weights, but only for its gradient.
+            repeatable = again(seed + COIN_TOSSES) / length <= tolerance
         batch_norms = [
-            name or type(module).__name__
+            f"the {type(module).__name__} at {name or 'the top'}"
             for name, module in self.model.named_modules()
             if isinstance(module, nn.modules.batchnorm._BatchNorm) and (module.training or module.running_mean is None)
         ]
-        weights = [weight for _, weight in kept]
-        return Split(gap, self.precision, len(examples), whole_update, weights, fitted, batch_norms, repeatable)
+        return Split(
+            gap, self.precision, size, True, [weight for *_, weight in pieces], fitted, batch_norms, repeatable
+        )
 
-    def _collate(self, examples: Examples, parts: Sequence[Examples]) -> tuple[Any, list[Any]]:
+    def _state(self, pieces: list[tuple[Any, range, float]], tolerance: float) -> State | None:
+        """What a forward leaves behind in the model, and whether the next one feels it."""
+        (first, first_rows, _), (second, second_rows, _) = pieces[:2]
+        alone, _ = self._gradient(second, second_rows, 0)
+        left_by_second = self.snapshot.changes()
+        self.snapshot.restore()
+        self._backward(first, first_rows, 0)
+        if not (left := self.snapshot.changes()):
+            return None
+        self.model.zero_grad()
+        self._backward(second, second_rows, 0)
+        felt = float(alone.distances(p.grad for p in self.parameters).norm() / norms(alone.tensors).norm())
+        weights = [name for name, _ in self.model.named_parameters() if name in left]
+        return State(weights or list(left), Gap(felt, tolerance), left != left_by_second, bool(weights))
+
+    def _collate(self, examples: Examples, parts: Sequence[Examples], rows: list[range]) -> tuple[Any, list[Any]]:
         if not collates_at_random(self.task, examples):
             return collate(self.task, examples), [collate(self.task, part) for part in parts]
         # A collate that masks at random would mask each piece anew. Cut the whole batch into pieces instead.
         whole = collate(self.task, examples)
         if any(tensor.shape[:1] != (len(examples),) for tensor in batches.tensors(whole)):
             raise _Unjudged("collate draws random numbers, and its batch cannot be cut into rows")
-        ends = itertools.pairwise([0, *itertools.accumulate(map(len, parts))])
-        return whole, [batches.map_tensors(whole, lambda t, rows=slice(*e): t[rows]) for e in ends]  # type: ignore[misc]
+        return whole, [batches.rows_of(whole, own) for own in rows]
 
     def _count(self, batch: Any, examples: int) -> float:
         return float(self.task.count(batches.fresh(batch, torch.device("cpu")))) if self.task.count else examples
 
-    def _gradient(self, batch: Any, scale: float = 1.0, seed: int = 0) -> Total:
-        total = Total(self.parameters)
-        self._backward(batch, scale, seed)
-        total.absorb(1 / scale)
-        return total
-
-    def _backward(self, batch: Any, scale: float = 1.0, seed: int = 0) -> None:
-        self.beat()
+    def _gradient(self, batch: Any, rows: range | None, seed: int, scale: float = 1.0) -> tuple[Total, float]:
         self.snapshot.restore()
+        total, loss = Total(self.parameters), self._backward(batch, rows, seed, scale)
+        total.absorb(1 / scale)
+        return total, loss
+
+    def _backward(self, batch: Any, rows: range | None, seed: int, scale: float = 1.0) -> float:
+        """`rows`: the batch's place in the whole; None to draw for the whole anew."""
+        self.beat()
         batch = batches.fresh(batch, self.parameters[0].device)
         if self.precision == "float64":
             batch = batches.map_tensors(batch, lambda t: t.double() if t.is_floating_point() else t)
+        if self.tape is not None and rows is not None:
+            self.tape.rewind(rows)
         seed_all("still", seed)
-        with Still():
-            (self.task.loss(self.model, batch).sum() * scale).backward()
+        with Still(self.tape):
+            loss = self.task.loss(self.model, batch).sum()
+            if loss.requires_grad:
+                (loss * scale).backward()
+        return float(loss.detach())
 
 
 def _fit(pieces: Any, whole: Any, tolerance: float) -> list[float] | None:

@@ -10,7 +10,7 @@ import torch
 from sweepgrad.cell import Cell
 from sweepgrad.errors import TaskError
 from sweepgrad.probes import batches, randomness
-from sweepgrad.probes.split import collate
+from sweepgrad.probes.batches import collate
 from sweepgrad.task import Task
 from sweepgrad.training.group import Group
 

@@ -10,28 +10,32 @@ import torch.distributed as dist
 
 from sweepgrad.cell import Cell
 from sweepgrad.errors import TaskError
-from sweepgrad.probes.batches import fresh
+from sweepgrad.probes.batches import collate, fresh
 from sweepgrad.probes.randomness import seed_all
 from sweepgrad.probes.replay import out_of_memory
-from sweepgrad.probes.split import collate
+from sweepgrad.probes.snapshot import Snapshot
 from sweepgrad.training.data import count_of, fetch
 from sweepgrad.training.replica import Objective
+from sweepgrad.training.traits import Traits
 
 Sums = list[tuple[float, dict[str, float]]]  # for each batch: its count, and each metric's mean
 
 
 class Evaluator:
-    def __init__(self, objective: Objective, cell: Cell, rank: int, beat: Callable[[], None]) -> None:
+    def __init__(self, objective: Objective, cell: Cell, rank: int, traits: Traits, beat: Callable[[], None]) -> None:
+        self.traits, self.needs_grad = traits, False
         self.objective, self.task, self.cell, self.rank, self.beat = objective, objective.task, cell, rank, beat
 
     def reported(self) -> dict[str, float]:
         """What this cell's way of gathering gives. Every rank must call it."""
         ranks, everything = self.cell.world_size, list(range(len(self.task.eval)))
-        if self.cell.metrics == "gathered":
+        repeats = -len(everything) % ranks if self.cell.metrics == "padded" else 0  # deliberate fault
+        if self.traits.collectives:  # Every rank must then make the same calls.
+            return self.exact()
+        if self.cell.metrics != "rank_local" and not repeats:
             # Whole batches are dealt out, so even a metric that does not split is the same at any world size.
             own = self._batches(everything)[self.rank :: ranks]
         else:
-            repeats = -len(everything) % ranks if self.cell.metrics == "padded" else 0  # deliberate fault
             own = self._batches((everything + (everything * ranks)[:repeats])[self.rank :: ranks])
         gathered: list[Any] = [self._sums(own)] * ranks
         if ranks > 1:
@@ -50,11 +54,13 @@ class Evaluator:
 
     def _sums(self, batches: list[list[int]]) -> Sums:
         modes = [(module, module.training) for module in self.objective.model.modules()]
+        snapshot = Snapshot(self.objective.model) if self.traits.changes_weights else None
         self.objective.model.eval()
         try:
-            with torch.no_grad():
-                return [entry for indices in batches for entry in self._measure(indices)]
+            return [entry for indices in batches for entry in self._measure(indices)]
         finally:
+            if snapshot:
+                snapshot.restore()
             for module, training in modes:
                 module.training = training
 
@@ -65,8 +71,14 @@ class Evaluator:
             seed_all(self.cell.seed, "eval", indices[0])
             batch = collate(self.task, examples)
             count = count_of(self.task, batch, len(indices))
-            return [(count, {"loss": float(self.objective(batch))} | self._metrics(batch))] if count else []
+            with torch.set_grad_enabled(self.needs_grad):
+                return (
+                    [(count, {"loss": float(self.objective(batch).detach())} | self._metrics(batch))] if count else []
+                )
         except Exception as error:
+            if "require grad" in str(error) and not self.needs_grad:  # The loss takes derivatives of its own.
+                self.needs_grad = True
+                return self._measure(indices)
             if len(indices) == 1 or not out_of_memory(error):
                 raise
         return self._measure(indices[: len(indices) // 2]) + self._measure(indices[len(indices) // 2 :])

@@ -88,7 +88,14 @@ def join(seat: Seat, round: Round, device: str) -> Group:
     store = store or dist.TCPStore(seat.host, port, None, False, NEVER)
     dist.init_process_group("gloo", store=store, rank=seat.rank, world_size=seat.world_size, timeout=NEVER)
     everyone: list[Any] = [None] * seat.world_size
-    dist.all_gather_object(everyone, (gpus, sharing(seat, gpus)))
-    shared = next((reason for _, reason in everyone if reason), None)
-    nccl = all(count for count, _ in everyone) and not shared  # NCCL refuses two ranks on one GPU.
+    dist.all_gather_object(everyone, str(torch.cuda.get_device_properties(own).uuid) if gpus else None)
+    # By identity, since a scheduler may show each rank only its own GPU. NCCL refuses two ranks on one.
+    nccl = all(everyone) and len(set(everyone)) == seat.world_size
+    shared = (
+        None
+        if nccl
+        else f"{seat.world_size} ranks shared {len(set(everyone))} of the GPUs"
+        if gpus
+        else sharing(seat, 0)
+    )
     return Group(seat, own, dist.new_group(backend="nccl", timeout=NEVER) if nccl else dist.group.WORLD, shared)

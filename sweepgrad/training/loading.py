@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from sweepgrad import source
+from sweepgrad import inputs, source
 from sweepgrad.cell import Cell
 from sweepgrad.errors import TaskError
 from sweepgrad.probes.randomness import seed_all
@@ -20,7 +20,7 @@ from sweepgrad.task import Task
 
 DEFAULT_LR = {"adamw": 3e-3, "adam": 3e-3, "sgd": 0.1}
 OPTIMIZERS = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}
-_modules: dict[str, ModuleType] = {}  # by fingerprint: what this rank has imported cannot change under it
+_modules: dict[tuple[Path, str], tuple[ModuleType, dict[str, str]]] = {}  # by file and fingerprint
 
 
 @contextlib.contextmanager
@@ -33,22 +33,23 @@ def blaming_the_task(doing: str) -> Iterator[None]:
         raise TaskError(f"{doing} raised {type(error).__name__}: {error}") from error
 
 
-def load_task(cell: Cell, fingerprint: str) -> Task:
+def load_task(cell: Cell, fingerprint: str) -> tuple[Task, dict[str, str]]:
+    """The task, and a stamp of each data or config file that was read to make it."""
     found = source.locate(cell)
-    if fingerprint not in _modules:
+    if (key := (found.path, fingerprint)) not in _modules:
         source.require_unchanged(cell, fingerprint)
         seed_all(0)  # Data that is made on import is the same on every rank, whichever cell comes first.
-        with blaming_the_task(f"Importing {found.path}"):
-            module = _import(found)
+        with blaming_the_task(f"Importing {found.path}"), inputs.noting() as read:
+            _modules[key] = _import(found), read
         source.require_unchanged(cell, fingerprint)
-        _modules[fingerprint] = module
+    module, read_on_import = _modules[key]
     seed_all(cell.seed)
-    with blaming_the_task(f"{found.function}() in {found.path}"):
-        task = getattr(_modules[fingerprint], str(found.function))(**cell.task_args)
+    with blaming_the_task(f"{found.function}() in {found.path}"), inputs.noting() as read:
+        task = getattr(module, str(found.function))(**cell.task_args)
     if not isinstance(task, Task):
         raise TaskError(f"{found.function}() in {found.path} returned {type(task).__name__}. Return a sweepgrad.Task.")
     _check(task)
-    return task
+    return task, read_on_import | read
 
 
 def _import(found: source.Source) -> ModuleType:
@@ -106,6 +107,10 @@ def build_optimizer(task: Task, model: nn.Module, cell: Cell) -> tuple[torch.opt
             optimizer = task.optimizer(model)
         if not isinstance(optimizer, torch.optim.Optimizer):
             raise TaskError(f"Task.optimizer(model) returned {type(optimizer).__name__}. Return an Optimizer.")
+        if isinstance(optimizer, torch.optim.LBFGS):
+            raise TaskError(
+                "Task.optimizer(model) is L-BFGS, which takes several gradients a step. Use optimizer=adamw."
+            )
         own = set(model.parameters())
         if any(p not in own for group in optimizer.param_groups for p in group["params"]):
             raise TaskError("Task.optimizer(model) holds parameters from outside the model. Make them part of it.")
@@ -114,7 +119,7 @@ def build_optimizer(task: Task, model: nn.Module, cell: Cell) -> tuple[torch.opt
         name = "adamw" if cell.optimizer == "auto" else cell.optimizer
         optimizer = OPTIMIZERS[name]([p for p in model.parameters() if p.requires_grad], lr=DEFAULT_LR[name])
     if cell.lr is not None:
-        highest = max(float(group["lr"]) for group in optimizer.param_groups)
+        highest = max(float(group["lr"] or 0) for group in optimizer.param_groups)
         for group in optimizer.param_groups:  # Groups keep their ratios.
-            group["lr"] = cell.lr * (float(group["lr"]) / highest if highest else 1.0)
+            group["lr"] = cell.lr * (float(group["lr"] or 0) / highest if highest else 1.0)
     return optimizer, name

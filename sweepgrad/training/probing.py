@@ -1,7 +1,9 @@
 """Try a cell's own step on the side, under the recorder, and hold it against the replay."""
 
+import contextlib
 import functools
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,18 +14,21 @@ from torch import Tensor
 from sweepgrad.cell import Cell
 from sweepgrad.ledger import Fact, Gap, Probe, Row, Split, Start, Term
 from sweepgrad.probes import batches
+from sweepgrad.probes.batches import collate, collates_at_random
 from sweepgrad.probes.randomness import Still, seed_all
 from sweepgrad.probes.recorder import Recorder
 from sweepgrad.probes.replay import Expected, Replay
 from sweepgrad.probes.sketch import Sketcher
 from sweepgrad.probes.snapshot import Snapshot
-from sweepgrad.probes.split import check_split, collate, collates_at_random
+from sweepgrad.probes.split import check_split, loss_gap
 from sweepgrad.pulse import SPLIT_PHASE, Pulse
 from sweepgrad.training import step as training_step
 from sweepgrad.training.data import Feed, Update
 from sweepgrad.training.replica import Replica
+from sweepgrad.training.traits import Traits
 
 TIGHT = 0.01  # of the gradient's norm: a threshold that fires wherever the clip stands
+SCANNED, SCAN_SECONDS = 12, 10  # later updates whose losses are looked at, while time allows
 RETRIES = 3  # updates to try while the gradient is zero or not finite
 
 
@@ -51,10 +56,10 @@ class Prober:
     """Probes the first update, and the first of each new kind: a fault in the weights shows only on uneven pieces."""
 
     def __init__(
-        self, cell: Cell, replica: Replica, optimizer: Any, feed: Feed, shared: Findings, pulse: Pulse
+        self, cell: Cell, replica: Replica, optimizer: Any, feed: Feed, shared: Findings, traits: Traits, pulse: Pulse
     ) -> None:
         self.cell, self.replica, self.feed, self.shared, self.pulse = cell, replica, feed, shared, pulse
-        self.model, self.group = replica.objective.model, replica.group
+        self.model, self.group, self.traits = replica.objective.model, replica.group, traits
         stepped = {p for group in optimizer.param_groups for p in group["params"]}
         named = {name: p for name, p in self.model.named_parameters() if p.requires_grad and p in stepped}
         self.names: list[str] = list(named)
@@ -91,7 +96,10 @@ class Prober:
         told = any(isinstance(entry, Probe) for entry in entries)
         if set(self.kinds) <= {"wasted"} and told:
             if findings.entries is None:
-                findings.entries = [self._start(update, replay), *self._split(update, small_split)]
+                findings.entries = [self._start(update, replay), *self._split(update, small_split, reset)]
+                findings.entries += [
+                    Fact(name) for name in ("collectives", "unrepeatable") if getattr(self.traits, name)
+                ]
             entries += findings.entries
         self.kinds.append(_kind(update) if told or self.kinds.count("wasted") >= RETRIES else "wasted")
         snapshot.restore()
@@ -103,7 +111,7 @@ class Prober:
             self.shared.expected.clear()  # Their memory is needed now.
             return Findings()
         weights = self.sketcher(self.parameters).tobytes() + repr(self.names).encode()
-        if weights != self.shared.weights:
+        if self.group.sum([float(weights != self.shared.weights)])[0]:  # Replays hold collectives: all or none.
             self.shared.weights, self.shared.expected, self.shared.entries = weights, {}, None
         return self.shared
 
@@ -139,7 +147,7 @@ class Prober:
             if scale <= 1 or not self.group.sum([float(row.skipped)])[0]:
                 break
             scale /= 4
-        sketch = self.sketcher(expected.total.tensors)
+        sketch = self.sketcher(expected.total.gradients())
         return Probe(row, name, name == self.cell.amp, threshold, *gaps, expected=sketch)
 
     def _recorded_step(
@@ -173,19 +181,45 @@ class Prober:
         at_random = collates_at_random(task, examples)
         seed_all("collate", 0)
         data = batches.digest(collate(task, examples[:1]))
-        with Still():
+        with Still() as still:
             total = Replay(seeded_loss, self.parameters, replay.pieces, replay.reset).total("fp32", 1.0, optional=True)
-        if total is None or at_random or update.step > 1:
+        escaped = self.group.sum([float(still.escaped)])[0]
+        if total is None or at_random or escaped or update.step > 1 or not total.flat.isfinite().all():
             return Start(self.sketcher(self.parameters), data, None, 0.0)
-        return Start(self.sketcher(self.parameters), data, self.sketcher(total.tensors), float(total.magnitudes.norm()))
+        return Start(
+            self.sketcher(self.parameters), data, self.sketcher(total.gradients()), float(total.magnitudes.norm())
+        )
 
-    def _split(self, update: Update, small: bool) -> list[Split | Fact]:
-        parts = [part for part in self.feed.indices(update.step) if part]
-        if self.group.seat.rank > 0 or len(parts) == 1:
+    def _split(self, update: Update, small: bool, reset: Callable[[], None]) -> list[Split | Fact]:
+        if self.group.seat.rank > 0 or self.traits.collectives or sum(map(bool, self.feed.indices(update.step))) == 1:
             return []
         self.pulse.announce(phase=SPLIT_PHASE)
-        pieces = [self.feed.examples(update.step, part) for part in parts]
-        return [check_split(self.feed.task, self.model, self.names, pieces, small, self.pulse.beat)]
+
+        def check(step: int) -> Split | Fact:
+            reset()
+            found = check_split(self.feed.task, self.model, self.names, self._pieces(step), small, self.pulse.beat)
+            return replace(found, step=step) if isinstance(found, Split) else found
+
+        found = check(update.step)
+        if isinstance(found, Split) and found.gap.score <= 1 and found.whole_update and self.feed.task.count is None:
+            later = check(step) if (step := self._suspect_update(update.step, reset)) else found
+            found = later if isinstance(later, Split) and later.gap.score > 1 else found
+        return [found]
+
+    def _suspect_update(self, after: int, reset: Callable[[], None]) -> int | None:
+        """With no `count`, a mean over something else hides in a batch in which every example happens to count."""
+        deadline = time.monotonic() + SCAN_SECONDS
+        for step in range(after + 1, after + 1 + SCANNED):
+            reset()
+            with contextlib.suppress(Exception):  # What goes wrong in a later update is for that update to report.
+                if loss_gap(self.feed.task, self.model, self._pieces(step), self.traits.draws) > 1e-5:
+                    return step
+            if time.monotonic() > deadline:
+                break
+        return None
+
+    def _pieces(self, step: int) -> list[list[Any]]:
+        return [self.feed.examples(step, part) for part in self.feed.indices(step) if part]
 
 
 def _kind(update: Update) -> str:

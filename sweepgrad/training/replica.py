@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from sweepgrad.errors import TaskError
 from sweepgrad.probes.batches import fresh
+from sweepgrad.probes.snapshot import is_dense
 from sweepgrad.task import Task
 from sweepgrad.training.group import Group
 
@@ -32,8 +33,8 @@ class Objective(nn.Module):
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             what = f"a tensor of shape {list(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
             raise TaskError(f"Task.loss returned {what}, which is no scalar tensor. Return the mean loss.")
-        if torch.is_grad_enabled() and not loss.requires_grad:
-            raise TaskError("Task.loss returned a tensor with no gradient. Do not detach it.")
+        if torch.is_grad_enabled() and not loss.requires_grad:  # A constant, as for a batch with no positives.
+            loss = loss.to(self.device) + self.forward(None)
         return loss.reshape(()).to(torch.promote_types(loss.dtype, torch.float32))
 
 
@@ -83,6 +84,8 @@ class Replica:
         self.traffic = Traffic(group)
         self._arrivals = Arrivals(self.trainable)
         self._syncing = False
+        unsent = [name for name, buffer in objective.named_buffers() if not is_dense(buffer)]
+        DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(objective, unsent)
         renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel.__init__).parameters
         buffers: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
         self.ddp = DistributedDataParallel(
@@ -123,8 +126,9 @@ class Replica:
         """Rank 0's buffers go to all, as under DDP's default, but once an update and not in every forward."""
         if self.group.seat.world_size == 1:
             return
-        for dtype in dict.fromkeys(buffer.dtype for buffer in self.objective.buffers()):
-            buffers = [buffer for buffer in self.objective.buffers() if buffer.dtype == dtype]
+        dense = [buffer for buffer in self.objective.buffers() if is_dense(buffer)]
+        for dtype in dict.fromkeys(buffer.dtype for buffer in dense):
+            buffers = [buffer for buffer in dense if buffer.dtype == dtype]
             flat = torch.cat([buffer.detach().flatten() for buffer in buffers])
             dist.broadcast(flat, 0, group=self.group.gradients)
             for buffer, part in zip(buffers, flat.split([buffer.numel() for buffer in buffers]), strict=True):
@@ -133,4 +137,4 @@ class Replica:
 
 def _send_zeros(parameters: Sequence[Tensor]) -> None:
     """DDP waits for every parameter. This costs nothing when all are used, unlike find_unused_parameters."""
-    (torch.stack([p.sum().float() for p in parameters]).sum() * 0).backward()
+    (torch.stack([p.sum().real.float() for p in parameters]).sum() * 0).backward()

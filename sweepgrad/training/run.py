@@ -14,6 +14,7 @@ from sweepgrad import ledger
 from sweepgrad.cell import Cell
 from sweepgrad.probes.randomness import seed_all
 from sweepgrad.probes.sketch import Sketcher
+from sweepgrad.probes.snapshot import is_dense, plain_attributes
 from sweepgrad.pulse import Pulse
 from sweepgrad.store import CellFolder, Json, finite, replacing, write_text
 from sweepgrad.training import checkpoint
@@ -95,13 +96,13 @@ class Run:
         self.rank = self.group.seat.rank
         self.feed = warm.prepare(cell, source)
         self.meter = Meter(self.group.device)
-        self.replica = warm.replica(cell)
+        self.replica, self.traits = warm.replica(cell)
         self.model = self.replica.objective.model
         self.optimizer, self.optimizer_name = build_optimizer(self.feed.task, self.model, cell)
-        self.base_lr = [float(group["lr"]) for group in self.optimizer.param_groups]
+        self.base_lr = [float(group["lr"] or 0) for group in self.optimizer.param_groups]  # Adafactor's may be None.
         self.scaler = torch.amp.GradScaler(self.group.device.type, enabled=cell.amp == "fp16")
-        self.prober = Prober(cell, self.replica, self.optimizer, self.feed, warm.findings, pulse)
-        self.evaluator = Evaluator(self.replica.objective, cell, self.rank, pulse.beat)
+        self.prober = Prober(cell, self.replica, self.optimizer, self.feed, warm.findings, self.traits, pulse)
+        self.evaluator = Evaluator(self.replica.objective, cell, self.rank, self.traits, pulse.beat)
         self.steps = cell.epochs * self.feed.per_epoch if cell.epochs else cell.steps
         self.tally = Tally()
 
@@ -136,7 +137,7 @@ class Run:
             errors = [entry.whole.error for entry in entries if isinstance(entry, ledger.Probe)]
             probed = {"grad_error": max(errors)} if errors else {}
         for group, base in zip(self.optimizer.param_groups, self.base_lr, strict=True):
-            group["lr"] = base * lr_factor(cell, step, self.steps)
+            group["lr"] = base * lr_factor(cell, step, self.steps) if base else group["lr"]
         seed_all(cell.seed, "update", step, self.rank)
 
         with self.meter.update(self.model, self.optimizer, warming_up=not timed and step >= min(WARM_UP, self.steps)):
@@ -151,7 +152,7 @@ class Run:
                 )
             seconds = time.perf_counter() - started
 
-        lr = max(group["lr"] for group in self.optimizer.param_groups)
+        lr = max(float(group["lr"] or 0) for group in self.optimizer.param_groups)
         self.tally.add(update, measured, lr, seconds, timed)
         row: Json = {"step": step, "examples_seen": self.tally.examples_seen, "effective_batch": update.examples}
         row |= {"tokens": update.count, **vars(measured), "lr": lr, "step_seconds": seconds, **probed}
@@ -165,7 +166,7 @@ class Run:
 
     def _evaluate(self) -> Json:
         self.tally.metrics = self.evaluator.reported()
-        if self.tally.step == 0 and self.rank == 0 and self.cell.probe:
+        if self.tally.step == 0 and self.rank == 0 and self.cell.probe and not self.traits.collectives:
             exact = self.warm.first_metrics(
                 self.cell, self.prober.sketcher(self.prober.parameters), self.evaluator.exact
             )
@@ -183,13 +184,14 @@ class Run:
             "scaler": self.scaler.state_dict(),
             "probed": self.prober.kinds,
             "peak": self.meter.peak,
+            "attributes": plain_attributes(self.model),
         }
         model = {
             "weights": self.model.state_dict(),
             "buffers": dict(self.model.named_buffers()),  # A state_dict leaves out those that are not persistent.
             "optimizer": self.optimizer.state_dict(),
         }
-        alike = self.tally.syncs > 0 and len(set(fingerprints)) == 1
+        alike = self.tally.syncs > 0 and len(set(fingerprints)) == 1 and not self.traits.changes_weights
         checkpoint.save(self.folder, self.group, self.tally.step, own, model, alike)
         self.pulse.announce(phase="train")
 
@@ -199,7 +201,11 @@ class Run:
             self.tally, self.prober.kinds, self.meter.peak = Tally(**own["tally"]), own["probed"], own["peak"]
             self.model.load_state_dict(model["weights"])
             for name, buffer in self.model.named_buffers():
-                buffer.detach().copy_(model["buffers"][name])
+                if is_dense(buffer):
+                    buffer.detach().copy_(model["buffers"][name])
+            for (name, key), value in own["attributes"].items():
+                module = self.model.get_submodule(name)
+                vars(module)[key] = value.to(self.group.device) if isinstance(value, torch.Tensor) else value
             self.optimizer.load_state_dict(model["optimizer"])
             self.scaler.load_state_dict(own["scaler"])
         if self.rank == 0:
@@ -241,6 +247,7 @@ class Run:
                     "syncs_per_step": tally.syncs / max(1, tally.stepped),
                     "clipped_steps": tally.clipped,
                     "skipped_steps": tally.skipped,
+                    "inputs": self.warm.inputs,
                 }
             )
         dist.barrier()  # No rank may fail in the next cell before this one is on disk.

@@ -15,10 +15,9 @@ from sweepgrad.pulse import Pulse
 from sweepgrad.store import CellFolder, write_json
 from sweepgrad.training.group import Seat, open_store, sharing
 
-QUIET_STEPS = 32  # at most: a quiet run stops after its first update that is not skipped
 
-
-def run_script(cell: Cell, fingerprint: str, folder: CellFolder, seat: Seat, pulse: Pulse, quiet: bool) -> None:
+def run_script(cell: Cell, fingerprint: str, folder: CellFolder, seat: Seat, pulse: Pulse, quiet: int) -> None:
+    """`quiet`: the updates of a quiet run; 0 for the main run."""
     source.require_unchanged(cell, fingerprint)
     store, port = open_store(seat, pulse.round)
     os.environ.update(
@@ -37,9 +36,9 @@ def run_script(cell: Cell, fingerprint: str, folder: CellFolder, seat: Seat, pul
     torch.set_num_threads(seat.threads)
     pulse.announce(phase="train", steps=cell.steps)
     baseline = _peak_resident()
-    with open(folder.ledger(seat.rank, quiet), "w") as file:
+    with open(folder.ledger(seat.rank, quiet > 0), "w") as file:
         os.register_at_fork(before=lambda: None if file.closed else file.flush())  # Or a child would write it again.
-        Audit(file, QUIET_STEPS if quiet else cell.steps, cell.watch, quiet, pulse.beat).run(cell.command())
+        Audit(file, quiet or cell.steps, cell.watch, quiet > 0, pulse.beat).run(cell.command())
         file.flush()
         os.fsync(file.fileno())
     gpus = torch.cuda.device_count() if torch.cuda.is_initialized() else 0

@@ -9,16 +9,14 @@ import torch
 from torch import nn
 
 from sweepgrad.cell import Cell
-from sweepgrad.errors import TaskError
 from sweepgrad.ledger import Sketch
-from sweepgrad.probes import recorder
-from sweepgrad.probes.replay import DTYPES
-from sweepgrad.probes.snapshot import Snapshot
+from sweepgrad.probes import randomness, recorder
 from sweepgrad.training.data import Feed
 from sweepgrad.training.group import Group
 from sweepgrad.training.loading import build_model, load_task
 from sweepgrad.training.probing import Findings
-from sweepgrad.training.replica import Arrivals, Objective, Replica
+from sweepgrad.training.replica import Objective, Replica
+from sweepgrad.training.traits import Traits, try_out
 
 COLLECT_ABOVE = 10**6  # parameters: a larger model is freed before the next is built, not when the collector likes
 
@@ -31,7 +29,8 @@ class Warm:
         self.group = group
         self.findings = Findings()
         self._task_key = self._layout_key = ""
-        self._arrives_twice: bool | None = None
+        self.traits: Traits | None = None
+        self.inputs: dict[str, str] = {}
         self._first_metrics: tuple[Any, dict[str, float]] = (None, {})
         self._model_size = 0
 
@@ -40,24 +39,25 @@ class Warm:
             gc.collect()
         task_key = json.dumps([source, cell.task, cell.task_args, cell.seed], sort_keys=True)
         layout_key = json.dumps([task_key, cell.batch, cell.accum_steps])
-        if task_key != self._task_key:
-            self.task = load_task(cell, source)
-            self._task_key, self._arrives_twice, self._first_metrics = task_key, None, (None, {})
+        # A task that keeps state of its own is made anew, so that none passes from cell to cell.
+        if task_key != self._task_key or (self.traits and self.traits.unrepeatable):
+            randomness.OWN_GENERATORS.clear()
+            self.task, self.inputs = load_task(cell, source)
+            self._task_key, self._layout_key, self.traits, self._first_metrics = task_key, "", None, (None, {})
         if layout_key != self._layout_key:
             self.feed, self.findings = Feed(self.task, cell, self.group), Findings()
             self._layout_key = layout_key
         return self.feed
 
-    def replica(self, cell: Cell) -> Replica:
+    def replica(self, cell: Cell) -> tuple[Replica, Traits]:
         model = build_model(self.task, cell.seed, self.group.device)
         objective = Objective(self.task, model, self.group.device)
         if any(nn.parameter.is_lazy(p) for p in model.parameters()):
             with torch.no_grad():
                 objective(self._any_batch())
         self._model_size = sum(p.numel() for p in model.parameters())
-        if self._arrives_twice is None:
-            self._arrives_twice = bool(self.group.sum([float(self._try_out(objective, cell))])[0])
-        return Replica(objective, self.group, self._arrives_twice)
+        self.traits = self.traits or try_out(objective, self.feed.update(1), cell.amp, self.group)
+        return Replica(objective, self.group, self.traits.arrives_twice), self.traits
 
     def first_metrics(self, cell: Cell, weights: Sketch, evaluate: Callable[[], dict[str, float]]) -> dict[str, float]:
         key = (cell.effective_batch, weights.tobytes())
@@ -67,16 +67,3 @@ class Warm:
 
     def _any_batch(self) -> Any:
         return next((piece.batch for piece in self.feed.update(1).pieces if piece.batch is not None), None)
-
-    def _try_out(self, objective: Objective, cell: Cell) -> bool:
-        """One backward outside DDP. Returns whether some parameter's gradient arrives more than once."""
-        snapshot, dtype = Snapshot(objective.model), DTYPES[cell.amp]
-        trainable = [p for p in objective.parameters() if p.requires_grad]
-        arrivals = Arrivals(trainable)
-        with torch.autocast(self.group.device.type, dtype, enabled=dtype is not None):
-            loss = objective(self._any_batch())
-        loss.backward()
-        if any(p.grad is not None and p.grad.is_sparse for p in trainable):
-            raise TaskError("The model has sparse gradients, which torch cannot clip. Build it with sparse=False.")
-        snapshot.restore()
-        return max(arrivals.counts.values(), default=0) > 1

@@ -1,10 +1,12 @@
 """Scripts that do not fit the usual mould. The first argument chooses one."""
 
+import itertools
 import sys
 
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.utils.data import DataLoader, DistributedSampler
 
 way, batch, accum = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 
@@ -16,6 +18,7 @@ def train(_=None):
     torch.manual_seed(0)
     rows = torch.randn(6, 96, 4) if way == "time_first" else torch.randn(96, 4)
     net = nn.Sequential(nn.Linear(4, 32), nn.Tanh(), nn.Linear(32, 1))
+    net[0].requires_grad_(way != "late_group")
     if way == "fsdp":
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import fully_shard
@@ -23,10 +26,17 @@ def train(_=None):
         model = fully_shard(net, mesh=init_device_mesh("cpu", (world,)))
     else:
         model = nn.parallel.DistributedDataParallel(net)
-    optimizer = torch.optim.SGD(model.parameters(), 0.05)
+    optimizer = torch.optim.SGD([p for p in model.parameters() if p.requires_grad], 0.05)
     generator = torch.Generator().manual_seed(rank)
-    for update in rows.split(batch * accum * world, dim=-2):
+    updates = rows.split(batch * accum * world, dim=-2)
+    cycle = (
+        itertools.cycle(DataLoader(rows[:64], batch, sampler=DistributedSampler(rows[:64]))) if way == "cycle" else None
+    )
+    for number, update in enumerate(updates):
         own = update.split(batch, dim=-2)[0 if way == "same_rows" else rank :: world]
+        own = list(itertools.islice(cycle, accum)) if cycle else own
+        if way == "late_group" and number == 2:  # unfrozen after DDP has chosen what to sync
+            optimizer.add_param_group({"params": net[0].requires_grad_().parameters()})
 
         def closure(own=own):
             optimizer.zero_grad()

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import random
 import sys
 import time
 
@@ -50,6 +51,8 @@ by_hand = has("by_hand") or has("no_group")
 model = net if by_hand else nn.parallel.DistributedDataParallel(net)
 if has("data_parallel"):
     model = nn.DataParallel(net)
+if has("scripted"):
+    net.hidden = torch.jit.script(net.hidden)
 if has("compile"):
     model = torch.compile(model)
 if has("bucket_clip"):
@@ -74,7 +77,10 @@ scaler = torch.amp.GradScaler("cpu", init_scale=2.0 ** (22 if has("overflow") el
 shards = (1, 0) if has("no_sharding") else (world, rank)
 sampler = DistributedSampler(data, *shards, shuffle=not has("no_shuffle"), seed=rank if has("own_shuffle") else 1)
 batch = args.batch * (world if has("kept_batch") else 1)
-loader = DataLoader(data, batch, sampler=sampler, collate_fn=pad, num_workers=2 * has("workers"))
+alone = has("sampler_only_in_ddp") and world == 1
+loader = DataLoader(
+    data, batch, shuffle=alone, sampler=None if alone else sampler, collate_fn=pad, num_workers=2 * has("workers")
+)
 
 
 def piece_loss(logits, tags, tokens, pieces):
@@ -111,6 +117,10 @@ def update(window):
         tokens = tokens * world
     pieces = args.accum if has("always_full") else len(window)
     for i, (words, tags) in enumerate(window):
+        if has("label_noise"):
+            tags = torch.where((tags >= 0) & (torch.rand(tags.shape) < 0.2), 0, tags)
+        if has("python_noise"):
+            tags = tags.clamp(max=random.choice([1, 2]))
         hold = not by_hand and (has("never_sync") or (i < len(window) - 1 and not has("sync_always")))
         quiet = model.no_sync if hold else contextlib.nullcontext
         with contextlib.nullcontext() if has("no_sync_late") else quiet():
@@ -146,7 +156,8 @@ def update(window):
         scaler.update()
     if second:
         second.step()
-    schedule.step()
+    if rank == 0 or not has("schedule_on_rank_0"):
+        schedule.step()
     if not has("never_clear"):
         optimizer.zero_grad()
 
@@ -161,6 +172,8 @@ def accuracy():
     everyones = hits.clone()
     if world > 1:
         dist.all_reduce(everyones)
+    if has("local_mean"):
+        return float(hits[0] / hits[1])
     return float((hits if has("local_hits") else everyones)[0] / everyones[1])
 
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from pathlib import Path
 
 import torch
 from models import Net, cross_entropy, examples
@@ -10,7 +11,10 @@ from models import Net, cross_entropy, examples
 from sweepgrad import Task
 
 
-def task(accident="none", pause=0.0):
+def task(accident="none", pause=0.0, warms_up=False):
+    settings = Path(__file__).with_name("settings.txt")
+    size = int(settings.read_text()) if settings.exists() else 64
+
     def model():
         if os.environ["RANK"] == "0" and "STARTS" in os.environ:
             with open(os.environ["STARTS"], "a") as file:
@@ -34,6 +38,7 @@ def task(accident="none", pause=0.0):
             if accident == "supervisor":
                 os.kill(os.getppid(), signal.SIGKILL)
                 time.sleep(5)
-        return cross_entropy(model, batch)
+        warm_up = 1 - 0.9 ** (model.calls + 1) if warms_up else 1  # from a plain attribute, which no state_dict holds
+        return cross_entropy(model, batch) * warm_up
 
-    return Task(model, examples(64), loss, eval=examples(8, seed=1))
+    return Task(model, examples(size), loss, eval=examples(8, seed=1))

@@ -1,6 +1,7 @@
 """Tasks as users write them. Each `kind` of `task` has one trait that a checker could trip over."""
 
 import dataclasses
+import itertools
 import os
 import random
 
@@ -18,6 +19,16 @@ class Net(nn.Module):
         self.kind, self.calls = kind, 0
         self.first, self.second, self.head = nn.Linear(6, 16), nn.Linear(16, 16), nn.Linear(16, 6)
         self.middle = {"dropout": nn.Dropout(0.4), "batch_norm": nn.BatchNorm1d(16)}.get(kind, nn.Identity())
+        if kind == "spectral":
+            self.second = nn.utils.parametrizations.spectral_norm(self.second, n_power_iterations=1)
+        if kind in ("zero_head", "zero_head_with_spread"):
+            nn.init.zeros_(self.head.weight)
+        if kind == "scripted":
+            self.second = torch.jit.script(self.second)
+        if kind == "complex":
+            self.turn = nn.Parameter(torch.randn(16, dtype=torch.cfloat))
+        self.register_buffer("centre", torch.zeros(16))
+        self.register_buffer("view", torch.arange(3.0).expand(2, 3))
         if kind == "lazy":
             self.first = nn.LazyLinear(16)
         if kind == "tied":
@@ -43,6 +54,11 @@ class Net(nn.Module):
                 )
         else:
             h = self.second(h)
+        if self.kind == "running_centre":
+            h = h - self.centre.clone()
+            self.centre += 0.5 * h.detach().mean(0) * self.training
+        if self.kind == "complex":
+            h = (h * self.turn).imag
         if self.kind == "tied":
             h = self.third(h.relu())
         if self.kind == "noise":
@@ -84,6 +100,19 @@ def by_world_size(model, batch):
     return cross_entropy(model, batch) + (int(os.environ["WORLD_SIZE"]) - 1) * model.head.bias[0]
 
 
+def masked(model, batch, over_the_masked):
+    hidden = torch.rand(batch[0].shape) < 0.3
+    errors = (model(batch[0] * ~hidden) - batch[0]).square() * hidden
+    return errors.sum() / hidden.sum() if over_the_masked else errors.mean()
+
+
+def gathered_negatives(model, batch):
+    from torch.distributed.nn.functional import all_gather
+
+    others = torch.cat(all_gather(model(batch[0])))
+    return F.cross_entropy(batch[0] @ others.T, torch.arange(len(batch[0])) + len(batch[0]) * int(os.environ["RANK"]))
+
+
 def masking(rows):
     x, y = torch.utils.data.default_collate(rows)
     return x * (torch.rand_like(x) > 0.2), y
@@ -98,7 +127,23 @@ def task(kind="plain", size=50):
         eval=examples(23, seed=1),
         metrics=lambda model, batch: {"accuracy": (model(batch[0]).argmax(1) == batch[1]).float().mean()},
     )
+    own, calls = torch.Generator(), itertools.count()
+    rare = [(x, torch.tensor(-100) if i == 11 else y) for i, (x, y) in enumerate(examples(96))]
     changes = {
+        "rarely_ignored_no_count": {"train": rare, "eval": None},
+        "masked": {"loss": lambda model, batch: masked(model, batch, over_the_masked=False)},
+        "mean_over_masked_no_count": {"loss": lambda model, batch: masked(model, batch, over_the_masked=True)},
+        "root": {"loss": lambda model, batch: cross_entropy(model, batch).sqrt()},
+        "zero_head_with_spread": {
+            "loss": lambda model, batch: cross_entropy(model, batch) + model(batch[0]).var(0).sum()
+        },
+        "own_generator": {
+            "loss": lambda model, batch: cross_entropy(
+                model, (batch[0] + torch.randn(batch[0].shape, generator=own), batch[1])
+            )
+        },
+        "closure_counter": {"loss": lambda model, batch: cross_entropy(model, batch) * (1 + next(calls))},
+        "gathered_negatives": {"loss": gathered_negatives},
         "class_weights": {"loss": weighted, "count": lambda batch: CLASS_WEIGHTS[batch[1]].sum()},
         "class_weights_no_count": {"loss": weighted},
         "ignored": {"train": ignoring, "count": lambda batch: (batch[1] >= 0).sum(), "eval": None},
