@@ -135,7 +135,7 @@ def test_slow_habits_and_surprises_are_notes(fp32, fp16):
     assert fp32["nothing"]["notes"] == []
     assert "synced on every micro-batch" in fp32["sync_always"]["notes"][0]
     assert "covers the backward alone" in fp32["no_sync_late"]["notes"][0]
-    assert "same dropout masks" in fp32["dropout"]["notes"][0]
+    assert "same dropout masks" in fp32["dropout"]["notes"][-1]
     assert "amp=fp16 was asked for" in fp16["ignores_amp"]["notes"][0]
     assert fp16["overflow"]["skipped_steps"] == fp16["overflow+fused"]["skipped_steps"] > 0
 

@@ -10,7 +10,7 @@ MODELS = [f"task={TASKS}/models.py", "effective_batch=24", "+task_args.size=48",
 EQUIVALENT = [
     "plain", "dropout", "noise", "tied", "lazy", "unused", "class_weights", "ignored", "dict", "augmented", "masking",
     "checkpoint", "reentrant", "reentrant_shared", "penalty", "fused", "head_only", "no_float64", "small_memory",
-    "killed_by_memory", "zero_head", "scripted", "complex", "masked", "own_generator",
+    "killed_by_memory", "zero_head", "scripted", "masked", "own_generator",
 ]  # fmt: skip
 DIFFER = {
     "batch_norm": "batch_dependent",
@@ -131,6 +131,11 @@ def test_negatives_gathered_across_ranks_split_over_ranks_but_not_over_micro_bat
         ("equivalent", []),
         ("differs", ["batch_dependent"]),
     ]
+
+
+def test_complex_weights(tmp_path):
+    (cell,) = sweep(tmp_path / "sweep", *MODELS, "+task_args.kind=complex", "world_size=2", "accum_steps=2").cells
+    assert cell["verdict"] == "equivalent"
 
 
 def test_two_tasks_of_one_package_each_run_their_own_code(tmp_path):

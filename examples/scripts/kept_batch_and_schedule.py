@@ -6,11 +6,12 @@ sweepgrad audit --world-size 2 kept_batch_and_schedule.py {effective_batch}
 import sys
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DataLoaderConfiguration
 from toy import data, network
 
 batch = int(sys.argv[1])
-accelerator = Accelerator(cpu=True)  # fix: accelerator = Accelerator(cpu=True, split_batches=True)
+split = False  # fix: split = True
+accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(split_batches=split))
 model = network()
 optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
 model, optimizer, loader = accelerator.prepare(model, optimizer, torch.utils.data.DataLoader(data, batch))

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sweepgrad.diagnosis import windows
+from sweepgrad.diagnosis import flow, windows
 from sweepgrad.diagnosis.update import Update, alike, times
 from sweepgrad.diagnosis.verdict import Cause
 from sweepgrad.diagnosis.weighting import Weighting, mean_of_means, weightings
@@ -22,7 +22,9 @@ class Weighed:
 
 
 def intact(update: Update) -> bool:
-    return update.finite and update.path.residual <= update.tolerance and update.path.factors[0] != 0
+    """All ranks step with one gradient, and it is a weighted sum of the update's backwards."""
+    whole = update.finite and update.path.residual <= update.tolerance and update.path.factors[0] != 0
+    return whole and not flow.ranks_not_synced(update)
 
 
 def _weighed(updates: Sequence[Update], as_stepped: bool) -> list[tuple[Update, dict[str, Weighting]]]:

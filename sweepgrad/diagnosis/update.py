@@ -119,7 +119,7 @@ class Update:
         factors = [factor] * self.ranks
         if residual * cancelling > self.tolerance and self.ranks > 1:
             fit = mixture(unclipped, self.own_sums)
-            if fit and fit[1] * cancelling <= self.tolerance and min(fit[0]) > 0:
+            if fit and fit[1] * cancelling <= self.tolerance and min(fit[0]) > 1e-4 * max(fit[0]):
                 factors, residual = [weight * self.ranks for weight in fit[0]], fit[1]
         return Path(unclipped, factors, max(residual * cancelling, stray), after_clip, threshold)
 

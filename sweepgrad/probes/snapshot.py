@@ -28,10 +28,10 @@ def is_dense(tensor: Tensor) -> bool:
 class Snapshot:
     """Weights (a forward may renormalise them), buffers, and plain attributes such as counters."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, weights: bool = True) -> None:
         plain = [(name, m) for name, m in model.named_modules() if not isinstance(m, torch.jit.ScriptModule)]
         self.modules = [(name, module, dict(vars(module)), dict(module._buffers)) for name, module in plain]
-        named = [*model.named_parameters(), *model.named_buffers()]
+        named = [*(model.named_parameters() if weights else ()), *model.named_buffers()]
         self.tensors = [(name, t, t.detach().to("cpu", copy=True)) for name, t in named if is_dense(t)]
 
     def restore(self) -> None:

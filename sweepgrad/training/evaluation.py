@@ -54,13 +54,15 @@ class Evaluator:
 
     def _sums(self, batches: list[list[int]]) -> Sums:
         modes = [(module, module.training) for module in self.objective.model.modules()]
-        snapshot = Snapshot(self.objective.model) if self.traits.changes_weights else None
         self.objective.model.eval()
+        # An evaluation must not steer the training, nor one batch the next: ranks get different ones.
+        snapshot, sums = Snapshot(self.objective.model, weights=self.traits.changes_weights), []
         try:
-            return [entry for indices in batches for entry in self._measure(indices)]
-        finally:
-            if snapshot:
+            for indices in batches:
+                sums += self._measure(indices)
                 snapshot.restore()
+            return sums
+        finally:
             for module, training in modes:
                 module.training = training
 

@@ -1,9 +1,9 @@
 """An update's figures, gathered without a host-device sync per micro-batch or per parameter."""
 
+import functools
 from dataclasses import dataclass
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 from torch.nn.utils import get_total_norm
 
@@ -26,7 +26,7 @@ class Measured:
 
 
 class Figures:
-    """What ranks tell each other about an update, in one small all-reduce and one read from the device."""
+    """What ranks tell each other about an update, in one small collective and one read from the device."""
 
     def __init__(self, replica: Replica, news: int) -> None:
         self.replica, self.news = replica, news
@@ -40,18 +40,17 @@ class Figures:
     def exchange(self, clip: Clipper) -> None:
         replica, seat = self.replica, self.replica.group.seat
         used = [float(index in replica.used) for index in range(len(replica.trainable))]
-        self.vector = torch.tensor([0.0] * (1 + seat.world_size) + [self.news] + used).to(self.loss, non_blocking=True)
-        self.vector[0] = self.loss
+        vector = torch.tensor([0.0] * (1 + seat.world_size) + [self.news] + used).to(self.loss, non_blocking=True)
+        vector[0] = self.loss
         if clip.site == "before_sync" and clip.norm is not None:
             self.own_norm = clip.norm
         else:
             self.own_norm = get_total_norm(replica.traffic.norms or clip.gradients()).to(self.loss) / clip.scale
-        self.vector[1 + seat.rank] = self.own_norm
-        self.work = dist.all_reduce(self.vector, group=replica.group.gradients, async_op=True)
+        vector[1 + seat.rank] = self.own_norm
+        self.summed = functools.cache(replica.group.start_sum(vector))
         if not all(used):
             # One process leaves None in a parameter that no example reached, and weight decay then passes it by.
-            self.work.wait()
-            for parameter, users in zip(replica.trainable, self.vector[-len(used) :].tolist(), strict=True):
+            for parameter, users in zip(replica.trainable, self.summed()[-len(used) :].tolist(), strict=True):
                 if not users:
                     parameter.grad = None
 
@@ -63,8 +62,7 @@ class Figures:
         else:
             before = self.own_norm if clip.kept is not None or clip.final is None else clip.final
         after = before * kept if clip.final is None else clip.final
-        self.work.wait()
-        numbers = torch.cat([torch.stack([before.to(zero), after.to(zero), kept.to(zero)]), self.vector]).tolist()
+        numbers = torch.cat([torch.stack([before.to(zero), after.to(zero), kept.to(zero)]), self.summed()]).tolist()
         measured = Measured(
             loss=numbers[3],
             grad_norm=numbers[0],

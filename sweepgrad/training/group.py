@@ -4,6 +4,7 @@ import datetime
 import os
 import socket
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from sweepgrad.errors import TaskError
 from sweepgrad.pulse import Round
 from sweepgrad.store import read_json, write_json
 
+FEW_RANKS = 8
 NEVER = datetime.timedelta(days=7)  # The supervisor decides what a hang is, not a collective's own timeout.
 
 
@@ -40,9 +42,23 @@ class Group:
     def sum(self, numbers: list[float]) -> list[float]:
         if self.seat.world_size == 1:
             return numbers
-        tensor = torch.tensor(numbers, dtype=torch.float64)
-        dist.all_reduce(tensor)
-        return tensor.tolist()
+        return self.start_sum(torch.tensor(numbers, dtype=torch.float64))().tolist()
+
+    def start_sum(self, small: torch.Tensor) -> Callable[[], torch.Tensor]:
+        """Returns a function that waits for the sum over ranks."""
+        ranks = self.seat.world_size
+        if small.is_cuda or ranks > FEW_RANKS:
+            everyones = small[None]
+            work = dist.all_reduce(everyones, group=self.gradients if small.is_cuda else None, async_op=True)
+        else:  # One exchange, where gloo's ring would take 2 (ranks - 1) in a row.
+            everyones = small.new_empty(ranks, len(small))
+            work = dist.all_to_all_single(everyones, small.repeat(ranks, 1), async_op=True)
+
+        def wait() -> torch.Tensor:
+            work.wait()
+            return everyones.sum(0)
+
+        return wait
 
 
 def open_store(seat: Seat, round: Round) -> tuple[dist.TCPStore | None, int]:

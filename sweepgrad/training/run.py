@@ -199,9 +199,10 @@ class Run:
         if saved := checkpoint.load(self.folder, self.group):
             own, model = saved
             self.tally, self.prober.kinds, self.meter.peak = Tally(**own["tally"]), own["probed"], own["peak"]
-            self.model.load_state_dict(model["weights"])
+            views = {name for name, buffer in self.model.named_buffers() if not is_dense(buffer)}
+            self.model.load_state_dict({k: v for k, v in model["weights"].items() if k not in views}, strict=not views)
             for name, buffer in self.model.named_buffers():
-                if is_dense(buffer):
+                if name not in views:
                     buffer.detach().copy_(model["buffers"][name])
             for (name, key), value in own["attributes"].items():
                 module = self.model.get_submodule(name)

@@ -54,7 +54,9 @@ class Warm:
         objective = Objective(self.task, model, self.group.device)
         if any(nn.parameter.is_lazy(p) for p in model.parameters()):
             with torch.no_grad():
-                objective(self._any_batch())
+                batch = self._any_batch()
+                randomness.seed_all(cell.seed)
+                objective(batch)
         self._model_size = sum(p.numel() for p in model.parameters())
         self.traits = self.traits or try_out(objective, self.feed.update(1), cell.amp, self.group)
         return Replica(objective, self.group, self.traits.arrives_twice), self.traits
