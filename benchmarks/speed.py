@@ -45,9 +45,9 @@ def _printed(output: str) -> dict[str, float]:
 
 def update(scratch: Path) -> None:
     """10.4 million parameters, 2 ranks, 2 micro-batches: an update of ours against the bare loop's."""
-    large = ["+task_args.width=1600", "+task_args.depth=4", "world_size=2", "accum_steps=2", "steps=40"]
-    for repeat in range(REPEATS):
-        bare = _bare(scratch, 40)
+    large = ["+task_args.width=1600", "+task_args.depth=4", "world_size=2", "accum_steps=2", "steps=25"]
+    for repeat in range(2 * REPEATS - 1):
+        bare = _bare(scratch, 25)
         python(*WORKLOAD, *large, f"hydra.sweep.dir={repeat}", cwd=scratch)
         (cell,) = cells(scratch / str(repeat))
         own = statistics.median(row["step_seconds"] for row in history(scratch / str(repeat), cell)[2:])

@@ -86,8 +86,8 @@ def run_sweep(
                 f"hydra.sweep.dir={store.path} is in use by another sweepgrad. Wait for it, watch it with "
                 f"`sweepgrad status`, or choose another folder."
             )
-        if not store.plan_file.exists() or store.plan().nonce != plan.nonce:
-            plan = make_plan(cells, defaults, store, wandb, command, where) if store.plan_file.exists() else plan
+        if store.plan_file.exists() and store.plan().nonce != plan.nonce:  # Another driver came and went just now.
+            plan = make_plan(cells, defaults, store, wandb, command, where)
         return Sweep(store, plan, options, placement).run()
 
 
@@ -122,7 +122,7 @@ class Sweep:
     def todo(self, retry: bool = True) -> list[str]:
         """Cells with no result and no job, ordered so that those which share a task and a layout come together."""
         records = {cell: self.store.cell(cell).record() for cell in self.plan.runnable}
-        taken = {cell for job in self.jobs for cell in job.cells if not records.get(cell)}
+        taken = {cell for job in self.jobs for cell in job.cells}  # Even a failed one: its job would take it up again.
         stamps: dict[str, str | None] = {}
 
         def stands(record: Json | None) -> bool:

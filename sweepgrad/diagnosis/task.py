@@ -4,14 +4,13 @@ import math
 
 import numpy as np
 
-from sweepgrad.diagnosis import flow
-from sweepgrad.diagnosis.update import Update, alike, distance, length, multiple, times
+from sweepgrad.diagnosis import flow, splitting
+from sweepgrad.diagnosis.update import Update, distance, length, multiple, times
 from sweepgrad.diagnosis.verdict import Cause, Verdict
 from sweepgrad.diagnosis.weighting import mean_of_means, weightings
-from sweepgrad.ledger import Batches, Evaluation, Gap, Ledger, Probe, Split, Start
+from sweepgrad.ledger import Batches, Evaluation, Gap, Ledger, Probe, Start
 
 BLIND = 0.25  # A tolerance above this cannot vouch for anything.
-KINKS = 1e-2  # In fp32, another batch shape can flip a ReLU and move the gradient by less than this.
 METRIC_TOLERANCE = 1e-5
 Trial = tuple[Probe, ...]  # one probe, on every rank
 
@@ -28,7 +27,7 @@ def judge(cell: Ledger, reference: Ledger | None) -> Verdict:
         return verdict
     _judge_trials(verdict, trials, cell)
     if trials:
-        _judge_split(verdict, cell, Update(tuple(probe.row for probe in trials[0])))
+        splitting.judge(verdict, cell, Update(tuple(probe.row for probe in trials[0])))
         _judge_start(verdict, cell, reference, Update(tuple(probe.row for probe in trials[0])))
     if evaluation := cell.first(Evaluation):
         verdict.add(_metric_mismatch(evaluation, cell.world_size))
@@ -106,85 +105,6 @@ def _unexplained(trial: Trial) -> Cause:
     return Cause("unexplained", evidence, probe.row.step)
 
 
-def _judge_split(verdict: Verdict, cell: Ledger, update: Update) -> None:
-    question = "Whether the objective splits into pieces could not be judged"
-    for fact in cell.facts("split_unjudged")[:1]:
-        verdict.doubts.append(f"{question}: {fact.value}. Try a version of the task without that, or a smaller one.")
-    split = cell.first(Split)
-    if split is None:
-        return
-    if split.precision != "float64":
-        verdict.notes.append(
-            "The task did not run in float64, so the split check ran in fp32 against a measured floor."
-        )
-    if not split.whole_update:
-        verdict.unjudged.append(
-            f"The whole batch did not run at once, so the split check took {split.examples} examples."
-        )
-    if state := _carried_state(split, update):
-        verdict.gap = split.state.felt if split.state and split.state.felt.score > 1 else None
-        verdict.add(state)
-    elif not split.repeatable:
-        verdict.doubts.append(f"{question}: the loss draws random numbers that could not be held still. Turn them off.")
-    elif split.gap.score <= 1 and split.gap.tolerance > KINKS:
-        verdict.doubts.append(
-            f"{question}: rounding would hide an error of {split.gap.tolerance:.0%}. Let the task run in float64: give "
-            "its inputs and constants the weights' dtype."
-        )
-    elif split.gap.score > 1:
-        if split.precision != "float64" and split.gap.error < KINKS and not (split.fitted or split.batch_norms):
-            verdict.doubts.append(
-                f"{question}: the pieces are {split.gap.error:.1g} from the whole batch, which fp32 rounding at a kink "
-                "could explain. Let the task run in float64: give its constants the batch's dtype."
-            )
-        else:
-            verdict.gap = verdict.gap if verdict.gap and verdict.gap.score > 1 else split.gap
-            verdict.add(_why_it_does_not_split(split, split.step))
-
-
-def _carried_state(split: Split, update: Update) -> Cause | None:
-    """A forward changes the model. More forwards then give another model, and so do other examples on each rank."""
-    state = split.state
-    if state is None:
-        return None
-    felt = state.felt.score > 1
-    if felt and update.window > 1:
-        effect = f"which moves the next micro-batch's gradient by {state.felt.error:.1%}"
-    elif state.from_the_data and update.ranks > 1 and (felt or state.in_the_weights):
-        effect = "from one rank's examples alone"
-    else:
-        return None
-    fix = "Change that state once per update and from all ranks' examples, or accept that it follows the micro-batches."
-    return Cause("batch_dependent", f"each forward changes {state.names[0]}, {effect}", split.step, fix=fix)
-
-
-def _why_it_does_not_split(split: Split, step: int) -> Cause:
-    if split.fitted and math.isclose(sum(split.fitted), 1, rel_tol=10 * split.gap.tolerance):
-        ratios = [fitted / weight for fitted, weight in zip(split.fitted, split.weights, strict=True)]
-        evidence = (
-            f"the loss is a mean over something other than what was counted: the pieces add up to the whole batch "
-            f"only with {min(ratios):.3g} to {max(ratios):.3g} times the weights that they got"
-        )
-        fix = "Add count= to the Task: a function from a batch to what its mean is over (tokens, or class weights)."
-        return Cause("mean_of_means", evidence, step, fix=fix)
-    if split.fitted and alike([*split.fitted, 1.0], 1e-3):
-        evidence = f"the loss is a sum, not a mean, so its {len(split.fitted)} pieces give a fraction of the gradient"
-        return Cause(
-            "gradient_scale", evidence, step, fix="Return the mean from Task.loss, and what it is over from count."
-        )
-    evidence = (
-        f"in {split.precision}, with dropout off, the pieces' gradient is {split.gap.error:.1%} from the whole batch's"
-    )
-    if split.batch_norms:
-        return Cause("batch_dependent", f"{evidence}; {split.batch_norms[0]} normalises over the batch", step)
-    fix = (
-        "Find what ties examples together: in-batch negatives, batch statistics, unmasked padding, the root or "
-        "logarithm of a mean, or means over different counts. Keep such a batch whole: gather it across ranks, and do "
-        "not accumulate."
-    )
-    return Cause("batch_dependent", f"{evidence}: an example's loss depends on the others in its batch", step, fix=fix)
-
-
 def _judge_start(verdict: Verdict, cell: Ledger, reference: Ledger | None, update: Update) -> None:
     """A replay shares the cell's process, and so any fault of the task that depends on the rank or world size."""
     starts = [start for rank in range(cell.world_size) for start in cell.of(Start, rank)]
@@ -205,7 +125,7 @@ def _judge_start(verdict: Verdict, cell: Ledger, reference: Ledger | None, updat
         verdict.unjudged.append("Curves and final metrics: the model does not start from the reference's weights.")
     elif starts[0].gradient is not None and trusted.gradient is not None and not (verdict.causes or verdict.doubts):
         scale = max(length(trusted.gradient), 0.1 * starts[0].magnitude)
-        gap = Gap(length(starts[0].gradient - trusted.gradient) / scale if scale else 0.0, KINKS)
+        gap = Gap(length(starts[0].gradient - trusted.gradient) / scale if scale else 0.0, splitting.KINKS)
         factor, rest = multiple(starts[0].gradient, trusted.gradient)
         if gap.error > 1e-4 and rest < 0.02 * gap.error:
             verdict.gap = Gap(gap.error, 1e-4)

@@ -26,6 +26,7 @@ from sweepgrad.results import Results
 from sweepgrad.store import Json, Store, write_json
 
 LOCAL_LOCK = "local-job"
+STARTING_S = 60  # more patience for ranks that are still importing
 GRACE_S = 20  # that preempted ranks get for a checkpoint
 
 
@@ -106,24 +107,27 @@ class Supervisor:
 
     def _run_cells(self, cells: list[str]) -> None:
         entry, folder = self.plan.entries[cells[0]], self.store.cell(cells[0])
-        failure, reports = self._round(cells)
+        started = time.monotonic()
+        failure, reports = self._round(cells, self.job.hang_timeout_s)
         if failure:
             self._record(failure, cells)
         elif entry.settings["script"] and reports:
             quiet = scripts.quiet_updates(self.store, cells[0], entry)
-            if not (quiet and self._round(cells, quiet)[1]):
+            # With randomness held still, a loop that draws until it is lucky never ends.
+            patience = min(self.job.hang_timeout_s, 20 + time.monotonic() - started)
+            if not (quiet and self._round(cells, patience, quiet)[1]):
                 for rank in range(entry.settings["world_size"]):
                     folder.ledger(rank, quiet=True).unlink(missing_ok=True)
             scripts.finish(self.store, cells[0], entry, reports)
         elif not self.out_of_time and self.store.cell(cells[0]).record() is None and not folder.checkpoints.exists():
             self._record(Failure(cells[0], None, "The ranks ended without a result."), cells)
 
-    def _round(self, cells: list[str], quiet: int = 0) -> tuple[Failure | None, dict[int, Json]]:
+    def _round(self, cells: list[str], patience: float, quiet: int = 0) -> tuple[Failure | None, dict[int, Json]]:
         """The first failure if there was one, and what the ranks of a script reported."""
         round, settings = self.job.new_round(), self.plan.entries[cells[0]].settings
         ranks = self._launch(round, cells, quiet)
         try:
-            failure = self._watch(ranks, round, settings)
+            failure = self._watch(ranks, round, settings, patience)
         finally:
             ranks.stop()
         reports = round.read("done")
@@ -155,7 +159,7 @@ class Supervisor:
         orders |= {"host": "127.0.0.1", "cores": cores}
         return Forked(round, range(size), lambda rank: rank_main(round, orders, rank, rank, size))
 
-    def _watch(self, ranks: Forked | slurm.Step, round: Round, settings: Json) -> Failure | None:
+    def _watch(self, ranks: Forked | slurm.Step, round: Round, settings: Json, patience: float) -> Failure | None:
         pulses: dict[int, Json] = {}
         looked = heard = time.monotonic()
         while (code := ranks.poll()) is None:
@@ -171,10 +175,10 @@ class Supervisor:
                 round.pause_file.touch()
             if (latest := round.read("pulse")) != pulses:
                 pulses, heard = latest, now
-            elif now - heard > self.job.hang_timeout_s + 60 * (len(pulses) < settings["world_size"]):
+            elif now - heard > patience + STARTING_S * (len(pulses) < settings["world_size"]):
                 ranks.signal(signal.SIGUSR1)
                 time.sleep(2 if self.job.slurm else 0.5)
-                return failures.hang(round, settings["world_size"], self.job.hang_timeout_s)
+                return failures.hang(round, settings["world_size"], patience)
         return failures.first_failure(round, self.job.log) if code else None
 
     def _check_interrupted(self, grace: float = 0) -> None:

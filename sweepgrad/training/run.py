@@ -4,7 +4,7 @@ import json
 import math
 import os
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from typing import IO, Any
 
 import torch
@@ -19,66 +19,16 @@ from sweepgrad.pulse import Pulse
 from sweepgrad.store import CellFolder, Json, finite, replacing, write_text
 from sweepgrad.training import checkpoint
 from sweepgrad.training import step as training_step
-from sweepgrad.training.data import Update
 from sweepgrad.training.evaluation import Evaluator
 from sweepgrad.training.figures import Measured
 from sweepgrad.training.loading import build_optimizer
 from sweepgrad.training.memory import Meter
 from sweepgrad.training.probing import Prober
+from sweepgrad.training.tally import Tally
 from sweepgrad.training.warm import Warm
 
 WARM_UP = 2  # updates after each start that are not timed
-LR_KEPT = 256  # updates whose learning rate goes into the ledger
 SAVE, PAUSE = 1, 2**12  # news between ranks; only rank 0 sends SAVE, so their sum can be taken apart
-
-
-@dataclass
-class Tally:
-    """The running totals of a cell. A checkpoint keeps them."""
-
-    step: int = 0
-    examples_seen: int = 0
-    largest: int = 0
-    clipped: int = 0
-    skipped: int = 0
-    syncs: int = 0
-    stepped: int = 0  # updates that had something to count
-    seconds: float = 0.0  # of all updates
-    timed: int = 0
-    timed_examples: int = 0
-    timed_seconds: float = 0.0
-    timed_squares: float = 0.0
-    lr: list[float] = field(default_factory=list)
-    loss: float = math.nan
-    diverged_at: int | None = None
-    metrics: dict[str, float] = field(default_factory=dict)
-    ledger: list[str] = field(default_factory=list)
-
-    def add(self, update: Update, measured: Measured, lr: float, seconds: float, timed: bool) -> None:
-        self.step, self.largest = update.step, max(self.largest, update.examples)
-        self.examples_seen += update.examples
-        self.clipped += measured.clipped
-        self.skipped += measured.skipped
-        self.seconds += seconds
-        self.lr += [lr] * (len(self.lr) < LR_KEPT)
-        if update.count:
-            self.loss = measured.loss
-            self.diverged_at = None if math.isfinite(self.loss) else self.diverged_at or self.step
-            self.stepped += 1
-            self.syncs += measured.syncs
-        if update.count and timed:
-            self.timed += 1
-            self.timed_examples += update.examples
-            self.timed_seconds += seconds
-            self.timed_squares += seconds**2
-
-    def speed(self) -> Json:
-        if self.timed < 2:
-            return {"samples_per_second": self.examples_seen / self.seconds, "speed_error": None}
-        mean = self.timed_seconds / self.timed
-        variance = max(0.0, self.timed_squares / self.timed - mean**2)
-        error = math.sqrt(variance / (self.timed - 1)) / mean
-        return {"samples_per_second": self.timed_examples / self.timed_seconds, "speed_error": error}
 
 
 def lr_factor(cell: Cell, step: int, steps: int) -> float:
@@ -185,6 +135,7 @@ class Run:
             "probed": self.prober.kinds,
             "peak": self.meter.peak,
             "attributes": plain_attributes(self.model),
+            "inputs": self.warm.inputs,
         }
         model = {
             "weights": self.model.state_dict(),
@@ -196,7 +147,10 @@ class Run:
         self.pulse.announce(phase="train")
 
     def _resume(self) -> None:
-        if saved := checkpoint.load(self.folder, self.group):
+        saved = checkpoint.load(self.folder, self.group)
+        if saved and self.group.sum([float(saved[0]["inputs"] != self.warm.inputs)])[0]:
+            saved = None  # The task's data or config has changed since.
+        if saved:
             own, model = saved
             self.tally, self.prober.kinds, self.meter.peak = Tally(**own["tally"]), own["probed"], own["peak"]
             views = {name for name, buffer in self.model.named_buffers() if not is_dense(buffer)}
