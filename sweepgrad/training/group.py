@@ -71,16 +71,11 @@ def open_store(seat: Seat, round: Round) -> tuple[dist.TCPStore | None, int]:
     listener = socket.create_server((seat.host if seat.host == "127.0.0.1" else "", 0), backlog=4096)
     port = listener.getsockname()[1]
     # multi_tenant: a script's own init_process_group then finds this server, and does not bind the port again.
-    store = dist.TCPStore(
-        seat.host,
-        port,
-        None,
-        True,
-        NEVER,
-        wait_for_workers=False,
-        multi_tenant=True,
-        master_listen_fd=listener.detach(),
-    )
+    options: dict[str, Any] = {"wait_for_workers": False, "multi_tenant": True, "master_listen_fd": listener.detach()}
+    try:
+        store = dist.TCPStore(seat.host, port, None, True, NEVER, **options)
+    except NotImplementedError:  # In torch 2.6, only the older backend takes a socket.
+        store = dist.TCPStore(seat.host, port, None, True, NEVER, use_libuv=False, **options)
     write_json(round.address_file, {"port": port}, durable=False)
     return store, port
 
