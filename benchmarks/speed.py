@@ -75,9 +75,16 @@ def recorder(scratch: Path) -> None:
 
 
 def scale(scratch: Path) -> None:
-    """Ten times the cells, and ten times the steps."""
+    """Ten times the cells, and ten times the steps, on two ranks."""
     for name, seeds, steps in (("base", 1, 30), ("cells", 10, 30), ("steps", 1, 300)):
-        arguments = [*WORKLOAD, *AXES, f"seed=range({seeds})", f"steps={steps}", f"hydra.sweep.dir={name}"]
+        arguments = [
+            *WORKLOAD,
+            *AXES,
+            "world_size=2",
+            f"seed=range({3 * seeds})",
+            f"steps={steps}",
+            f"hydra.sweep.dir={name}",
+        ]
         timed, count = python(*arguments, cwd=scratch, memory=True), 54 * seeds
         print(
             f"{count} cells x {steps} steps: {timed.seconds:.0f} s, {timed.seconds / count:.2f} s per cell, "
