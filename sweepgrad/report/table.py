@@ -116,7 +116,7 @@ def _columns(document: Json, cells: list[Json], activity: dict[str, str], refere
     batches = [number(cell["effective_batch"]) for cell in cells]
     columns.append(column("batch", batches, rank=1 if len(set(batches) - {""}) > 1 else 8))
     for place, name in enumerate(metric_names(document)[:3]):
-        texts = [number(cell["metrics"].get(name)) or "nan" * (name in cell["metrics"]) for cell in cells]
+        texts = [_metric(cell["metrics"], name) for cell in cells]
         columns.append(column(name[:12], texts, rank=(1, 4, 9)[place]))
     speeds = [
         "~" * bool(c["timing_caveat"] and c["samples_per_second"]) + number(c["samples_per_second"], 3) for c in cells
@@ -127,6 +127,11 @@ def _columns(document: Json, cells: list[Json], activity: dict[str, str], refere
         column("syncs", [number(cell["syncs_per_step"], 3) for cell in cells], rank=5 if "sync" in keys else 10)
     )
     return [column for column in columns if any(column.texts)]
+
+
+def _metric(metrics: Json, name: str) -> str:
+    value = metrics.get(name)
+    return "nan" * (name in metrics) if value is None else f"{value:#.4g}" if abs(value) < 1000 else number(value)
 
 
 def _small(value: float | None) -> str:
