@@ -4,6 +4,7 @@ import re
 import statistics
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 from timing import AXES, HERE, SWEEPGRAD, WORKLOAD, cells, history, python
@@ -13,15 +14,19 @@ REPEATS = 3
 
 def grid(scratch: Path) -> None:
     """54 cells: the stock stack, the floor and sweepgrad."""
-    ours, floors = [], []
+    times: dict[str, list[float]] = defaultdict(list)
     for repeat in range(REPEATS):
-        ours.append(
-            python(*WORKLOAD, *AXES, "steps=30", "strict=true", f"hydra.sweep.dir={repeat}", cwd=scratch).seconds
-        )
+        for name, arguments in {
+            "sweepgrad": [*WORKLOAD, *AXES, "steps=30", "strict=true", f"hydra.sweep.dir={repeat}"],
+            "floor": [str(HERE / "floor.py")],
+            "floor, taking turns": [str(HERE / "floor.py"), "--take-turns"],
+        }.items():
+            times[name].append(python(*arguments, cwd=scratch).seconds)
         assert len(list(scratch.glob(f"{repeat}/wandb/**/*.wandb"))) == 54
-        floors.append(python(str(HERE / "floor.py"), cwd=scratch).seconds)
-    own, floor = statistics.median(ours), statistics.median(floors)
-    print(f"sweepgrad {own:.1f} s ({min(ours):.1f} to {max(ours):.1f}), floor {floor:.1f} s: {own / floor:.2f} times")
+    own = statistics.median(times["sweepgrad"])
+    for name, seconds in times.items():
+        middle = statistics.median(seconds)
+        print(f"{name}: {middle:.1f} s ({min(seconds):.1f} to {max(seconds):.1f}); ours is {own / middle:.2f} times it")
     stock = python(str(HERE / "stock.py"), "-m", *AXES, cwd=scratch).seconds
     print(f"stock stack {stock:.0f} s: sweepgrad is {stock / own:.1f} times faster")
 

@@ -24,6 +24,8 @@ def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size
     seat = Seat(rank, orders["world_size"], local_rank, local_size, orders["host"], orders["threads"], orders["cores"])
     try:
         _settle_in(pulse)
+        if seat.cores and seat.world_size > 1 and local_size * seat.threads >= seat.cores:
+            take_turns()
         os.environ.update(
             RANK=str(rank),
             WORLD_SIZE=str(seat.world_size),
@@ -61,6 +63,17 @@ def _settle_in(pulse: Pulse) -> None:
         signal.signal(number, signal.SIG_DFL)
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1, os.open(pulse.round.file("stack", pulse.rank), os.O_WRONLY | os.O_CREAT))
+
+
+def take_turns() -> None:
+    """For ranks that leave no core free. Threads started from here on inherit it.
+
+    By default a thread that wakes takes the core from the one that is running, and gloo wakes several for each
+    message. Under the batch policy they wait their turn, which makes small collectives much cheaper.
+    """
+    with contextlib.suppress(AttributeError, OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _tasks_on_this_node(node: int) -> int:
