@@ -1,6 +1,7 @@
 """The DDP loop that sweepgrad is measured against: the same update, written the usual way, with no verdict.
 
-Run under torchrun or `sweepgrad audit`, it trains the large model and prints its median update time.
+Run under torchrun or `sweepgrad audit`, it trains the large model and prints its median update time. With
+--views, gradients are views of DDP's buckets, as they are in sweepgrad's step.
 """
 
 import contextlib
@@ -24,7 +25,7 @@ def train(
     """Returns the seconds that each update took. The process group must be there."""
     torch.manual_seed(0)
     own, seconds = task(**size), []
-    model = torch.nn.parallel.DistributedDataParallel(own.model())
+    model = torch.nn.parallel.DistributedDataParallel(own.model(), gradient_as_bucket_view="--views" in sys.argv)
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
     scaler = torch.amp.GradScaler("cpu", enabled=amp == "fp16")
     sampler = DistributedSampler(own.train)

@@ -25,23 +25,19 @@ def grid(scratch: Path) -> None:
         assert len(list(scratch.glob(f"{repeat}/wandb/**/*.wandb"))) == 54
     own = statistics.median(times["sweepgrad"])
     for name, seconds in times.items():
-        middle = statistics.median(seconds)
-        print(f"{name}: {middle:.1f} s ({min(seconds):.1f} to {max(seconds):.1f}); ours is {own / middle:.2f} times it")
+        print(f"{name}: {_spread(seconds)} s; sweepgrad takes {own / statistics.median(seconds):.2f} times that")
     stock = python(str(HERE / "stock.py"), "-m", *AXES, cwd=scratch).seconds
     print(f"stock stack {stock:.0f} s: sweepgrad is {stock / own:.1f} times faster")
 
 
-def _bare(scratch: Path, steps: int) -> dict[str, float]:
-    torchrun = [
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--rdzv-backend=c10d",
-        "--rdzv-endpoint=127.0.0.1:0",
-    ]
-    return _printed(
-        python(*torchrun, "--local-addr=127.0.0.1", str(HERE / "plain.py"), str(steps), "large", cwd=scratch).output
-    )
+def _bare(scratch: Path, steps: int, *flags: str) -> dict[str, float]:
+    torchrun = "-m torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0"
+    script = [str(HERE / "plain.py"), str(steps), "large", *flags]
+    return _printed(python(*torchrun.split(), "--local-addr=127.0.0.1", *script, cwd=scratch).output)
+
+
+def _spread(numbers: list[float]) -> str:
+    return f"{statistics.median(numbers):.2f} ({min(numbers):.2f} to {max(numbers):.2f})"
 
 
 def _printed(output: str) -> dict[str, float]:
@@ -51,15 +47,19 @@ def _printed(output: str) -> dict[str, float]:
 def update(scratch: Path) -> None:
     """10.4 million parameters, 2 ranks, 2 micro-batches: an update of ours against the bare loop's."""
     large = ["+task_args.width=1600", "+task_args.depth=4", "world_size=2", "accum_steps=2", "steps=25"]
-    for repeat in range(2 * REPEATS - 1):
-        bare = _bare(scratch, 25)
+    ratios: dict[str, list[float]] = defaultdict(list)
+    for repeat in range(3 * REPEATS):
+        loops = {"DDP's defaults": _bare(scratch, 25)}
         python(*WORKLOAD, *large, f"hydra.sweep.dir={repeat}", cwd=scratch)
+        loops["bucket views"] = _bare(scratch, 25, "--views")
         (cell,) = cells(scratch / str(repeat))
         own = statistics.median(row["step_seconds"] for row in history(scratch / str(repeat), cell)[2:])
-        print(
-            f"update {own * 1000:.0f} ms, bare {bare['median'] * 1000:.0f} ms: {own / bare['median']:.2f} times; "
-            f"reported samples/s are {cell['samples_per_second'] * bare['mean'] / 64:.2f} times the bare loop's"
-        )
+        ratios["seconds of an update"].append(own)
+        for name, bare in loops.items():
+            ratios[f"time, against {name}"].append(own / bare["median"])
+            ratios[f"reported samples/s, against {name}"].append(cell["samples_per_second"] * bare["mean"] / 64)
+    for name, numbers in ratios.items():
+        print(f"{name}: {_spread(numbers)}")
 
 
 def recorder(scratch: Path) -> None:
