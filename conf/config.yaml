@@ -49,4 +49,4 @@ wandb:
 
 hydra:
   sweep:
-    dir: sweeps/${now:%Y-%m-%d_%H-%M-%S}
+    dir: sweeps/${now:%Y-%m-%d_%H-%M-%S_%f}

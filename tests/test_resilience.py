@@ -108,6 +108,13 @@ def test_status_and_cancel_work_on_a_local_sweep(tmp_path, env):
     assert driver.returncode == 1
 
 
+def test_two_sweeps_started_together_keep_their_own_folders_and_ranks(tmp_path, env):
+    arguments = command(*SMALL, "world_size=2", "device=cpu", "wandb.mode=disabled", "strict=true")
+    drivers = [subprocess.Popen([*arguments, f"seed={seed}"], cwd=tmp_path, env=os.environ | env) for seed in (1, 2)]
+    assert [driver.wait(120) for driver in drivers] == [0, 0]
+    assert sorted(Sweep(folder).cells[0]["config"]["seed"] for folder in tmp_path.glob("sweeps/*")) == [1, 2]
+
+
 def test_resume_runs_only_what_is_new_edited_or_damaged(tmp_path, env):
     for name in ("accidents.py", "models.py"):
         shutil.copy(TASKS / name, tmp_path)

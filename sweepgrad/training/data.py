@@ -1,6 +1,7 @@
 """Which examples go into which update and piece. Every layout sees the same examples in each update."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,6 +75,7 @@ class Feed:
         self._order = (-1, np.arange(0))
         self._cache: dict[int, Update] = {}
         self._cached_bytes = 0.0
+        self._begun: dict[int, Callable[[], Update]] = {}
 
     def indices(self, step: int) -> list[list[int]]:
         """The examples of every piece. Piece i is micro-batch i // world_size of rank i % world_size."""
@@ -87,8 +89,17 @@ class Feed:
         return fetch(self.task.train, indices, self.seed, "train", step)
 
     def update(self, step: int) -> Update:
-        if step in self._cache:
-            return self._cache[step]
+        return self._cache.get(step) or (self._begun.pop(step, None) or self._begin(step))()
+
+    def look_ahead(self, step: int) -> None:
+        """The counts then travel during the update before.
+
+        To wait for them between two updates would line the ranks up, and hide a slow one from the timing.
+        """
+        if step not in self._cache:
+            self._begun = {step: self._begin(step)}
+
+    def _begin(self, step: int) -> Callable[[], Update]:
         seat, every = self.group.seat, self.indices(step)
         pieces, counts, examples, size = [], [0.0] * len(every), 0, 0
         for place in range(seat.rank, len(every), seat.world_size):
@@ -103,10 +114,14 @@ class Feed:
             size += (
                 sum(t.numel() * t.element_size() + TENSOR_OVERHEAD for t in held) if held else CACHE_BYTES * bool(own)
             )
-        *counts, all_examples, all_size = self.group.sum([*counts, examples, size])
-        update = Update(step, pieces, int(all_examples), counts)
+        summed = self.group.start_sum(torch.tensor([*counts, examples, size], dtype=torch.float64))
+        return lambda: self._complete(step, pieces, summed().tolist())
+
+    def _complete(self, step: int, pieces: list[Piece], sums: list[float]) -> Update:
+        *counts, examples, size = sums
+        update = Update(step, pieces, int(examples), counts)
         # Decided from the sum over ranks: all must agree on which updates need no collective next time.
-        self._cached_bytes += all_size / seat.world_size
+        self._cached_bytes += size / self.group.seat.world_size
         if self._cached_bytes <= CACHE_BYTES:
             self._cache[step] = update
         return update

@@ -40,13 +40,13 @@ class Group:
     shared: str | None  # what the ranks have to share, which makes timings unrepresentative
 
     def sum(self, numbers: list[float]) -> list[float]:
-        if self.seat.world_size == 1:
-            return numbers
         return self.start_sum(torch.tensor(numbers, dtype=torch.float64))().tolist()
 
     def start_sum(self, small: torch.Tensor) -> Callable[[], torch.Tensor]:
         """Returns a function that waits for the sum over ranks."""
         ranks = self.seat.world_size
+        if ranks == 1:
+            return lambda: small
         if small.is_cuda or ranks > FEW_RANKS:
             everyones = small[None]
             work = dist.all_reduce(everyones, group=self.gradients if small.is_cuda else None, async_op=True)

@@ -86,6 +86,8 @@ class Run:
             self.tally.ledger += map(ledger.encode, entries)
             errors = [entry.whole.error for entry in entries if isinstance(entry, ledger.Probe)]
             probed = {"grad_error": max(errors)} if errors else {}
+        if step < self.steps:
+            self.feed.look_ahead(step + 1)
         for group, base in zip(self.optimizer.param_groups, self.base_lr, strict=True):
             group["lr"] = base * lr_factor(cell, step, self.steps) if base else group["lr"]
         seed_all(cell.seed, "update", step, self.rank)
