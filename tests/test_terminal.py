@@ -52,6 +52,13 @@ def test_the_fastest_cell_comes_with_its_ties_and_caveats(document):
     assert "no idle fault: cell 0" in advice(100, 200, config=fine["config"] | {"sync": "never"})
 
 
+def test_a_layout_that_all_cells_share_is_stated(document):
+    pinned = [cell for cell in document["cells"] if cell["config"]["world_size"] == 2]
+    narrowed = document | {"cells": pinned, "varying": [key for key in document["varying"] if key != "world_size"]}
+    assert findings.setting(narrowed).startswith("Every cell has world_size=2")
+    assert "world_size" not in (findings.setting(document) or "")
+
+
 def test_a_terminal_gets_a_live_display(tmp_path):
     ours, theirs = pty.openpty()
     arguments = command(*sweep_arguments(tmp_path / "sweep", "task=digits", "steps=3", "seed=0,1"))

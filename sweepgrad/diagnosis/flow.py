@@ -93,12 +93,11 @@ def clip_before_unscale(update: Update, meant: float | None) -> Cause | None:
     for clip in real_clips(update.rows[0]):
         if clip.scale <= 2 or not math.isfinite(clip.norm) or clip.how == "bucket":
             continue
-        threshold = clip.threshold / clip.scale
         # With no reference to say what was meant: a threshold that allows for the scale is nowhere near this low.
         if math.isclose(clip.threshold, meant, rel_tol=1e-3) if meant else clip.threshold < 1e-3 * clip.norm:
             evidence = (
-                f"the clip met gradients that still carried the loss scale of {clip.scale:.0f}, so its threshold was "
-                f"in effect {threshold:.2g}, against a norm of {clip.norm / clip.scale:.3g}"
+                f"the clip met gradients that still carried the loss scale of {clip.scale:.0f}: it saw a norm of "
+                f"{clip.norm:.0f} in place of {clip.norm / clip.scale:.3g}"
             )
             return Cause("clip_before_unscale", evidence, update.step, clip.site)
     return None

@@ -34,7 +34,10 @@ def judge(cell: Ledger, reference: Ledger | None) -> Verdict:
     if any(probe.threshold for trial in trials for probe in trial):
         fired = f"your own threshold fired in {batches.clipped} of {batches.updates} updates"
         for cause in verdict.causes:
-            cause.evidence += f"; {fired}" * cause.id.startswith("clip_")
+            if cause.id.startswith("clip_") or cause.id == "gradient_scale":
+                cause.evidence += f"; {fired}"
+                if cause.id == "gradient_scale" and reference and (trusted := reference.first(Batches)):
+                    cause.evidence += f", and in {trusted.clipped} of the reference's"
         verdict.notes.append(fired[0].upper() + fired[1:] + ".")
     return verdict
 
@@ -177,9 +180,9 @@ def _metric_mismatch(evaluation: Evaluation, ranks: int) -> Cause | None:
     ]
     if not wrong:
         return None
-    name, reported, exact = wrong[0]
-    evidence = f"before the first update, {name} is reported as {reported:.6g}"
-    evidence += f"; one process gets {exact:.6g} from the same weights"
-    if ranks > 1 and math.isclose(reported * ranks, exact, rel_tol=0.15):
+    shown = wrong[:2]
+    evidence = "before the first update, the cell reports " + " and ".join(f"{n} {own:.6g}" for n, own, _ in shown)
+    evidence += f"; one process gets {' and '.join(f'{exact:.6g}' for _, _, exact in shown)} from the same weights"
+    if ranks > 1 and math.isclose(wrong[0][1] * ranks, wrong[0][2], rel_tol=0.15):
         evidence += f", about {ranks} times as much, which is the number of ranks"
     return Cause("metric_mismatch", evidence, 0)

@@ -27,7 +27,7 @@ from sweepgrad.probes.forwards import CLOSE_LOOK, Forwards
 from sweepgrad.probes.loaders import Loaders
 from sweepgrad.probes.losses import Losses
 from sweepgrad.probes.patching import user_site, wrap
-from sweepgrad.probes.recorder import Recorder
+from sweepgrad.probes.recorder import Recorder, watch_inherited_step
 
 Call = Callable[..., Any]
 MOST_BACKWARDS = 4096  # without a step, before the script is taken never to step
@@ -52,6 +52,7 @@ class Audit:
         self._facts: set[tuple[str, str]] = set()
         self._roots: list[torch.Tensor] = []
         self._squares: set[int] = set()
+        self._row: Row | None = None  # not yet written, as the optimizer may still hand its step on
         self._pid = os.getpid()
         wrap(torch.optim.Optimizer, "__init__", self._new_optimizer)
         wrap(torch.optim.lr_scheduler.ReduceLROnPlateau, "step", partial(self._noting, "schedule_follows_a_metric"))
@@ -90,6 +91,8 @@ class Audit:
         gc.collect()  # Closes the files that the script left open.
 
     def _conclude(self) -> None:
+        if self._row:
+            self._write(self._row)
         left_over = _backwards(self.recorder)
         if ("ended", "True") in self._facts and left_over:
             self._fact("left_over", left_over)
@@ -114,6 +117,7 @@ class Audit:
 
     def _new_optimizer(self, original: Call, optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
+        watch_inherited_step(type(optimizer))
         self._optimizers = [ref for ref in self._optimizers if ref()] + [weakref.ref(optimizer)]
         self.limits.check_parameters([p for group in optimizer.param_groups for p in group["params"]])
         if self.quiet:
@@ -188,7 +192,7 @@ class Audit:
             self._give_up(
                 "L-BFGS takes several gradients for one update. Audit the loop with SGD or Adam in its place."
             )
-        if row.step == 1:
+        if self._row is None:
             plain = [
                 {k: v for k, v in g.items() if isinstance(v, float | tuple) and "lr" not in k}
                 for g in optimizer.param_groups
@@ -197,7 +201,9 @@ class Audit:
         held = [p.grad for p in self.recorder.parameters if p.grad is not None and not p.grad.is_sparse]
         scale = getattr(optimizer, "grad_scale", None)
         row.norm = float(torch.nn.utils.get_total_norm(held)) / (1.0 if scale is None else float(scale))
-        self._write(row)
+        if self._row and self._row.step < row.step:
+            self._write(self._row)
+        self._row = row
         self.beat(step=row.step)
         if self.quiet:
             self.quiet.hold_weights(optimizer)

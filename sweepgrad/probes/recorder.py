@@ -8,8 +8,11 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 import time
+import traceback
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +31,11 @@ _active: Recorder | None = None
 
 
 class Recorder:
-    """Active inside `with`. `on_backward` may call `watch`, and `on_gradient` may add to the event."""
+    """Active inside `with`. `on_backward` may call `watch`, and `on_gradient` may add to the event.
+
+    An optimizer may sync or clip, and then hand the step on to another. `on_row` then gets the same step again, and
+    the last row holds.
+    """
 
     def __init__(
         self,
@@ -53,6 +60,8 @@ class Recorder:
         self._bucket: tuple[int, float] | None = None  # size and norm, while a communication hook runs
         self._bucket_clips: list[Clip] = []
         self._last_update: float | None = None
+        self._latest: tuple[int, Row, Any] | None = None  # the outermost step's number, its row and its optimizer
+        self._outer_steps = 0
 
     def __enter__(self) -> Recorder:
         global _active
@@ -212,10 +221,12 @@ class Recorder:
         step = self.step
         result = original(scaler, optimizer, *args, **kwargs)
         if self.step == step and scaler.is_enabled():
+            self._outer_steps += 1
             self._close(optimizer, skipped=True)
         return result
 
-    def optimizer_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def optimizer_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any], handed_on: bool) -> Any:
+        self._outer_steps += not handed_on
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if closure is None:
             return self._close(optimizer, skipped=False)
@@ -232,9 +243,8 @@ class Recorder:
         scale, overflow = getattr(optimizer, "grad_scale", None), getattr(optimizer, "found_inf", None)
         scale = 1.0 if scale is None else float(scale)
         now = time.perf_counter()
-        self.step += 1
         row = Row(
-            step=self.step,
+            step=self.step + 1,
             events=self.events,
             gradient=self.held() / scale,
             weights=self.weights(),
@@ -244,7 +254,13 @@ class Recorder:
             seconds=None if self._last_update is None else now - self._last_update,
             site=self.site(),
         )
-        self.events, self._scale, self._last_update = [], 1.0, now
+        if self._latest and self._latest[0] == self._outer_steps:
+            _, first, optimizer = self._latest
+            row = replace(first, events=first.events + row.events, gradient=row.gradient, epsilon=row.epsilon)
+        else:
+            self._last_update = now
+        self.step, self.events, self._scale = row.step, [], 1.0
+        self._latest = (self._outer_steps, row, optimizer)
         self.on_row(row, optimizer)
 
 
@@ -265,6 +281,28 @@ def _register_comm_hook(original: Call, ddp: DistributedDataParallel, state: Any
         return _if_active(Recorder.communication_hook)(hook, state, bucket)
 
     return original(ddp, state, watched)
+
+
+def _before_step(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if _active is None:
+        return None
+    caller = sys._getframe(1)  # torch's wrapper, which all optimizers share
+    handed_on = any(frame.f_code is caller.f_code for frame, _ in traceback.walk_stack(caller.f_back))
+    return _active.optimizer_step(optimizer, args, kwargs, handed_on)
+
+
+def _inherited_step(self: Recorder, original: Call, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = self.optimizer_step(args[0], args, kwargs, handed_on=True) or (args, kwargs)
+    return original(*args, **kwargs)
+
+
+@functools.cache
+def watch_inherited_step(kind: type) -> None:
+    """torch's hook runs before a subclass's step, and so misses what that does before it calls its parent's."""
+    own = (parent for parent in kind.__mro__ if parent.__module__.startswith("torch.optim") and "step" in vars(parent))
+    parent = next(own, None)
+    if parent not in (None, torch.optim.Optimizer) and not hasattr(vars(parent)["step"], "hooked"):
+        wrap(parent, "step", _if_active(_inherited_step))
 
 
 @functools.cache
@@ -289,4 +327,4 @@ def install() -> None:
     ):
         wrap(owner, name, _if_active(method))
     wrap(DistributedDataParallel, "register_comm_hook", _register_comm_hook)
-    register_optimizer_step_pre_hook(lambda *call: _active.optimizer_step(*call) if _active else None)
+    register_optimizer_step_pre_hook(_before_step)

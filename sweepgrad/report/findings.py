@@ -41,6 +41,18 @@ def tally(document: Json) -> str:
     )
 
 
+def setting(document: Json) -> str | None:
+    """What all cells have in common and their references lack, since a table shows only the keys that vary."""
+    if not (document["varying"] and document["references"]):
+        return None
+    own, trusted = document["cells"][0]["config"], document["references"][0]["config"]
+    keys = [key for key in ("world_size", "accum_steps", "amp", *SOUND) if key not in document["varying"]]
+    if not (keys := [key for key in keys if own[key] != trusted[key]]):
+        return None
+    cells, reference = (" ".join(f"{key}={show(config[key])}" for key in keys) for config in (own, trusted))
+    return f"Every cell has {cells}; the reference has {reference}."
+
+
 def findings(document: Json) -> list[Finding]:
     """Failures first, then causes from upstream down, then what could not be judged."""
     cells = unique(document["cells"])

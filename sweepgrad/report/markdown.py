@@ -18,7 +18,7 @@ MENTION = re.compile(r"(\S*(?:@\w|://|www\.)\S*)")
 def render(document: Json) -> str:
     found, remarks = findings.findings(document), findings.remarks(document)
     command = _plain(SWEEP_FOLDER.sub("", document["command"]), LONGEST_COMMAND)
-    blocks = [f"### sweepgrad: {findings.tally(document)}", f"    {command}"]
+    blocks = [f"### sweepgrad: {findings.tally(document)}", f"    {command}", findings.setting(document) or ""]
     for finding in found[:MOST_FINDINGS]:
         blocks += _finding(finding)
     if rest := found[MOST_FINDINGS:]:

@@ -2,6 +2,7 @@
 
 fill(byId("tally"), sweep.tally);
 fill(byId("sweep-command"), commandBox(sweep.command));
+fill(byId("setting"), sweep.setting);
 drawFindings();
 drawRemarks();
 startBar();

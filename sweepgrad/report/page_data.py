@@ -74,6 +74,7 @@ def describe(store: Store, document: Json) -> Json:
         "name": document["name"],
         "command": document["command"],
         "tally": findings.tally(document),
+        "setting": findings.setting(document),
         "keys": [{"name": key, "values": level} for key, level in zip(keys, levels, strict=True)],
         "metrics": metrics,
         "findings": [_finding(store, finding) for finding in found],

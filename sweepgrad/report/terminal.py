@@ -79,6 +79,8 @@ def print_results(store: Store, document: Json, activity: dict[str, str], links:
     say()
     for row in table.lines(document, activity, console().width):
         console().print(row, soft_wrap=True)
+    if setting := findings.setting(document):
+        _paragraph(setting)
     say()
     say(findings.tally(document), "bold")
     found = findings.findings(document)

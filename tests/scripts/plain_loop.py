@@ -69,7 +69,21 @@ if has("compress"):
 
     model.register_comm_hook(None, fp16_compress_hook)
 
-optimizer = torch.optim.AdamW(net.parameters(), lr=0.01, fused=has("fused") or None)
+
+class SyncsInItsStep(torch.optim.AdamW):
+    def step(self):
+        all_reduce()
+        clip()
+        super().step()
+
+
+if has("zero"):
+    from torch.distributed.optim import ZeroRedundancyOptimizer
+
+    optimizer = ZeroRedundancyOptimizer(net.parameters(), torch.optim.AdamW, lr=0.01)
+else:
+    kind = SyncsInItsStep if has("syncs_in_step") else torch.optim.AdamW
+    optimizer = kind(net.parameters(), lr=0.01, fused=has("fused") or None)
 second = torch.optim.SGD(net.out.parameters(), lr=0.01) if has("two_optimizers") else None
 schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
 amp = "fp32" if has("ignores_amp") else args.amp
@@ -109,6 +123,12 @@ def clip(threshold=0.05):
         nn.utils.clip_grad_norm_(net.parameters(), threshold)  # line: clip
 
 
+def all_reduce():
+    for p in net.parameters() if by_hand and world > 1 else ():
+        dist.all_reduce(p.grad)
+        p.grad /= 1 if has("sum_over_ranks") else world
+
+
 def update(window):
     tokens = sum((tags >= 0).sum() for _, tags in window)
     if world > 1 and not has("local_count"):
@@ -139,9 +159,8 @@ def update(window):
             schedule.step()
     if has("clip_early"):
         clip()
-    for p in net.parameters() if by_hand and world > 1 else ():
-        dist.all_reduce(p.grad)
-        p.grad /= 1 if has("sum_over_ranks") else world
+    if not has("syncs_in_step"):
+        all_reduce()
     for p in net.parameters() if has("divide_later") else ():
         p.grad *= world / tokens
     if has("tamper") and world > 1:
