@@ -53,10 +53,8 @@ def test_the_fastest_cell_comes_with_its_ties_and_caveats(document):
 
 
 def test_a_layout_that_all_cells_share_is_stated(document):
-    pinned = [cell for cell in document["cells"] if cell["config"]["world_size"] == 2]
-    narrowed = document | {"cells": pinned, "varying": [key for key in document["varying"] if key != "world_size"]}
-    assert findings.setting(narrowed).startswith("Every cell has world_size=2")
-    assert "world_size" not in (findings.setting(document) or "")
+    assert findings.setting(document) == "Every cell has world_size=2; the reference has world_size=1."
+    assert findings.setting(document | {"varying": [*document["varying"], "world_size"]}) is None
 
 
 def test_a_terminal_gets_a_live_display(tmp_path):

@@ -44,7 +44,7 @@ def gradients_dropped(update: Update) -> Cause | None:
 
 def gradients_not_cleared(update: Update) -> Cause | None:
     for row, backwards in zip(update.rows, update.backwards, strict=True):
-        if backwards and backwards[0].before.any():
+        if backwards and backwards[0].before.any() and not last_clearing(row):
             evidence = f"update {update.step} began with an earlier gradient still in .grad"
             return Cause("gradients_not_cleared", evidence, update.step, row.site)
     return None

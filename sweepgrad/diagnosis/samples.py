@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from sweepgrad.diagnosis.update import Update
 from sweepgrad.diagnosis.verdict import Cause
+from sweepgrad.diagnosis.weighting import weightings
 from sweepgrad.ledger import Epoch, Ledger, Piece
 
 
@@ -20,7 +21,11 @@ def pieces(update: Update, rank: int | None = None) -> list[Piece]:
 
 
 def examples(update: Update, axis: int = 0) -> int:
-    return sum(piece.size or piece.shape[min(axis, len(piece.shape) - 1)] for piece in pieces(update))
+    def size(piece: Piece) -> int:
+        one_row = axis and piece.size == 1 and not piece.indices  # A collator has joined a stream's examples.
+        return piece.shape[min(axis, len(piece.shape) - 1)] if one_row or not piece.size else piece.size
+
+    return sum(map(size, pieces(update)))
 
 
 def epochs(updates: Sequence[Update], rank: int) -> list[list[tuple[int, Piece]]]:
@@ -61,9 +66,22 @@ def effective_batch(updates: Sequence[Update], twin: Sequence[Update]) -> Cause 
             return None
     elif (size := typical(sizes)) == (trusted := typical(meant)):
         return None
+    if _losses_count_alike(updates, twin, size / trusted):
+        return None
     ranks, window = updates[0].ranks, typical([update.window for update in updates])
     layout = f"{ranks} rank{'s' * (ranks > 1)} x {window} micro-batch{'es' * (window > 1)} of {size / ranks / window:g}"
     return Cause("effective_batch", f"an update holds {size} examples ({layout}), and the twin's {trusted}", 1)
+
+
+def _losses_count_alike(updates: Sequence[Update], twin: Sequence[Update], ratio: float) -> bool:
+    """What looked like an example may be none: every loss is over as many units as the twin's, not `ratio` times."""
+
+    def count(run: Sequence[Update], key: str) -> float:
+        return statistics.median(found[key].count for update in run if key in (found := weightings(update)))
+
+    keys = weightings(updates[0]).keys() & weightings(twin[0]).keys()
+    counts = [(count(updates, key), count(twin, key)) for key in keys]
+    return bool(counts) and all(abs(own - other) < 0.1 * min(1, abs(ratio - 1)) * other for own, other in counts)
 
 
 def duplicated_samples(updates: Sequence[Update], ledger: Ledger) -> Cause | None:

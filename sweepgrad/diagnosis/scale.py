@@ -27,11 +27,11 @@ def intact(update: Update) -> bool:
     return whole and not flow.ranks_not_synced(update)
 
 
-def _weighed(updates: Sequence[Update], as_stepped: bool) -> list[tuple[Update, dict[str, Weighting]]]:
+def _weighed(updates: Sequence[Update], as_stepped: bool, pool: bool) -> list[tuple[Update, dict[str, Weighting]]]:
     """`as_stepped` allows for what the script did to the gradient after its backwards, such as dividing it."""
     if as_stepped:
-        return [(update, weightings(update, update.path.factors)) for update in updates if intact(update)]
-    return [(update, weightings(update)) for update in updates if update.finite and not update.rows[0].syncs_by_hand]
+        return [(update, weightings(update, update.path.factors, pool)) for update in updates if intact(update)]
+    return [(u, weightings(u, pool=pool)) for u in updates if u.finite and not u.rows[0].syncs_by_hand]
 
 
 def weigh(updates: Sequence[Update], twin: Sequence[Update]) -> Weighed:
@@ -39,12 +39,21 @@ def weigh(updates: Sequence[Update], twin: Sequence[Update]) -> Weighed:
     found = _weigh(updates, twin, as_stepped)
     rescaled = not alike([update.path.factors[0] for update in updates if intact(update)], LEAST)
     if twin and rescaled and not (found.settled or found.causes):  # A clip written by hand hides the weights.
-        return _weigh(updates, twin, as_stepped=False)
+        found = _weigh(updates, twin, as_stepped=False)
+    elif not (found.settled or found.causes) and _shares_vary(twin):
+        found = _weigh(updates, twin, as_stepped, pool=True)
     return found
 
 
-def _weigh(updates: Sequence[Update], twin: Sequence[Update], as_stepped: bool) -> Weighed:
-    own, trusted = _weighed(updates, as_stepped), _weighed(twin, as_stepped and any(map(intact, twin)))
+def _shares_vary(twin: Sequence[Update]) -> bool:
+    """As in mixup: each update divides one total among its terms anew."""
+    terms = [weightings(update) for update in twin if update.finite]
+    firsts = [next(iter(found.values())).total for found in terms if found]
+    return not alike(firsts, LEAST) and alike([sum(w.total for w in found.values()) for found in terms], LEAST)
+
+
+def _weigh(updates: Sequence[Update], twin: Sequence[Update], as_stepped: bool, pool: bool = False) -> Weighed:
+    own, trusted = _weighed(updates, as_stepped, pool), _weighed(twin, as_stepped and any(map(intact, twin)), pool)
     by_step = {update.step: terms for update, terms in trusted}
     keys = list(dict.fromkeys(key for _, terms in own for key in terms))
     found, full = Weighed(settled=bool(keys and trusted)), windows.usual(updates)

@@ -113,7 +113,12 @@ class Case:
             verdict.unjudged.append(
                 "The end of an epoch and the next one's order: the script was stopped in its first. Raise steps."
             )
-        if not self.cell.of(Epoch):
+        if not all(samples.pieces(run[0]) for run in (updates, self.trusted) if run):
+            verdict.doubts.append(
+                "The examples behind an update could not be seen, so the batch's size and repeats are unjudged. Take "
+                "them from a DataLoader, or hand them to a torch.nn.Module as tensors."
+            )
+        elif not self.cell.of(Epoch):
             verdict.unjudged.append("The order of examples from one epoch to the next: no DataLoader fed the model.")
         if self.trusted and windows.accumulates_alike(updates, self.trusted):
             verdict.doubts.append(
@@ -156,7 +161,8 @@ class Case:
             verdict.gap = meetings[0].gap
         self._judge_edits(bool(meetings) and meeting is None)
         if not any(m.varied for m in meetings) and all(cause.id in LEAVE_THE_GRADIENT for cause in verdict.causes):
-            covered = settled and (bool(meetings) or not self.cell.facts("hand_written"))
+            # One example over and over still shows a penalty's weight, but nothing that depends on the batch.
+            covered = settled and all(meetings and fact.value == "penalty" for fact in self.cell.facts("hand_written"))
             self._admit_no_meeting("it picks its examples at random" if meetings else why_not, covered)
         optimizers = [run.facts("optimizer")[0].value for run in (self.cell, twin_runs.main)]
         if optimizers[0] != optimizers[1]:
@@ -195,9 +201,10 @@ class Case:
         elif settled:
             self.verdict.unjudged.append(f"Whether the model and the loss treat each example alone: {why}.")
         else:
+            by_hand = self.cell.facts("hand_written")
+            loss = "is not made of torch's loss functions alone" if by_hand else "has weights that vary"
             self.verdict.doubts.append(
-                f"The loss is not made of torch's loss functions alone, and its gradient could not be compared with "
-                f"the twin's: {why}. {advice}"
+                f"The loss {loss}, and its gradient could not be compared with the twin's: {why}. {advice}"
             )
 
     def _judge_alone(self, twin_failed: bool) -> None:

@@ -37,8 +37,8 @@ CATALOGUE = {
     ),
     "gradients_dropped": (
         "bug",
-        "Clear gradients only after the optimizer has stepped. Under Accelerate, call optimizer.zero_grad(), not "
-        "model.zero_grad().",
+        "Clear gradients only after the optimizer has stepped. Under Accelerate, call optimizer.zero_grad() after "
+        "optimizer.step(), and never model.zero_grad().",
     ),
     "gradients_not_cleared": ("bug", "Call optimizer.zero_grad() once after every step, a skipped one too."),
     "ranks_not_synced": (

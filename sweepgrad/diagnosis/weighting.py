@@ -1,7 +1,7 @@
 """How much each example or token weighs in an update, from the gradients that reached its losses."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sweepgrad.diagnosis.update import Update, alike
 from sweepgrad.diagnosis.verdict import Cause
@@ -37,12 +37,22 @@ class Weighting:
         return all(term.even for term in self.terms) and alike(per_unit, self.tolerance) and not (wasted and per_unit)
 
 
-def weightings(update: Update, factors: list[float] | None = None) -> dict[str, Weighting]:
+def _pooled(terms: list[Term]) -> list[Term]:
+    """Calls of one function over as many units, as one term."""
+    found: dict[tuple[str, float], Term] = {}
+    for term in terms:
+        name = term.key.partition(" ")[0]
+        first = found.get((name, term.count), replace(term, key=name, weight=0.0))
+        found[name, term.count] = replace(first, weight=first.weight + term.weight, even=first.even and term.even)
+    return list(found.values())
+
+
+def weightings(update: Update, factors: list[float] | None = None, pool: bool = False) -> dict[str, Weighting]:
     """`factors`: for each rank, what was done to its gradient after the backwards."""
     found: dict[str, Weighting] = defaultdict(lambda: Weighting([], [], []))
     for rank, backwards in enumerate(update.backwards):
         for micro, backward in enumerate(backwards):
-            for term in backward.terms:
+            for term in _pooled(backward.terms) if pool else backward.terms:
                 found[term.key].terms.append(term)
                 found[term.key].weights.append(term.weight * (factors[rank] if factors else 1.0) / update.ranks)
                 found[term.key].places.append((rank, micro))

@@ -44,7 +44,7 @@ class Audit:
         self.file, self.steps, self.watch, self.beat = file, steps, watch, beat
         self.quiet = quiet_run.Quiet() if quiet else None
         self.recorder = Recorder(self._on_row, self._on_backward, self._on_gradient)
-        self.limits = limits.Limits(self._give_up)
+        self.limits = limits.Limits(self._give_up, partial(self._fact, "unjudgeable"))
         self.losses = Losses(self.recorder)
         self.loaders = Loaders(self._write, self._fact, self._on_fetch)
         self.forwards = Forwards(self.recorder, self.loaders, self._fact, self._on_forward)
@@ -82,7 +82,8 @@ class Audit:
                     raise TaskError(f"The script exited with {exit.code!r}.") from None
                 self._fact("ended")
             except Exception:
-                if self.recorder.step or not self.limits.started_python:
+                # A rank that joined early is behind the others, which stop under it.
+                if (self.recorder.step or not self.limits.started_python) and not self.limits.joined_early:
                     raise
             for tee in tees:
                 tee.end_line()
@@ -154,8 +155,8 @@ class Audit:
 
     def _look_closely(self) -> None:
         self._squares = graph.square_sides(self._roots)
-        if graph.has_hand_written_part(self._roots):
-            self._fact("hand_written")
+        if part := graph.hand_written_part(self._roots):
+            self._fact("hand_written", part)
         now, past_setup = randomness.state(), self.recorder.step or _backwards(self.recorder)
         if past_setup and now != self._random_state:
             self._fact("random")

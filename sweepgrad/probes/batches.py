@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import itertools
 import zlib
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
@@ -44,6 +45,16 @@ def tensors(batch: Any) -> list[Tensor]:
     elif dataclasses.is_dataclass(batch) and not isinstance(batch, type):
         batch = [getattr(batch, field.name, None) for field in dataclasses.fields(batch)]
     return [tensor for item in batch for tensor in tensors(item)] if isinstance(batch, tuple | list) else []
+
+
+def tensors_within(batch: Any, depth: int = 2) -> list[Tensor]:
+    """Where there are no others, also those that plain objects hold, as a graph library's batches do."""
+    if (found := tensors(batch)) or isinstance(batch, type | torch.nn.Module):
+        return found
+    if isinstance(batch, Mapping | tuple | list):
+        parts = batch.values() if isinstance(batch, Mapping) else batch
+        return [tensor for part in itertools.islice(parts, 64) for tensor in tensors_within(part, depth)]
+    return tensors_within(vars(batch), depth - 1) if depth and hasattr(batch, "__dict__") else []
 
 
 def fresh(batch: Any, device: torch.device) -> Any:

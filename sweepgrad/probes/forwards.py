@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from sweepgrad.ledger import Piece
 from sweepgrad.probes import randomness
-from sweepgrad.probes.batches import tensors
+from sweepgrad.probes.batches import tensors_within
 from sweepgrad.probes.loaders import Batch, Loaders, content_of, row_hashes
 from sweepgrad.probes.patching import wrap
 from sweepgrad.probes.recorder import Recorder
@@ -40,6 +40,8 @@ class Forwards:
         self._depth = self._number = 0
         self._thread = threading.get_ident()
         self._reached: list[Forward] = []  # by the backward that is running
+        self._running: Forward | None = None
+        self._seen_any = False
         wrap(nn.Module, "_call_impl", self._call)
 
     def _call(self, original: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -50,15 +52,17 @@ class Forwards:
         forward = None
         if self._depth == 0 and next(module.parameters(), None) is not None:
             self.begin(torch.is_grad_enabled())
-            forward = self._describe(module, tensors([args, kwargs])) if torch.is_grad_enabled() else None
+            forward = self._describe(module, tensors_within([args, kwargs])) if torch.is_grad_enabled() else None
+            self._running = forward
         before = self._random_state(module) if forward else None
         self._depth += 1
         try:
             output = original(module, *args, **kwargs)
         finally:
             self._depth -= 1
+            self._running = self._running if self._depth else None
         if forward:
-            self._finish(forward, module, before, [tensor for tensor in tensors(output) if tensor.requires_grad])
+            self._finish(forward, module, before, [t for t in tensors_within(output) if t.requires_grad])
         return output
 
     def _look_at(self, module: nn.Module) -> None:
@@ -73,7 +77,7 @@ class Forwards:
             self.fact("data_parallel")
 
     def _describe(self, module: nn.Module, inputs: list[Tensor]) -> Forward | None:
-        first = next((tensor for tensor in inputs if tensor.dim() and not tensor.is_nested), None)
+        first = _examples_among([tensor for tensor in inputs if tensor.dim() and not tensor.is_nested])
         if first is None or first.grad_fn is not None or torch._C._functorch.is_functorch_wrapped_tensor(first):
             return None  # A later stage of the model, not its entrance.
         self._number += 1
@@ -111,6 +115,9 @@ class Forwards:
 
     def pieces(self, squares: set[int]) -> list[Piece]:
         """The examples behind the backward that has just ended. `squares`: the sides of its graph's square matrices."""
+        if self._running and not self._running.claimed:  # The forward holds the backward, as a training_step may.
+            self._running.claimed = True
+            self._reached.append(self._running)
         reached, self._reached = sorted(self._reached, key=lambda forward: forward.number), []
         pieces: list[Piece] = []
         batches: list[Batch | None] = []
@@ -119,15 +126,25 @@ class Forwards:
             # A second forward is more examples only if it is another batch, and not another view of the same.
             if pieces and (batch is None or any(batch is other for other in batches)):
                 continue
-            if batch is not None:
-                piece.size, piece.epoch, piece.indices, piece.labels = (
-                    batch.size,
-                    batch.epoch.number,
-                    batch.indices,
-                    batch.labels,
-                )
-                piece.contents = batch.rows
-            piece.square = any(side > 1 and side % (piece.size or piece.shape[0]) == 0 for side in squares)
-            pieces.append(piece)
+            pieces.append(_completed(piece, batch, squares))
             batches.append(batch)
+        self._seen_any |= bool(pieces)
+        if not self._seen_any and (batch := self.loaders.guess()):  # No module, or one that takes no tensor.
+            return [_completed(Piece([batch.size], batch.rows or batch.indices or []), batch, squares)]
         return pieces
+
+
+def _completed(piece: Piece, batch: Batch | None, squares: set[int]) -> Piece:
+    if batch is not None:
+        piece.size, piece.epoch, piece.indices = batch.size, batch.epoch.number, batch.indices
+        piece.labels, piece.contents = batch.labels, batch.rows
+    piece.square = any(side > 1 and side % (piece.size or piece.shape[0] or 1) == 0 for side in squares)
+    return piece
+
+
+def _examples_among(inputs: list[Tensor]) -> Tensor | None:
+    """The first input, unless that is one number for each example, such as a time step, and a richer one follows."""
+    if not inputs or inputs[0].numel() > len(inputs[0]):
+        return next(iter(inputs), None)
+    rich = (t for t in inputs if len(t) == len(inputs[0]) < t.numel() and t.grad_fn is None)
+    return next(rich, inputs[0])

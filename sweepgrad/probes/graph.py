@@ -1,11 +1,13 @@
 """What the autograd graph behind a loss shows."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import Tensor
 
 WATCHED = "sweepgrad"  # in a node's metadata: it is the result of one of torch's loss functions
+ARITHMETIC = re.compile("(Abs|Add|Cat|Clone|Div|LinalgVectorNorm|Mean|Mul|Norm|Pow|Sqrt|Stack|Sub|Sum|View)Backward")
 
 
 def _walk(roots: list[Tensor], stop: Callable[[Any], bool], most: int) -> Iterator[Any]:
@@ -19,9 +21,15 @@ def _walk(roots: list[Tensor], stop: Callable[[Any], bool], most: int) -> Iterat
             todo += [parent for parent, _ in node.next_functions if parent is not None]
 
 
-def has_hand_written_part(roots: list[Tensor]) -> bool:
-    """Whether some gradient reaches a parameter without passing through one of torch's loss functions."""
-    return any(not node.next_functions for node in _walk(roots, lambda node: WATCHED in node.metadata, 100_000))
+def hand_written_part(roots: list[Tensor]) -> str | None:
+    """What reaches a parameter without passing through one of torch's loss functions.
+
+    `penalty` if that is plain arithmetic on the weights, and `loss` if it may have seen the examples.
+    """
+    nodes = list(_walk(roots, lambda node: WATCHED in node.metadata, 100_000))
+    if all(node.next_functions for node in nodes):
+        return None
+    return "penalty" if all(ARITHMETIC.match(node.name()) for node in nodes if node.next_functions) else "loss"
 
 
 def square_sides(roots: list[Tensor]) -> set[int]:

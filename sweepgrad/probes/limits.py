@@ -26,6 +26,10 @@ SHARDED = (
     "The script shards its parameters (FSDP or tensor parallelism), so no rank holds a whole gradient. Audit the same "
     "loop with DDP in its place."
 )
+UNEVEN_INPUTS = (
+    "A rank ran out of examples under join(), so the others made updates that one process has no match for. Audit the "
+    "same loop with shares of one length, as a DistributedSampler gives."
+)
 SEVERAL_OPTIMIZERS = (
     "The script steps more than one optimizer, so one update cannot be told from the next. Audit it with one, using "
     "parameter groups."
@@ -33,9 +37,10 @@ SEVERAL_OPTIMIZERS = (
 
 
 class Limits:
-    def __init__(self, give_up: Callable[[str], NoReturn]) -> None:
-        self.give_up = give_up
-        self.started_python = False
+    def __init__(self, give_up: Callable[[str], NoReturn], note: Callable[[str], None]) -> None:
+        """`give_up` stops the script; `note` lets it go on, for the sake of the other ranks."""
+        self.give_up, self.note = give_up, note
+        self.started_python = self.joined_early = False
         self._optimizer: int | None = None
         if os.environ.get("TORCHDYNAMO_DISABLE") != "1" and os.environ.get("TORCH_COMPILE_DISABLE") != "1":
             wrap(torch, "compile", self._compile)
@@ -43,6 +48,17 @@ class Limits:
             wrap(owner, "start_processes", lambda *_, **__: give_up(SPAWNS))
         wrap(multiprocessing.process.BaseProcess, "start", self._start)
         wrap(subprocess.Popen, "__init__", self._popen)
+        wrap(torch.nn.parallel.DistributedDataParallel, "join_hook", self._join_hook)
+
+    def _join_hook(self, original: Call, *args: Any, **kwargs: Any) -> Any:
+        hook = original(*args, **kwargs)
+        wrap(hook, "main_hook", self._shadow)
+        return hook
+
+    def _shadow(self, original: Call) -> None:
+        self.joined_early = True
+        self.note(UNEVEN_INPUTS)
+        original()
 
     def _compile(self, original: Call, model: Any = None, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("disable"):

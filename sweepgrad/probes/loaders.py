@@ -18,7 +18,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from sweepgrad.ledger import Epoch
 from sweepgrad.probes import randomness
-from sweepgrad.probes.batches import tensors
+from sweepgrad.probes.batches import tensors_within
 from sweepgrad.probes.patching import user_site, wrap
 
 Call = Callable[..., Any]
@@ -99,12 +99,12 @@ class Loaders:
         current: Pass | None = vars(iterator).get("_sweepgrad_pass")
         asked = vars(iterator).get("_sweepgrad_indices")
         index = asked.popleft() if asked else None
-        fields = [tensor for tensor in tensors(data) if tensor.dim() and not tensor.is_nested]
-        if current is not None and fields:
+        fields = [tensor for tensor in tensors_within(data) if tensor.dim() and not tensor.is_nested]
+        indexed = current and current.epoch.dataset_size and getattr(iterator, "_in_order", True)
+        indices = _whole_numbers(index) if indexed and isinstance(index, list) else None
+        if current is not None and (fields or indices):
             if current.fetched and randomness.state() != before:  # The first fetch also shuffles.
                 current.epoch.varies = True
-            indexed = isinstance(index, list) and current.epoch.dataset_size and getattr(iterator, "_in_order", True)
-            indices = _whole_numbers(index) if indexed else None
             size = len(indices) if indices else len(fields[0])
             by_example = sorted((tensor for tensor in fields[:8][::-1] if len(tensor) == size), key=Tensor.numel)
             hashes = [row_hashes(tensor) for tensor in by_example]
@@ -126,10 +126,16 @@ class Loaders:
                     return self._take(current, place)
         if self._last is not None and content in self._last.contents:
             return self._last
+        return self.guess(shape) if guess else None
+
+    def guess(self, shape: Sequence[int] | None = None) -> Batch | None:
+        """The training loader's next batch, if an input of this shape can have come from it."""
+        newest_first = list(reversed(self.passes))
         same_loader = [p for p in newest_first if self._training and p.loader == self._training.loader][:1]
-        likely = next((p for p in same_loader + newest_first if p.waiting), None)
-        if guess and likely and (likely.waiting[0].size in shape[:2] or shape[0] % likely.waiting[0].size == 0):
-            return self._take(likely, 0)
+        if likely := next((p for p in same_loader + newest_first if p.waiting), None):
+            size = likely.waiting[0].size
+            if shape is None or size in shape[:2] or shape[0] % size == 0:
+                return self._take(likely, 0)
         return None
 
     def _take(self, current: Pass, place: int) -> Batch:

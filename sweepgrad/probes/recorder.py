@@ -28,6 +28,7 @@ from sweepgrad.probes.sketch import WIDTH, Sketcher
 
 Call = Callable[..., Any]
 _active: Recorder | None = None
+_parents: list[type | None] = []  # optimizers whose step is wrapped
 
 
 class Recorder:
@@ -296,12 +297,12 @@ def _inherited_step(self: Recorder, original: Call, *args: Any, **kwargs: Any) -
     return original(*args, **kwargs)
 
 
-@functools.cache
 def watch_inherited_step(kind: type) -> None:
     """torch's hook runs before a subclass's step, and so misses what that does before it calls its parent's."""
     own = (parent for parent in kind.__mro__ if parent.__module__.startswith("torch.optim") and "step" in vars(parent))
     parent = next(own, None)
-    if parent not in (None, torch.optim.Optimizer) and not hasattr(vars(parent)["step"], "hooked"):
+    if parent not in (None, torch.optim.Optimizer, *_parents) and not hasattr(vars(parent)["step"], "hooked"):
+        _parents.append(parent)
         wrap(parent, "step", _if_active(_inherited_step))
 
 
