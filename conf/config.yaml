@@ -44,7 +44,7 @@ hang_timeout_s: 600
 checkpoint_every_s: 600
 wandb:
   mode: auto
-  project: sweepgrad
+  project: null  # WANDB_PROJECT, or else sweepgrad
   entity: null
 
 hydra:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import re
 import shlex
 import shutil
 import sys
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from omegaconf import OmegaConf
 
 from sweepgrad import values
+from sweepgrad.config.overrides import SLURM_TEXT
 from sweepgrad.errors import BadInput
 from sweepgrad.store import Json, tail
 from sweepgrad.values import integer, optional, positive
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
 MOST_PER_ARRAY = 1000  # Slurm's default MaxArraySize is 1001.
 # sbatch options that follow from the cells, or that status and cancel rely on.
 OURS = ("job_name", "array", "nodes", "ntasks", "ntasks_per_node", "signal", "output", "error", "wrap")
-NAMES_GPUS = ("gres", "gpus", "gpus_per_node", "gpus_per_task")
+COUNTS_GPUS = ("gpus", "gpus_per_node", "gpus_per_task", "gpus_per_socket")
 
 
 def _line(key: str, value: Any) -> str:
@@ -54,7 +56,7 @@ def _parameters(key: str, value: Any) -> Json:
 READERS: dict[str, values.Reader] = {
     "ranks_per_node": integer(1),
     "cells_per_job": integer(1),
-    **dict.fromkeys(("partition", "account", "qos", "constraint", "exclude", "comment"), optional(_line)),
+    **dict.fromkeys(SLURM_TEXT, optional(_line)),
     "timeout_min": integer(1),
     "signal_delay_s": integer(1, 65535),
     "max_num_timeout": integer(0),
@@ -77,6 +79,12 @@ class SlurmLauncher(SweepLauncher):
     def check(self, cells: Sequence[Cell], store: Store, options: Options) -> None:
         if any(character in str(store.path) for character in "%\\\n"):
             raise BadInput(f"hydra.sweep.dir={store.path}: Slurm gives % and \\ in a path a meaning. Leave them out.")
+        if request := self._own_gpu_request():
+            print(
+                f"sweepgrad: every job asks for {request}, whatever its world size. For one GPU of a kind for each "
+                "rank, use hydra.launcher.gpu_type instead.",
+                file=sys.stderr,
+            )
         for command in () if options.dry_run else ("sbatch", "srun", "squeue"):
             if shutil.which(command) is None:
                 raise BadInput(
@@ -103,10 +111,16 @@ class SlurmLauncher(SweepLauncher):
         nodes = -(-ranks // self.keys["ranks_per_node"])
         per_node = -(-ranks // nodes)
         shape = {"nodes": nodes, "ntasks_per_node": per_node}
-        if gpus and not set(NAMES_GPUS) & set(self.keys["additional_parameters"]):
+        if gpus and not self._own_gpu_request():
             # Not per task: that hides a node's GPUs from each other, and NCCL needs to see them.
-            shape["gpus_per_node"] = per_node
+            shape["gpus_per_node"] = f"{self.keys['gpu_type']}:{per_node}" if self.keys["gpu_type"] else per_node
         return shape
+
+    def _own_gpu_request(self) -> str | None:
+        for name, value in self.keys["additional_parameters"].items():
+            if name in COUNTS_GPUS or (name == "gres" and re.search(r"(^|[,:/])gpu\b", str(value))):
+                return f"{name}={value}"
+        return None
 
     def _sbatch_parameters(self, plan: Plan, job: Job) -> Json:
         assert job.slurm is not None
@@ -186,8 +200,8 @@ class SlurmLauncher(SweepLauncher):
             )
             raise BadInput(
                 f"Slurm refused the job for world_size={_needs(plan, array[0].cells[0])[0]} ({shown}): "
-                f"{' '.join(str(error).split())}\nCheck hydra.launcher.partition and ranks_per_node; dry_run=true "
-                f"prints the script. {self._withdraw(jobs)}"
+                f"{' '.join(str(error).split())}\nChange that under hydra.launcher (partition, ranks_per_node, "
+                f"mem_gb, ...); dry_run=true prints the script. {self._withdraw(jobs)}"
             ) from None
         except BaseException:
             self._withdraw(jobs)

@@ -48,6 +48,7 @@ READERS: dict[str, values.Reader] = {
         "each_bucket",
         "before_unscale",
         off="none",
+        hint=" The threshold is max_norm.",
     ),
     "max_norm": positive("To turn clipping off, use clip=none."),
     "sync": choice("last", "every", "never", off="never"),

@@ -6,7 +6,7 @@ import time
 
 from sweepgrad import tracking
 from sweepgrad.jobs import slurm, watch
-from sweepgrad.jobs.job import load_jobs
+from sweepgrad.jobs.job import load_jobs, other_homes
 from sweepgrad.report import terminal, write_files
 from sweepgrad.results import Results
 from sweepgrad.store import Store
@@ -29,6 +29,8 @@ def cancel(folder: str) -> int:
     store = Store(folder)
     store.plan()
     jobs = load_jobs(store)
+    for home in other_homes(store):
+        terminal.warn(f"This folder was moved or copied from {home}. Jobs that were submitted there are left alone.")
     local = [job for job in jobs if job.local and watch.active([job])]
     for job in local:
         job.set_state(cancelled=True)

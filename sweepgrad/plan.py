@@ -39,6 +39,8 @@ def make_plan(cells: Sequence[Cell], defaults: Cell, store: Store, wandb: Json, 
 
     varying = _varying(cells)
     _check_placeholders(cells, varying)
+    for cell in {(cell.task, *cell.task_args): cell for cell in cells if cell.task and cell.task_args}.values():
+        source.check_arguments(cell)
     names = [enter(cell) for cell in cells]
     return Plan(
         name=earlier.name if earlier else store.path.name,

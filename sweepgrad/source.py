@@ -43,6 +43,20 @@ def fingerprint(cell: Cell) -> str:
     return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
 
 
+def check_arguments(cell: Cell) -> None:
+    """Refuses a `task_args` name that the task's function plainly does not take."""
+    source = locate(cell)
+    tree = _parse(source.path)
+    found = [n for n in (tree.body if tree else ()) if isinstance(n, ast.FunctionDef) and n.name == source.function]
+    rebound = tree and any(isinstance(n, ast.Name) and n.id == source.function for n in ast.walk(tree))
+    if len(found) != 1 or rebound or found[0].decorator_list or found[0].args.kwarg:
+        return
+    taken = [argument.arg for argument in found[0].args.args + found[0].args.kwonlyargs]
+    for name in (name for name in cell.task_args if name not in taken):
+        fix = f"{source.function}() takes {', '.join(taken) or 'no arguments'}.{values.suggestion(name, taken)}"
+        raise values.refuse(f"task_args.{name}", cell.task_args[name], fix)
+
+
 def require_unchanged(cell: Cell, submitted: str) -> None:
     if fingerprint(cell) != submitted:
         raise TaskError(

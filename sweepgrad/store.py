@@ -86,6 +86,8 @@ class CellFolder:
         self.weights_file = path / "weights.pt"
         self.checkpoints = path / "checkpoints"
         self.published_file = path / "published.json"  # what W&B has of this cell
+        self.inputs_file = path / "inputs.json"  # the files that its task read
+        self.generation_file = path / "generation.json"
         self.too_large_file = path / "split-check-was-killed"
 
     def log(self, rank: int, quiet: bool = False) -> Path:
@@ -112,6 +114,16 @@ class CellFolder:
             return None
         return record if whole else None
 
+    def generation(self) -> int:
+        """How often the cell has started over on other data."""
+        return (read_json(self.generation_file) or {}).get("generation", 0)
+
+    def start_over(self) -> None:
+        write_json(self.generation_file, {"generation": self.generation() + 1})
+        shutil.rmtree(self.checkpoints, ignore_errors=True)
+        for path in (self.history_file, self.inputs_file):
+            path.unlink(missing_ok=True)
+
     def history(self) -> list[Json]:
         """A row for each update so far, and a row 0 if there was an evaluation before the first."""
         return [json.loads(line) for line in read_lines(self.history_file)]
@@ -134,14 +146,22 @@ class Store:
 
     def plan(self) -> Plan:
         data = read_json(self.plan_file)
+        damaged = BadInput(f"{self.plan_file} is damaged. Delete it and run the sweep again: finished cells are kept.")
         if data is None and self.plan_file.exists():
-            raise BadInput(f"{self.plan_file} is damaged. Delete it and run the sweep again: finished cells are kept.")
+            raise damaged
         if data is None:
-            raise BadInput(f"{self.path} is not a sweep's folder: it has no sweep.json. Give the hydra.sweep.dir.")
-        if (found := data.pop("format", None)) != FORMAT:
+            newest = max(self.path.glob("*/sweep.json"), key=os.path.getmtime, default=None)
+            fix = f"The newest sweep in it is {newest.parent}" if newest else "Give the hydra.sweep.dir."
+            raise BadInput(f"{self.path} is not a sweep's folder: it has no sweep.json. {fix}")
+        if "format" not in data:
+            raise BadInput(f"{self.plan_file} is not a sweep's. Choose another folder.")
+        if (found := data.pop("format")) != FORMAT:
             raise BadInput(f"{self.path} has format {found}, and this sweepgrad reads {FORMAT}. Upgrade sweepgrad.")
-        data["entries"] = {cell: Entry(**entry) for cell, entry in data["entries"].items()}
-        return Plan(**data)
+        try:
+            data["entries"] = {cell: Entry(**entry) for cell, entry in data["entries"].items()}
+            return Plan(**data)
+        except (AttributeError, KeyError, TypeError):
+            raise damaged from None
 
     def save_plan(self, plan: Plan) -> None:
         write_json(self.plan_file, {"format": FORMAT} | asdict(plan))
@@ -152,13 +172,6 @@ class Store:
         (self.path / "locks").mkdir(parents=True, exist_ok=True)
         with open(self.path / "locks" / name, "a") as file:
             yield _flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-
-    def locked(self, name: str) -> bool:
-        try:
-            with open(self.path / "locks" / name) as file:
-                return not _flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except FileNotFoundError:
-            return False
 
 
 def _flock(file: IO[str], operation: int) -> bool:

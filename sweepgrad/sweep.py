@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import os
+import shlex
+import signal
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,7 +20,7 @@ from sweepgrad.plan import make_plan, unreachable
 from sweepgrad.report import terminal
 from sweepgrad.report.progress import Progress
 from sweepgrad.results import Results
-from sweepgrad.store import Json, Plan, Store, tail
+from sweepgrad.store import Json, Plan, Store, read_json, tail
 
 INTERRUPTED = 130
 
@@ -70,6 +72,8 @@ def run_sweep(
 ) -> int:
     """Returns the exit status. `where` holds the overrides that chose the launcher."""
     placement.check(cells, store, options)
+    if options.strict and options.detach:
+        terminal.warn("strict=true judges nothing until the jobs end. Then run the same command without detach.")
     _check_folder(store)
     wandb = tracking.resolve(options.wandb)
     plan = make_plan(cells, defaults, store, wandb, command, where)
@@ -78,7 +82,8 @@ def run_sweep(
     if options.dry_run:
         sweep = Sweep(store, plan, options, placement)
         todo = sweep.todo()
-        terminal.print_plan(plan, todo, placement.describe(plan, sweep.group(todo)))
+        queued = {cell for job in sweep.jobs for cell in job.cells if not store.cell(cell).record()}
+        terminal.print_plan(plan, todo, queued, placement.describe(plan, sweep.group(todo)))
         return 0
     with store.lock("driver", wait=False) as taken:
         if not taken:
@@ -117,7 +122,15 @@ class Sweep:
             raise BadInput(
                 f"{store.path} has Slurm jobs that may still run, and {error}. Try on a login node."
             ) from None
-        self.jobs = [job for job in earlier if job.name in still_queued and not job.state().get("cancelled")]
+        live = [job for job in earlier if job.name in still_queued and not job.state().get("cancelled")]
+        self.jobs = [job for job in live if set(job.cells).intersection(plan.runnable)]
+        cancel = f"`sweepgrad cancel {shlex.quote(terminal.short(store.path))}`"
+        if self.jobs:
+            terminal.warn(
+                f"Jobs that are already queued keep their Slurm settings. To change those, first run {cancel}."
+            )
+        if len(live) > len(self.jobs):
+            terminal.warn(f"Slurm jobs of an earlier grid are still queued in this folder. {cancel} ends them too.")
 
     def todo(self, retry: bool = True) -> list[str]:
         """Cells with no result and no job, ordered so that those which share a task and a layout come together."""
@@ -156,6 +169,11 @@ class Sweep:
 
     def run(self) -> int:
         todo, attached = self.todo(), len(self.jobs)
+        if self.store.plan_file.exists() and (gone := set(self.store.plan().cells) - set(self.plan.cells)):
+            terminal.warn(
+                f"The results will leave out {len(gone)} of this folder's cells, which have other settings or code. "
+                "Their files are kept."
+            )
         self.store.save_plan(self.plan)
         results = Results(self.store, self.plan)
         try:
@@ -169,6 +187,8 @@ class Sweep:
                 return 0
             self._follow(results)
         except KeyboardInterrupt:
+            for number in (signal.SIGINT, signal.SIGTERM):  # What is left is short, and must not be cut off.
+                signal.signal(number, signal.SIG_IGN)
             terminal.say("\n" + self.placement.leave(self.jobs))
             report.write_files(Results(self.store, self.plan))
             return INTERRUPTED
@@ -180,8 +200,11 @@ class Sweep:
         return exit_status(document, self.options.strict)
 
     def _submit(self, cells: list[str]) -> None:
-        for cell in cells:
-            self.store.cell(cell).record_file.unlink(missing_ok=True)
+        stamps: dict[str, str | None] = {}
+        for folder in map(self.store.cell, cells):
+            folder.record_file.unlink(missing_ok=True)
+            if inputs.changed(read_json(folder.inputs_file) or {}, stamps):
+                folder.start_over()
         if jobs := self.group(cells):
             self.jobs += jobs
             self.placement.submit(self.plan, jobs)

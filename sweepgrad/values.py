@@ -22,7 +22,10 @@ def word(value: Any) -> str:
 
 def refuse(key: str, value: Any, fix: str) -> BadInput:
     shown = {None: "null", True: "true", False: "false"}[value] if value is None or isinstance(value, bool) else value
-    return BadInput(f"{key}={shown} is not valid: {fix}")
+    sweeping = " To sweep over values, write -m and a,b,c with no brackets." * (
+        isinstance(value, list) and "." not in key
+    )
+    return BadInput(f"{key}={shown} is not valid: {fix}{sweeping}")
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
@@ -30,13 +33,13 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
     return f" Did you mean {close[0]}?" if close else ""
 
 
-def choice(*names: str, off: str | None = None, also: Mapping[str, str] | None = None) -> Reader:
+def choice(*names: str, off: str | None = None, also: Mapping[str, str] | None = None, hint: str = "") -> Reader:
     """One of `names`. `off` is the name that "off", "no" and the like stand for."""
     spellings = {name: name for name in names} | dict(also or {}) | dict.fromkeys(OFF if off else (), off)
 
     def read(key: str, value: Any) -> Any:
         if word(value) not in spellings:
-            raise refuse(key, value, f"choose from {', '.join(names)}.{suggestion(word(value), names)}")
+            raise refuse(key, value, f"choose from {', '.join(names)}.{suggestion(word(value), names) or hint}")
         return spellings[word(value)]
 
     return read

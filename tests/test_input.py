@@ -33,6 +33,14 @@ def run(tmp_path, monkeypatch, capsys):
     ("arguments", "words"),
     [
         ("wrld_size=2", "Did you mean world_size?"),
+        ("learning_rate=1", "Did you mean lr?"),
+        ("stauts sweeps", "Did you mean status?"),
+        ("+task_args.widht=3", "Did you mean width?"),
+        ("clip=1.0", "The threshold is max_norm"),
+        ("-m world_size=[1,2]", "with no brackets"),
+        ("hydra.sweep.dri=x", "Did you mean hydra.sweep.dir?"),
+        ("experiment=conf/experiment/mine.yaml", "--config-dir"),
+        ("hydra/launcher=slurm hydra.launcher.gpus_per_node=4", "follow from its world_size"),
         ("+colour=red", "there is no key colour"),
         ("-m amp=fp32,fp8", "amp=fp8 is not valid: choose from fp32, bf16, fp16"),
         ("amp=on", "amp=on is not valid"),
@@ -124,6 +132,21 @@ def test_an_experiment_file_as_saved_on_windows(run, tmp_path, encoding):
     (tmp_path / "experiment" / "mine.yaml").write_bytes(text.replace("\n", "\r\n").encode(encoding))
     clean = cell_ids(run, "-m", "task=digits", "clip=none", "world_size=1,2", "seed=0,1")
     assert cell_ids(run, "--config-dir", str(tmp_path), "experiment=mine") == clean and len(clean) == 4
+
+
+def test_an_experiment_file_may_hold_lists_and_dotted_keys(run, tmp_path):
+    (tmp_path / "experiment").mkdir()
+    text = "world_size: [1, 2]\namp: off, bf16\nwandb.mode: off\nwandb.project: mine\ntask_args.width: 8\n"
+    (tmp_path / "experiment" / "mine.yaml").write_text(text)
+    clean = cell_ids(run, "-m", "world_size=1,2", "amp=fp32,bf16", "+task_args.width=8")
+    assert cell_ids(run, "--config-dir", str(tmp_path), "experiment=mine") == clean and len(clean) == 4
+
+
+@pytest.mark.parametrize(("text", "words"), [('{"format": 1}', "is damaged"), ('{"a": 1}', "is not a sweep's")])
+def test_a_sweep_file_that_is_not_ours_is_refused(run, tmp_path, text, words):
+    (tmp_path / "sweep.json").write_text(text)
+    status, _, error = run("status", ".")
+    assert status == 2 and words in error
 
 
 def test_every_experiment_is_a_valid_grid_that_the_command_line_can_narrow(run):

@@ -174,3 +174,16 @@ def test_a_dry_run_needs_no_slurm_and_a_real_one_says_that_it_does(tmp_path):
         assert f"#SBATCH {line}\n" in out
     assert "world_size=6 seed=1" in out and not (tmp_path / "sweep").exists()
     assert "needs sbatch on the PATH" in sweep(tmp_path / "sweep", *grid, env={"PATH": ""}, status=2).done.stderr
+
+
+def test_slurm_values_stay_as_typed_and_only_a_gpu_option_replaces_the_request(tmp_path):
+    def script(*keys):
+        keys = [f"hydra.launcher.{key}" for key in keys]
+        return sweep(tmp_path / "sweep", *SLURM, *keys, "device=auto", "world_size=2", "--dry-run").done
+
+    more = "additional_parameters."
+    out = script("account=2024_001", "gpu_type=a100", more + "gres=lscratch:10", more + "mail-type=END,FAIL").stdout
+    for line in ("--account=2024_001", "--gpus-per-node=a100:2", "--gres=lscratch:10", "--mail-type=END,FAIL"):
+        assert f"#SBATCH {line}\n" in out
+    own = script(more + "gres=gpu:2")
+    assert "--gpus-per-node" not in own.stdout and "whatever its world size" in own.stderr

@@ -143,6 +143,18 @@ def test_a_failed_cell_shows_as_failed_and_its_retry_finishes_the_same_run(tmp_p
         assert (run.name, run.steps, len(server.views)) == ("accum_steps=2", STEPS, 1)
 
 
+def test_a_cell_that_runs_again_on_other_data_gets_a_new_run_in_the_environments_project(tmp_path):
+    with Server() as server:
+        losses = []
+        for factor in ("1", "100"):
+            (tmp_path / "factor.txt").write_text(factor)
+            env = server.env | {"WANDB_PROJECT": "theirs"}
+            done = small_sweep(tmp_path, grid=("steps=3", "wandb.mode=online"), env=env)
+            losses.append([row.get("loss") for row in done.history(done.cells[0])])
+        assert losses[0] != losses[1] and server.projects == {"theirs"} and len(server.views) == 1
+        assert [[row.get("loss") for row in run.history] for run in server.stored.values()] == losses
+
+
 def test_an_outage_in_mid_sweep_is_warned_of_once_and_sync_makes_it_good(tmp_path):
     with Server() as server:
         server.fault = lambda operation: 500 if operation == "file_stream" else None

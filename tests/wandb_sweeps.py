@@ -24,7 +24,9 @@ class Line(torch.nn.Linear):
 def task(fragile=False):
     broken = fragile and not pathlib.Path(__file__).with_name("repaired").exists()
     generator = torch.Generator().manual_seed(0)
-    examples = [(x, x.sum()) for x in torch.randn(128, 4, generator=generator)]
+    file = pathlib.Path(__file__).with_name("factor.txt")
+    factor = float(file.read_text()) if file.exists() else 1
+    examples = [(x, x.sum() * factor) for x in torch.randn(128, 4, generator=generator)]
 
     def loss(model, batch):
         if broken and model.training and len(batch[0]) == 32 and len(model.biases) > 1:

@@ -57,6 +57,9 @@ class Composer:
     def _choose(self, group: str, typed: object) -> str:
         if group == "experiment" and values.word(typed) in values.OFF:
             return "experiment=null"
+        if group == "experiment" and ("/" in str(typed) or str(typed).endswith(".yml")):
+            fix = "give a name. Keep the file as DIR/experiment/NAME.yaml, and add --config-dir DIR."
+            raise values.refuse(group, typed, fix)
         names = ["local", "slurm"] if group == "hydra/launcher" else self.hydra.config_loader.get_group_options(group)
         spellings = {values.word(name): name for name in names} | {f"submitit_{name}": name for name in names}
         return f"{group}={values.choice(*names, also=spellings)(group, typed)}"
@@ -97,7 +100,16 @@ def _plain_errors() -> Iterator[None]:
                 raise cause from None
             cause = cause.__cause__ or cause.__context__
         message = str(error).split("Config search path")[0] if isinstance(error, MissingConfigException) else str(error)
-        if found := re.match(r"Could not override '(hydra\.launcher\.[^']*)'", message):
+        found = re.match(r"Could not override '(hydra\.[^']*)'", message)
+        if found and re.match(r"hydra\.launcher\.(gpus_|gres|nodes|tasks_)", found[1]):
+            message = (
+                f"There is no key {found[1]}: each job's nodes, tasks and GPUs follow from its world_size. With "
+                "hydra/launcher=slurm, set hydra.launcher.ranks_per_node, and hydra.launcher.gpu_type if you need one."
+            )
+        elif found and not found[1].startswith("hydra.launcher."):
+            hint = values.suggestion(found[1], ["hydra.sweep.dir"]) or " `--cfg hydra` lists Hydra's keys."
+            message = f"There is no key {found[1]}.{hint}"
+        elif found:
             message = (
                 f"There is no key {found[1]} in this launcher. Slurm's keys need hydra/launcher=slurm, and "
                 "`--cfg hydra` lists them. Other sbatch options go under hydra.launcher.additional_parameters."

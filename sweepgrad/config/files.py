@@ -10,6 +10,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from sweepgrad import values
+from sweepgrad.cell import READERS
+from sweepgrad.config.overrides import FREE_TEXT
 from sweepgrad.errors import BadInput
 
 KEEP_CASE = ("task_args", "additional_parameters", "params", "defaults")
@@ -31,18 +33,39 @@ class TypedFiles(FileConfigSource):
         if not isinstance(loaded, DictConfig):
             raise BadInput(f"{path} holds a list. Write it as key: value lines.")
         header = self._get_header_dict(text)
+        clean = _clean_keys(OmegaConf.to_container(loaded), path)
         if config_path.startswith("experiment/"):
             header["package"] = "_global_"
-        config = OmegaConf.create(_clean_keys(OmegaConf.to_container(loaded), path))
+            _gather_axes(clean, path)
+        config = OmegaConf.create(clean)
         return ConfigResult(config=config, path=f"typed://{self.path}", provider=self.provider, header=header)
 
 
 def _clean_keys(node: Any, path: Path) -> Any:
     if not isinstance(node, dict):
         return node
-    clean = {}
+    clean: dict[str, Any] = {}
     for key, value in node.items():
-        if values.word(key) in clean:
-            raise BadInput(f"{path} sets {values.word(key)} twice. Remove one.")
-        clean[values.word(key)] = value if values.word(key) in KEEP_CASE else _clean_keys(value, path)
+        name, dot, rest = str(key).partition(".")
+        name, value = values.word(name), {rest: value} if dot else value  # wandb.mode: off, as on the command line
+        value = value if name in KEEP_CASE else _clean_keys(value, path)
+        if isinstance(value, dict) and isinstance(clean.get(name), dict):
+            value = OmegaConf.to_container(OmegaConf.merge(clean.pop(name), value))
+        if name in clean:
+            raise BadInput(f"{path} sets {name} twice. Remove one.")
+        clean[name] = value
     return clean
+
+
+def _gather_axes(config: dict[str, Any], path: Path) -> None:
+    """`world_size: [1, 2]` or `world_size: 1,2` is a grid, as if it stood under hydra.sweeper.params."""
+    sweeper = config
+    for name in ("hydra", "sweeper", "params"):
+        sweeper[name] = sweeper.get(name) or {}
+        if not isinstance(sweeper := sweeper[name], dict):
+            raise BadInput(f"{path}: write what is under {name}: as key: value lines, with no dashes.")
+    for key in [key for key in config if key in READERS and key != "task_args"]:
+        if isinstance(config[key], list):
+            sweeper[key] = ",".join(map(values.as_override, config.pop(key)))
+        elif "," in str(config[key]) and key not in FREE_TEXT and "${" not in str(config[key]):
+            sweeper[key] = config.pop(key)

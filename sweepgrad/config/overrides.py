@@ -13,7 +13,7 @@ from sweepgrad.errors import BadInput
 
 WANDB: dict[str, values.Reader] = {
     "mode": values.choice("auto", "online", "offline", "disabled", off="disabled"),
-    "project": values.text,
+    "project": values.optional(values.text),
     "entity": values.optional(values.text),
 }
 OPTIONS: dict[str, values.Reader] = {
@@ -25,14 +25,21 @@ OPTIONS: dict[str, values.Reader] = {
     "wandb": lambda key, value: values.read_all(WANDB, values.mapping(key, value), "wandb."),
 }
 KEYS = [*READERS, *OPTIONS, *(f"wandb.{key}" for key in WANDB), "experiment"]
+COMMANDS = ("audit", "status", "cancel", "report", "sync")
 OPEN = ("task_args.", "hydra.launcher.additional_parameters.")  # Any name may follow these.
-FREE_TEXT = ("script", "task", "watch", "wandb.project", "hydra.sweep.dir", "hydra.run.dir", "hydra.launcher.comment")
-ONE_VALUE = (
-    "hydra.sweep.dir",
-    "hydra.run.dir",
-    "hydra.launcher.partition",
-    "hydra.launcher.exclude",
-)  # Commas are text.
+FREE_TEXT = ("script", "task", "watch", "wandb.project")
+SLURM_TEXT = ("partition", "account", "qos", "constraint", "exclude", "comment", "gpu_type")
+# Commas are text here, and so is what looks like a number.
+ONE_VALUE = ("hydra.sweep.dir", "hydra.run.dir", *(f"hydra.launcher.{key}" for key in SLURM_TEXT))
+OTHER_NAMES = {  # what other tools call our keys
+    **dict.fromkeys(("batch_size", "batch", "global_batch_size"), "effective_batch"),
+    **dict.fromkeys(("gpus", "devices", "nproc_per_node", "num_processes", "ranks"), "world_size"),
+    **dict.fromkeys(("gradient_accumulation_steps", "accumulate_grad_batches", "grad_accum"), "accum_steps"),
+    **dict.fromkeys(("precision", "mixed_precision", "dtype", "fp16", "bf16"), "amp"),
+    **dict.fromkeys(("max_grad_norm", "grad_clip", "gradient_clip_val"), "max_norm"),
+    "per_device_train_batch_size": "micro_batch",
+    "learning_rate": "lr",
+}
 
 
 @functools.cache
@@ -55,7 +62,7 @@ def _parse(line: str, parser: OverridesParser) -> Override:
         value = value.lower().removesuffix(".yaml") if key == "hydra/launcher" else value.removesuffix(".yaml")
     prefix = "++" if key.startswith(OPEN) else "" if key in KEYS else typed[: len(typed) - len(typed.lstrip("+"))]
     is_bare = value[:1] not in ("'", '"')
-    if key in ONE_VALUE and is_bare:
+    if is_bare and (key in ONE_VALUE or (key.startswith(OPEN[1]) and value.lower() not in ("true", "false", "null"))):
         value = values.quoted(value)
     try:
         return parser.parse_overrides([f"{prefix}{key}={value}"])[0]
@@ -77,6 +84,8 @@ def _clean_key(key: str, line: str) -> str:
     if key.lower().startswith(("hydra.", "hydra/")):
         return key.lower()
     if values.word(key) not in KEYS:
-        hint = values.suggestion(values.word(key), KEYS) or " `sweepgrad --help` lists the keys."
+        meant = OTHER_NAMES.get(values.word(key), values.word(key))
+        hint = values.suggestion(meant, KEYS if "=" in line else [*KEYS, *COMMANDS])
+        hint = hint or " `sweepgrad --help` lists the keys."
         raise BadInput(f"{line}: there is no key {key}.{hint}")
     return values.word(key)

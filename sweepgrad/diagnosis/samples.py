@@ -70,7 +70,9 @@ def effective_batch(updates: Sequence[Update], twin: Sequence[Update]) -> Cause 
         return None
     ranks, window = updates[0].ranks, typical([update.window for update in updates])
     layout = f"{ranks} rank{'s' * (ranks > 1)} x {window} micro-batch{'es' * (window > 1)} of {size / ranks / window:g}"
-    return Cause("effective_batch", f"an update holds {size} examples ({layout}), and the twin's {trusted}", 1)
+    evidence = f"an update holds {size} examples ({layout}), and the twin's {trusted}"
+    fix = "Divide the batch by ranks and accumulation steps only once: {micro_batch} is already each piece's."
+    return Cause("effective_batch", evidence, 1, fix=fix if size < trusted else "")
 
 
 def _losses_count_alike(updates: Sequence[Update], twin: Sequence[Update], ratio: float) -> bool:

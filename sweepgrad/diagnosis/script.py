@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sweepgrad.diagnosis import flow, notes, samples, scale, schedule, twin, watched, windows
+from sweepgrad.diagnosis import edits, flow, notes, samples, scale, schedule, twin, watched, windows
 from sweepgrad.diagnosis.update import Update, distance, real_clips
 from sweepgrad.diagnosis.verdict import Cause, Verdict
 from sweepgrad.ledger import Epoch, Gap, Ledger
@@ -67,7 +67,8 @@ class Case:
             return
         self._judge_examples()
         weighed = scale.weigh(self.updates, self.trusted)
-        verdict.add(*weighed.causes)
+        verdict.add(by_hand := edits.clip_before_unscale(self.updates, self.trusted))
+        verdict.add(*(cause for cause in weighed.causes if not (by_hand and cause.id == "gradient_scale")))
         verdict.gap = weighed.gap or verdict.gap
         if self.twin_runs and self.twin and self.trusted:
             self._judge_against_twin(self.twin_runs, weighed.settled)
@@ -141,6 +142,12 @@ class Case:
         ]
         if explained and not told:
             why_not = "it draws random numbers that could not be held still"
+            if not any(ledgers[0].facts(name) for name in ("random", "random_outside_torch", "varying_data")):
+                settled = False
+                why_not = (
+                    "the model got other inputs from the same examples, so something before it depends on the batch, "
+                    "or draws from a generator of its own"
+                )
         meetings = [meeting for meeting, _ in told]
         meeting, cause = next(((meeting, cause) for meeting, cause in told if cause), (None, None))
         agreed = bool(meetings) and meeting is not meetings[0] and meetings[0].varied
@@ -156,7 +163,8 @@ class Case:
         if meeting and cause:
             verdict.gap = meeting.gap if meeting.gap.score > 1 else Gap(meeting.gap.error, twin.ROUNDING)
             if not any(known.step <= cause.step and known.id not in LEAVE_THE_GRADIENT for known in verdict.causes):
-                self._add_unless_edited(cause, meeting.twin)
+                clip = edits.early_clip(meeting.update, ledgers[0]) if cause.id == "unexplained" else None
+                self._add_unless_edited(clip or cause, meeting.twin)
         elif meetings and not (verdict.gap and verdict.gap.score > 1 and verdict.causes):
             verdict.gap = meetings[0].gap
         self._judge_edits(bool(meetings) and meeting is None)
@@ -202,10 +210,8 @@ class Case:
             self.verdict.unjudged.append(f"Whether the model and the loss treat each example alone: {why}.")
         else:
             by_hand = self.cell.facts("hand_written")
-            loss = "is not made of torch's loss functions alone" if by_hand else "has weights that vary"
-            self.verdict.doubts.append(
-                f"The loss {loss}, and its gradient could not be compared with the twin's: {why}. {advice}"
-            )
+            loss = "The loss is not made of torch's loss functions alone, and its" if by_hand else "The"
+            self.verdict.doubts.append(f"{loss} gradient could not be compared with the twin's: {why}. {advice}")
 
     def _judge_alone(self, twin_failed: bool) -> None:
         verdict, first = self.verdict, self.updates[0]

@@ -34,10 +34,10 @@ def judge(cell: Ledger, reference: Ledger | None) -> Verdict:
     if any(probe.threshold for trial in trials for probe in trial):
         fired = f"your own threshold fired in {batches.clipped} of {batches.updates} updates"
         for cause in verdict.causes:
-            if cause.id.startswith("clip_") or cause.id == "gradient_scale":
-                cause.evidence += f"; {fired}"
-                if cause.id == "gradient_scale" and reference and (trusted := reference.first(Batches)):
-                    cause.evidence += f", and in {trusted.clipped} of the reference's"
+            if cause.id.startswith("clip_"):
+                cause.evidence += f"; {fired}" + ", so this showed only at a trial's lower one" * (not batches.clipped)
+            elif cause.id == "gradient_scale" and reference and (trusted := reference.first(Batches)):
+                cause.evidence += f"; {fired}, and in {trusted.clipped} of the reference's"
         verdict.notes.append(fired[0].upper() + fired[1:] + ".")
     return verdict
 
@@ -162,7 +162,8 @@ def _judge_batches(verdict: Verdict, batches: Batches, trusted: Batches | None) 
                 f": {batches.seen} examples were seen in {batches.updates} updates, "
                 f"against {trusted.seen} in {trusted.updates}"
             )
-        verdict.add(Cause("effective_batch", evidence, 1))
+        fix = "Leave micro_batch unset, so that it follows from effective_batch, or lower effective_batch to match."
+        verdict.add(Cause("effective_batch", evidence, 1, fix=fix if batches.examples < batches.trusted else ""))
     elif trusted:
         for step, (own, meant) in enumerate(zip(batches.lr, trusted.lr, strict=False), 1):
             if not math.isclose(own, meant, rel_tol=1e-6):

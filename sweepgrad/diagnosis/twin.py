@@ -55,19 +55,14 @@ def meetings(cell: Ledger, twin: Ledger) -> list[Meeting]:
     for update, other in zip(updates_of(cell, trusted), trusted, strict=False):
         if distance(update.rows[0].weights, other.rows[0].weights) > SAME_WEIGHTS:
             break
-        if (
-            update.finite
-            and other.finite
-            and samples.same_examples(update, other, steady)
-            and other.path.unclipped.any()
-        ):
+        contents = [sorted(row for piece in samples.pieces(u) for row in piece.contents or ()) for u in (update, other)]
+        same_inputs = samples.same_examples(update, other, steady)
+        same_batches = contents[0] and contents[0] == contents[1]  # The script may yet treat them otherwise.
+        if update.finite and other.finite and (same_inputs or same_batches) and other.path.unclipped.any():
             meant = other.path.unclipped
             size = max(length(meant), 0.1 * update.magnitude * abs(other.path.factors[0]))
             tolerance = HALF_TOLERANCE if half else FIRST_TOLERANCE if update.step == 1 else LATER_TOLERANCE
-            contents = [
-                sorted(row for piece in samples.pieces(u) for row in piece.contents or ()) for u in (update, other)
-            ]
-            certain = not escaped and (steady or contents[0] == contents[1])
+            certain = same_inputs and not escaped and (steady or contents[0] == contents[1])
             found.append(Meeting(update, other, Gap(length(update.path.unclipped - meant) / size, tolerance), certain))
     return found
 

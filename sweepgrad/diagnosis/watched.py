@@ -59,11 +59,16 @@ def judge(verdict: Verdict, name: str, main: tuple[Ledger, Ledger], quiet: tuple
         return
     if verdict.has("effective_batch", "duplicated_samples"):
         return
-    compared = _compare(verdict, name, cell, twin, "at the same weights")
+    # The twin runs in fp32, so its number is another at the same weights.
+    half = any(fact.value in ("bf16", "fp16") for fact in cell.facts("precision"))
+    chance = {fact.value for run in main for fact in run.facts("random_evaluation")}
+    compared = [] if half or chance else _compare(verdict, name, cell, twin, "at the same weights")
     if len(compared) == len(pairs) or verdict.has("metric_mismatch"):
         return
-    if quiet[0] and quiet[1] and any(meeting.varied and meeting.certain for meeting in meetings(quiet[0], quiet[1])):
-        compared += _compare(verdict, name, quiet[0], quiet[1], "with the weights held at their first values")
+    held_still = "outside" not in chance
+    if held_still and quiet[0] and quiet[1] and any(m.varied and m.certain for m in meetings(quiet[0], quiet[1])):
+        when = "with the weights held at their first values"
+        compared += _compare(verdict, name, quiet[0], quiet[1], when, since=int(bool(chance)))
     if verdict.causes:
         return
     own, other = pairs[-1]
@@ -73,17 +78,21 @@ def judge(verdict: Verdict, name: str, main: tuple[Ledger, Ledger], quiet: tuple
     elif not any(number.step and number.value for number in compared):
         verdict.doubts.append(
             f"{name} is {own.value:g} and the twin's {other.value:g}, but it could not be compared at the same weights "
-            "and examples. Draw random numbers only from torch, and watch a number that is not zero at the start."
+            "and examples. Evaluate on fixed examples, draw random numbers only from torch, and watch a number that is "
+            "not zero at the start."
         )
     elif own.value != other.value:
-        verdict.notes.append(f"{name} matches the twin's at the same weights. The final gap is the weights' doing.")
+        verdict.notes.append(f"{name} matches the twin's at the same weights and draws, so the final gap is no fault.")
 
 
-def _compare(verdict: Verdict, name: str, cell: Ledger, twin: Ledger, when: str) -> list[Printed]:
-    """Returns the numbers for which the weights were close enough to tell."""
+def _compare(verdict: Verdict, name: str, cell: Ledger, twin: Ledger, when: str, since: int = 0) -> list[Printed]:
+    """Returns the numbers for which the weights were close enough to tell.
+
+    `since`: the first update that counts. Before its first forward, a quiet run's draws are not yet held still.
+    """
     compared, runs = [], (updates_of(cell), updates_of(twin))
     for own, other in _pairs(cell, twin):
-        if (allowance := _allowance(own, other, *runs)) is not None:
+        if own.step >= since and (allowance := _allowance(own, other, *runs)) is not None:
             compared.append(own)
             rounding = 1.01 * max(own.resolution, other.resolution) * (own.resolution < 1)
             if abs(own.value - other.value) - rounding > allowance * abs(other.value):

@@ -40,12 +40,19 @@ def without_meant_drops(updates: Sequence[Update], twin: Sequence[Update]) -> li
         model = twin[min(place, len(twin) - 1)].rows[0] if twin else None
         trial = place == 0 and len(updates) > 2 and not any(flow.last_clearing(u.rows[0]) for u in updates[1:])
         meant = trial or (model is not None and _kept_part(model) is not model and not _other_batch(model))
+        # Left over from an epoch, where the twin's drop_last leaves out the same examples.
+        meant = meant or (is_left_over_from_an_epoch(update) and _begins_an_epoch(twin, place))
         kept.append(Update(tuple(map(_kept_part, update.rows))) if meant else update)
     return kept
 
 
 def _epochs_of(update: Update) -> list[int]:
     return [piece.epoch for piece in samples.pieces(update, 0) if piece.epoch is not None]
+
+
+def _begins_an_epoch(run: Sequence[Update], place: int) -> bool:
+    epochs = [_epochs_of(update) for update in run[max(0, place - 1) : place + 1]]
+    return len(epochs) == 2 and all(epochs) and epochs[0][-1] != epochs[1][0]
 
 
 def is_left_over_from_an_epoch(update: Update) -> bool:
@@ -84,7 +91,8 @@ def uneven_window(
                 update.step,
                 site,
             )
-    if (left := ledger.facts("left_over")) and full > 1 and not (twin_ledger and twin_ledger.facts("left_over")):
+    twin_ends_alike = twin_ledger and (twin_ledger.facts("left_over") or len(twin) == len(updates))
+    if (left := ledger.facts("left_over")) and full > 1 and not twin_ends_alike:
         evidence = f"the script's last {left[0].value} micro-batches never reached a step"
         return Cause("uneven_window", evidence, updates[-1].step, updates[-1].rows[0].site)
     return _never_used(updates, ledger, twin, twin_ledger) if twin_ledger and full > 1 else None

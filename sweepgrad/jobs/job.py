@@ -65,3 +65,10 @@ def load_job(store: Store, name: str) -> Job | None:
 def load_jobs(store: Store) -> list[Job]:
     found = (load_job(store, path.parent.name) for path in sorted(store.jobs.glob("*/job.json")))
     return [job for job in found if job]
+
+
+def other_homes(store: Store) -> set[str]:
+    """Where the folder lay when Slurm jobs that it cannot claim, and that have not ended, were submitted."""
+    unended = (path for path in store.jobs.glob("*") if (read_json(path / "state.json") or {}).get("state") != "ended")
+    terms = (read_json(path / "job.json") for path in unended if path.is_dir() and not load_job(store, path.name))
+    return {job["folder"] for job in terms if job and job["slurm"]}

@@ -25,7 +25,7 @@ def quiet_updates(store: Store, cell: str, entry: Entry) -> int:
         return 0
     if entry.reference != cell and store.cell(entry.reference).record():
         trusted = read_ledger(store, entry.reference, 1)
-        if trusted is None or twin.meet_as_they_are(ledger, trusted):
+        if trusted is None or (twin.meet_as_they_are(ledger, trusted) and not ledger.facts("random_evaluation")):
             return 0
     printed = [number.step for rank in range(ledger.world_size) for number in ledger.of(Printed, rank) if number.step]
     return max(QUIET_UPDATES, min(printed, default=0))

@@ -57,6 +57,7 @@ class Audit:
         wrap(torch.optim.Optimizer, "__init__", self._new_optimizer)
         wrap(torch.optim.lr_scheduler.ReduceLROnPlateau, "step", partial(self._noting, "schedule_follows_a_metric"))
         wrap(torch.optim.lr_scheduler.LRScheduler, "step", partial(self._noting, "scheduler_step"))
+        wrap(torch.Tensor, "register_hook", self._register_hook)
         if watch:
             self._fact("watch", watch)
         if not quiet:  # A forked process would repeat its parent's numbers, and its siblings'.
@@ -64,6 +65,7 @@ class Audit:
             np.random.seed()
             random.seed()
         self._random_state = randomness.state()
+        self._state_at_rest: tuple[int, int] | None = None  # at the last fetch, backward or evaluating forward
 
     def run(self, command: list[str]) -> None:
         """Raises what the script raised, or TaskError if it never stepped."""
@@ -107,10 +109,10 @@ class Audit:
         if os.getpid() == self._pid:  # not from a forked worker
             self.file.write(ledger.encode(entry) + "\n")
 
-    def _fact(self, name: str, value: Any = True) -> None:
+    def _fact(self, name: str, value: Any = True, site: str | None = None) -> None:
         if (name, repr(value)) not in self._facts:
             self._facts.add((name, repr(value)))
-            self._write(Fact(name, value, user_site()))
+            self._write(Fact(name, value, site or user_site()))
 
     def _give_up(self, reason: str) -> NoReturn:
         self._fact("unjudgeable", reason)
@@ -129,13 +131,30 @@ class Audit:
             self._fact(name)
         return original(*args, **kwargs)
 
+    def _register_hook(self, original: Call, tensor: torch.Tensor, hook: Call) -> Any:
+        if not isinstance(tensor, torch.nn.Parameter):
+            return original(tensor, hook)
+        site = user_site()
+
+        def watched(gradient: torch.Tensor) -> Any:
+            result = hook(gradient)
+            if self.recorder.step < CLOSE_LOOK and result is not None and _is_clipped(result, gradient):
+                self._fact("hook_clips", site=site)
+            return result
+
+        return original(tensor, torch.utils.hooks.unserializable_hook(watched))
+
     def _on_fetch(self) -> None:
-        self._random_state = randomness.state()
+        self._random_state = self._state_at_rest = randomness.state()
         if self.quiet and self._optimizers:
             self.quiet.begin()
 
     def _on_forward(self, training: bool) -> None:
         self.beat()
+        if self.watch and not training:
+            before, self._state_at_rest = self._state_at_rest, randomness.state()
+            if before and before != self._state_at_rest:
+                self._fact("random_evaluation", "torch" if before[1] == self._state_at_rest[1] else "outside")
         if self.quiet and self._optimizers:
             self.quiet.begin()
 
@@ -182,8 +201,8 @@ class Audit:
         if len(self._roots) == 1 and self._roots[0].numel() == 1:
             event.loss = float(self._roots[0].detach()) / event.scale
         self._roots, self._squares = [], set()
-        if self.recorder.step < CLOSE_LOOK:
-            self._random_state = randomness.state()
+        if self.recorder.step < CLOSE_LOOK or self.watch:
+            self._random_state = self._state_at_rest = randomness.state()
 
     def _on_row(self, row: Row, optimizer: torch.optim.Optimizer) -> None:
         if os.getpid() != self._pid:
@@ -218,6 +237,13 @@ class Audit:
 def _backwards(recorder: Recorder) -> int:
     """Since the last step."""
     return sum(isinstance(event, Backward) for event in recorder.events)
+
+
+def _is_clipped(result: torch.Tensor, gradient: torch.Tensor) -> bool:
+    """Its largest element is smaller, and no element was masked out."""
+    if gradient.is_sparse or result.is_sparse or not gradient.numel():
+        return False
+    return bool(result.abs().max() < gradient.abs().max() and result.count_nonzero() == gradient.count_nonzero())
 
 
 def _never_stepped(backwards: int) -> str:

@@ -11,10 +11,11 @@ function matcher(word) {
     const exact = [wanted, ...wanted.split(",")].filter((value) => known.includes(value));
     return (cell) => (exact.length ? exact.includes(known[cell.at[key]]) : known[cell.at[key]].startsWith(wanted));
   }
+  const text = word.replace(/^(verdict|cause)=/, "");
   return (cell) => {
     const causes = cell.causes.map((cause) => `${cause.id} ${cause.kind}`);
     const words = [cell.id, ...cell.values, STATES[cell.state].word, outcomeText(cell), ...causes, cell.error?.exception];
-    return words.join(" ").toLowerCase().includes(word);
+    return words.join(" ").toLowerCase().includes(text);
   };
 }
 
@@ -48,6 +49,8 @@ function startBar() {
   });
   fill(byId("verdicts"), buttons);
 
+  const [example] = sweep.keys;
+  byId("search").placeholder = `Filter, as in: ${shortened(`${example.name}=${example.values[0]}`, 40)}`;
   let typing;
   byId("search").oninput = () => {
     clearTimeout(typing);

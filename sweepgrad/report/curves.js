@@ -116,5 +116,7 @@ function startCurves() {
     byId("curves").append(el("div", {}, names.length && el("div", { class: "picker" }, metric, scale), element));
     panels.push({ metric, scale, element });
   }
+  // Against steps, a larger batch looks better than it is.
+  if (outcomes.includes("effective_batch")) byId("axis").value = "seen";
   byId("axis").onchange = drawCurves;
 }

@@ -7,7 +7,7 @@ function gradientText(cell) {
     cell.grad_error != null && `error ${figure(cell.grad_error, 2)}`,
     cell.tolerance != null && `tolerance ${figure(cell.tolerance, 2)}`,
     cell.first_step != null && `first differed at step ${cell.first_step}`,
-    cell.precision_error != null && `${figure(cell.precision_error, 2)} away from fp32, which is not judged`,
+    cell.precision_error != null && `this precision alone moves it by ${figure(cell.precision_error, 2)}`,
   ].filter(Boolean).join(", ");
 }
 

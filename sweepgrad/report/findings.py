@@ -73,7 +73,7 @@ def _without_numbers(text: str) -> str:
 
 
 def _finding(title: str, cells: list[Json], document: Json) -> Finding:
-    first = min(cells, key=lambda cell: len(cell["causes"]))
+    first = min(cells, key=lambda cell: (len(cell["causes"]), -(cell["effective_batch"] or 0)))
     common = {"title": title, "cells": cells, "where": where(cells, document), "example": first["label"]}
     if title == "failed":
         error = first["error"]
@@ -132,7 +132,7 @@ def remarks(document: Json) -> list[tuple[str, int]]:
         blind = [f"Not judged: {text}" for text in cell["unjudged"] if text not in (cell["reason"] or "")]
         for text in blind + [note for note in cell["notes"] if not note.startswith("Your own threshold")]:
             found[_without_numbers(text)].append(text)
-    return [(texts[0], len(texts)) for texts in found.values()]
+    return [(texts[0] + " The figures vary by cell." * (len(set(texts)) > 1), len(texts)) for texts in found.values()]
 
 
 def fastest(document: Json) -> str | None:
@@ -146,7 +146,7 @@ def fastest(document: Json) -> str | None:
     advisable = [cell for cell in timed if all(cell["config"][key] in fine for key, fine in SOUND.items())]
     passed_over, timed = 0 < len(advisable) < len(timed), advisable or timed
     best = max(timed, key=lambda cell: cell["samples_per_second"])
-    text = f"Fastest equivalent cell{' with no idle fault' * passed_over}: {best['label']}, "
+    text = f"Fastest equivalent cell{' with sound settings' * passed_over}: {best['label']}, "
     text += f"at {best['samples_per_second']:,.0f} samples/s."
 
     def tied(cell: Json) -> bool:
@@ -165,7 +165,7 @@ def fastest(document: Json) -> str | None:
 
 
 def number(value: float | None, digits: int = 4) -> str:
-    return "" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.{digits}g}"
+    return "" if value is None else f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.{digits}g}"
 
 
 def size(count: int | None) -> str:

@@ -51,10 +51,12 @@ def short(path: Path | str) -> str:
     return str(Path(path).relative_to(Path.cwd())) if Path(path).is_relative_to(Path.cwd()) else str(path)
 
 
-def print_plan(plan: Plan, todo: list[str], jobs: str) -> None:
+def print_plan(plan: Plan, todo: list[str], queued: set[str], jobs: str) -> None:
     waiting = set(todo)
 
     def fate(cell: str) -> str:
+        if cell in queued:
+            return "wait"
         return "run" if cell in waiting else "skip" if plan.entries[cell].skipped else "keep"
 
     lines = [f"{cell}  {fate(cell):<4}  {plan.label(cell)}" for cell in dict.fromkeys(plan.references + plan.cells)]
@@ -96,7 +98,10 @@ def print_results(store: Store, document: Json, activity: dict[str, str], links:
         _paragraph(
             f"No job is left for the stopped cells. To go on, run the command again with hydra.sweep.dir={folder}"
         )
-    say(f"Report:  {short(store.report_file)}\nResults: {short(store.results_file)}")
+    if store.report_file.exists():
+        say(f"Report:  {short(store.report_file)}\nResults: {short(store.results_file)}")
+    else:
+        say(f"For a report: python -m sweepgrad report {shlex.quote(short(store.path))}")
     for line in links:
         say(line)
 

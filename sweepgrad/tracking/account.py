@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from sweepgrad import values
 from sweepgrad.errors import BadInput
 from sweepgrad.store import Json
 
@@ -25,8 +26,14 @@ NO_KEY = "no W&B key was found (run `wandb login`, or set WANDB_API_KEY)"
 
 
 def resolve(wandb: Json) -> Json:
-    """The same settings, with a mode of online, offline or disabled."""
+    """The same settings, with a project, and a mode of online, offline or disabled."""
+    wandb = wandb | {
+        "project": wandb["project"] or _setting("project") or "sweepgrad",
+        "entity": entity(wandb["entity"]),
+    }
     mode = wandb["mode"]
+    if mode == "auto" and values.word(_setting("disabled")) in values.ON:
+        mode = "disabled"
     if mode == "auto" and (asked := _setting("mode")):
         if asked.lower() not in MODES:
             raise BadInput(f"WANDB_MODE={asked} is not a mode. Use online, offline or disabled, or set wandb.mode.")
@@ -39,6 +46,10 @@ def resolve(wandb: Json) -> Json:
     if mode == "auto":
         mode = "online" if has_key() else "offline"
     return wandb | {"mode": mode}
+
+
+def entity(given: str | None) -> str | None:
+    return given or _setting("entity")
 
 
 def check_names(project: str, entity: str | None) -> None:

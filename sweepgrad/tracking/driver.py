@@ -49,7 +49,8 @@ def links(store: Store, plan: Plan) -> list[str]:
 def sync(store: Store, project: str | None, entity: str | None, say: Callable[[str], None]) -> int:
     """Publishes from the sweep's own files, so it does not matter whether there are offline runs."""
     plan = store.plan()
-    destination = Destination(project or plan.wandb["project"], entity or plan.wandb["entity"], account.server())
+    entity = account.entity(entity or plan.wandb["entity"])
+    destination = Destination(project or plan.wandb["project"], entity, account.server())
     account.check_names(destination.project, destination.entity)
     if not account.has_key():
         raise BadInput(f"Nothing was sent: {account.NO_KEY}.")

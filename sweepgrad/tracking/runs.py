@@ -93,12 +93,12 @@ def publish(store: Store, plan: Plan, cell: str, destination: Destination, watch
 
 
 def _open(store: Store, plan: Plan, cell: str, destination: Destination, scratch: Path) -> wandb.Run:
-    name = state.run_id(plan, cell)
+    name = state.run_id(store, plan, cell)
     if not destination.server:
         # An offline run cannot be resumed, so it is written again from its first row.
         if state.published(store, cell).get(destination.key):
             state.mark(store, cell, destination, None)
-        for earlier in store.wandb.glob(f"offline-run-*-{name}"):
+        for earlier in store.wandb.glob(f"offline-run-*-{plan.nonce}-{cell}*"):
             shutil.rmtree(earlier)
     config = content.config(Results(store, plan).cell(cell))
     return wandb.init(

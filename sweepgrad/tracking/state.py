@@ -26,8 +26,10 @@ def group(plan: Plan) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', plan.name)[:100]}-{plan.nonce}"
 
 
-def run_id(plan: Plan, cell: str) -> str:
-    return f"{plan.nonce}-{cell}"
+def run_id(store: Store, plan: Plan, cell: str) -> str:
+    """A server's rows cannot be taken back, so a cell that started over on other data gets a new run."""
+    generation = store.cell(cell).generation()
+    return f"{plan.nonce}-{cell}" + f"-{generation}" * bool(generation)
 
 
 def all_cells(plan: Plan) -> list[str]:
@@ -86,7 +88,7 @@ def view_basis(store: Store, plan: Plan, destination: Destination) -> Json:
     return {
         "destination": destination.key,
         "varying": plan.varying,
-        "references": plan.references,
+        "references": [run_id(store, plan, cell) for cell in plan.references],
         "runs": len(all_cells(plan)),
         "logged": notes(store).get("logged", []),
     }

@@ -30,7 +30,7 @@ MOST_PINS = 20  # W&B's limit
 
 def save(store: Store, plan: Plan, destination: Destination, entity: str) -> None:
     basis = state.view_basis(store, plan, destination)
-    workspace = build(plan, entity, destination.project, basis["logged"])
+    workspace = build(store, plan, entity, destination.project, basis["logged"])
     place = f"{destination.server}/{entity}/{destination.project}"
     # wandb-workspaces has no public way to save a rebuilt workspace over an earlier one.
     workspace._internal_name = f"nw-sweepgrad{plan.nonce}-v"
@@ -58,9 +58,9 @@ def _id_on_the_server(url: str) -> str:
         return ""
 
 
-def build(plan: Plan, entity: str, project: str, logged: list[str]) -> ws.Workspace:
+def build(store: Store, plan: Plan, entity: str, project: str, logged: list[str]) -> ws.Workspace:
     """`logged` holds the names in the histories. W&B would draw an empty panel for any other, and say nothing."""
-    references = [state.run_id(plan, cell) for cell in plan.references]
+    references = [state.run_id(store, plan, cell) for cell in plan.references]
     runs = len(state.all_cells(plan))
     curves = {name: title for name, title in CURVES.items() if name in (logged or EXPECTED)}
     held_out = {name: f"Held-out {name.removeprefix('eval/')}" for name in logged if name.startswith("eval/")}

@@ -16,7 +16,7 @@ from sweepgrad.probes.randomness import seed_all
 from sweepgrad.probes.sketch import Sketcher
 from sweepgrad.probes.snapshot import is_dense, plain_attributes
 from sweepgrad.pulse import Pulse
-from sweepgrad.store import CellFolder, Json, finite, replacing, write_text
+from sweepgrad.store import CellFolder, Json, finite, replacing, write_json, write_text
 from sweepgrad.training import checkpoint
 from sweepgrad.training import step as training_step
 from sweepgrad.training.evaluation import Evaluator
@@ -166,6 +166,8 @@ class Run:
             self.optimizer.load_state_dict(model["optimizer"])
             self.scaler.load_state_dict(own["scaler"])
         if self.rank == 0:
+            if self.warm.inputs:
+                write_json(self.folder.inputs_file, self.warm.inputs)
             kept = [row for row in self.folder.history() if row["step"] <= self.tally.step] if saved else []
             write_text(self.folder.history_file, "".join(json.dumps(row) + "\n" for row in kept), durable=bool(saved))
 

@@ -64,6 +64,8 @@ if has("bucket_clip"):
 
     if world > 1:
         model.register_comm_hook(None, clip_then_reduce)
+for p in net.parameters() if has("clamp_in_hook") else ():
+    p.register_hook(lambda gradient: gradient.clamp(-0.005, 0.005))
 if has("compress"):
     from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 
@@ -119,6 +121,9 @@ def clip(threshold=0.05):
         norm = torch.stack([p.grad.norm() for p in net.parameters()]).norm()
         for p in net.parameters():
             p.grad.mul_((threshold / norm).clamp(max=1))
+    elif has("clamp"):
+        for p in net.parameters():
+            p.grad.clamp_(-threshold / 10, threshold / 10)
     else:
         nn.utils.clip_grad_norm_(net.parameters(), threshold)  # line: clip
 

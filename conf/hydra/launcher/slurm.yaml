@@ -1,6 +1,7 @@
 _target_: hydra_plugins.sweepgrad_launcher.slurm.SlurmLauncher
 ranks_per_node: 8
 cells_per_job: 24
+gpu_type: null
 
 # These keep the names of Hydra's own submitit launcher.
 partition: null
