@@ -20,14 +20,14 @@ import torch.distributed as dist
 from sweepgrad import ledger
 from sweepgrad.errors import TaskError
 from sweepgrad.ledger import Backward, Fact, Printed, Row
-from sweepgrad.probes import graph, limits, printing, randomness
+from sweepgrad.probes import graph, hooks, limits, printing, randomness, wiring
 from sweepgrad.probes import quiet as quiet_run
 from sweepgrad.probes.batches import tensors
 from sweepgrad.probes.forwards import CLOSE_LOOK, Forwards
 from sweepgrad.probes.loaders import Loaders
 from sweepgrad.probes.losses import Losses
 from sweepgrad.probes.patching import user_site, wrap
-from sweepgrad.probes.recorder import Recorder, watch_inherited_step
+from sweepgrad.probes.recorder import Recorder
 
 Call = Callable[..., Any]
 MOST_BACKWARDS = 4096  # without a step, before the script is taken never to step
@@ -57,7 +57,8 @@ class Audit:
         wrap(torch.optim.Optimizer, "__init__", self._new_optimizer)
         wrap(torch.optim.lr_scheduler.ReduceLROnPlateau, "step", partial(self._noting, "schedule_follows_a_metric"))
         wrap(torch.optim.lr_scheduler.LRScheduler, "step", partial(self._noting, "scheduler_step"))
-        wrap(torch.Tensor, "register_hook", self._register_hook)
+        hooks.watch(lambda: self.recorder.step < CLOSE_LOOK, partial(self._fact, "hook_clips", True))
+        wiring.install()
         if watch:
             self._fact("watch", watch)
         if not quiet:  # A forked process would repeat its parent's numbers, and its siblings'.
@@ -120,7 +121,7 @@ class Audit:
 
     def _new_optimizer(self, original: Call, optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
-        watch_inherited_step(type(optimizer))
+        wiring.watch_inherited_step(type(optimizer))
         self._optimizers = [ref for ref in self._optimizers if ref()] + [weakref.ref(optimizer)]
         self.limits.check_parameters([p for group in optimizer.param_groups for p in group["params"]])
         if self.quiet:
@@ -130,19 +131,6 @@ class Audit:
         if self.recorder.sketcher:  # A scheduler also steps once when it is built.
             self._fact(name)
         return original(*args, **kwargs)
-
-    def _register_hook(self, original: Call, tensor: torch.Tensor, hook: Call) -> Any:
-        if not isinstance(tensor, torch.nn.Parameter):
-            return original(tensor, hook)
-        site = user_site()
-
-        def watched(gradient: torch.Tensor) -> Any:
-            result = hook(gradient)
-            if self.recorder.step < CLOSE_LOOK and result is not None and _is_clipped(result, gradient):
-                self._fact("hook_clips", site=site)
-            return result
-
-        return original(tensor, torch.utils.hooks.unserializable_hook(watched))
 
     def _on_fetch(self) -> None:
         self._random_state = self._state_at_rest = randomness.state()
@@ -237,13 +225,6 @@ class Audit:
 def _backwards(recorder: Recorder) -> int:
     """Since the last step."""
     return sum(isinstance(event, Backward) for event in recorder.events)
-
-
-def _is_clipped(result: torch.Tensor, gradient: torch.Tensor) -> bool:
-    """Its largest element is smaller, and no element was masked out."""
-    if gradient.is_sparse or result.is_sparse or not gradient.numel():
-        return False
-    return bool(result.abs().max() < gradient.abs().max() and result.count_nonzero() == gradient.count_nonzero())
 
 
 def _never_stepped(backwards: int) -> str:

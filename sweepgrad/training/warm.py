@@ -10,7 +10,7 @@ from torch import nn
 
 from sweepgrad.cell import Cell
 from sweepgrad.ledger import Sketch
-from sweepgrad.probes import randomness, recorder
+from sweepgrad.probes import randomness, wiring
 from sweepgrad.training.data import Feed
 from sweepgrad.training.group import Group
 from sweepgrad.training.loading import build_model, load_task
@@ -25,7 +25,7 @@ class Warm:
     """Holds one task and one layout at a time. A job's cells are sorted so that this is enough."""
 
     def __init__(self, group: Group) -> None:
-        recorder.install()
+        wiring.install()
         self.group = group
         self.findings = Findings()
         self._task_key = self._layout_key = ""
