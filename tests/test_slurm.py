@@ -62,12 +62,15 @@ def test_gpu_requests_arrays_reattaching_and_cancelling(slurm, tmp_path):
     }
 
     queue = slurm.queue()
-    assert "reattached to 6 Slurm jobs; 0 to run" in sweep(folder, *grid, env=slurm.env).done.stdout
+    again = sweep(folder, *grid, env=slurm.env).done
+    assert "reattached to 6 Slurm jobs; 0 to run" in again.stdout and "keep their Slurm settings" in again.stderr
+    assert sweep(folder, *grid, "--dry-run", env=slurm.env).done.stdout.count("  wait  ") == 9
     assert slurm.queue() == queue
     assert sweepgrad("status", folder, env=slurm.env).stdout.count("pending (BeginTime)") == 9
 
     shutil.copytree(folder, tmp_path / "copy")
-    assert "no job" in sweepgrad("cancel", tmp_path / "copy", env=slurm.env).stdout
+    on_the_copy = sweepgrad("cancel", tmp_path / "copy", env=slurm.env)
+    assert "no job" in on_the_copy.stdout and f"copied from {folder}" in on_the_copy.stderr
     assert "Cancelled" in sweepgrad("cancel", folder, env=slurm.env).stdout
     assert [job["JobState"] for job in slurm.jobs(nonce(tmp_path / "other"))] == ["PENDING"] and len(slurm.queue()) == 1
     assert sweepgrad("status", folder, env=slurm.env).stdout.count("  stopped") == 9

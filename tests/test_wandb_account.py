@@ -63,6 +63,14 @@ def test_a_project_that_wandb_refuses_is_bad_input(project):
         mode_for("offline", project=project)
 
 
+def test_the_sdks_variables_fill_in_what_the_keys_leave_open(monkeypatch):
+    for name, value in {"API_KEY": KEY, "DISABLED": "True", "PROJECT": "theirs", "ENTITY": "team"}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    unset, given = {"mode": "auto", "project": None, "entity": None}, {"mode": "online", "project": "p", "entity": "e"}
+    assert tracking.resolve(unset) == {"mode": "disabled", "project": "theirs", "entity": "team"}
+    assert tracking.resolve(given) == given
+
+
 def test_a_bad_wandb_mode_is_bad_input(monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "ofline")
     with pytest.raises(BadInput, match="WANDB_MODE=ofline"):
