@@ -75,7 +75,7 @@ def recorder(scratch: Path) -> None:
     for repeat in range(REPEATS):
         bare, (recorded, _) = _bare(scratch, 30)["median"], audit(f"large{repeat}", 30, "large")
         print(f"recorded {recorded['median']:.3f} s, plain {bare:.3f} s: {recorded['median'] / bare:.2f} times")
-    for steps in (200, 2000):
+    for steps in (200, 2000, 10000):
         print(f"{steps} recorded updates: a rank grew by {audit(f'small{steps}', steps, 'small')[1]:.1f} MiB")
 
 
