@@ -18,7 +18,8 @@ Trial = tuple[Probe, ...]  # one probe, on every rank
 def judge(cell: Ledger, reference: Ledger | None) -> Verdict:
     verdict = Verdict()
     trials, batches = cell.across(Probe), cell.of(Batches)[0]
-    _judge_batches(verdict, batches, reference.first(Batches) if reference else None)
+    trusted = reference.first(Batches) if reference else None
+    _judge_batches(verdict, batches, trusted)
     if cell.facts("unrepeatable"):
         verdict.doubts.append(
             "The same weights, batch and seeds gave two different losses, so nothing can be replayed. Draw random "
@@ -36,7 +37,7 @@ def judge(cell: Ledger, reference: Ledger | None) -> Verdict:
         for cause in verdict.causes:
             if cause.id.startswith("clip_"):
                 cause.evidence += f"; {fired}" + ", so this showed only at a trial's lower one" * (not batches.clipped)
-            elif cause.id == "gradient_scale" and reference and (trusted := reference.first(Batches)):
+            elif cause.id == "gradient_scale" and trusted and trusted.clipped != batches.clipped:
                 cause.evidence += f"; {fired}, and in {trusted.clipped} of the reference's"
         verdict.notes.append(fired[0].upper() + fired[1:] + ".")
     return verdict
