@@ -1,15 +1,16 @@
 """False alarms among correct cells, and the smallest injected error that is caught.
 
-Usage: python benchmarks/calibration.py
+Usage: python benchmarks/calibration.py [MODEL ...]. It runs on a GPU if there is one.
 """
 
+import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
 
 from timing import HERE, SWEEPGRAD, cells, python
 
-MODELS = ["mlp", "dropout", "cnn", "transformer", "regression"]
+MODELS = sys.argv[1:] or ["mlp", "dropout", "cnn", "transformer", "regression"]
 COMMON = [
     *SWEEPGRAD,
     "-m",
@@ -25,6 +26,9 @@ def false_alarms(scratch: Path) -> None:
     python(*COMMON, *layouts, "steps=3", "hydra.sweep.dir=correct", cwd=scratch)
     found = cells(scratch / "correct")
     print(f"{len(found)} correct cells: {dict(Counter(cell['verdict'] for cell in found))}")
+    for cell in found:
+        if cell["verdict"] != "equivalent":
+            print(f"  {cell['label']}: {cell['reason'] or cell['causes'][0]['evidence']}")
     for amp in ERRORS:
         own = [cell for cell in found if cell["config"]["amp"] == amp and cell["tolerance"]]
         tolerances = sorted(cell["tolerance"] for cell in own)
@@ -50,7 +54,8 @@ def sensitivity(scratch: Path, amp: str, errors: str, only_in_low_precision: boo
         cell["config"]["task_args"]["error"] for cell in cells(scratch / folder) if cell["verdict"] == "differs"
     )
     shares = ", ".join(f"{error}: {caught[float(error)]}" for error in errors.split(","))
-    print(f"{amp}, error in {'that precision only' if only_in_low_precision else 'any precision'}; of 10: {shares}")
+    where = "that precision only" if only_in_low_precision else "any precision"
+    print(f"{amp}, error in {where}; of {2 * len(MODELS)}: {shares}")
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ def _inject(error: float, only_in_low_precision: bool) -> None:
         if clip.low_precision or not only_in_low_precision:
             generator = torch.Generator().manual_seed(0)
             for gradient in clip.gradients():
-                noise = torch.randn(gradient.shape, generator=generator)
+                noise = torch.randn(gradient.shape, generator=generator).to(gradient)
                 gradient.add_(noise, alpha=error * float(gradient.norm() / noise.norm()))
         _unscaled(clip)
 
