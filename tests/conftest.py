@@ -4,8 +4,13 @@ import socket
 import pytest
 from hypothesis import settings
 
+pytest.register_assert_rewrite("cases", "driving")
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--record", action="store_true", help="keep what the cases in tests/ranks measure")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,0 +1,26 @@
+"""Under Accelerate, the clip does not wait for sync_gradients."""
+
+# expect: differs clip_each_micro
+
+import sys
+
+import torch
+from accelerate import Accelerator
+from torch.utils.data import DataLoader
+from toys import Regressor, sine_points
+
+batch, accum = int(sys.argv[1]), int(sys.argv[2])
+torch.manual_seed(3)
+rows = sine_points(96)
+accelerator = Accelerator(cpu=True, gradient_accumulation_steps=accum)
+net = Regressor()
+loader = DataLoader(rows, batch, shuffle=True)
+model, optimizer, loader = accelerator.prepare(net, torch.optim.SGD(net.parameters(), 0.1), loader)
+
+for _ in range(2):
+    for examples in loader:
+        with accelerator.accumulate(model):
+            accelerator.backward(model(**examples)["loss"])
+            accelerator.clip_grad_norm_(model.parameters(), 0.1)  # <- the fault
+            optimizer.step()
+            optimizer.zero_grad()

@@ -1,0 +1,28 @@
+"""Noise on the inputs comes from a generator of the script's own."""
+
+# expect: equivalent
+
+import sys
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+batch, accum = int(sys.argv[1]), int(sys.argv[2])
+dist.init_process_group("gloo")
+rank, world = dist.get_rank(), dist.get_world_size()
+torch.manual_seed(0)
+rows = torch.randn(96, 4)
+net = nn.Sequential(nn.Linear(4, 32), nn.Tanh(), nn.Linear(32, 1))
+model = DistributedDataParallel(net)
+optimizer = torch.optim.SGD(model.parameters(), 0.05)
+generator = torch.Generator().manual_seed(rank)
+
+for update in rows.split(batch * accum * world):
+    optimizer.zero_grad()
+    for x in update.split(batch)[rank::world]:
+        loss = F.l1_loss(model(x + torch.randn(x.shape, generator=generator)), x[..., :1].sin())
+        (loss / accum).backward()
+    optimizer.step()

@@ -1,0 +1,40 @@
+"""A hand-written all-reduce is never divided by the ranks."""
+
+# keys: watch=accuracy
+# expect: differs gradient_scale
+
+import sys
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch.nn.utils import clip_grad_norm_
+from torch.utils.data import DataLoader, DistributedSampler
+from toys import Sentences, Tagger, pad, print_accuracy, windows
+
+batch, accum = int(sys.argv[1]), int(sys.argv[2])
+dist.init_process_group("gloo")
+world = dist.get_world_size()
+torch.manual_seed(0)
+data = Sentences(64)
+net = Tagger()
+optimizer = torch.optim.AdamW(net.parameters(), lr=0.01)
+schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+sampler = DistributedSampler(data, seed=1)
+loader = DataLoader(data, batch, sampler=sampler, collate_fn=pad)
+
+for epoch in range(2):
+    sampler.set_epoch(epoch)
+    for window in windows(loader, accum):
+        tokens = sum((tags >= 0).sum() for _, tags in window)
+        dist.all_reduce(tokens)
+        for words, tags in window:
+            loss = F.cross_entropy(net(words), tags.flatten(), reduction="sum")
+            (loss * world / tokens).backward()
+        for p in net.parameters():
+            dist.all_reduce(p.grad)
+        clip_grad_norm_(net.parameters(), 0.05)
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+    print_accuracy(net, data)

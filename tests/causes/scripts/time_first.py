@@ -1,0 +1,27 @@
+"""The batch lies along the second axis."""
+
+# expect: equivalent
+
+import sys
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+batch, accum = int(sys.argv[1]), int(sys.argv[2])
+dist.init_process_group("gloo")
+rank, world = dist.get_rank(), dist.get_world_size()
+torch.manual_seed(0)
+rows = torch.randn(6, 96, 4)
+net = nn.Sequential(nn.Linear(4, 32), nn.Tanh(), nn.Linear(32, 1))
+model = DistributedDataParallel(net)
+optimizer = torch.optim.SGD(model.parameters(), 0.05)
+
+for update in rows.split(batch * accum * world, dim=1):
+    optimizer.zero_grad()
+    for x in update.split(batch, dim=1)[rank::world]:
+        loss = F.l1_loss(model(x), x[..., :1].sin())
+        (loss / accum).backward()
+    optimizer.step()

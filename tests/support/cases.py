@@ -1,0 +1,158 @@
+"""Scripts and tasks with a known answer, and the recordings of what their ranks measured.
+
+A case is one file under tests/causes/scripts or tests/causes/tasks. Comments at its top hold the answer:
+
+    # keys: amp=fp16                     overrides of the usual layout, below
+    # expect: differs gradient_scale     the verdict, and every cause in order
+    # expect: differs ... if amp=fp16    only for those cells; the first line that fits a cell counts
+    # says: some words                   must stand in the evidence, a fix, the reason or a note
+    # has: effective_batch=16            fields of the result, as JSON
+
+A line of code that ends in `# <- the fault` must be the site of the first cause.
+"""
+
+import json
+import re
+import shutil
+import sys
+import tarfile
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from driving import ROOT, Sweep, causes, sweep_arguments, sweepgrad
+
+HOME = ROOT / "tests" / "causes"
+LAYOUTS = {
+    "scripts": "world_size=2 accum_steps=2 effective_batch=16",
+    "tasks": "world_size=2 accum_steps=2 effective_batch=24 steps=3 amp=fp32,fp16",
+}
+RECIPES = ("effective_batch", "clip_before_sync", "batch_dependent")
+
+
+def _pairs(text):
+    return dict(word.split("=", 1) for word in text.split())
+
+
+@dataclass(frozen=True)
+class Case:
+    path: Path
+
+    def __str__(self):
+        return f"{self.kind}/{self.path.stem}"
+
+    @property
+    def kind(self):
+        return self.path.parent.name
+
+    @property
+    def recording(self):
+        return HOME / "recordings" / self.kind / f"{self.path.stem}.tar.xz"
+
+    def header(self, name):
+        return re.findall(rf"^# {name}: (.*)$", self.path.read_text(), re.MULTILINE)
+
+    @property
+    def keys(self):
+        return _pairs(" ".join([LAYOUTS[self.kind], *self.header("keys")]))
+
+    @property
+    def subject(self):
+        """The value of script= or task=, from the case's own folder."""
+        if self.kind == "tasks":
+            return self.path.name
+        return f"{self.path.name} {{micro_batch}} {{accum_steps}}" + (" {amp}" if "amp" in self.keys else "")
+
+    def expected(self, config):
+        for line in self.header("expect"):
+            answer, _, condition = line.partition(" if ")
+            if all(str(config[key]) in values.split(",") for key, values in _pairs(condition).items()):
+                verdict, *named = answer.split()
+                return verdict, named
+        raise AssertionError(f"{self} expects nothing of {config}")
+
+    def check(self, cells):
+        assert cells
+        for cell in cells:
+            assert (cell["verdict"], causes(cell)) == self.expected(cell["config"]), cell
+            texts = [f"{cause['evidence']} {cause['fix']}" for cause in cell["causes"]]
+            text = " ".join([*texts, cell["reason"] or "", *cell["unjudged"], *cell["notes"]])
+            assert [words for words in self.header("says") if words not in text] == [], text
+            if cell["verdict"] == self.expected(cells[-1]["config"])[0]:
+                for name, value in _pairs(" ".join(self.header("has"))).items():
+                    assert cell[name] == json.loads(value), name
+            for number, line in enumerate(self.path.read_text().splitlines(), 1):
+                if line.endswith("# <- the fault"):
+                    assert cell["causes"][0]["site"] == f"{self.path.name}:{number}"
+                    assert f"({self.path.name}:{number})" in cell["causes"][0]["evidence"]
+            self._check_figures(cell)
+
+    def _check_figures(self, cell):
+        assert (cell["first_step"] is None) == (not cell["causes"])
+        assert all(cause["kind"] == ("recipe" if cause["id"] in RECIPES else "bug") for cause in cell["causes"])
+        if cell["verdict"] == "equivalent":
+            assert cell["grad_error"] <= cell["tolerance"]
+            assert self.kind == "scripts" or cell["tolerance"] < (1e-4 if cell["config"]["amp"] == "fp32" else 0.05)
+        elif self.kind == "tasks" and set(causes(cell)) - {"effective_batch", "metric_mismatch"}:
+            assert cell["grad_error"] > cell["tolerance"]
+
+    def unpack(self, folder):
+        """The recording, as a sweep's folder in which nothing has been judged yet."""
+        assert self.recording.exists(), f"Record it: ./run test tests/ranks --record -k {self.path.stem}"
+        with tarfile.open(self.recording) as archive:
+            archive.extractall(folder, filter="data")
+        return folder
+
+    def cells_in(self, done):
+        return [cell for cell in done.cells if self.subject in (cell["config"]["script"], cell["config"]["task"])]
+
+    def record(self, done):
+        """Keeps this case's part of a sweep, without its verdicts and without the paths of this machine."""
+        cells = self.cells_in(done)
+        plan = json.loads((done.folder / "sweep.json").read_text())
+        kept = {name for cell in cells for name in (cell["id"], cell["reference"])}
+        plan |= {"name": self.path.stem, "command": "", "nonce": "recorded", "cells": [cell["id"] for cell in cells]}
+        plan["entries"] = {name: entry for name, entry in plan["entries"].items() if name in kept}
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, "sweep.json").write_text(json.dumps(plan))
+            for name in kept:
+                ignore = shutil.ignore_patterns("*.log", "verdict.json", "curves.json")
+                folder = shutil.copytree(done.folder / "cells" / name, Path(scratch, "cells", name), ignore=ignore)
+                record = folder / "record.json"
+                record.write_text(record.read_text().replace(sys.prefix, "...").replace(str(ROOT), "..."))
+            self.recording.parent.mkdir(parents=True, exist_ok=True)
+            with tarfile.open(self.recording, "w:xz") as archive:
+                for path in sorted(Path(scratch).rglob("*.json*"), key=lambda path: (path.name, path)):
+                    archive.add(path, path.relative_to(scratch))
+
+
+def every(kind):
+    found = (Case(path) for path in sorted((HOME / kind).glob("*.py")))
+    return [case for case in found if case.header("expect")]
+
+
+def run(cases, folder):
+    """One sweep of cases that are of one kind and have the same keys."""
+    first = cases[0]
+    subjects = first.kind.removesuffix("s") + "=" + ",".join(f'"{case.subject}"' for case in cases)
+    keys = (f"{key}={value}" for key, value in first.keys.items())
+    done = sweepgrad(*sweep_arguments(folder, subjects, *keys), cwd=first.path.parent, timeout=1200)
+    assert (folder / "results.json").exists(), done.stdout + done.stderr
+    return Sweep(folder, done)
+
+
+def observations(folder, cells):
+    """Each kind of entry in these cells' ledgers, with the fields that are filled in, and each fact's name."""
+    found = set()
+
+    def note(entry):
+        found.update(f"{entry['$']}.{field}" for field, value in entry.items() if value not in (None, []))
+        if entry["$"] == "Fact":
+            found.add(entry["name"])
+        return entry
+
+    for cell in cells:
+        for ledger in (folder / "cells" / cell["id"]).glob("ledger*.jsonl"):
+            for line in ledger.read_text().splitlines():
+                json.loads(line, object_hook=note)
+    return found

@@ -1,0 +1,168 @@
+"""What people type: it works like the clean form, or is refused with the key, the value and the fix."""
+
+import json
+import sys
+
+import pytest
+from driving import ROOT, SCRIPTS, sweepgrad
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sweepgrad import cli, values
+from sweepgrad.config.overrides import parse
+
+LOOP = SCRIPTS / "correct.py"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """The command, in this process: none of these gets as far as a job."""
+
+    def run(*arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["sweepgrad", *arguments])
+        monkeypatch.setattr("signal.signal", lambda *_: None)
+        status = cli.main()
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("wrld_size=2", "Did you mean world_size?"),
+        ("learning_rate=1", "Did you mean lr?"),
+        ("stauts sweeps", "Did you mean status?"),
+        ("+task_args.widht=3", "Did you mean width?"),
+        ("clip=1.0", "The threshold is max_norm"),
+        ("-m world_size=[1,2]", "with no brackets"),
+        ("hydra.sweep.dri=x", "Did you mean hydra.sweep.dir?"),
+        ("experiment=conf/experiment/mine.yaml", "--config-dir"),
+        ("hydra/launcher=slurm hydra.launcher.gpus_per_node=4", "follow from its world_size"),
+        ("+colour=red", "there is no key colour"),
+        ("-m amp=fp32,fp8", "amp=fp8 is not valid: choose from fp32, bf16, fp16"),
+        ("amp=on", "amp=on is not valid"),
+        ("-m world_size=1,0", "world_size=0 is not valid: use a whole number of at least 1"),
+        ("accum_steps=2.5", "accum_steps=2.5 is not valid"),
+        ("world_size=true", "world_size=true is not valid"),
+        ("world_size=9999 micro_batch=1", "Use hydra/launcher=slurm"),
+        ("max_norm=0", "use clip=none"),
+        ("lr=nan", "lr=nan is not valid"),
+        ("world_size=1,2", "Add -m"),
+        ("world_size", "has no value"),
+        ("~amp", "cannot be removed"),
+        ("-m world_size=1,,2", "cannot be read"),
+        ("-m lr=interval(0,1)", "is not a list of values"),
+        ("-m seed=range(0,1000000000000)", "past the limit of 10,000 cells"),
+        ("-m seed=range(101) steps=range(1,101)", "101 seed x 100 steps"),
+        ("-m strict=true,false", "cannot be swept"),
+        ("task=missing.py", "there is no file"),
+        ("task=digit", "Did you mean digits?"),
+        (f"task={ROOT}/examples/minimal.py:other", "has no other()"),
+        ("task=no.such.module:task", "package.module:function"),
+        ("+task_args.limit=inf", "Quote it as text"),
+        ("lr=${nowhere}", "nowhere"),
+        ("experiment=tuor", "Did you mean tour?"),
+        ("hydra/launcher=pbs", "choose from local, slurm"),
+        ("hydra.launcher.partition=gpu", "need hydra/launcher=slurm"),
+        ("hydra/launcher=slurm hydra.launcher.ranks_per_node=0", "hydra.launcher.ranks_per_node=0 is not valid"),
+        ("hydra/launcher=slurm hydra.launcher.additional_parameters.nodes=2", "sets this option itself"),
+        ("wandb.mode=sometimes", "wandb.mode=sometimes is not valid"),
+        ("detach=true", "needs hydra/launcher=slurm"),
+        ("watch=accuracy", "no script= is set"),
+        ("script=missing.py", "there is no file"),
+        (f"-m script={LOOP} amp=fp32,bf16", "Put {amp} into script="),
+        (f"audit {LOOP} --batch {{batch}}", "Did you mean micro_batch?"),
+        (f"audit torchrun {LOOP}", "starts the ranks itself"),
+        ("audit --world-size 2", "name the script"),
+        ("hydra.sweep.dir=/dev/null/sweep", "is not a folder that you can write to"),
+        ("status nowhere", "is not a sweep's folder"),
+        ("--multi", "unrecognized arguments"),
+    ],
+)
+def test_bad_input_exits_2_and_writes_nothing(run, tmp_path, arguments, words):
+    status, _, error = run(*arguments.split())
+    assert status == 2 and words in error, error
+    assert not any(tmp_path.iterdir())
+
+
+def cell_ids(run, *arguments):
+    status, out, error = run("--dry-run", *arguments)
+    assert status == 0, error
+    return [line.split()[0] for line in out.splitlines() if "  run  " in line]
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ("amp=off", "amp=fp32"),
+        ("AMP=Float16 Clip=Each-Micro", "amp=fp16 clip=each_micro"),
+        ("clip=None", "clip=none"),
+        ("clip=null", "clip=false"),
+        ("+world-size=2.0 lr=1e-3", "world_size=2 lr=0.001"),
+        ("task=Digits task_args.width=8", "task=digits +task_args.width=8"),
+        ("experiment=Tour.yaml hydra/launcher=LOCAL", "experiment=tour"),
+        ("accum_steps=2 world_size=${accum_steps}", "accum_steps=2 world_size=2"),
+    ],
+)
+def test_a_command_line_as_typed_names_the_same_cells(run, typed, clean):
+    assert cell_ids(run, *typed.split()) == cell_ids(run, *clean.split()) != []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_experiment_file_as_saved_on_windows(run, tmp_path, encoding):
+    text = "Task: digits\nAMP: no\nclip: Off\n"
+    text += "hydra:\n  sweeper:\n    params:\n      World_Size: 1, 2\n      seed: [0, 1]\n"
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment" / "mine.yaml").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    clean = cell_ids(run, "-m", "task=digits", "clip=none", "world_size=1,2", "seed=0,1")
+    assert cell_ids(run, "--config-dir", str(tmp_path), "experiment=mine") == clean and len(clean) == 4
+
+
+def test_an_experiment_file_may_hold_lists_and_dotted_keys(run, tmp_path):
+    (tmp_path / "experiment").mkdir()
+    text = "world_size: [1, 2]\namp: off, bf16\nwandb.mode: off\nwandb.project: mine\ntask_args.width: 8\n"
+    (tmp_path / "experiment" / "mine.yaml").write_text(text)
+    clean = cell_ids(run, "-m", "world_size=1,2", "amp=fp32,bf16", "+task_args.width=8")
+    assert cell_ids(run, "--config-dir", str(tmp_path), "experiment=mine") == clean and len(clean) == 4
+
+
+@pytest.mark.parametrize(("text", "words"), [('{"format": 1}', "is damaged"), ('{"a": 1}', "is not a sweep's")])
+def test_a_sweep_file_that_is_not_ours_is_refused(run, tmp_path, text, words):
+    (tmp_path / "sweep.json").write_text(text)
+    status, _, error = run("status", ".")
+    assert status == 2 and words in error
+
+
+def test_every_experiment_is_a_valid_grid_that_the_command_line_can_narrow(run):
+    names = [path.stem for path in (ROOT / "conf" / "experiment").iterdir()]
+    assert len(names) >= 7 and all(len(cell_ids(run, f"experiment={name}")) > 2 for name in names)
+    assert len(cell_ids(run, "experiment=full")) == 144
+    assert len(cell_ids(run, "experiment=full", "world_size=1")) == 48
+
+
+def test_help_and_cfg_name_every_key(run):
+    _, shown, _ = run("-m", "--cfg", "job", "amp=fp32,bf16", "seed=3")
+    assert "# swept: amp=fp32,bf16" in shown and "seed: 3" in shown
+    _, manual, _ = run("--help")
+    keys = [line.partition(":")[0] for line in shown.splitlines() if line[0].isalpha()]
+    documented = (ROOT / "docs" / "keys.md").read_text()
+    assert [key for key in keys if key not in manual or f"`{key}" not in documented] == []
+
+
+def test_a_folder_of_someone_elses_files_is_left_alone(run, tmp_path):
+    (tmp_path / "results.json").write_text("mine")
+    assert run("hydra.sweep.dir=.")[0] == 2 and (tmp_path / "results.json").read_text() == "mine"
+
+
+def test_a_later_format_is_refused(tmp_path):
+    (tmp_path / "sweep.json").write_text(json.dumps({"format": 2}))
+    done = sweepgrad("report", tmp_path)
+    assert done.returncode == 2 and "Upgrade sweepgrad" in done.stderr
+
+
+@given(st.text(st.sampled_from("ab \\'\",={}[]:é$#"), min_size=1).filter(lambda text: "${" not in text))
+def test_text_survives_being_written_as_an_override(text):
+    (override,) = parse([f"+task_args.name={values.as_override(text)}"])
+    assert override.value() == text
