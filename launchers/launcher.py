@@ -10,7 +10,7 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
 from sweepgrad.config.grid import Grid
-from sweepgrad.store import Store
+from sweepgrad.folder.store import Store
 
 
 class SweepLauncher(Launcher):
@@ -24,7 +24,7 @@ class SweepLauncher(Launcher):
         grid = Grid(self.config)
         cells, options = grid.read(job_overrides)
 
-        from sweepgrad.sweep import Options, Placement, run_sweep  # only now, so that a refusal is quick
+        from sweepgrad.driver.sweep import Options, Placement, run_sweep  # only now, so that a refusal is quick
 
         where = [
             line for line in self.config.hydra.overrides.hydra if line.lstrip("+").startswith(("hydra/l", "hydra.l"))

@@ -18,17 +18,18 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sweepgrad import values
 from sweepgrad.errors import BadInput
-from sweepgrad.store import tail
+from sweepgrad.folder.files import tail
+from sweepgrad.spec import values
 
 from .launcher import SweepLauncher
 
 if TYPE_CHECKING:
-    from sweepgrad.cell import Cell
+    from sweepgrad.driver.sweep import Options
+    from sweepgrad.folder.plan import Plan
+    from sweepgrad.folder.store import Store
     from sweepgrad.jobs.job import Job
-    from sweepgrad.store import Plan, Store
-    from sweepgrad.sweep import Options
+    from sweepgrad.spec.cell import Cell
 
 MOST_RANKS = 256
 NO_TIME_LIMIT_MIN = 10**7

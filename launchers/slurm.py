@@ -15,19 +15,20 @@ from typing import TYPE_CHECKING, Any
 
 from omegaconf import OmegaConf
 
-from sweepgrad import values
 from sweepgrad.config.overrides import SLURM_TEXT
 from sweepgrad.errors import BadInput
-from sweepgrad.store import Json, tail
-from sweepgrad.values import integer, optional, positive
+from sweepgrad.folder.files import Json, tail
+from sweepgrad.spec import values
+from sweepgrad.spec.values import integer, optional, positive
 
 from .launcher import SweepLauncher
 
 if TYPE_CHECKING:
-    from sweepgrad.cell import Cell
+    from sweepgrad.driver.sweep import Options
+    from sweepgrad.folder.plan import Plan
+    from sweepgrad.folder.store import Store
     from sweepgrad.jobs.job import Job
-    from sweepgrad.store import Plan, Store
-    from sweepgrad.sweep import Options
+    from sweepgrad.spec.cell import Cell
 
 MOST_PER_ARRAY = 1000  # Slurm's default MaxArraySize is 1001.
 # sbatch options that follow from the cells, or that status and cancel rely on.

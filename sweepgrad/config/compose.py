@@ -15,10 +15,10 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from sweepgrad import values
 from sweepgrad.config.files import TypedFiles
 from sweepgrad.config.overrides import parse
 from sweepgrad.errors import BadInput
+from sweepgrad.spec import values
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a checkout

@@ -9,10 +9,10 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from sweepgrad import values
-from sweepgrad.cell import READERS
 from sweepgrad.config.overrides import FREE_TEXT
 from sweepgrad.errors import BadInput
+from sweepgrad.spec import values
+from sweepgrad.spec.cell import READERS
 
 KEEP_CASE = ("task_args", "additional_parameters", "params", "defaults")
 

@@ -7,11 +7,11 @@ from typing import Any
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 
-from sweepgrad import values
-from sweepgrad.cell import READERS, Cell
 from sweepgrad.config.compose import CONF
 from sweepgrad.config.overrides import OPTIONS, parse
 from sweepgrad.errors import BadInput
+from sweepgrad.spec import values
+from sweepgrad.spec.cell import READERS, Cell
 
 
 class Grid:

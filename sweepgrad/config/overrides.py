@@ -7,9 +7,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
-from sweepgrad import values
-from sweepgrad.cell import READERS
 from sweepgrad.errors import BadInput
+from sweepgrad.spec import values
+from sweepgrad.spec.cell import READERS
 
 WANDB: dict[str, values.Reader] = {
     "mode": values.choice("auto", "online", "offline", "disabled", off="disabled"),

@@ -6,19 +6,22 @@ import re
 import signal
 import time
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sweepgrad.errors import TaskError
-from sweepgrad.pulse import Pulse, Round
-from sweepgrad.store import Json, Store, tail, write_json
+from sweepgrad.folder.files import Json, tail, write_json
+from sweepgrad.folder.round import Heartbeat, Round
+from sweepgrad.folder.store import Store
 
 ECHO = re.compile(
     r"Connection (closed|reset) by (remote )?peer|Broken pipe|Failed to recv, got 0 bytes|remote process exited"
     r"|NCCL communicator was aborted|ncclRemoteError"
 )
 OURS = (str(Path(__file__).parents[1]), "<frozen ")
-WAITING = re.compile(r"torch/(distributed|nn/parallel)/|in _engine_run_backward|sweepgrad/training/(figures|group)\.py")
+WAITING = re.compile(
+    r"torch/(distributed|nn/parallel)/|in _engine_run_backward|sweepgrad/(training/figures|runtime/group)\.py"
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Failure:
         store.cell(cell).finish({"error": error | {"log": str(log.relative_to(store.path))}})
 
 
-def report(pulse: Pulse, error: BaseException) -> None:
+def report(heartbeat: Heartbeat, error: BaseException) -> None:
     """Called by the rank that raised."""
     echo = isinstance(error, RuntimeError) and bool(ECHO.search(str(error)))
     cause = error.__cause__ if isinstance(error, TaskError) and error.__cause__ else error
@@ -45,10 +48,10 @@ def report(pulse: Pulse, error: BaseException) -> None:
     own_words = isinstance(error, TaskError)
     failure = {
         "time": time.time(),
-        "cell": pulse.state["cell"],
+        "cell": heartbeat.state["cell"],
         "exception": (str(error) if own_words else f"{type(error).__name__}: {error}")[:2000],
         "traceback": "".join(lines)[-8000:] if cause is not error or (frames and not own_words) else "",
-        "of_the_task": own_words and pulse.state["phase"] == "setup",
+        "of_the_task": own_words and heartbeat.state["phase"] == "setup",
         "echo": echo,
     }
     with contextlib.suppress(OSError, ValueError):
@@ -56,26 +59,32 @@ def report(pulse: Pulse, error: BaseException) -> None:
     if echo:
         time.sleep(1)  # Let the real failure be seen first.
     with contextlib.suppress(OSError):
-        write_json(pulse.round.file("failure", pulse.rank), failure, durable=False)
+        write_json(heartbeat.round.file("failure", heartbeat.rank), failure, durable=False)
+
+
+def with_output(failure: Failure, log: Path) -> Failure:
+    """Adds the last lines that a script printed before it failed."""
+    output = tail(log, 200).split("Traceback (most recent call last):")[0].splitlines()[-10:]
+    return replace(failure, traceback="\n".join([*output, failure.traceback]).strip("\n"))
 
 
 def first_failure(round: Round, log: Path) -> Failure:
-    pulses = round.read("pulse")
+    heartbeats = round.read("pulse")
     reports = round.read("death") | round.read("failure")
     if not reports:
-        pulse = pulses.get(0, {})
+        heartbeat = heartbeats.get(0, {})
         exception = "The ranks were ended from outside, as for using too much memory."
         return Failure(
-            pulse.get("cell"),
+            heartbeat.get("cell"),
             None,
-            exception if pulse else "The ranks could not start.",
+            exception if heartbeat else "The ranks could not start.",
             tail(log, 8),
-            phase=pulse.get("phase"),
+            phase=heartbeat.get("phase"),
         )
     rank, first = min(reports.items(), key=lambda item: (item[1].get("echo", False), item[1]["time"]))
-    pulse = pulses.get(rank, {})
+    heartbeat = heartbeats.get(rank, {})
     if "code" in first:
-        return Failure(pulse.get("cell"), rank, _death(first["code"]), phase=pulse.get("phase"))
+        return Failure(heartbeat.get("cell"), rank, _death(first["code"]), phase=heartbeat.get("phase"))
     return Failure(first["cell"], rank, first["exception"], first["traceback"], first["of_the_task"])
 
 
@@ -94,14 +103,14 @@ def hang(round: Round, ranks: int, seconds: float) -> Failure:
     # On a GPU, a rank may wait anywhere. Then only one that stands apart from the others can be named.
     apart = busy if len(busy) == 1 else [rank for rank in busy if list(places.values()).count(places[rank]) == 1]
     stuck = apart[0] if len(apart) == 1 else None
-    pulse: Json = round.read("pulse").get(stuck or 0, {})
+    heartbeat: Json = round.read("pulse").get(stuck or 0, {})
     exception = f"Hung: no rank made progress for {seconds:g} s. If it is only slow, raise hang_timeout_s."
     frames = [
         frame
         for frame in stacks[stuck or 0]
         if not any(f'"{ours}' in frame for ours in OURS) and "submitit" not in frame
     ]
-    return Failure(pulse.get("cell"), stuck, exception, "\n".join(reversed(frames[:8])))
+    return Failure(heartbeat.get("cell"), stuck, exception, "\n".join(reversed(frames[:8])))
 
 
 def _main_thread(path: Path) -> list[str]:

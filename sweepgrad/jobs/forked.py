@@ -9,8 +9,8 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from sweepgrad.pulse import Round
-from sweepgrad.store import write_json
+from sweepgrad.folder.files import write_json
+from sweepgrad.folder.round import Round
 
 
 def import_torch(threads: int) -> None:

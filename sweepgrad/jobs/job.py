@@ -6,8 +6,9 @@ import uuid
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from sweepgrad.pulse import Round
-from sweepgrad.store import Json, Store, read_json, write_json
+from sweepgrad.folder.files import Json, read_json, write_json
+from sweepgrad.folder.round import Round
+from sweepgrad.folder.store import Store
 
 
 @dataclass
@@ -52,7 +53,7 @@ class Job:
     def rounds(self) -> list[Round]:
         return [Round(path) for path in self.path.glob("round-*")]
 
-    def pulse(self) -> Json | None:
+    def heartbeat(self) -> Json | None:
         """What rank 0 last said that it was doing."""
         return next(filter(None, (read_json(round.file("pulse", 0)) for round in self.rounds())), None)
 

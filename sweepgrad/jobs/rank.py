@@ -9,21 +9,23 @@ import sys
 import time
 from pathlib import Path
 
-from sweepgrad.cell import Cell
+from sweepgrad.folder.files import Json, read_json
+from sweepgrad.folder.plan import Entry
+from sweepgrad.folder.round import Heartbeat, Round
+from sweepgrad.folder.store import Store
 from sweepgrad.jobs import failures
 from sweepgrad.jobs.forked import Forked, import_torch
-from sweepgrad.pulse import Pulse, Round
-from sweepgrad.store import Entry, Json, Store, read_json
+from sweepgrad.spec.cell import Cell
 
 
 def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size: int, node: int = 0) -> int:
     """Returns the exit status."""
-    from sweepgrad.training.group import Seat
+    from sweepgrad.runtime.group import Seat
 
-    pulse = Pulse(round, rank)
+    heartbeat = Heartbeat(round, rank)
     seat = Seat(rank, orders["world_size"], local_rank, local_size, orders["host"], orders["threads"], orders["cores"])
     try:
-        _settle_in(pulse)
+        _settle_in(heartbeat)
         if seat.cores and seat.world_size > 1 and local_size * seat.threads >= seat.cores:
             take_turns()
         os.environ.update(
@@ -35,20 +37,20 @@ def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size
         )
         store, cells = Store(orders["folder"]), [(name, Entry(**entry)) for name, entry in orders["cells"]]
         if cells[0][1].settings["script"]:
-            from sweepgrad.training.script import run_script
+            from sweepgrad.audit.launch import run_script
 
             name, entry = cells[0]
-            pulse.enter(name, store.cell(name).log(rank, orders["quiet"] > 0))
-            run_script(Cell(**entry.settings), entry.source, store.cell(name), seat, pulse, orders["quiet"])
+            heartbeat.enter(name, store.cell(name).log(rank, orders["quiet"] > 0))
+            run_script(Cell(**entry.settings), entry.source, store.cell(name), seat, heartbeat, orders["quiet"])
         else:
             from sweepgrad.training.job import run_cells
 
             # Preemption sends SIGTERM, and SIGKILL a little later: there may be time for a checkpoint.
-            signal.signal(signal.SIGTERM, lambda *_: setattr(pulse, "told_to_pause", True))
-            run_cells(store, cells, seat, pulse, orders["checkpoint_every_s"])
+            signal.signal(signal.SIGTERM, lambda *_: setattr(heartbeat, "told_to_pause", True))
+            run_cells(store, cells, seat, heartbeat, orders["checkpoint_every_s"])
         return 0
     except BaseException as error:
-        failures.report(pulse, error)
+        failures.report(heartbeat, error)
         return 1
     finally:
         with contextlib.suppress(Exception):
@@ -56,13 +58,15 @@ def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size
             sys.stderr.flush()
 
 
-def _settle_in(pulse: Pulse) -> None:
+def _settle_in(heartbeat: Heartbeat) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGTERM, signal.SIGCONT, signal.SIGUSR2):  # The supervisor's handlers came with the fork.
         signal.signal(number, signal.SIG_DFL)
     faulthandler.enable()
-    faulthandler.register(signal.SIGUSR1, os.open(pulse.round.file("stack", pulse.rank), os.O_WRONLY | os.O_CREAT))
+    faulthandler.register(
+        signal.SIGUSR1, os.open(heartbeat.round.file("stack", heartbeat.rank), os.O_WRONLY | os.O_CREAT)
+    )
 
 
 def take_turns() -> None:

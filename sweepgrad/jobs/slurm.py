@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sweepgrad.folder.round import Round
 from sweepgrad.jobs.job import Job
-from sweepgrad.pulse import Round
 
 
 class SlurmError(Exception):

@@ -15,15 +15,17 @@ import psutil
 import submitit
 
 from sweepgrad import report, tracking
-from sweepgrad.jobs import failures, scripts, slurm
+from sweepgrad.audit import summary
+from sweepgrad.folder.files import Json, write_json
+from sweepgrad.folder.reader import Results
+from sweepgrad.folder.round import SPLIT_PHASE, Round
+from sweepgrad.folder.store import Store
+from sweepgrad.jobs import failures, slurm
 from sweepgrad.jobs.failures import Failure
 from sweepgrad.jobs.forked import Forked, import_torch
 from sweepgrad.jobs.job import Job, load_job
 from sweepgrad.jobs.rank import rank_main
 from sweepgrad.jobs.watch import alive
-from sweepgrad.pulse import SPLIT_PHASE, Round
-from sweepgrad.results import Results
-from sweepgrad.store import Json, Store, write_json
 
 LOCAL_LOCK = "local-job"
 STARTING_S = 60  # more patience for ranks that are still importing
@@ -112,13 +114,13 @@ class Supervisor:
         if failure:
             self._record(failure, cells)
         elif entry.settings["script"] and reports:
-            quiet = scripts.quiet_updates(self.store, cells[0], entry)
+            quiet = summary.quiet_updates(self.store, cells[0], entry)
             # With randomness held still, a loop that draws until it is lucky never ends.
             patience = min(self.job.hang_timeout_s, 20 + time.monotonic() - started)
             if not (quiet and self._round(cells, patience, quiet)[1]):
                 for rank in range(entry.settings["world_size"]):
                     folder.ledger(rank, quiet=True).unlink(missing_ok=True)
-            scripts.finish(self.store, cells[0], entry, reports)
+            summary.finish(self.store, cells[0], entry, reports)
         elif not self.out_of_time and self.store.cell(cells[0]).record() is None and not folder.checkpoints.exists():
             self._record(Failure(cells[0], None, "The ranks ended without a result."), cells)
 
@@ -160,7 +162,7 @@ class Supervisor:
         return Forked(round, range(size), lambda rank: rank_main(round, orders, rank, rank, size))
 
     def _watch(self, ranks: Forked | slurm.Step, round: Round, settings: Json, patience: float) -> Failure | None:
-        pulses: dict[int, Json] = {}
+        heartbeats: dict[int, Json] = {}
         looked = heard = time.monotonic()
         while (code := ranks.poll()) is None:
             time.sleep(0.02)
@@ -173,9 +175,9 @@ class Supervisor:
                 if settings["script"] and self.ended_any:  # It cannot checkpoint, so it starts again in the next job.
                     return None
                 round.pause_file.touch()
-            if (latest := round.read("pulse")) != pulses:
-                pulses, heard = latest, now
-            elif now - heard > patience + STARTING_S * (len(pulses) < settings["world_size"]):
+            if (latest := round.read("pulse")) != heartbeats:
+                heartbeats, heard = latest, now
+            elif now - heard > patience + STARTING_S * (len(heartbeats) < settings["world_size"]):
                 ranks.signal(signal.SIGUSR1)
                 time.sleep(2 if self.job.slurm else 0.5)
                 return failures.hang(round, settings["world_size"], patience)
@@ -198,7 +200,7 @@ class Supervisor:
             return
         log = folder.log(failure.rank or 0) if failure.cell else self.job.log
         if entry.settings["script"] and failure.cell:
-            failure = scripts.with_output(failure, log)
+            failure = failures.with_output(failure, log)
         alike = [cell] if failure.cell else pending
         if failure.of_the_task and not entry.settings["script"]:
             alike = [other for other in self._pending() if self._task_of(other) == self._task_of(cell)]

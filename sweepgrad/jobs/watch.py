@@ -41,7 +41,9 @@ def activity(jobs: Sequence[Job], states: dict[str, str]) -> dict[str, str]:
         if job.name in states:
             running = states[job.name] == "running"
             found |= dict.fromkeys(job.cells, "queued" if running else states[job.name])
-            if running and (pulse := job.pulse()) and pulse["cell"]:
-                progress = f"{pulse['step']}/{pulse['steps']}" if pulse["phase"] == "train" else pulse["phase"]
-                found[pulse["cell"]] = f"running {progress}"
+            if running and (heartbeat := job.heartbeat()) and heartbeat["cell"]:
+                progress = (
+                    f"{heartbeat['step']}/{heartbeat['steps']}" if heartbeat["phase"] == "train" else heartbeat["phase"]
+                )
+                found[heartbeat["cell"]] = f"running {progress}"
     return found

@@ -1,1 +1,1 @@
-"""Measurements that verdicts rest on. Nothing here knows the training step's code."""
+"""A task's independent answers: what its gradient should be. Nothing here knows the training step's code."""

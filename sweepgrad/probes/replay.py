@@ -10,16 +10,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from sweepgrad.ledger import Gap
+from sweepgrad.runtime.numerics import CLIP_EPSILON, DTYPES
 
 FLOORS = 4  # how many noise floors apart two gradients must be to differ
 ODD_SCALE = 0.7319  # no power of two, so that every product rounds anew
-CLIP_EPSILON = 1e-6  # that torch adds to the norm
-DTYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
-
-
-def out_of_memory(error: BaseException) -> bool:
-    phrases = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(p in str(error).lower() for p in phrases)
 
 
 def norms(tensors: Iterable[Tensor]) -> Tensor:

@@ -12,12 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from sweepgrad.ledger import Fact, Gap, Split, State
-from sweepgrad.probes import batches
-from sweepgrad.probes.batches import collate, collates_at_random
-from sweepgrad.probes.randomness import Misaligned, Still, Tape, seed_all
-from sweepgrad.probes.replay import ODD_SCALE, Total, norms, out_of_memory
-from sweepgrad.probes.sketch import Sketcher
-from sweepgrad.probes.snapshot import Snapshot
+from sweepgrad.probes.replay import ODD_SCALE, Total, norms
+from sweepgrad.recorder.sketch import Sketcher
+from sweepgrad.runtime import batches
+from sweepgrad.runtime.batches import collate, collates_at_random
+from sweepgrad.runtime.numerics import out_of_memory
+from sweepgrad.runtime.randomness import FrozenRandomness, Misaligned, Tape, seed_all
+from sweepgrad.runtime.snapshot import Snapshot
 from sweepgrad.task import Task
 
 FLOORS = 8
@@ -68,7 +69,7 @@ def loss_gap(task: Task, model: nn.Module, parts: Sequence[Examples], draws: boo
     device, losses = next(model.parameters()).device, []
     for examples in ([example for part in parts for example in part], *parts):
         seed_all("still", 0)
-        with torch.no_grad(), Still() if draws else contextlib.nullcontext():
+        with torch.no_grad(), FrozenRandomness() if draws else contextlib.nullcontext():
             losses.append(len(examples) * float(task.loss(model, batches.fresh(collate(task, examples), device))))
     gap = abs(sum(losses[1:]) / losses[0] - 1) if losses[0] else 0.0
     return gap if math.isfinite(gap) else 0.0
@@ -188,7 +189,7 @@ class _Check:
         if self.tape is not None and rows is not None:
             self.tape.rewind(rows)
         seed_all("still", seed)
-        with Still(self.tape):
+        with FrozenRandomness(self.tape):
             loss = self.task.loss(self.model, batch).sum()
             if loss.requires_grad:
                 (loss * scale).backward()

@@ -1,8 +1,9 @@
 """Results for people: the terminal, one HTML file, and a Markdown summary."""
 
-from sweepgrad.report import html, markdown
-from sweepgrad.results import Results
-from sweepgrad.store import Json, write_json, write_text
+from sweepgrad.folder.files import Json, write_json, write_text
+from sweepgrad.folder.reader import Results
+from sweepgrad.report import markdown
+from sweepgrad.report.page import html
 
 
 def write_files(results: Results) -> Json:

@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from sweepgrad.diagnosis.verdict import CATALOGUE
-from sweepgrad.store import Json, show
+from sweepgrad.folder.files import Json
+from sweepgrad.spec.values import show
 
 VERDICTS = ("equivalent", "differs", "inconclusive", "failed", "skipped")
 SOUND = {"clip": ("after_sync", "none"), "sync": ("last", "every"), "loss_norm": ("count",), "metrics": ("gathered",)}
@@ -45,11 +46,11 @@ def setting(document: Json) -> str | None:
     """What all cells have in common and their references lack, since a table shows only the keys that vary."""
     if not (document["varying"] and document["references"]):
         return None
-    own, trusted = document["cells"][0]["config"], document["references"][0]["config"]
+    own, reference = document["cells"][0]["config"], document["references"][0]["config"]
     keys = [key for key in ("world_size", "accum_steps", "amp", *SOUND) if key not in document["varying"]]
-    if not (keys := [key for key in keys if own[key] != trusted[key]]):
+    if not (keys := [key for key in keys if own[key] != reference[key]]):
         return None
-    cells, reference = (" ".join(f"{key}={show(config[key])}" for key in keys) for config in (own, trusted))
+    cells, reference = (" ".join(f"{key}={show(config[key])}" for key in keys) for config in (own, reference))
     return f"Every cell has {cells}; the reference has {reference}."
 
 

@@ -2,9 +2,9 @@
 
 import re
 
+from sweepgrad.folder.files import Json
 from sweepgrad.report import findings
 from sweepgrad.report.findings import Finding, number
-from sweepgrad.store import Json
 
 MOST_FINDINGS, MOST_REMARKS, MOST_ROWS = 8, 3, 12
 LONGEST_TEXT, LONGEST_COMMAND = 400, 1200

@@ -11,9 +11,9 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from sweepgrad.folder.reader import Results
 from sweepgrad.report import table
 from sweepgrad.report.terminal import console, say
-from sweepgrad.results import Results
 
 QUIET_SECONDS = 30  # without a line, before a plain log gets one that says what is going on
 

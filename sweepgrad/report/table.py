@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
+from sweepgrad.folder.files import Json
 from sweepgrad.report.findings import metric_names, number, size, unique
-from sweepgrad.store import Json, show
+from sweepgrad.spec.values import show
 
 COLOURS = {"equivalent": "green", "differs": "red", "inconclusive": "yellow", "failed": "magenta", "skipped": "dim"}
 MOST_ROWS = 60

@@ -10,9 +10,11 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
+from sweepgrad.folder.files import Json
+from sweepgrad.folder.plan import Plan
+from sweepgrad.folder.store import Store
 from sweepgrad.report import findings, table
 from sweepgrad.report.findings import Finding
-from sweepgrad.store import Json, Plan, Store
 
 MOST_FINDINGS = 20
 

@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from sweepgrad import values
 from sweepgrad.errors import BadInput
-from sweepgrad.store import Json
+from sweepgrad.folder.files import Json
+from sweepgrad.spec import values
 
 HOSTED = "https://api.forge.coreweave.com"
 HOSTED_NAMES = ("api.forge.coreweave.com", "api.wandb.ai")  # `wandb login` has stored keys under both.

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from sweepgrad.results import MEASURED
-from sweepgrad.store import Json
+from sweepgrad.folder.files import Json
+from sweepgrad.folder.reader import MEASURED
 
 JUDGED = ("verdict", "reason", "first_step", "grad_error", "tolerance", "precision_error")
 CHUNK_BYTES = 2**18

@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Callable
 
 from sweepgrad.errors import BadInput
-from sweepgrad.store import Plan, Store
+from sweepgrad.folder.plan import Plan
+from sweepgrad.folder.store import Store
 from sweepgrad.tracking import account, state
 from sweepgrad.tracking.process import Orders, carry_out, destination_of, log_path
 from sweepgrad.tracking.state import Destination

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
-from sweepgrad.store import Store
+from sweepgrad.folder.store import Store
 from sweepgrad.tracking import account, state
 from sweepgrad.tracking.state import Destination
 

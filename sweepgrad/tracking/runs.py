@@ -7,8 +7,9 @@ from pathlib import Path
 
 import wandb
 
-from sweepgrad.results import Results
-from sweepgrad.store import Plan, Store
+from sweepgrad.folder.plan import Plan
+from sweepgrad.folder.reader import Results
+from sweepgrad.folder.store import Store
 from sweepgrad.tracking import content, state
 from sweepgrad.tracking.state import Destination
 from sweepgrad.tracking.watchdog import Watchdog

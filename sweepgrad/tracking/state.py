@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sweepgrad.store import Json, Plan, Store, read_json, write_json
+from sweepgrad.folder.files import Json, read_json, write_json
+from sweepgrad.folder.plan import Plan
+from sweepgrad.folder.store import Store
 
 OFFLINE = "offline"
 
@@ -57,8 +59,8 @@ def edition(store: Store, plan: Plan, cell: str) -> list[str | None] | None:
         return [plan.label(cell), None, None]
     if (record := store.cell(cell).record()) is None:
         return None
-    trusted = store.cell(entry.reference).record() if entry.reference and not record.get("error") else None
-    return [plan.label(cell), record["stamp"], trusted["stamp"] if trusted else None]
+    reference = store.cell(entry.reference).record() if entry.reference and not record.get("error") else None
+    return [plan.label(cell), record["stamp"], reference["stamp"] if reference else None]
 
 
 def published(store: Store, cell: str) -> Json:

@@ -7,7 +7,8 @@ import wandb
 import wandb_workspaces.reports.v2 as wr
 import wandb_workspaces.workspaces as ws
 
-from sweepgrad.store import Plan, Store
+from sweepgrad.folder.plan import Plan
+from sweepgrad.folder.store import Store
 from sweepgrad.tracking import state
 from sweepgrad.tracking.state import Destination
 

@@ -15,7 +15,7 @@ from typing import NoReturn
 
 import psutil
 
-from sweepgrad.store import Store
+from sweepgrad.folder.store import Store
 from sweepgrad.tracking import account, state
 from sweepgrad.tracking.process import Orders
 

@@ -11,7 +11,8 @@ import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
-from sweepgrad.store import Plan, Store
+from sweepgrad.folder.plan import Plan
+from sweepgrad.folder.store import Store
 from sweepgrad.tracking import account, state
 from sweepgrad.tracking.process import Orders
 from sweepgrad.tracking.state import Destination

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from sweepgrad.store import CellFolder, read_json, replacing, write_json
-from sweepgrad.training.group import Group
+from sweepgrad.folder.files import read_json, replacing, write_json
+from sweepgrad.folder.store import CellFolder
+from sweepgrad.runtime.group import Group
 
 
 def save(folder: CellFolder, group: Group, step: int, own: dict[str, Any], model: dict[str, Any], alike: bool) -> None:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils import clip_grad_norm_, get_total_norm
 
-from sweepgrad.cell import Cell
-from sweepgrad.probes.replay import CLIP_EPSILON
+from sweepgrad.runtime.numerics import CLIP_EPSILON
+from sweepgrad.spec.cell import Cell
 from sweepgrad.training.replica import Replica
 
 

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from sweepgrad.cell import Cell
 from sweepgrad.errors import TaskError
-from sweepgrad.probes import batches, randomness
-from sweepgrad.probes.batches import collate
+from sweepgrad.runtime import batches, randomness
+from sweepgrad.runtime.batches import collate
+from sweepgrad.runtime.group import Group
+from sweepgrad.spec.cell import Cell
 from sweepgrad.task import Task
-from sweepgrad.training.group import Group
 
 CACHE_BYTES = 16 * 2**20  # of collated batches, kept for the next cell with this layout
 TENSOR_OVERHEAD = 1024
 
 
 @dataclass(frozen=True)
-class Piece:
+class MicroBatch:
     """One micro-batch of one rank."""
 
     batch: Any  # None when it has nothing to count: its mean would be 0 / 0
@@ -28,9 +28,9 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Update:
+class GlobalBatch:
     step: int  # from 1
-    pieces: list[Piece]  # this rank's
+    micro_batches: list[MicroBatch]  # this rank's
     examples: int  # over all ranks, like all below
     counts: list[float]  # of every piece
 
@@ -73,12 +73,12 @@ class Feed:
         self.seed, self.batch, self.accum_steps = cell.seed, cell.batch, cell.accum_steps
         self.per_epoch = -(-len(task.train) // self.batch)
         self._order = (-1, np.arange(0))
-        self._cache: dict[int, Update] = {}
+        self._cache: dict[int, GlobalBatch] = {}
         self._cached_bytes = 0.0
-        self._begun: dict[int, Callable[[], Update]] = {}
+        self._begun: dict[int, Callable[[], GlobalBatch]] = {}
 
     def indices(self, step: int) -> list[list[int]]:
-        """The examples of every piece. Piece i is micro-batch i // world_size of rank i % world_size."""
+        """The examples of every piece. MicroBatch i is micro-batch i // world_size of rank i % world_size."""
         epoch, place = divmod(step - 1, self.per_epoch)
         if self._order[0] != epoch:
             self._order = (epoch, np.random.default_rng([self.seed, epoch]).permutation(len(self.task.train)))
@@ -88,7 +88,7 @@ class Feed:
     def examples(self, step: int, indices: list[int]) -> list[Any]:
         return fetch(self.task.train, indices, self.seed, "train", step)
 
-    def update(self, step: int) -> Update:
+    def update(self, step: int) -> GlobalBatch:
         return self._cache.get(step) or (self._begun.pop(step, None) or self._begin(step))()
 
     def look_ahead(self, step: int) -> None:
@@ -99,7 +99,7 @@ class Feed:
         if step not in self._cache:
             self._begun = {step: self._begin(step)}
 
-    def _begin(self, step: int) -> Callable[[], Update]:
+    def _begin(self, step: int) -> Callable[[], GlobalBatch]:
         seat, every = self.group.seat, self.indices(step)
         pieces, counts, examples, size = [], [0.0] * len(every), 0, 0
         for place in range(seat.rank, len(every), seat.world_size):
@@ -108,7 +108,7 @@ class Feed:
                 randomness.seed_all(self.seed, "collate", step, place)
                 batch = collate(self.task, own)
                 counts[place] = count_of(self.task, batch, len(own))
-            pieces.append(Piece(batch if counts[place] else None, counts[place]))
+            pieces.append(MicroBatch(batch if counts[place] else None, counts[place]))
             examples += len(own)
             held = batches.tensors(batch)
             size += (
@@ -117,9 +117,9 @@ class Feed:
         summed = self.group.start_sum(torch.tensor([*counts, examples, size], dtype=torch.float64))
         return lambda: self._complete(step, pieces, summed().tolist())
 
-    def _complete(self, step: int, pieces: list[Piece], sums: list[float]) -> Update:
+    def _complete(self, step: int, pieces: list[MicroBatch], sums: list[float]) -> GlobalBatch:
         *counts, examples, size = sums
-        update = Update(step, pieces, int(examples), counts)
+        update = GlobalBatch(step, pieces, int(examples), counts)
         # Decided from the sum over ranks: all must agree on which updates need no collective next time.
         self._cached_bytes += size / self.group.seat.world_size
         if self._cached_bytes <= CACHE_BYTES:

@@ -8,29 +8,31 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from sweepgrad.cell import Cell
 from sweepgrad.errors import TaskError
-from sweepgrad.probes.batches import collate, fresh
-from sweepgrad.probes.randomness import seed_all
-from sweepgrad.probes.replay import out_of_memory
-from sweepgrad.probes.snapshot import Snapshot
+from sweepgrad.runtime.batches import collate, fresh
+from sweepgrad.runtime.numerics import out_of_memory
+from sweepgrad.runtime.randomness import seed_all
+from sweepgrad.runtime.snapshot import Snapshot
+from sweepgrad.spec.cell import Cell
 from sweepgrad.training.data import count_of, fetch
+from sweepgrad.training.preflight import Preflight
 from sweepgrad.training.replica import Objective
-from sweepgrad.training.traits import Traits
 
 Sums = list[tuple[float, dict[str, float]]]  # for each batch: its count, and each metric's mean
 
 
 class Evaluator:
-    def __init__(self, objective: Objective, cell: Cell, rank: int, traits: Traits, beat: Callable[[], None]) -> None:
-        self.traits, self.needs_grad = traits, False
+    def __init__(
+        self, objective: Objective, cell: Cell, rank: int, preflight: Preflight, beat: Callable[[], None]
+    ) -> None:
+        self.preflight, self.needs_grad = preflight, False
         self.objective, self.task, self.cell, self.rank, self.beat = objective, objective.task, cell, rank, beat
 
     def reported(self) -> dict[str, float]:
         """What this cell's way of gathering gives. Every rank must call it."""
         ranks, everything = self.cell.world_size, list(range(len(self.task.eval)))
         repeats = -len(everything) % ranks if self.cell.metrics == "padded" else 0  # deliberate fault
-        if self.traits.collectives:  # Every rank must then make the same calls.
+        if self.preflight.collectives:  # Every rank must then make the same calls.
             return self.exact()
         if self.cell.metrics != "rank_local" and not repeats:
             # Whole batches are dealt out, so even a metric that does not split is the same at any world size.
@@ -56,7 +58,7 @@ class Evaluator:
         modes = [(module, module.training) for module in self.objective.model.modules()]
         self.objective.model.eval()
         # An evaluation must not steer the training, nor one batch the next: ranks get different ones.
-        snapshot, sums = Snapshot(self.objective.model, weights=self.traits.changes_weights), []
+        snapshot, sums = Snapshot(self.objective.model, weights=self.preflight.changes_weights), []
         try:
             for indices in batches:
                 sums += self._measure(indices)

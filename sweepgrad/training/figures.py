@@ -28,8 +28,8 @@ class Measured:
 class Figures:
     """What ranks tell each other about an update, in one small collective and one read from the device."""
 
-    def __init__(self, replica: Replica, news: int) -> None:
-        self.replica, self.news = replica, news
+    def __init__(self, replica: Replica, signals: int) -> None:
+        self.replica, self.signals = replica, signals
         self.loss = torch.zeros((), device=replica.group.device)
         replica.used.clear()
         replica.traffic.syncs, replica.traffic.norms = 0, []
@@ -40,7 +40,7 @@ class Figures:
     def exchange(self, clip: Clipper) -> None:
         replica, seat = self.replica, self.replica.group.seat
         used = [float(index in replica.used) for index in range(len(replica.trainable))]
-        vector = torch.tensor([0.0] * (1 + seat.world_size) + [self.news] + used).to(self.loss, non_blocking=True)
+        vector = torch.tensor([0.0] * (1 + seat.world_size) + [self.signals] + used).to(self.loss, non_blocking=True)
         vector[0] = self.loss
         if clip.site == "before_sync" and clip.norm is not None:
             self.own_norm = clip.norm

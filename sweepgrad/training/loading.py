@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from sweepgrad import inputs, source
-from sweepgrad.cell import Cell
 from sweepgrad.errors import TaskError
-from sweepgrad.probes.randomness import seed_all
-from sweepgrad.probes.replay import out_of_memory
+from sweepgrad.runtime.numerics import out_of_memory
+from sweepgrad.runtime.randomness import seed_all
+from sweepgrad.spec import inputs, source
+from sweepgrad.spec.cell import Cell
 from sweepgrad.task import Task
 
 DEFAULT_LR = {"adamw": 3e-3, "adam": 3e-3, "sgd": 0.1}

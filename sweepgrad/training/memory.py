@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
-from sweepgrad.probes.batches import tensors
+from sweepgrad.runtime.batches import tensors
 
 
 class Meter:

@@ -11,21 +11,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sweepgrad.cell import Cell
+from sweepgrad.folder.round import SPLIT_PHASE, Heartbeat
 from sweepgrad.ledger import Fact, Gap, Probe, Row, Split, Start, Term
-from sweepgrad.probes import batches
-from sweepgrad.probes.batches import collate, collates_at_random
-from sweepgrad.probes.randomness import Still, seed_all
-from sweepgrad.probes.recorder import Recorder
 from sweepgrad.probes.replay import Expected, Replay
-from sweepgrad.probes.sketch import Sketcher
-from sweepgrad.probes.snapshot import Snapshot
 from sweepgrad.probes.split import check_split, loss_gap
-from sweepgrad.pulse import SPLIT_PHASE, Pulse
+from sweepgrad.recorder.recorder import Recorder
+from sweepgrad.recorder.sketch import Sketcher
+from sweepgrad.runtime import batches
+from sweepgrad.runtime.batches import collate, collates_at_random
+from sweepgrad.runtime.randomness import FrozenRandomness, seed_all
+from sweepgrad.runtime.snapshot import Snapshot
+from sweepgrad.spec.cell import Cell
 from sweepgrad.training import step as training_step
-from sweepgrad.training.data import Feed, Update
+from sweepgrad.training.data import Feed, GlobalBatch
+from sweepgrad.training.preflight import Preflight
 from sweepgrad.training.replica import Replica
-from sweepgrad.training.traits import Traits
 
 TIGHT = 0.01  # of the gradient's norm: a threshold that fires wherever the clip stands
 SCANNED, SCAN_SECONDS = 12, 10  # later updates whose losses are looked at, while time allows
@@ -33,7 +33,7 @@ RETRIES = 3  # updates to try while the gradient is zero or not finite
 
 
 @dataclass
-class Findings:
+class SharedProbes:
     """What cells with the same task, layout and first weights share, so that it is worked out once."""
 
     weights: bytes = b""
@@ -56,10 +56,17 @@ class Prober:
     """Probes the first update, and the first of each new kind: a fault in the weights shows only on uneven pieces."""
 
     def __init__(
-        self, cell: Cell, replica: Replica, optimizer: Any, feed: Feed, shared: Findings, traits: Traits, pulse: Pulse
+        self,
+        cell: Cell,
+        replica: Replica,
+        optimizer: Any,
+        feed: Feed,
+        shared: SharedProbes,
+        preflight: Preflight,
+        heartbeat: Heartbeat,
     ) -> None:
-        self.cell, self.replica, self.feed, self.shared, self.pulse = cell, replica, feed, shared, pulse
-        self.model, self.group, self.traits = replica.objective.model, replica.group, traits
+        self.cell, self.replica, self.feed, self.shared, self.heartbeat = cell, replica, feed, shared, heartbeat
+        self.model, self.group, self.preflight = replica.objective.model, replica.group, preflight
         stepped = {p for group in optimizer.param_groups for p in group["params"]}
         named = {name: p for name, p in self.model.named_parameters() if p.requires_grad and p in stepped}
         self.names: list[str] = list(named)
@@ -67,56 +74,58 @@ class Prober:
         self.sketcher = Sketcher(self.parameters)
         self.kinds: list[str] = []  # of the updates probed so far; "wasted" where nothing could be told
 
-    def wants(self, update: Update) -> bool:
+    def wants(self, update: GlobalBatch) -> bool:
         return self.cell.probe and update.count > 0 and _kind(update) not in self.kinds
 
-    def probe(self, update: Update, scale: float, small_split: bool) -> list[Any]:
+    def probe(self, update: GlobalBatch, scale: float, small_split: bool) -> list[Any]:
         """Ledger entries. Weights, buffers, optimizer and scaler are left as they were; each update seeds itself."""
-        self.pulse.announce(phase="probe")
+        self.heartbeat.announce(phase="probe")
         snapshot = Snapshot(self.model)
 
         def reset() -> None:
-            self.pulse.beat()
+            self.heartbeat.beat()
             snapshot.restore()
             seed_all(self.cell.seed, "update", update.step, self.group.seat.rank)
 
-        findings = self._findings(update)
-        pieces = [(piece.batch, piece.count / update.count) for piece in update.pieces if piece.batch is not None]
+        shared = self._shared_probes(update)
+        pieces = [
+            (piece.batch, piece.count / update.count) for piece in update.micro_batches if piece.batch is not None
+        ]
         replay = Replay(self.replica.objective, self.parameters, pieces, reset)
         precisions = list(dict.fromkeys([self.cell.amp, "fp32"]))
-        findings.expected = {name: found for name, found in findings.expected.items() if name in precisions}
+        shared.expected = {name: found for name, found in shared.expected.items() if name in precisions}
         for name in precisions:
-            if name not in findings.expected:
+            if name not in shared.expected:
                 start = max(scale, 1.0) if name == "fp16" else 1.0
-                findings.expected[name] = replay.expected(name, start, self.cell.pieces, optional=name != self.cell.amp)
+                shared.expected[name] = replay.expected(name, start, self.cell.pieces, optional=name != self.cell.amp)
 
         entries: list[Any] = []
         for name in precisions:
-            entries += self._trials(update, name, findings.expected, reset)
+            entries += self._trials(update, name, shared.expected, reset)
         told = any(isinstance(entry, Probe) for entry in entries)
         if set(self.kinds) <= {"wasted"} and told:
-            if findings.entries is None:
-                findings.entries = [self._start(update, replay), *self._split(update, small_split, reset)]
-                findings.entries += [
-                    Fact(name) for name in ("collectives", "unrepeatable") if getattr(self.traits, name)
+            if shared.entries is None:
+                shared.entries = [self._start(update, replay), *self._split(update, small_split, reset)]
+                shared.entries += [
+                    Fact(name) for name in ("collectives", "unrepeatable") if getattr(self.preflight, name)
                 ]
-            entries += findings.entries
+            entries += shared.entries
         self.kinds.append(_kind(update) if told or self.kinds.count("wasted") >= RETRIES else "wasted")
         snapshot.restore()
-        self.pulse.announce(phase="train")
+        self.heartbeat.announce(phase="train")
         return entries
 
-    def _findings(self, update: Update) -> Findings:
+    def _shared_probes(self, update: GlobalBatch) -> SharedProbes:
         if update.step > 1:
             self.shared.expected.clear()  # Their memory is needed now.
-            return Findings()
+            return SharedProbes()
         weights = self.sketcher(self.parameters).tobytes() + repr(self.names).encode()
         if self.group.sum([float(weights != self.shared.weights)])[0]:  # Replays hold collectives: all or none.
             self.shared.weights, self.shared.expected, self.shared.entries = weights, {}, None
         return self.shared
 
     def _trials(
-        self, update: Update, name: str, found: dict[str, Expected | None], reset: Callable[[], None]
+        self, update: GlobalBatch, name: str, found: dict[str, Expected | None], reset: Callable[[], None]
     ) -> list[Any]:
         """One with clipping off, as an active clip hides a wrong scale; one with a tight clip, as an idle one hides."""
         expected, exact = found[name], found["fp32"]
@@ -131,7 +140,7 @@ class Prober:
         return probes
 
     def _trial(
-        self, update: Update, name: str, expected: Expected, threshold: float | None, reset: Callable[[], None]
+        self, update: GlobalBatch, name: str, expected: Expected, threshold: float | None, reset: Callable[[], None]
     ) -> Probe:
         cell = (
             replace(self.cell, amp=name, clip="none")
@@ -151,7 +160,7 @@ class Prober:
         return Probe(row, name, name == self.cell.amp, threshold, *gaps, expected=sketch)
 
     def _recorded_step(
-        self, cell: Cell, update: Update, scale: float, compare: Callable[[list[Tensor | None]], tuple[Gap, Gap]]
+        self, cell: Cell, update: GlobalBatch, scale: float, compare: Callable[[list[Tensor | None]], tuple[Gap, Gap]]
     ) -> tuple[Row, tuple[Gap, Gap]]:
         rows: list[Row] = []
         gaps: list[tuple[Gap, Gap]] = []
@@ -169,7 +178,7 @@ class Prober:
             gaps.append(compare([torch.full_like(p, math.inf) for p in self.parameters]))
         return rows[0], gaps[0]
 
-    def _start(self, update: Update, replay: Replay) -> Start:
+    def _start(self, update: GlobalBatch, replay: Replay) -> Start:
         """The first gradient in a form that any layout must reproduce: fp32, with randomness held still."""
 
         def seeded_loss(batch: Any) -> Tensor:
@@ -181,7 +190,7 @@ class Prober:
         at_random = collates_at_random(task, examples)
         seed_all("collate", 0)
         data = batches.digest(collate(task, examples[:1]))
-        with Still() as still:
+        with FrozenRandomness() as still:
             total = Replay(seeded_loss, self.parameters, replay.pieces, replay.reset).total("fp32", 1.0, optional=True)
         escaped = self.group.sum([float(still.escaped)])[0]
         if total is None or at_random or escaped or update.step > 1 or not total.flat.isfinite().all():
@@ -190,14 +199,18 @@ class Prober:
             self.sketcher(self.parameters), data, self.sketcher(total.gradients()), float(total.magnitudes.norm())
         )
 
-    def _split(self, update: Update, small: bool, reset: Callable[[], None]) -> list[Split | Fact]:
-        if self.group.seat.rank > 0 or self.traits.collectives or sum(map(bool, self.feed.indices(update.step))) == 1:
+    def _split(self, update: GlobalBatch, small: bool, reset: Callable[[], None]) -> list[Split | Fact]:
+        if (
+            self.group.seat.rank > 0
+            or self.preflight.collectives
+            or sum(map(bool, self.feed.indices(update.step))) == 1
+        ):
             return []
-        self.pulse.announce(phase=SPLIT_PHASE)
+        self.heartbeat.announce(phase=SPLIT_PHASE)
 
         def check(step: int) -> Split | Fact:
             reset()
-            found = check_split(self.feed.task, self.model, self.names, self._pieces(step), small, self.pulse.beat)
+            found = check_split(self.feed.task, self.model, self.names, self._pieces(step), small, self.heartbeat.beat)
             return replace(found, step=step) if isinstance(found, Split) else found
 
         found = check(update.step)
@@ -212,7 +225,7 @@ class Prober:
         for step in range(after + 1, after + 1 + SCANNED):
             reset()
             with contextlib.suppress(Exception):  # What goes wrong in a later update is for that update to report.
-                if loss_gap(self.feed.task, self.model, self._pieces(step), self.traits.draws) > 1e-5:
+                if loss_gap(self.feed.task, self.model, self._pieces(step), self.preflight.draws) > 1e-5:
                     return step
             if time.monotonic() > deadline:
                 break
@@ -222,7 +235,7 @@ class Prober:
         return [self.feed.examples(step, part) for part in self.feed.indices(step) if part]
 
 
-def _kind(update: Update) -> str:
+def _kind(update: GlobalBatch) -> str:
     return "empty" if min(update.counts) == 0 else "even" if len(set(update.counts)) == 1 else "uneven"
 
 

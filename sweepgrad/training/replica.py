@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from sweepgrad.errors import TaskError
-from sweepgrad.probes.batches import fresh
-from sweepgrad.probes.snapshot import is_dense
+from sweepgrad.runtime.batches import fresh
+from sweepgrad.runtime.group import Group
+from sweepgrad.runtime.snapshot import is_dense
 from sweepgrad.task import Task
-from sweepgrad.training.group import Group
 
 
 class Objective(nn.Module):

@@ -11,24 +11,25 @@ import torch
 import torch.distributed as dist
 
 from sweepgrad import ledger
-from sweepgrad.cell import Cell
-from sweepgrad.probes.randomness import seed_all
-from sweepgrad.probes.sketch import Sketcher
-from sweepgrad.probes.snapshot import is_dense, plain_attributes
-from sweepgrad.pulse import Pulse
-from sweepgrad.store import CellFolder, Json, finite, replacing, write_json, write_text
+from sweepgrad.folder.files import Json, finite, replacing, write_json, write_text
+from sweepgrad.folder.round import Heartbeat
+from sweepgrad.folder.store import CellFolder
+from sweepgrad.recorder.sketch import Sketcher
+from sweepgrad.runtime.randomness import seed_all
+from sweepgrad.runtime.snapshot import is_dense, plain_attributes
+from sweepgrad.spec.cell import Cell
 from sweepgrad.training import checkpoint
 from sweepgrad.training import step as training_step
+from sweepgrad.training.cache import RankCache
 from sweepgrad.training.evaluation import Evaluator
 from sweepgrad.training.figures import Measured
 from sweepgrad.training.loading import build_optimizer
 from sweepgrad.training.memory import Meter
 from sweepgrad.training.probing import Prober
-from sweepgrad.training.tally import Tally
-from sweepgrad.training.warm import Warm
+from sweepgrad.training.totals import Totals
 
 WARM_UP = 2  # updates after each start that are not timed
-SAVE, PAUSE = 1, 2**12  # news between ranks; only rank 0 sends SAVE, so their sum can be taken apart
+SAVE, PAUSE = 1, 2**12  # signals between ranks; only rank 0 sends SAVE, so their sum can be taken apart
 
 
 def lr_factor(cell: Cell, step: int, steps: int) -> float:
@@ -41,49 +42,49 @@ def lr_factor(cell: Cell, step: int, steps: int) -> float:
 class Run:
     """Every rank makes the same calls. Rank 0 writes the history and the record."""
 
-    def __init__(self, cell: Cell, source: str, folder: CellFolder, warm: Warm, pulse: Pulse) -> None:
-        self.cell, self.folder, self.warm, self.pulse, self.group = cell, folder, warm, pulse, warm.group
+    def __init__(self, cell: Cell, source: str, folder: CellFolder, cache: RankCache, heartbeat: Heartbeat) -> None:
+        self.cell, self.folder, self.cache, self.heartbeat, self.group = cell, folder, cache, heartbeat, cache.group
         self.rank = self.group.seat.rank
-        self.feed = warm.prepare(cell, source)
+        self.feed = cache.prepare(cell, source)
         self.meter = Meter(self.group.device)
-        self.replica, self.traits = warm.replica(cell)
+        self.replica, self.preflight = cache.replica(cell)
         self.model = self.replica.objective.model
         self.optimizer, self.optimizer_name = build_optimizer(self.feed.task, self.model, cell)
         self.base_lr = [float(group["lr"] or 0) for group in self.optimizer.param_groups]  # Adafactor's may be None.
         self.scaler = torch.amp.GradScaler(self.group.device.type, enabled=cell.amp == "fp16")
-        self.prober = Prober(cell, self.replica, self.optimizer, self.feed, warm.findings, self.traits, pulse)
-        self.evaluator = Evaluator(self.replica.objective, cell, self.rank, self.traits, pulse.beat)
+        self.prober = Prober(cell, self.replica, self.optimizer, self.feed, cache.shared, self.preflight, heartbeat)
+        self.evaluator = Evaluator(self.replica.objective, cell, self.rank, self.preflight, heartbeat.beat)
         self.steps = cell.epochs * self.feed.per_epoch if cell.epochs else cell.steps
-        self.tally = Tally()
+        self.totals = Totals()
 
     def train(self, checkpoint_every_s: float) -> bool:
         """False if it was told to pause, and saved a checkpoint instead of a record."""
         self._resume()
-        first, saved = self.tally.step + 1, time.monotonic()
-        self.pulse.announce(phase="train", step=self.tally.step, steps=self.steps)
+        first, saved = self.totals.step + 1, time.monotonic()
+        self.heartbeat.announce(phase="train", step=self.totals.step, steps=self.steps)
         with open(self.folder.history_file if self.rank == 0 else os.devnull, "a", buffering=1) as history:
             if first == 1 and self.feed.task.eval is not None:
                 _log(history, {"step": 0, "examples_seen": 0} | self._evaluate())
             for step in range(first, self.steps + 1):
                 due = self.rank == 0 and time.monotonic() - saved > checkpoint_every_s
-                news = self._update(
-                    step, step - first >= WARM_UP, SAVE * due + PAUSE * self.pulse.told_to_pause, history
+                signals = self._update(
+                    step, step - first >= WARM_UP, SAVE * due + PAUSE * self.heartbeat.told_to_pause, history
                 )
-                self.pulse.beat(step=step)
-                if news and step < self.steps:
+                self.heartbeat.beat(step=step)
+                if signals and step < self.steps:
                     self._checkpoint(history)
                     saved = time.monotonic()
-                    if news >= PAUSE:
+                    if signals >= PAUSE:
                         return False
             _make_durable(history)
         self._finish()
         return True
 
-    def _update(self, step: int, timed: bool, news: int, history: IO[str]) -> int:
+    def _update(self, step: int, timed: bool, signals: int, history: IO[str]) -> int:
         update, cell, probed = self.feed.update(step), self.cell, {}
         if self.prober.wants(update):
             entries = self.prober.probe(update, self.scaler.get_scale(), self.folder.too_large_file.exists())
-            self.tally.ledger += map(ledger.encode, entries)
+            self.totals.ledger += map(ledger.encode, entries)
             errors = [entry.whole.error for entry in entries if isinstance(entry, ledger.Probe)]
             probed = {"grad_error": max(errors)} if errors else {}
         if step < self.steps:
@@ -95,18 +96,18 @@ class Run:
         with self.meter.update(self.model, self.optimizer, warming_up=not timed and step >= min(WARM_UP, self.steps)):
             started = time.perf_counter()
             if update.count:
-                measured, news = training_step.step(cell, self.replica, self.optimizer, self.scaler, update, news)
+                measured, signals = training_step.step(cell, self.replica, self.optimizer, self.scaler, update, signals)
                 self.replica.share_buffers()
             else:  # Nothing to count on any rank: there is no mean, and so no step.
-                measured, news = (
+                measured, signals = (
                     Measured(math.nan, 0.0, 0.0, [0.0] * cell.world_size, False, self.scaler.get_scale(), True, 0),
                     0,
                 )
             seconds = time.perf_counter() - started
 
         lr = max(float(group["lr"] or 0) for group in self.optimizer.param_groups)
-        self.tally.add(update, measured, lr, seconds, timed)
-        row: Json = {"step": step, "examples_seen": self.tally.examples_seen, "effective_batch": update.examples}
+        self.totals.add(update, measured, lr, seconds, timed)
+        row: Json = {"step": step, "examples_seen": self.totals.examples_seen, "effective_batch": update.examples}
         row |= {"tokens": update.count, **vars(measured), "lr": lr, "step_seconds": seconds, **probed}
         if self.feed.task.eval is not None and (
             step == self.steps or (cell.eval_every and step % cell.eval_every == 0)
@@ -114,47 +115,47 @@ class Run:
             row |= self._evaluate()
         if self.rank == 0:
             _log(history, row)
-        return news
+        return signals
 
     def _evaluate(self) -> Json:
-        self.tally.metrics = self.evaluator.reported()
-        if self.tally.step == 0 and self.rank == 0 and self.cell.probe and not self.traits.collectives:
-            exact = self.warm.first_metrics(
+        self.totals.metrics = self.evaluator.reported()
+        if self.totals.step == 0 and self.rank == 0 and self.cell.probe and not self.preflight.collectives:
+            exact = self.cache.first_metrics(
                 self.cell, self.prober.sketcher(self.prober.parameters), self.evaluator.exact
             )
-            self.tally.ledger.append(ledger.encode(ledger.Evaluation(self.tally.metrics, exact)))
-        return {f"eval/{name}": value for name, value in self.tally.metrics.items()}
+            self.totals.ledger.append(ledger.encode(ledger.Evaluation(self.totals.metrics, exact)))
+        return {f"eval/{name}": value for name, value in self.totals.metrics.items()}
 
     def _checkpoint(self, history: IO[str]) -> None:
-        self.pulse.announce(phase="checkpoint")
+        self.heartbeat.announce(phase="checkpoint")
         _make_durable(history)
         fingerprints: list[Any] = [None] * self.cell.world_size
         weights = self.replica.trainable
         dist.all_gather_object(fingerprints, Sketcher(weights)(weights).tobytes())
         own = {
-            "tally": asdict(self.tally),
+            "tally": asdict(self.totals),
             "scaler": self.scaler.state_dict(),
             "probed": self.prober.kinds,
             "peak": self.meter.peak,
             "attributes": plain_attributes(self.model),
-            "inputs": self.warm.inputs,
+            "inputs": self.cache.inputs,
         }
         model = {
             "weights": self.model.state_dict(),
             "buffers": dict(self.model.named_buffers()),  # A state_dict leaves out those that are not persistent.
             "optimizer": self.optimizer.state_dict(),
         }
-        alike = self.tally.syncs > 0 and len(set(fingerprints)) == 1 and not self.traits.changes_weights
-        checkpoint.save(self.folder, self.group, self.tally.step, own, model, alike)
-        self.pulse.announce(phase="train")
+        alike = self.totals.syncs > 0 and len(set(fingerprints)) == 1 and not self.preflight.changes_weights
+        checkpoint.save(self.folder, self.group, self.totals.step, own, model, alike)
+        self.heartbeat.announce(phase="train")
 
     def _resume(self) -> None:
         saved = checkpoint.load(self.folder, self.group)
-        if saved and self.group.sum([float(saved[0]["inputs"] != self.warm.inputs)])[0]:
+        if saved and self.group.sum([float(saved[0]["inputs"] != self.cache.inputs)])[0]:
             saved = None  # The task's data or config has changed since.
         if saved:
             own, model = saved
-            self.tally, self.prober.kinds, self.meter.peak = Tally(**own["tally"]), own["probed"], own["peak"]
+            self.totals, self.prober.kinds, self.meter.peak = Totals(**own["tally"]), own["probed"], own["peak"]
             views = {name for name, buffer in self.model.named_buffers() if not is_dense(buffer)}
             self.model.load_state_dict({k: v for k, v in model["weights"].items() if k not in views}, strict=not views)
             for name, buffer in self.model.named_buffers():
@@ -166,26 +167,26 @@ class Run:
             self.optimizer.load_state_dict(model["optimizer"])
             self.scaler.load_state_dict(own["scaler"])
         if self.rank == 0:
-            if self.warm.inputs:
-                write_json(self.folder.inputs_file, self.warm.inputs)
-            kept = [row for row in self.folder.history() if row["step"] <= self.tally.step] if saved else []
+            if self.cache.inputs:
+                write_json(self.folder.inputs_file, self.cache.inputs)
+            kept = [row for row in self.folder.history() if row["step"] <= self.totals.step] if saved else []
             write_text(self.folder.history_file, "".join(json.dumps(row) + "\n" for row in kept), durable=bool(saved))
 
     def _finish(self) -> None:
-        tally, cell = self.tally, self.cell
-        trusted = min(cell.effective_batch, len(self.feed.task.train))
+        totals, cell = self.totals, self.cell
+        reference = min(cell.effective_batch, len(self.feed.task.train))
         batches = ledger.Batches(
-            tally.largest,
-            trusted,
-            tally.examples_seen,
-            tally.step,
-            tally.clipped,
-            tally.skipped,
-            tally.lr,
-            tally.diverged_at,
+            totals.largest,
+            reference,
+            totals.examples_seen,
+            totals.step,
+            totals.clipped,
+            totals.skipped,
+            totals.lr,
+            totals.diverged_at,
         )
         write_text(
-            self.folder.ledger(self.rank), "".join(line + "\n" for line in [*tally.ledger, ledger.encode(batches)])
+            self.folder.ledger(self.rank), "".join(line + "\n" for line in [*totals.ledger, ledger.encode(batches)])
         )
         peaks = self.group.sum([self.meter.peak * (rank == self.rank) for rank in range(cell.world_size)])
         if self.rank == 0:  # The sum above was also the barrier: every rank's ledger is written.
@@ -196,17 +197,17 @@ class Run:
             self.folder.finish(
                 {
                     "resolved": resolved | {"lr": max(self.base_lr)},
-                    "effective_batch": tally.largest,
-                    "examples_seen": tally.examples_seen,
-                    "loss": tally.loss,
-                    "metrics": tally.metrics,
-                    **tally.speed(),
-                    "timing_caveat": self.group.shared or ("too few updates were timed" if tally.timed < 5 else None),
+                    "effective_batch": totals.largest,
+                    "examples_seen": totals.examples_seen,
+                    "loss": totals.loss,
+                    "metrics": totals.metrics,
+                    **totals.speed(),
+                    "timing_caveat": self.group.shared or ("too few updates were timed" if totals.timed < 5 else None),
                     "peak_memory_bytes": int(max(peaks)),
-                    "syncs_per_step": tally.syncs / max(1, tally.stepped),
-                    "clipped_steps": tally.clipped,
-                    "skipped_steps": tally.skipped,
-                    "inputs": self.warm.inputs,
+                    "syncs_per_step": totals.syncs / max(1, totals.stepped),
+                    "clipped_steps": totals.clipped,
+                    "skipped_steps": totals.skipped,
+                    "inputs": self.cache.inputs,
                 }
             )
         dist.barrier()  # No rank may fail in the next cell before this one is on disk.

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import torch
 
-from sweepgrad.cell import Cell
-from sweepgrad.probes.replay import DTYPES
+from sweepgrad.runtime.numerics import DTYPES
+from sweepgrad.spec.cell import Cell
 from sweepgrad.training.clipper import Clipper
-from sweepgrad.training.data import Update
+from sweepgrad.training.data import GlobalBatch
 from sweepgrad.training.figures import Figures, Measured
 from sweepgrad.training.replica import Replica
 
@@ -34,16 +34,16 @@ def step(
     replica: Replica,
     optimizer: torch.optim.Optimizer,
     scaler: torch.amp.GradScaler,
-    update: Update,
-    news: int = 0,
+    update: GlobalBatch,
+    signals: int = 0,
 ) -> tuple[Measured, int]:
-    """`news` is summed over the ranks and returned: it rides along with the update's figures."""
+    """`signals` is summed over the ranks and returned: it rides along with the update's figures."""
     dtype, total = DTYPES[cell.amp], update.count
     clip = Clipper(cell, replica, optimizer, scaler.get_scale())
-    figures = Figures(replica, news)
+    figures = Figures(replica, signals)
 
-    for i, piece in enumerate(update.pieces):
-        last = i == len(update.pieces) - 1
+    for i, piece in enumerate(update.micro_batches):
+        last = i == len(update.micro_batches) - 1
         sync = SYNC[cell.sync](last)
         clip_first = last and cell.clip == "before_sync"
         with torch.autocast(replica.group.device.type, dtype, enabled=dtype is not None):

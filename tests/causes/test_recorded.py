@@ -6,9 +6,9 @@ import cases
 import pytest
 from judging import judged
 
-from sweepgrad import source
-from sweepgrad.cell import Cell
 from sweepgrad.diagnosis.verdict import CATALOGUE
+from sweepgrad.spec import source
+from sweepgrad.spec.cell import Cell
 
 CASES = cases.every("scripts") + cases.every("tasks")
 

@@ -1,5 +1,5 @@
-from sweepgrad.results import Results
-from sweepgrad.store import Store
+from sweepgrad.folder.reader import Results
+from sweepgrad.folder.store import Store
 
 
 def judged(folder):

@@ -5,7 +5,7 @@ import shutil
 
 from driving import sweep
 
-from sweepgrad.store import Store
+from sweepgrad.folder.store import Store
 
 TASK = """
 import pathlib

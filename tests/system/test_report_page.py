@@ -8,8 +8,9 @@ import time
 import pytest
 from driving import Sweep, sweep, sweepgrad
 
-from sweepgrad.report import html
-from sweepgrad.store import Store, write_text
+from sweepgrad.folder.files import write_text
+from sweepgrad.folder.store import Store
+from sweepgrad.report.page import html
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect

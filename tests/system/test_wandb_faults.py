@@ -138,7 +138,7 @@ def test_a_killed_supervisor_leaves_no_process_and_one_offline_run_in_the_end(tr
     replay = Replay(store, cell)
     replay.reach(3)
     code = (
-        "import sys; from sweepgrad import store, tracking\n"
+        "import sys; from sweepgrad import tracking; from sweepgrad.folder import store\n"
         "with tracking.publishing(store.Store(sys.argv[1]), sys.argv[2:]): sys.stdin.read()"
     )
     with subprocess.Popen([sys.executable, "-c", code, store.path, cell], stdin=subprocess.PIPE) as supervisor:

@@ -8,8 +8,9 @@ from driving import ROOT, SCRIPTS, sweepgrad
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweepgrad import cli, values
+from sweepgrad import cli
 from sweepgrad.config.overrides import parse
+from sweepgrad.spec import values
 
 LOOP = SCRIPTS / "correct.py"
 

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sweepgrad import ledger
-from sweepgrad.probes import printing
-from sweepgrad.probes.randomness import Still
-from sweepgrad.probes.sketch import Sketcher
+from sweepgrad.audit.observers import printing
+from sweepgrad.recorder.sketch import Sketcher
+from sweepgrad.runtime.randomness import FrozenRandomness
 
 shapes = st.lists(st.lists(st.integers(1, 400), max_size=2), min_size=1, max_size=4)
 
@@ -23,7 +23,7 @@ def test_a_sketch_is_linear_and_the_same_everywhere(shapes, factor):
     state = torch.get_rng_state()
     combined = Sketcher(first)([a + factor * b for a, b in zip(first, second, strict=True)])
     assert torch.equal(state, torch.get_rng_state())
-    with Still():
+    with FrozenRandomness():
         other = Sketcher(second)
     np.testing.assert_allclose(combined, other(first) + factor * other(second), atol=1e-9)
 
@@ -50,7 +50,7 @@ def test_randomness_held_still_treats_every_row_alike():
     def noisy(x):
         return layer(x + torch.randn_like(x)) * torch.rand(len(x), 1, 1)
 
-    with Still():
+    with FrozenRandomness():
         torch.testing.assert_close(noisy(rows), torch.cat([noisy(rows[:2]), noisy(rows[2:])]))
     assert layer.training and not torch.allclose(noisy(rows), noisy(rows))
 

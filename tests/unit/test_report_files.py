@@ -9,9 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from sweepgrad.report import curves, html, markdown
-from sweepgrad.results import MEASURED, UNJUDGED
-from sweepgrad.store import Store, write_text
+from sweepgrad.folder.files import write_text
+from sweepgrad.folder.reader import MEASURED, UNJUDGED
+from sweepgrad.folder.store import Store
+from sweepgrad.report import markdown
+from sweepgrad.report.page import curves, html
 
 MARKUP = "<b>x</b> *y* _z_ [a](b) `c` ``d`` | e \\ &amp; ~~f~~ #1"
 
@@ -133,7 +135,7 @@ def test_a_rebuild_reads_only_the_histories_that_changed(tmp_path, monkeypatch):
 
 def test_writing_the_page_imports_nothing_heavy(tmp_path):
     code = (
-        "import sys; from sweepgrad.report import html; from sweepgrad.store import Store\n"
+        "import sys; from sweepgrad.report.page import html; from sweepgrad.folder.store import Store\n"
         f"page = html.render(Store('.'), {document(cell(0))!r})\n"
         "print('plotly.js v' in page, {'plotly', 'torch'} & set(sys.modules))"
     )

@@ -7,9 +7,9 @@ import torch.distributed as dist
 from torch.overrides import TorchFunctionMode
 
 from sweepgrad import Task
-from sweepgrad.cell import Cell
-from sweepgrad.training.data import Piece, Update
-from sweepgrad.training.group import Group, Seat
+from sweepgrad.runtime.group import Group, Seat
+from sweepgrad.spec.cell import Cell
+from sweepgrad.training.data import GlobalBatch, MicroBatch
 from sweepgrad.training.replica import Objective, Replica
 from sweepgrad.training.step import step
 
@@ -32,7 +32,7 @@ def reads(layers, accum_steps):
     task = Task(lambda: model, [], lambda model, batch: model(batch).square().mean() / 1000)
     settings = {"world_size": 1, "accum_steps": accum_steps, "amp": "fp16", "clip": "after_sync", "max_norm": 1.0}
     cell = Cell(**dict.fromkeys(Cell.__dataclass_fields__) | settings | {"sync": "every", "loss_norm": "count"})
-    update = Update(1, [Piece(torch.ones(3, 2), 3.0)] * accum_steps, 3 * accum_steps, [3.0] * accum_steps)
+    update = GlobalBatch(1, [MicroBatch(torch.ones(3, 2), 3.0)] * accum_steps, 3 * accum_steps, [3.0] * accum_steps)
     replica, optimizer = Replica(Objective(task, model, device), group, False), torch.optim.SGD(model.parameters())
     with Reads() as counter:
         step(cell, replica, optimizer, torch.amp.GradScaler("cpu"), update)

@@ -6,9 +6,9 @@ import itertools
 import pytest
 from driving import ROOT
 
+from sweepgrad.folder.reader import Results
+from sweepgrad.folder.store import Store
 from sweepgrad.report import findings, table
-from sweepgrad.results import Results
-from sweepgrad.store import Store
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,58 @@
+"""One rank of a script's cell: give it torchrun's environment, and run it under the recorder."""
+
+import os
+import resource
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+
+from sweepgrad.audit.watcher import Watcher
+from sweepgrad.folder.files import write_json
+from sweepgrad.folder.round import Heartbeat
+from sweepgrad.folder.store import CellFolder
+from sweepgrad.runtime.group import Seat, open_store, sharing
+from sweepgrad.spec import source
+from sweepgrad.spec.cell import Cell
+
+
+def run_script(cell: Cell, fingerprint: str, folder: CellFolder, seat: Seat, heartbeat: Heartbeat, quiet: int) -> None:
+    """`quiet`: the updates of a quiet run; 0 for the main run."""
+    source.require_unchanged(cell, fingerprint)
+    store, port = open_store(seat, heartbeat.round)
+    os.environ.update(
+        MASTER_ADDR=seat.host,
+        MASTER_PORT=str(port),
+        ROLE_RANK=str(seat.rank),
+        ROLE_WORLD_SIZE=str(seat.world_size),
+        ROLE_NAME="default",
+        TORCHELASTIC_RUN_ID=heartbeat.round.path.name,
+        TORCHELASTIC_RESTART_COUNT="0",
+        TORCHELASTIC_MAX_RESTARTS="0",
+        WANDB_MODE="disabled",  # The script's own runs would mix with the sweep's.
+    )
+    if cell.device == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    torch.set_num_threads(seat.threads)
+    heartbeat.announce(phase="train", steps=cell.steps)
+    baseline = _peak_resident()
+    with open(folder.ledger(seat.rank, quiet > 0), "w") as file:
+        os.register_at_fork(before=lambda: None if file.closed else file.flush())  # Or a child would write it again.
+        Watcher(file, quiet or cell.steps, cell.watch, quiet > 0, heartbeat.beat).run(cell.command())
+        file.flush()
+        os.fsync(file.fileno())
+    gpus = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
+    memory = torch.cuda.max_memory_allocated() if gpus else _peak_resident() - baseline
+    write_json(
+        heartbeat.round.file("done", seat.rank), {"memory": memory, "shared": sharing(seat, gpus)}, durable=False
+    )
+    if store is not None:  # The other ranks may still need it.
+        if dist.is_initialized():
+            dist.destroy_process_group()
+        while len(heartbeat.round.read("done")) < seat.world_size:
+            time.sleep(0.02)
+
+
+def _peak_resident() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

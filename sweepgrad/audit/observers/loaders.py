@@ -1,0 +1,174 @@
+"""Watch a script's DataLoaders: which examples each batch holds, and which pass over the data it belongs to.
+
+A batch is fetched some time before it is used (prefetching, `list(loader)`), and not every batch is for training. So
+batches wait here until a forward that led to a backward claims them.
+"""
+
+import itertools
+import zlib
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from sweepgrad.ledger import Epoch
+from sweepgrad.recorder.patching import user_site, wrap
+from sweepgrad.runtime import randomness
+from sweepgrad.runtime.batches import tensors_within
+
+Call = Callable[..., Any]
+SAMPLED = 256  # elements of a row that go into its hash
+PASSES_KEPT = 8
+LOOK_AHEAD = 64  # batches
+
+
+def row_hashes(tensor: Tensor) -> list[int]:
+    """Zeros and ignored labels are left out, so that a row padded to another length has the same hash."""
+    if tensor.is_sparse or tensor.is_nested or tensor.dim() == 0 or tensor.numel() == 0:
+        return []
+    rows = tensor.detach().reshape(len(tensor), -1)
+    rows = rows[:, :: rows.shape[1] // (16 * SAMPLED) * 16 + 1].cpu()
+    rows = torch.view_as_real(rows).flatten(1) if rows.is_complex() else rows
+    return [zlib.crc32(row[(row != 0) & (row != -100)].tobytes()) for row in rows.float().numpy()]
+
+
+def content_of(tensor: Tensor) -> int:
+    flat = tensor.detach().reshape(-1) if not (tensor.is_sparse or tensor.is_nested) else torch.zeros(1)
+    return hash((len(flat), *row_hashes(flat[None, :: len(flat) // SAMPLED + 1])))
+
+
+@dataclass
+class Batch:
+    epoch: Epoch
+    size: int
+    indices: list[int] | None
+    labels: list[int] | None
+    rows: list[int]  # a hash of each example's fields, all together
+    contents: set[int]
+
+
+@dataclass
+class Pass:
+    epoch: Epoch
+    loader: int
+    waiting: deque[Batch] = field(default_factory=lambda: deque(maxlen=100_000))
+    fetched: int = 0
+    claimed: int = 0
+
+
+class Loaders:
+    def __init__(self, write: Callable[[Any], None], fact: Callable[[str], None], fetched: Callable[[], None]) -> None:
+        self.write, self.fact, self.fetched = write, fact, fetched
+        self.passes: deque[Pass] = deque(maxlen=PASSES_KEPT)
+        self._numbers = itertools.count()
+        self._training: Pass | None = None
+        self._last: Batch | None = None
+        wrap(DataLoader, "__iter__", self._begin)
+        wrap(_BaseDataLoaderIter, "_reset", self._reset)
+        wrap(_BaseDataLoaderIter, "_next_index", self._next_index)
+        wrap(_BaseDataLoaderIter, "__next__", self._next)
+
+    def _begin(self, original: Call, loader: DataLoader) -> Any:
+        self.fetched()
+        iterator = original(loader)
+        indexed = not isinstance(loader.dataset, IterableDataset) and hasattr(loader.dataset, "__len__")
+        size = len(loader.dataset) if indexed else None  # type: ignore[arg-type]
+        epoch = Epoch(next(self._numbers), size, _asked_to_shuffle(loader), loader.num_workers > 0, user_site())
+        if isinstance(iterator, _BaseDataLoaderIter):
+            vars(iterator)["_sweepgrad_pass"] = Pass(epoch, id(loader))
+        self.fetched()
+        return iterator
+
+    def _reset(self, original: Call, iterator: Any, *args: Any, **kwargs: Any) -> Any:
+        vars(iterator).pop("_sweepgrad_indices", None)  # Persistent workers reuse their iterator.
+        return original(iterator, *args, **kwargs)
+
+    def _next_index(self, original: Call, iterator: Any) -> Any:
+        index = original(iterator)
+        vars(iterator).setdefault("_sweepgrad_indices", deque(maxlen=4096)).append(index)
+        return index
+
+    def _next(self, original: Call, iterator: Any) -> Any:
+        before = randomness.state()
+        data = original(iterator)
+        current: Pass | None = vars(iterator).get("_sweepgrad_pass")
+        asked = vars(iterator).get("_sweepgrad_indices")
+        index = asked.popleft() if asked else None
+        fields = [tensor for tensor in tensors_within(data) if tensor.dim() and not tensor.is_nested]
+        indexed = current and current.epoch.dataset_size and getattr(iterator, "_in_order", True)
+        indices = _whole_numbers(index) if indexed and isinstance(index, list) else None
+        if current is not None and (fields or indices):
+            if current.fetched and randomness.state() != before:  # The first fetch also shuffles.
+                current.epoch.varies = True
+            size = len(indices) if indices else len(fields[0])
+            by_example = sorted((tensor for tensor in fields[:8][::-1] if len(tensor) == size), key=Tensor.numel)
+            hashes = [row_hashes(tensor) for tensor in by_example]
+            rows = [sum(row) for row in zip(*filter(None, hashes), strict=True)]
+            contents = set(map(content_of, fields[:8]))
+            current.waiting.append(Batch(current.epoch, size, indices, hashes[0] if hashes else None, rows, contents))
+            current.fetched += 1
+            if not any(current is known for known in self.passes):
+                self.passes.append(current)
+        self.fetched()
+        return data
+
+    def claim(self, content: int, shape: Sequence[int], guess: bool) -> Batch | None:
+        """The batch behind a model's input: the one that holds it, or at a `guess` the training loader's next."""
+        newest_first = list(reversed(self.passes))
+        for current in filter(None, [self._training, *newest_first]):
+            for place, batch in enumerate(itertools.islice(current.waiting, LOOK_AHEAD)):
+                if content in batch.contents:
+                    return self._take(current, place)
+        if self._last is not None and content in self._last.contents:
+            return self._last
+        return self.guess(shape) if guess else None
+
+    def guess(self, shape: Sequence[int] | None = None) -> Batch | None:
+        """The training loader's next batch, if an input of this shape can have come from it."""
+        newest_first = list(reversed(self.passes))
+        same_loader = [p for p in newest_first if self._training and p.loader == self._training.loader][:1]
+        if likely := next((p for p in same_loader + newest_first if p.waiting), None):
+            size = likely.waiting[0].size
+            if shape is None or size in shape[:2] or shape[0] % size == 0:
+                return self._take(likely, 0)
+        return None
+
+    def _take(self, current: Pass, place: int) -> Batch:
+        self._training, self._last = current, current.waiting[place]
+        del current.waiting[place]
+        if not current.claimed:
+            self.write(current.epoch)
+        if current.epoch.varies:
+            self.fact("varying_data")
+        current.claimed += 1
+        return self._last
+
+
+def _whole_numbers(indices: Any) -> list[int] | None:
+    try:
+        return [int(index) for index in indices]
+    except (TypeError, ValueError, RuntimeError):
+        return None
+
+
+def _asked_to_shuffle(loader: DataLoader) -> bool:
+    """Samplers are often wrapped in others, so look a few levels down."""
+    level = [loader.sampler, loader.batch_sampler]
+    for _ in range(4):
+        for sampler in level:
+            if isinstance(sampler, RandomSampler | SubsetRandomSampler | WeightedRandomSampler):
+                return True
+            if getattr(sampler, "shuffle", None) is True:
+                return True
+        level = [
+            getattr(sampler, name, None)
+            for sampler in level
+            if sampler is not None
+            for name in ("sampler", "batch_sampler")
+        ]
+    return False

@@ -1,0 +1,93 @@
+"""The supervisor's part in a script's cell. Its ranks never talk to each other for us, so their ledgers meet here."""
+
+import json
+import statistics
+
+from sweepgrad.diagnosis import samples, twin
+from sweepgrad.diagnosis.update import Update
+from sweepgrad.folder.files import Json, finite, write_text
+from sweepgrad.folder.plan import Entry
+from sweepgrad.folder.reader import read_ledger
+from sweepgrad.folder.store import Store
+from sweepgrad.ledger import Printed, Row
+
+QUIET_UPDATES = 3  # The first may draw its batch before anything is held still.
+
+
+def quiet_updates(store: Store, cell: str, entry: Entry) -> int:
+    """How long a quiet run must be for this script to meet its twin; 0 if it needs none.
+
+    A twin cannot know whether its cells will need one, so it always has one.
+    """
+    ledger = read_ledger(store, cell, entry.settings["world_size"])
+    if ledger is None or entry.reference is None or ledger.facts("unjudgeable"):
+        return 0
+    if entry.reference != cell and store.cell(entry.reference).record():
+        reference = read_ledger(store, entry.reference, 1)
+        if reference is None or (twin.meet_as_they_are(ledger, reference) and not ledger.facts("random_evaluation")):
+            return 0
+    printed = [number.step for rank in range(ledger.world_size) for number in ledger.of(Printed, rank) if number.step]
+    return max(QUIET_UPDATES, min(printed, default=0))
+
+
+def finish(store: Store, cell: str, entry: Entry, reports: dict[int, Json]) -> None:
+    folder, ledger = store.cell(cell), read_ledger(store, cell, entry.settings["world_size"])
+    assert ledger is not None
+    updates = [Update(rows) for rows in ledger.across(Row)]
+    history, seen = [], 0
+    for update in updates:
+        seen += samples.examples(update)
+        history.append({"step": update.step, "examples_seen": seen} | _row(update))
+    name = str(entry.settings["watch"]).lower()
+    printed = next(filter(None, (ledger.of(Printed, rank) for rank in range(ledger.world_size))), [])
+    if printed and printed[0].step == 0:
+        history.insert(0, {"step": 0, "examples_seen": 0})
+    by_step = {row["step"]: row for row in history}
+    for number in printed:
+        by_step.get(number.step, {})[f"eval/{name}"] = number.value
+    write_text(folder.history_file, "".join(json.dumps(finite(row)) + "\n" for row in history))
+
+    rows = [row for row in history if row["step"]]
+    speeds = [row["effective_batch"] / row["step_seconds"] for row in rows[2:] or rows if row["step_seconds"]]
+    shared = next((report["shared"] for report in reports.values() if report["shared"]), None)
+    folder.finish(
+        {
+            "resolved": {fact.name: fact.value for fact in ledger.facts("device")},
+            "effective_batch": samples.typical([row["effective_batch"] for row in rows]) if rows else 0,
+            "examples_seen": seen,
+            "loss": rows[-1]["loss"] if rows else None,
+            "metrics": {name: printed[-1].value} if printed else {},
+            "samples_per_second": statistics.median(speeds) if speeds else None,
+            "speed_error": None,
+            "timing_caveat": shared or "the script ran under the recorder",
+            "peak_memory_bytes": max(report["memory"] for report in reports.values()),
+            "syncs_per_step": statistics.fmean(row["syncs"] for row in rows) if rows else None,
+            "clipped_steps": sum(row["clipped"] for row in rows),
+            "skipped_steps": sum(row["skipped"] for row in rows),
+        }
+    )
+
+
+def _row(update: Update) -> Json:
+    row, backwards = update.rows[0], [backward for rank in update.backwards for backward in rank]
+    first = next((backward.terms[0].key for backward in backwards if backward.terms), None)
+    terms = [term for backward in backwards for term in backward.terms if term.key == first and term.count]
+    count = sum(term.count for term in terms)
+    if count and all(len(backward.terms) == 1 for backward in backwards):
+        loss = sum((term.value or 0.0) * term.count for term in terms) / count
+    else:
+        loss = sum(backward.loss or 0.0 for backward in backwards) / update.ranks
+    clip = next((clip for clip in reversed(row.clips) if clip.how == "norm"), None)
+    return {
+        "effective_batch": samples.examples(update),
+        "tokens": count or None,
+        "loss": loss,
+        "grad_norm": clip.norm / clip.scale if clip else row.norm,
+        "grad_norm_clipped": row.norm,
+        "clipped": any(clip.norm > clip.threshold for clip in row.clips),
+        "loss_scale": max((backward.scale for backward in backwards), default=1.0),
+        "skipped": row.skipped,
+        "syncs": row.syncs,
+        "lr": max(row.lr, default=None),
+        "step_seconds": row.seconds,
+    }

@@ -1,0 +1,64 @@
+"""How ranks and their supervisor signal each other: small files in a folder that is new for each round.
+
+A round is one launch of a job's ranks. It ends when they have run their cells, or at the first failure.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from pathlib import Path
+
+from sweepgrad.folder.files import Json, read_json, write_json
+
+BEAT_SECONDS = 0.5
+SPLIT_PHASE = "split check"  # the one phase that may need more memory than training
+
+
+class Round:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.orders_file = path / "orders.json"
+        self.address_file = path / "address.json"
+        self.pause_file = path / "pause"
+
+    def file(self, kind: str, rank: int) -> Path:
+        """kind: heartbeat, failure (it raised), death (it was killed), stack or done."""
+        return self.path / f"{kind}-{rank}"
+
+    def read(self, kind: str) -> dict[int, Json]:
+        found = {int(path.name.rpartition("-")[2]): read_json(path) for path in self.path.glob(f"{kind}-*")}
+        return {rank: data for rank, data in sorted(found.items()) if data is not None}
+
+
+class Heartbeat:
+    """A rank's signs of life. Silence on all ranks is a hang."""
+
+    def __init__(self, round: Round, rank: int) -> None:
+        self.round, self.rank = round, rank
+        self.state: Json = {"cell": None, "phase": "start", "step": 0, "steps": None}
+        self.told_to_pause = False
+        self._written = 0.0
+
+    def enter(self, cell: str, log: Path) -> None:
+        """From here on, a failure is this cell's, and all output goes to its log."""
+        log.parent.mkdir(parents=True, exist_ok=True)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        with open(log, "a") as file:
+            os.dup2(file.fileno(), 1)
+            os.dup2(file.fileno(), 2)
+        self.announce(cell=cell, phase="setup", step=0, steps=None)
+
+    def announce(self, **state: object) -> None:
+        self.state.update(state)
+        self._written = time.monotonic()
+        write_json(self.round.file("pulse", self.rank), self.state | {"time": time.time()}, durable=False)
+        self.told_to_pause = self.told_to_pause or self.round.pause_file.exists()
+
+    def beat(self, **state: object) -> None:
+        """Cheap enough for an inner loop."""
+        self.state.update(state)
+        if time.monotonic() - self._written > BEAT_SECONDS:
+            self.announce()

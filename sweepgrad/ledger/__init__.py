@@ -1,0 +1,46 @@
+"""What a rank measured: the entries, and their form on disk."""
+
+from sweepgrad.ledger.codec import decode, encode
+from sweepgrad.ledger.entries import (
+    Backward,
+    Batches,
+    Clip,
+    Epoch,
+    Evaluation,
+    Fact,
+    Gap,
+    Ledger,
+    Mark,
+    Piece,
+    Printed,
+    Probe,
+    Row,
+    Sketch,
+    Split,
+    Start,
+    State,
+    Term,
+)
+
+__all__ = [
+    "Backward",
+    "Batches",
+    "Clip",
+    "Epoch",
+    "Evaluation",
+    "Fact",
+    "Gap",
+    "Ledger",
+    "Mark",
+    "Piece",
+    "Printed",
+    "Probe",
+    "Row",
+    "Sketch",
+    "Split",
+    "Start",
+    "State",
+    "Term",
+    "decode",
+    "encode",
+]

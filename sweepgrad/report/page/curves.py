@@ -1,0 +1,102 @@
+"""A cell's history, thinned to what a plot can show. Every spike, dip and gap keeps a point."""
+
+import json
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice, pairwise
+from pathlib import Path
+
+from sweepgrad.folder.files import Json, read_lines
+
+PAGE_POINTS = 60_000  # of one metric, over all cells
+FEWEST, MOST = 14, 600  # points of one curve
+EVALUATIONS = 200  # An eval/ curve is kept whole up to this length, however large the sweep.
+CHUNK = 2048  # rows held at once, so that memory does not grow with the number of steps
+
+Point = tuple[int, int | None, float | None]  # step, examples seen, value
+
+
+def allowance(cells: int) -> int:
+    return max(FEWEST, min(MOST, PAGE_POINTS // max(1, cells)))
+
+
+def read(history: Path, points: int) -> Json:
+    """`steps` and `seen` are shared. A series is its values, and the places in `steps` that they belong to."""
+    series: dict[str, list[Point]] = defaultdict(list)
+
+    def limit(name: str) -> int:
+        return max(points, EVALUATIONS) if name.startswith("eval/") else points
+
+    for rows in _chunks(history):
+        for name in dict.fromkeys(name for shape in dict.fromkeys(map(tuple, rows)) for name in shape):
+            if name in ("step", "examples_seen") or not _numeric(name, rows):
+                continue
+            series[name] += [(row["step"], row.get("examples_seen"), row[name]) for row in rows if name in row]
+            if len(series[name]) > 2 * CHUNK:
+                series[name] = thin(series[name], CHUNK)
+    kept = {
+        name: thin(found if name.startswith("eval/") else _corners(found), limit(name))
+        for name, found in series.items()
+    }
+    seen = dict(sorted({step: examples for found in kept.values() for step, examples, _ in found}.items()))
+    places = {step: place for place, step in enumerate(seen)}
+    return {
+        "steps": list(seen),
+        "seen": list(seen.values()),
+        "series": {
+            name: [[rounded(value) for _, _, value in found], [places[step] for step, _, _ in found]]
+            for name, found in kept.items()
+        },
+    }
+
+
+def thin(points: list[Point], most: int) -> list[Point]:
+    """Both ends, and from each equal span of steps its lowest point, its highest, and one that was not finite."""
+    if len(points) <= most:
+        return points
+    steps, _, values = zip(*points, strict=True)
+    spans = (most - 2) // (3 if None in values else 2)
+    edges = [bisect_left(steps, steps[0] + (steps[-1] - steps[0]) * span / spans) for span in range(spans)]
+    kept = {0, len(points) - 1}
+    for start, end in pairwise([*edges, len(points)]):
+        numbers = values[start:end]
+        if None in numbers:
+            kept.add(values.index(None, start))
+            numbers = tuple(value for value in numbers if value is not None)
+        if numbers:
+            kept.update((values.index(min(numbers), start), values.index(max(numbers), start)))
+    return [points[place] for place in sorted(kept)]
+
+
+def rounded(value: float | None) -> float | None:
+    return float(f"{value:.6g}") if isinstance(value, float) else value
+
+
+def _corners(points: list[Point]) -> list[Point]:
+    """The inside of a flat stretch adds nothing to a line, and most columns are flat."""
+    if len(points) < 3:
+        return points
+    triples = zip(points, points[1:], points[2:], strict=False)
+    return [points[0], *[b for a, b, c in triples if not a[2] == b[2] == c[2]], points[-1]]
+
+
+def _numeric(name: str, rows: list[Json]) -> bool:
+    return {type(row.get(name)) for row in rows} <= {int, float, type(None)}
+
+
+def _chunks(history: Path) -> Iterator[list[Json]]:
+    lines = read_lines(history)
+    try:
+        while chunk := list(islice(lines, CHUNK)):
+            yield [row for row in _parse(chunk) if isinstance(row, dict) and isinstance(row.get("step"), int)]
+    except (OSError, UnicodeDecodeError):  # One unreadable history must not cost the sweep its report.
+        return
+
+
+def _parse(lines: list[str]) -> list[object]:
+    try:
+        return list(json.loads(f"[{','.join(lines)}]", parse_constant=lambda _: None))
+    except ValueError:  # A job that was killed may have left a torn line among the whole ones.
+        half = len(lines) // 2
+        return _parse(lines[:half]) + _parse(lines[half:]) if half else []

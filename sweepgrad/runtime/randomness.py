@@ -1,0 +1,136 @@
+"""Seed every generator that a model may draw from, notice a draw, or hold randomness still."""
+
+import random
+import zlib
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+OWN_GENERATORS: list[torch.Generator] = []  # that the task in this process was seen to draw from
+DROPOUT = ("bernoulli_", "native_dropout")
+HALF = (torch.float16, torch.bfloat16)
+
+
+def seed_all(*parts: int | str) -> None:
+    """One integer seeds as `torch.manual_seed` would; several parts name a stream of their own."""
+    seed = parts[0] if len(parts) == 1 and isinstance(parts[0], int) else zlib.crc32(repr(parts).encode())
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(seed)
+    for number, generator in enumerate(OWN_GENERATORS, 1):
+        generator.manual_seed(seed + number)
+
+
+def state() -> tuple[int, int]:
+    """Of torch's generators, and of NumPy's and `random`'s. Each changes when anything draws from them."""
+    own = zlib.crc32(torch.get_rng_state().numpy().tobytes())
+    if torch.cuda.is_initialized():
+        own = zlib.crc32(torch.cuda.get_rng_state().numpy().tobytes(), own)
+    _, keys, position, *_ = np.random.get_state()
+    return own, hash((random.getstate()[1], zlib.crc32(np.asarray(keys).tobytes()), int(position)))
+
+
+class Listener(TorchDispatchMode):
+    """Changes nothing. Notes the generators that are drawn from, and whether ranks talk to each other."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.generators: dict[int, torch.Generator] = {}
+        self.collectives = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.collectives |= "c10d" in func.namespace
+        for value in (*args, *(kwargs or {}).values()):
+            if isinstance(value, torch.Generator):
+                self.generators[value._cdata] = value  # type: ignore[attr-defined]
+        return func(*args, **kwargs or {})
+
+
+class Misaligned(Exception):
+    """A piece's draws are not rows of the whole batch's."""
+
+
+class Tape:
+    """The whole batch's draws, so that each piece can get its own rows of them."""
+
+    def __init__(self, examples: int) -> None:
+        self.examples = examples
+        self.draws: list[Tensor] = []
+        self.shared = False  # some draw is for the batch as a whole, like the coin that turns mixup on
+        self._rows: range | None = None
+        self._place = 0
+
+    def rewind(self, rows: range) -> None:
+        self._rows, self._place = rows, 0
+
+    def play(self, result: Tensor) -> None:
+        """Records until it is first rewound."""
+        if self._rows is None:
+            self.draws.append(result.clone())
+            return
+        if self._place == len(self.draws) or self.draws[self._place].dim() != result.dim():
+            raise Misaligned
+        draw, self._place = self.draws[self._place], self._place + 1
+        axes = [axis for axis in range(result.dim()) if draw.shape[axis] != result.shape[axis]]
+        if axes and [(draw.shape[axis], result.shape[axis]) for axis in axes] != [(self.examples, len(self._rows))]:
+            raise Misaligned
+        self.shared |= not axes and len(self._rows) < self.examples
+        result.copy_(draw.narrow(axes[0], self._rows.start, len(self._rows)) if axes else draw)
+
+
+class FrozenRandomness(TorchDispatchMode):
+    """Each random element becomes one typical value, so dropout and noise treat all examples alike in any batch.
+
+    `model.eval()` would not do: it also turns off BatchNorm's batch statistics, and leaves other noise on.
+    With a `tape`, draws other than dropout's stay random and come from it: a mask that is all one value hides faults.
+    """
+
+    def __init__(self, tape: Tape | None = None) -> None:
+        super().__init__()
+        self.tape = tape
+        self.escaped = False  # some draw has no typical value, and stayed random
+        self.keep_fp32 = False  # ignore casts to half precision
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        name, schema = func.overloadpacket.__name__, func._schema.arguments
+        if name == "native_dropout":
+            keep = 1 - args[1] if args[2] is not False and args[1] < 1 else 1
+            return args[0] / keep, torch.ones_like(args[0], dtype=torch.bool)
+        if "attention" in name or "rnn" in name:  # Fused kernels take dropout as an argument, forward and backward.
+            rates = ("dropout_p", "dropout")
+            args = [0.0 if argument.name in rates else value for argument, value in zip(schema, args, strict=False)]
+            return func(*args, **kwargs | {key: 0.0 for key in rates if key in kwargs})
+        if self.keep_fp32 and name == "_to_copy" and kwargs.get("dtype") in HALF:
+            kwargs["dtype"] = torch.float32
+        result = func(*args, **kwargs)
+        if torch.Tag.nondeterministic_seeded not in func.tags or not isinstance(result, Tensor):
+            return result
+        if self.tape is not None and name not in (*DROPOUT, "randperm") and "rrelu" not in name:
+            self.tape.play(result)
+            return result
+        # An argument that has its default value is not passed.
+        given = {argument.name: argument.default_value for argument in schema if argument.has_default_value()}
+        given |= {argument.name: value for argument, value in zip(schema, args, strict=False)} | kwargs
+        typical = _typical(name.rstrip("_").removesuffix("_like"), given)
+        if typical is not None:
+            result.copy_(torch.as_tensor(typical >= 0.5 if result.dtype == torch.bool else typical))
+        self.escaped |= typical is None and name != "random_"  # A DataLoader draws its seeds with random_.
+        return result
+
+
+def _typical(name: str, given: dict[str, Any]) -> Any:
+    if name == "bernoulli":
+        return given.get("p", given["self"])
+    if name in ("rand", "uniform"):
+        return (given.get("from", 0.0) + given.get("to", 1.0)) / 2
+    if name in ("randn", "normal"):
+        return given.get("mean", 0.0) + 0.5 * given.get("std", 1.0)  # not the mean: zero noise would hide a path
+    if name == "randint":
+        return (given.get("low", 0) + given["high"]) // 2
+    return 1.0 if name == "exponential" else None

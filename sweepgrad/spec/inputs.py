@@ -1,0 +1,62 @@
+"""The data and config files that a task reads as it is made. A result stands only while they are unchanged."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from sweepgrad.spec.source import is_a_librarys
+
+MOST_FILES = 100
+HASHED_BYTES = 2**20  # A larger file is known by its size and time.
+_opened: dict[str, None] | None = None
+
+
+@contextlib.contextmanager
+def noting() -> Iterator[dict[str, str]]:
+    """Yields {path: stamp}, which is filled in at the end. Files that only native code opens are not seen."""
+    global _opened
+    _listen()
+    stamps: dict[str, str] = {}
+    paths: dict[str, None] = {}
+    _opened = paths
+    try:
+        yield stamps
+    finally:
+        _opened = None
+    for path in map(Path, paths):
+        system = path.parts[1:2] in (("proc",), ("sys",), ("dev",), ("etc",), ("usr",)) or ".cache" in path.parts
+        if len(stamps) < MOST_FILES and not (system or is_a_librarys(path)) and (found := _stamp(path)):
+            stamps[str(path)] = found
+
+
+def changed(stamps: Mapping[str, str], known: dict[str, str | None]) -> bool:
+    """`known` keeps what has been looked at. A file that is gone says nothing: the folder may have moved."""
+    known |= {path: _stamp(Path(path)) for path in stamps if path not in known}
+    return any(known[path] not in (None, stamp) for path, stamp in stamps.items())
+
+
+@functools.cache
+def _listen() -> None:
+    def hook(event: str, arguments: tuple) -> None:
+        if _opened is not None and event == "open" and isinstance(arguments[0], str | os.PathLike):
+            reading = arguments[2] & os.O_ACCMODE == os.O_RDONLY
+            if reading and not str(arguments[0]).endswith((".py", ".pyc")):
+                _opened[os.path.abspath(arguments[0])] = None
+
+    sys.addaudithook(hook)
+
+
+def _stamp(path: Path) -> str | None:
+    try:
+        status = path.stat()
+        if not path.is_file():
+            return None
+        if status.st_size > HASHED_BYTES:
+            return f"{status.st_size} bytes at {status.st_mtime_ns}"
+        return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+    except OSError:
+        return None

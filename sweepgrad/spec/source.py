@@ -1,0 +1,192 @@
+"""Find a task's or script's code and fingerprint it, without running any of it."""
+
+import ast
+import hashlib
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+from sweepgrad.errors import TaskError
+from sweepgrad.spec import values
+from sweepgrad.spec.cell import BUILT_IN, Cell
+
+CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".py")
+LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "srun", "mpirun", "torch.distributed.run")
+MOST_FILES = 300  # that are followed through imports, so that a large code base does not hold up each start
+_PACKAGE = Path(__file__).parents[1]
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    module: str | None  # its importable name; None for a plain file
+    function: str | None  # None for a script
+
+
+def locate(cell: Cell) -> Source:
+    """Relative paths start at the working directory. Raises BadInput when there is nothing to run."""
+    return _locate_task(cell.task) if cell.task else _locate_script(cell)
+
+
+def fingerprint(cell: Cell) -> str:
+    """A hash of the entry file, of the user's modules that it imports, and of config files among its arguments."""
+    source = locate(cell)
+    files = set(_with_imports(source))
+    if cell.script:
+        named = (Path(word.rpartition("=")[2]) for word in cell.command())
+        files |= {path.resolve() for path in named if path.suffix in CONFIG_SUFFIXES and path.is_file()}
+    digests = sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in files)
+    return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
+
+
+def check_arguments(cell: Cell) -> None:
+    """Refuses a `task_args` name that the task's function plainly does not take."""
+    source = locate(cell)
+    tree = _parse(source.path)
+    found = [n for n in (tree.body if tree else ()) if isinstance(n, ast.FunctionDef) and n.name == source.function]
+    rebound = tree and any(isinstance(n, ast.Name) and n.id == source.function for n in ast.walk(tree))
+    if len(found) != 1 or rebound or found[0].decorator_list or found[0].args.kwarg:
+        return
+    taken = [argument.arg for argument in found[0].args.args + found[0].args.kwonlyargs]
+    for name in (name for name in cell.task_args if name not in taken):
+        fix = f"{source.function}() takes {', '.join(taken) or 'no arguments'}.{values.suggestion(name, taken)}"
+        raise values.refuse(f"task_args.{name}", cell.task_args[name], fix)
+
+
+def require_unchanged(cell: Cell, submitted: str) -> None:
+    if fingerprint(cell) != submitted:
+        raise TaskError(
+            f"{locate(cell).path} or a file that it uses changed after the sweep was submitted, so it was not run. "
+            "Run the same command again to use the new code."
+        )
+
+
+def _locate_task(task: str) -> Source:
+    if task in BUILT_IN:
+        return Source(_PACKAGE / "tasks" / f"{task}.py", f"sweepgrad.tasks.{task}", "task")
+    where, colon, function = task.rpartition(":")
+    if not (colon and function.isidentifier()):
+        where, function = task, "task"
+    if where.lower().endswith(".py") or "/" in where:
+        source = Source(Path(where).expanduser().resolve(), None, function)
+        if not source.path.is_file():
+            raise values.refuse("task", task, f"there is no file {source.path}. Check the path.")
+    elif path := _find_module(where):
+        source = Source(path, where, function)
+    else:
+        raise values.refuse(
+            "task",
+            task,
+            "use text, digits, file.py, file.py:function or package.module:function."
+            + values.suggestion(task, BUILT_IN),
+        )
+    if not _may_define(source.path, function):
+        raise values.refuse("task", task, f"{source.path} has no {function}(). Define it, or name yours: {where}:NAME.")
+    return source
+
+
+def _locate_script(cell: Cell) -> Source:
+    first, *rest = cell.command()
+    if (rest[0] if first == "-m" else first) in LAUNCHERS:
+        raise values.refuse(
+            "script", cell.script, "sweepgrad starts the ranks itself. Give only the script's own part."
+        )
+    if first == "-m":
+        path = _find_module(f"{rest[0]}.__main__") or _find_module(rest[0])
+        if path is None:
+            raise values.refuse("script", cell.script, f"no module {rest[0]} can be imported from {Path.cwd()}.")
+        return Source(path, rest[0], None)
+    path = Path(first).expanduser().absolute()
+    if not path.is_file():
+        raise values.refuse(
+            "script", cell.script, f"there is no file {path}. Check the path; quote it if it has spaces."
+        )
+    return Source(path, None, None)
+
+
+def _find_module(name: str) -> Path | None:
+    """Like importlib.util.find_spec, but it imports no parent package: one might import torch."""
+    parts = name.split(".")
+    if not all(part.isidentifier() for part in parts):
+        return None
+    spec = PathFinder.find_spec(parts[0], [str(Path.cwd())])
+    for finder in sys.meta_path:
+        spec = spec or finder.find_spec(parts[0], None)
+    if spec is None:
+        return None
+    if len(parts) == 1:
+        return Path(spec.origin) if spec.has_location and spec.origin else None
+    found = (_module_files(Path(folder), parts[1:]) for folder in spec.submodule_search_locations or ())
+    wanted = ((parts[-1] + ".py",), (parts[-1], "__init__.py"))
+    return next((f[-1] for f in found if f and any(f[-1].parts[-len(end) :] == end for end in wanted)), None)
+
+
+def _module_files(root: Path, parts: list[str]) -> list[Path]:
+    """The files that importing root/a/b/c would run, as far as they exist."""
+    files = []
+    for part in parts:
+        files += [path for path in (root / part / "__init__.py", root / f"{part}.py") if path.is_file()][:1]
+        root /= part
+    return files
+
+
+def _parse(path: Path) -> ast.Module | None:
+    try:
+        return ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError):
+        return None  # The ranks will show the user's own traceback.
+
+
+def _may_define(path: Path, name: str) -> bool:
+    tree = _parse(path)
+    if tree is None:
+        return True
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name in (name, "__getattr__"):
+            return True
+        if isinstance(node, ast.alias) and (node.asname or node.name) in (name, "*"):
+            return True
+        if isinstance(node, ast.Name) and node.id in (name, "globals"):
+            return True
+    return False
+
+
+def _with_imports(source: Source) -> list[Path]:
+    """The entry file and what it imports from the user's own folders, nearest first. Libraries are left out."""
+    search = [Path(entry).absolute() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    roots = [source.path.parent, Path.cwd(), *search]
+    if source.module:
+        roots += list(source.path.parents)[: source.module.count(".") + 2]
+    packages = list(source.path.parents)[: (source.module or "").count(".")]
+    found = [
+        path.resolve() for path in (source.path, *(package / "__init__.py" for package in packages)) if path.exists()
+    ]
+    found = found[:1] + [path for path in found[1:] if not is_a_librarys(path)]
+    for path in found:
+        for level, parts in _imports(path):
+            for root in list(path.parents)[level - 1 : level] if level else dict.fromkeys(roots):
+                files = (file.resolve() for file in _module_files(root, parts))
+                found += [file for file in files if file not in found and not is_a_librarys(file)]
+        if len(found) > MOST_FILES:
+            break
+    return found
+
+
+def is_a_librarys(path: Path) -> bool:
+    installed = {"site-packages", "dist-packages"} & set(path.parts)
+    return bool(installed) or path.is_relative_to(sysconfig.get_path("stdlib")) or path.is_relative_to(_PACKAGE)
+
+
+def _imports(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """(leading dots, dotted name) for each thing that the file imports."""
+    tree = _parse(path)
+    for node in ast.walk(tree) if tree else ():
+        if isinstance(node, ast.Import):
+            yield from ((0, alias.name.split(".")) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = node.module.split(".") if node.module else []
+            yield from ((node.level, [*package, alias.name]) for alias in node.names)

@@ -1,0 +1,72 @@
+"""What a warm rank keeps from one cell to the next. None of it is trained, so no cell can change another's numbers."""
+
+import gc
+import json
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from sweepgrad.ledger import Sketch
+from sweepgrad.recorder import wiring
+from sweepgrad.runtime import randomness
+from sweepgrad.runtime.group import Group
+from sweepgrad.spec.cell import Cell
+from sweepgrad.training.data import Feed
+from sweepgrad.training.loading import build_model, load_task
+from sweepgrad.training.preflight import Preflight, run_preflight
+from sweepgrad.training.probing import SharedProbes
+from sweepgrad.training.replica import Objective, Replica
+
+COLLECT_ABOVE = 10**6  # parameters: a larger model is freed before the next is built, not when the collector likes
+
+
+class RankCache:
+    """Holds one task and one layout at a time. A job's cells are sorted so that this is enough."""
+
+    def __init__(self, group: Group) -> None:
+        wiring.install()
+        self.group = group
+        self.shared = SharedProbes()
+        self._task_key = self._layout_key = ""
+        self.preflight: Preflight | None = None
+        self.inputs: dict[str, str] = {}
+        self._first_metrics: tuple[Any, dict[str, float]] = (None, {})
+        self._model_size = 0
+
+    def prepare(self, cell: Cell, source: str) -> Feed:
+        if self._model_size > COLLECT_ABOVE or self.group.device.type == "cuda":
+            gc.collect()
+        task_key = json.dumps([source, cell.task, cell.task_args, cell.seed], sort_keys=True)
+        layout_key = json.dumps([task_key, cell.batch, cell.accum_steps])
+        # A task that keeps state of its own is made anew, so that none passes from cell to cell.
+        if task_key != self._task_key or (self.preflight and self.preflight.unrepeatable):
+            randomness.OWN_GENERATORS.clear()
+            self.task, self.inputs = load_task(cell, source)
+            self._task_key, self._layout_key, self.preflight, self._first_metrics = task_key, "", None, (None, {})
+        if layout_key != self._layout_key:
+            self.feed, self.shared = Feed(self.task, cell, self.group), SharedProbes()
+            self._layout_key = layout_key
+        return self.feed
+
+    def replica(self, cell: Cell) -> tuple[Replica, Preflight]:
+        model = build_model(self.task, cell.seed, self.group.device)
+        objective = Objective(self.task, model, self.group.device)
+        if any(nn.parameter.is_lazy(p) for p in model.parameters()):
+            with torch.no_grad():
+                batch = self._any_batch()
+                randomness.seed_all(cell.seed)
+                objective(batch)
+        self._model_size = sum(p.numel() for p in model.parameters())
+        self.preflight = self.preflight or run_preflight(objective, self.feed.update(1), cell.amp, self.group)
+        return Replica(objective, self.group, self.preflight.arrives_twice), self.preflight
+
+    def first_metrics(self, cell: Cell, weights: Sketch, evaluate: Callable[[], dict[str, float]]) -> dict[str, float]:
+        key = (cell.effective_batch, weights.tobytes())
+        if self._first_metrics[0] != key:
+            self._first_metrics = (key, evaluate())
+        return self._first_metrics[1]
+
+    def _any_batch(self) -> Any:
+        return next((piece.batch for piece in self.feed.update(1).micro_batches if piece.batch is not None), None)

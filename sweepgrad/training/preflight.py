@@ -1,0 +1,62 @@
+"""Try a task out once, outside DDP, to learn what the training core and the probes must allow for."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from sweepgrad.errors import TaskError
+from sweepgrad.runtime import randomness
+from sweepgrad.runtime.group import Group
+from sweepgrad.runtime.numerics import DTYPES
+from sweepgrad.runtime.snapshot import Snapshot
+from sweepgrad.training.data import GlobalBatch
+from sweepgrad.training.replica import Arrivals, Objective
+
+
+@dataclass(frozen=True)
+class Preflight:
+    """Each holds on all ranks if it was seen on any."""
+
+    arrives_twice: bool  # weights are shared between reentrant checkpoints
+    collectives: bool  # the loss talks to other ranks, so no rank may call it alone
+    draws: bool
+    changes_weights: bool  # a forward does, as Embedding(max_norm) does
+    unrepeatable: bool  # the same seeds, weights and batch gave another loss
+
+
+def run_preflight(objective: Objective, update: GlobalBatch, amp: str, group: Group) -> Preflight:
+    snapshot, dtype = Snapshot(objective.model), DTYPES[amp]
+    trainable = [p for p in objective.parameters() if p.requires_grad]
+    arrivals, listener = Arrivals(trainable), randomness.Listener()
+
+    def forward(batch: object) -> torch.Tensor:
+        snapshot.restore()
+        randomness.seed_all("try out")
+        with torch.autocast(group.device.type, dtype, enabled=dtype is not None):
+            return objective(batch)
+
+    batch, drew = None, False
+    for batch in (piece.batch for piece in update.micro_batches if piece.batch is not None):
+        randomness.seed_all("try out")
+        before = randomness.state()
+        with listener:
+            loss = forward(batch)
+        drew = randomness.state() != before or bool(listener.generators)
+        loss.backward()
+        if any(p.grad is not None and p.grad.is_sparse for p in trainable):
+            raise TaskError("The model has sparse gradients, which torch cannot clip. Build it with sparse=False.")
+        if arrivals.counts:
+            break
+    changed = set(snapshot.changes()) & {name for name, _ in objective.model.named_parameters()}
+    randomness.OWN_GENERATORS[:] = listener.generators.values()
+    first, second = (float(forward(batch).detach()) for _ in range(2))
+    snapshot.restore()
+    noise = 1e-6 if group.device.type == "cpu" else 1e-3
+    unrepeatable = math.isfinite(first) and not math.isclose(first, second, rel_tol=noise)
+    twice = max(arrivals.counts.values(), default=0) > 1
+    seen = [bool(arrivals.counts), twice, listener.collectives, drew, bool(changed), unrepeatable]
+    has_gradient, *preflight = (total > 0 for total in group.sum([float(flag) for flag in seen]))
+    if update.count and not has_gradient:
+        raise TaskError("Task.loss returned a tensor with no gradient for any parameter. Do not detach it.")
+    return Preflight(*preflight)

@@ -1,0 +1,57 @@
+"""The running totals of a cell. A checkpoint keeps them."""
+
+import math
+from dataclasses import dataclass, field
+
+from sweepgrad.folder.files import Json
+from sweepgrad.training.data import GlobalBatch
+from sweepgrad.training.figures import Measured
+
+LR_KEPT = 256  # updates whose learning rate goes into the ledger
+
+
+@dataclass
+class Totals:
+    step: int = 0
+    examples_seen: int = 0
+    largest: int = 0
+    clipped: int = 0
+    skipped: int = 0
+    syncs: int = 0
+    stepped: int = 0  # updates that had something to count
+    seconds: float = 0.0  # of all updates
+    timed: int = 0
+    timed_examples: int = 0
+    timed_seconds: float = 0.0
+    timed_squares: float = 0.0
+    lr: list[float] = field(default_factory=list)
+    loss: float = math.nan
+    diverged_at: int | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    ledger: list[str] = field(default_factory=list)
+
+    def add(self, update: GlobalBatch, measured: Measured, lr: float, seconds: float, timed: bool) -> None:
+        self.step, self.largest = update.step, max(self.largest, update.examples)
+        self.examples_seen += update.examples
+        self.clipped += measured.clipped
+        self.skipped += measured.skipped
+        self.seconds += seconds
+        self.lr += [lr] * (len(self.lr) < LR_KEPT)
+        if update.count:
+            self.loss = measured.loss
+            self.diverged_at = None if math.isfinite(self.loss) else self.diverged_at or self.step
+            self.stepped += 1
+            self.syncs += measured.syncs
+        if update.count and timed:
+            self.timed += 1
+            self.timed_examples += update.examples
+            self.timed_seconds += seconds
+            self.timed_squares += seconds**2
+
+    def speed(self) -> Json:
+        if self.timed < 2:
+            return {"samples_per_second": self.examples_seen / self.seconds, "speed_error": None}
+        mean = self.timed_seconds / self.timed
+        variance = max(0.0, self.timed_squares / self.timed - mean**2)
+        error = math.sqrt(variance / (self.timed - 1)) / mean
+        return {"samples_per_second": self.timed_examples / self.timed_seconds, "speed_error": error}
