@@ -1,1 +1,1 @@
-"""Hydra plugins: a sweeper that expands the grid, and launchers that place it through submitit."""
+"""Hydra plugins: a sweeper that expands the grid, and launchers that hand it to sweepgrad's driver."""

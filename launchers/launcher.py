@@ -1,36 +1,42 @@
 """What both launchers share: turn Hydra's jobs into cells, and run them as one sweep."""
 
+import functools
 import shlex
 import sys
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, TaskFunction
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
-from sweepgrad.config.grid import Grid
-from sweepgrad.folder.store import Store
+from sweepgrad.config import grid, names
+from sweepgrad.config.overrides import parse
+from sweepgrad.spec import values
+from sweepgrad.spec.launchers import read_launcher
+from sweepgrad.spec.request import Request
 
 
 class SweepLauncher(Launcher):
-    """A subclass is also the sweep's Placement."""
+    name: str
+
+    def __init__(self, **config: Any) -> None:
+        self.keys = read_launcher(self.name, grid.plain(OmegaConf.create(config), resolve=True))
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self.config = config
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Any:
         """Returns the sweep's exit status: its results are files, not Hydra's JobReturns."""
-        grid = Grid(self.config)
-        cells, options = grid.read(job_overrides)
-
-        from sweepgrad.driver.sweep import Options, Placement, run_sweep  # only now, so that a refusal is quick
-
-        where = [
-            line for line in self.config.hydra.overrides.hydra if line.lstrip("+").startswith(("hydra/l", "hydra.l"))
-        ]
-        command = f"python -m sweepgrad {shlex.join(sys.argv[1:])}"
-        store = Store(str(self.config.hydra.sweep.dir))
-        return run_sweep(
-            cells, grid.defaults(), Options(**options), store, cast(Placement, self), command, shlex.join(where)
+        parsed = functools.cache(lambda line: parse([line])[0])
+        points = (
+            {typed.key_or_group: typed.value() for typed in map(parsed, lines) if typed.key_or_group != "experiment"}
+            for lines in job_overrides
         )
+        base = {key: value for key, value in grid.plain(self.config).items() if key != "hydra"}
+        cells, options = grid.read(base, points)
+        folder = values.path(names.FOLDER, str(self.config.hydra.sweep.dir))
+
+        from sweepgrad.cli import sweep  # only now, so that a refusal is quick
+
+        return sweep.run(Request(cells, options, self.keys, folder, f"python -m sweepgrad {shlex.join(sys.argv[1:])}"))

@@ -1,6 +1,26 @@
 """Find out whether DDP, gradient accumulation, AMP and clipping changed your training, and why."""
 
-from sweepgrad.spec.version import VERSION as __version__
-from sweepgrad.task import Task
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["Task", "__version__"]
+if TYPE_CHECKING:
+    from sweepgrad.api import load, run
+    from sweepgrad.errors import BadInput
+    from sweepgrad.results import Cause, CellResult, Failure, Remark, Results
+    from sweepgrad.task import Task
+
+from sweepgrad.spec.version import VERSION as __version__
+
+__all__ = ["BadInput", "Cause", "CellResult", "Failure", "Remark", "Results", "Task", "__version__", "load", "run"]
+_HOMES = {"load": "api", "run": "api", "BadInput": "errors", "Task": "task"}  # The rest are in results.py.
+
+
+def __getattr__(name: str) -> Any:
+    """Each name is imported on first use, so that a task's file does not import Hydra and the driver with `Task`."""
+    if name not in __all__:
+        raise AttributeError(f"module 'sweepgrad' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"sweepgrad.{_HOMES.get(name, 'results')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,8 +1,8 @@
 """The two kinds of mistake that a user can mend."""
 
 
-class BadInput(Exception):
-    """The command cannot run as typed. Shown without a traceback; the exit status is 2."""
+class BadInput(ValueError):
+    """A sweep cannot run as it was asked for. The command line shows this without a traceback, and exits with 2."""
 
 
 class TaskError(Exception):

@@ -1,13 +1,15 @@
-"""The supervisor's part in a script's cell. Its ranks never talk to each other for us, so their ledgers meet here."""
+"""From the ledgers of a script's ranks to its cell's history and record.
 
-import json
+This runs in the supervisor once the ranks have ended, because sweepgrad adds no collective to a script.
+"""
+
 import statistics
 
 from sweepgrad.diagnosis import samples, twin
 from sweepgrad.diagnosis.update import Update
-from sweepgrad.folder.files import Json, finite, write_text
+from sweepgrad.folder.files import Json
+from sweepgrad.folder.history import write as write_history
 from sweepgrad.folder.plan import Entry
-from sweepgrad.folder.reader import read_ledger
 from sweepgrad.folder.store import Store
 from sweepgrad.ledger import Printed, Row
 
@@ -19,11 +21,11 @@ def quiet_updates(store: Store, cell: str, entry: Entry) -> int:
 
     A twin cannot know whether its cells will need one, so it always has one.
     """
-    ledger = read_ledger(store, cell, entry.settings["world_size"])
+    ledger = store.cell(cell).read_ledger(entry.settings.world_size)
     if ledger is None or entry.reference is None or ledger.facts("unjudgeable"):
         return 0
     if entry.reference != cell and store.cell(entry.reference).record():
-        reference = read_ledger(store, entry.reference, 1)
+        reference = store.cell(entry.reference).read_ledger(1)
         if reference is None or (twin.meet_as_they_are(ledger, reference) and not ledger.facts("random_evaluation")):
             return 0
     printed = [number.step for rank in range(ledger.world_size) for number in ledger.of(Printed, rank) if number.step]
@@ -31,21 +33,21 @@ def quiet_updates(store: Store, cell: str, entry: Entry) -> int:
 
 
 def finish(store: Store, cell: str, entry: Entry, reports: dict[int, Json]) -> None:
-    folder, ledger = store.cell(cell), read_ledger(store, cell, entry.settings["world_size"])
+    folder, ledger = store.cell(cell), store.cell(cell).read_ledger(entry.settings.world_size)
     assert ledger is not None
     updates = [Update(rows) for rows in ledger.across(Row)]
     history, seen = [], 0
     for update in updates:
         seen += samples.examples(update)
         history.append({"step": update.step, "examples_seen": seen} | _row(update))
-    name = str(entry.settings["watch"]).lower()
+    name = str(entry.settings.watch).lower()
     printed = next(filter(None, (ledger.of(Printed, rank) for rank in range(ledger.world_size))), [])
     if printed and printed[0].step == 0:
         history.insert(0, {"step": 0, "examples_seen": 0})
     by_step = {row["step"]: row for row in history}
     for number in printed:
         by_step.get(number.step, {})[f"eval/{name}"] = number.value
-    write_text(folder.history_file, "".join(json.dumps(finite(row)) + "\n" for row in history))
+    write_history(folder.history_file, history)
 
     rows = [row for row in history if row["step"]]
     speeds = [row["effective_batch"] / row["step_seconds"] for row in rows[2:] or rows if row["step_seconds"]]

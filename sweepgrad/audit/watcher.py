@@ -28,7 +28,7 @@ from sweepgrad.ledger import Backward, Fact, Printed, Row
 from sweepgrad.recorder import wiring
 from sweepgrad.recorder.patching import user_site, wrap
 from sweepgrad.recorder.recorder import Recorder
-from sweepgrad.runtime import randomness
+from sweepgrad.runtime import imports, randomness
 from sweepgrad.runtime.batches import tensors
 
 Call = Callable[..., Any]
@@ -236,9 +236,11 @@ def _never_stepped(backwards: int) -> str:
 def _run_as_main(command: list[str]) -> None:
     """As `python COMMAND` would."""
     if command[0] == "-m":
-        sys.argv, sys.path[0] = command[1:], os.getcwd()
+        sys.argv = command[1:]
+        imports.put_first(os.getcwd())
         runpy.run_module(command[1], run_name="__main__", alter_sys=True)
     else:
-        path = Path(command[0]).expanduser()
-        sys.argv, sys.path[0] = list(command), str(path.resolve().parent)
+        path = Path(os.path.expanduser(command[0]))
+        sys.argv = list(command)
+        imports.put_first(str(path.resolve().parent))
         runpy.run_path(str(path.absolute()), run_name="__main__")

@@ -1,78 +1,34 @@
-"""The command line: a sweep through Hydra, and the commands that work on a sweep's folder."""
+"""The command line: choose the command, and turn what goes wrong into one line and an exit status."""
 
-import argparse
 import errno
 import os
-import shlex
 import signal
 import sys
-from typing import NoReturn
 
+from sweepgrad.cli import audit, manual
+from sweepgrad.cli.parser import Parser
 from sweepgrad.errors import BadInput
-from sweepgrad.spec.values import as_override
+from sweepgrad.spec import values
+from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.version import VERSION
 
-HELP = """\
-sweepgrad: does your model train the same with DDP, accumulation, AMP and clipping as in one process?
-
-usage: sweepgrad [-m] KEY=VALUE[,VALUE...] ...     run a sweep; -m allows lists of values
-       sweepgrad audit [OPTIONS] train.py ARGS     check one layout of your own script (audit --help)
-       sweepgrad status|cancel|report|sync DIR     watch, stop, redraw or publish a sweep
-
-  sweepgrad experiment=tour
-  sweepgrad -m task=my_task.py world_size=1,2,4 accum_steps=1,4 amp=fp32,bf16,fp16
-  sweepgrad -m 'script="train.py --batch {{micro_batch}} --accum {{accum_steps}}"' world_size=1,2 accum_steps=1,4
-
-keys, with the default first:
-  task             text, digits, file.py, file.py:function, package.module:function (+task_args.NAME=)
-  script, watch    your own command line in place of a task; the name of a number that it prints
-  world_size       1, or more ranks          accum_steps   1, or more micro-batches per update
-  amp              fp32, bf16, fp16          sync          last, every, never
-  clip             after_sync, none, each_micro, each_micro_growing, before_sync, each_bucket,
-                   before_unscale            max_norm      1.0
-  loss_norm        count, mean_of_means, undivided, divided_twice
-  metrics          gathered, rank_local, padded
-  effective_batch  64                        micro_batch   derived; if set, it is kept
-  steps 100, epochs, eval_every 25, seed 0, lr, warmup_steps 0, probe true, save_weights false
-  optimizer        auto, adamw, adam, sgd    schedule      constant, linear, cosine
-  device           auto, cpu, cuda           strict        false; true exits with 3 unless all is equivalent
-  hang_timeout_s   600                       checkpoint_every_s  600
-  wandb.mode       auto, online, offline, disabled         wandb.project, wandb.entity
-  hydra/launcher   local, slurm (hydra.launcher.partition, .ranks_per_node, ...)
-  hydra.sweep.dir  the sweep's folder; running into the same folder again resumes
-  experiment       {experiments}
-
-options:
-  --dry-run        print the cells, the jobs and their sbatch scripts (dry_run=true)
-  --detach         submit to Slurm and return (detach=true)
-  --cfg job|hydra|all [--resolve]    print the composed config
-  --config-dir DIR                   also look for DIR/experiment/NAME.yaml
-  --version
-
-exit status: 0 every cell ran, 1 a cell failed, 2 bad input, 3 strict=true and a cell is not equivalent
-"""
-COMMANDS = {
+# Each is a function in commands.py. Hydra, rich and submitit are imported only by the command that needs them.
+FOLDER_COMMANDS = {
     "status": "Show a sweep's table as it stands.",
     "cancel": "End a sweep's jobs, and no others.",
     "report": "Write a sweep's report.html, summary.md and results.json again.",
     "sync": "Publish a sweep to W&B, with its view.",
 }
-
-
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise BadInput(f"{message}. See `{self.prog} --help`.")
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def main() -> int:
-    for number in (signal.SIGINT, signal.SIGTERM):  # A shell ignores SIGINT for a command started with &.
-        signal.signal(number, signal.default_int_handler)
+    for number in STOP_SIGNALS:  # SIGINT too: a shell ignores it for a command that was started with &.
+        signal.signal(number, _stop)
     try:
         return _dispatch(sys.argv[1:])
     except BadInput as error:
-        print(
-            f"sweepgrad: {''.join(c if c.isprintable() or c == chr(10) else '?' for c in str(error))}", file=sys.stderr
-        )
+        print(f"sweepgrad: {values.printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
@@ -88,18 +44,35 @@ def main() -> int:
         return 1
 
 
+def _stop(*_: object) -> None:
+    """Ending the jobs and writing the report is short, and a second Ctrl-C must not cut it off."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
 def _dispatch(arguments: list[str]) -> int:
     command = arguments[0].lower() if arguments else ""
-    if command in COMMANDS:
-        from sweepgrad.cli import commands
+    if command in FOLDER_COMMANDS:
+        return _folder_command(command, arguments[1:])
+    if command == "audit":
+        return _sweep(audit.overrides(arguments[1:]))
+    if command.isalpha() and command not in KEYS and (hint := values.suggestion(command, ["audit", *FOLDER_COMMANDS])):
+        raise BadInput(f"There is no command {arguments[0]}.{hint}")
+    return _sweep(arguments)
 
-        parser = Parser(prog=f"sweepgrad {command}", description=COMMANDS[command])
-        parser.add_argument("folder", metavar="DIR", help="the sweep's folder")
-        if command == "sync":
-            parser.add_argument("--project", help="default: the sweep's wandb.project")
-            parser.add_argument("--entity", help="default: the sweep's wandb.entity")
-        return getattr(commands, command)(**vars(parser.parse_args(arguments[1:])))
-    return _sweep(_audit_overrides(arguments[1:]) if command == "audit" else arguments)
+
+def _folder_command(command: str, arguments: list[str]) -> int:
+    from sweepgrad.cli import commands
+    from sweepgrad.folder.store import Store
+
+    parser = Parser(prog=f"sweepgrad {command}", description=FOLDER_COMMANDS[command])
+    parser.add_argument("folder", metavar="DIR", help="the sweep's folder")
+    if command == "sync":
+        parser.add_argument("--project", help="default: the sweep's wandb.project")
+        parser.add_argument("--entity", help="default: the sweep's wandb.entity")
+    given = vars(parser.parse_args(arguments))
+    return getattr(commands, command)(Store(values.path("DIR", given.pop("folder") or ".")), **given)
 
 
 def _sweep(arguments: list[str]) -> int:
@@ -114,53 +87,15 @@ def _sweep(arguments: list[str]) -> int:
         print(f"sweepgrad {VERSION}")
         return 0
 
-    from sweepgrad.config.compose import CONF, Composer
+    from sweepgrad.config.compose import Composer
+    from sweepgrad.config.files import experiments
 
     if given.help:
-        names = sorted(path.stem for path in (CONF / "experiment").glob("*.yaml"))
-        rows = (", ".join(names[start : start + 3]) for start in range(0, len(names), 3))
-        print(HELP.format(experiments=(",\n" + " " * 19).join(rows)), end="")
+        print(manual.text(experiments()), end="")
         return 0
-    overrides = given.overrides + ["dry_run=true"] * given.dry_run + ["detach=true"] * given.detach
+    overrides = given.overrides + [f"{key}=true" for key in ("dry_run", "detach") if getattr(given, key)]
     composer = Composer(overrides, given.multirun, given.config_dir)
     if given.cfg:
         print(composer.show(given.cfg, given.resolve), end="")
         return 0
     return composer.run()
-
-
-def _audit_overrides(arguments: list[str]) -> list[str]:
-    parser = Parser(
-        prog="sweepgrad audit",
-        usage="%(prog)s [OPTIONS] (SCRIPT.py | -m MODULE) [ARGUMENTS ...]",
-        description="Check one layout of your own training script, unmodified. Put {micro_batch}, {accum_steps} or "
-        "{amp} among its arguments, and it is also compared with its single-process twin.",
-        allow_abbrev=False,
-    )
-    keys = {
-        "world_size": "ranks (default 1)",
-        "accum_steps": "fills {accum_steps} (default 1)",
-        "effective_batch": "examples per update; {micro_batch} follows from it (default 64)",
-        "micro_batch": "fills {micro_batch}, whatever the effective batch",
-        "amp": "fills {amp}: fp32, bf16 or fp16",
-        "steps": "stop after this many updates (default 100)",
-        "watch": "the name of a number that the script prints, to compare with the twin's",
-        "device": "auto, cpu or cuda",
-    }
-    for key, meaning in keys.items():
-        parser.add_argument(f"--{key.replace('_', '-')}", metavar="VALUE", help=meaning)
-    parser.add_argument("--dir", help="the sweep's folder")
-    parser.add_argument("--strict", action="store_true", help="exit with 3 unless the verdict is equivalent")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="any other key of a sweep")
-    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, and its arguments")
-    parser.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    given = parser.parse_args(arguments)
-    words = ["-m", *given.module, *given.script] if given.module else given.script[given.script[:1] == ["--"] :]
-    if not words:
-        parser.error("name the script, as in `sweepgrad audit --world-size 2 train.py --batch 8`")
-    # shlex would quote a placeholder's braces; they need none here.
-    script = " ".join(
-        word if shlex.quote(word.replace("{", "a").replace("}", "a"))[0] != "'" else shlex.quote(word) for word in words
-    )
-    chosen = {key: getattr(given, key) for key in keys} | {"hydra.sweep.dir": given.dir, "strict": given.strict or None}
-    return [f"script={as_override(script)}", *(f"{k}={v}" for k, v in chosen.items() if v is not None), *given.set]

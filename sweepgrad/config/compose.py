@@ -3,11 +3,12 @@
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from dataclasses import asdict
 
 from hydra import version
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra._internal.hydra import Hydra
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
@@ -15,25 +16,27 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from sweepgrad.config.files import TypedFiles
+from sweepgrad.config import axes, names
+from sweepgrad.config.files import CONF, TypedFiles, choose_experiment, config_folder
 from sweepgrad.config.overrides import parse
 from sweepgrad.errors import BadInput
 from sweepgrad.spec import values
-
-_PACKAGE = Path(__file__).parents[1]
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a checkout
+from sweepgrad.spec.cell import Cell
+from sweepgrad.spec.launchers import LAUNCHERS, choose_launcher
+from sweepgrad.spec.request import Options
 
 
 class Composer:
+    """It takes over Hydra's global state, so it is for the command line only."""
+
     def __init__(self, arguments: Sequence[str], multirun: bool, config_dir: str | None) -> None:
-        if config_dir and not Path(config_dir).is_dir():
-            raise BadInput(f"--config-dir {config_dir}: there is no such folder. Give the one that holds experiment/.")
         version.setbase("1.3")
         _register_plugins()
+        _register_defaults()
         search_path = ConfigSearchPathImpl()
         search_path.append("main", f"typed://{CONF}")
         if config_dir:
-            search_path.prepend("command-line", f"typed://{Path(config_dir).absolute()}")
+            search_path.prepend("command-line", f"typed://{config_folder('--config-dir', config_dir)}")
         search_path.append("hydra", "pkg://hydra.conf")
         search_path.append("schema", "structured://")
         GlobalHydra.instance().clear()
@@ -50,19 +53,12 @@ class Composer:
                 if not multirun:
                     raise BadInput(f"{line} is a list of values. Add -m to sweep over them.")
                 self.swept.append(line)
-            if key in ("experiment", "hydra/launcher"):
-                line = self._choose(key, override.value())
-            self.lines.append(re.sub(r"^hydra\.run\.dir=", "hydra.sweep.dir=", line))
-
-    def _choose(self, group: str, typed: object) -> str:
-        if group == "experiment" and values.word(typed) in values.OFF:
-            return "experiment=null"
-        if group == "experiment" and ("/" in str(typed) or str(typed).endswith(".yml")):
-            fix = "give a name. Keep the file as DIR/experiment/NAME.yaml, and add --config-dir DIR."
-            raise values.refuse(group, typed, fix)
-        names = ["local", "slurm"] if group == "hydra/launcher" else self.hydra.config_loader.get_group_options(group)
-        spellings = {values.word(name): name for name in names} | {f"submitit_{name}": name for name in names}
-        return f"{group}={values.choice(*names, also=spellings)(group, typed)}"
+            if key == "experiment":
+                known = self.hydra.config_loader.get_group_options(key)
+                line = f"{key}={choose_experiment(override.value(), known) or 'null'}"
+            elif key == names.LAUNCHER:
+                line = f"{key}={choose_launcher(key, override.value())}"
+            self.lines.append(re.sub(r"^hydra\.run\.dir=", f"{names.FOLDER}=", line))
 
     def run(self) -> int:
         with _plain_errors():
@@ -72,7 +68,7 @@ class Composer:
         """Like Hydra's --cfg, but it takes a grid too."""
         with _plain_errors():
             config = self.hydra.compose_config("config", self.lines, RunMode.MULTIRUN)
-            swept = [f"{key}={value}" for key, value in (config.hydra.sweeper.params or {}).items()]
+            swept = axes.of_params(config.hydra.sweeper.params)
             typed = {line.lstrip("+").partition("=")[0] for line in self.lines}
             swept = [line for line in swept if line.partition("=")[0] not in typed] + self.swept
             text = OmegaConf.to_yaml(self.hydra.get_sanitized_cfg(config, part), resolve=resolve)
@@ -87,6 +83,14 @@ def _register_plugins() -> None:
 
     for plugin in (TypedFiles, GridSweeper, LocalLauncher, SlurmLauncher):
         Plugins.instance().register(plugin)
+
+
+def _register_defaults() -> None:
+    """The files in conf/ name these nodes, and so hold no default of their own."""
+    store = ConfigStore.instance()
+    store.store("keys", asdict(Cell()) | asdict(Options()))
+    for name, keys in LAUNCHERS.items():
+        store.store(f"{name}_keys", asdict(keys()), group=names.LAUNCHER)
 
 
 @contextlib.contextmanager
@@ -114,4 +118,4 @@ def _plain_errors() -> Iterator[None]:
                 f"There is no key {found[1]} in this launcher. Slurm's keys need hydra/launcher=slurm, and "
                 "`--cfg hydra` lists them. Other sbatch options go under hydra.launcher.additional_parameters."
             )
-        raise BadInput(message.strip()) from None
+        raise BadInput(" ".join(message.split())) from None

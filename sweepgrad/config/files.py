@@ -1,5 +1,7 @@
 """YAML files as people save them: with a BOM or as UTF-16, with keys in any case, with or without Hydra's header."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,36 +11,80 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from sweepgrad.config.overrides import FREE_TEXT
+from sweepgrad.config.names import FREE_TEXT
 from sweepgrad.errors import BadInput
 from sweepgrad.spec import values
-from sweepgrad.spec.cell import READERS
+from sweepgrad.spec.cell import KEYS
 
+_PACKAGE = Path(__file__).parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a checkout
 KEEP_CASE = ("task_args", "additional_parameters", "params", "defaults")
 
 
+def config_folder(key: str, typed: Any) -> Path:
+    if not os.path.isdir(folder := values.path(key, typed)):
+        raise values.refuse(key, typed, "there is no such folder. Give the one that holds experiment/.")
+    return folder
+
+
+def experiments(folders: Iterable[Path] = ()) -> dict[str, Path]:
+    """Each experiment's file, by name: the ready ones, and those in the user's own config folders."""
+    return {path.stem: path for folder in (CONF, *folders) for path in sorted(folder.glob("experiment/*.yaml"))}
+
+
+def choose_experiment(typed: Any, known: Iterable[str]) -> str | None:
+    if values.word(typed) in values.OFF:
+        return None
+    if "/" in str(typed) or str(typed).endswith(".yml"):
+        fix = "give a name. Keep the file as DIR/experiment/NAME.yaml, and add --config-dir DIR."
+        raise values.refuse("experiment", typed, fix)
+    spellings = {values.word(name): name for name in known}
+    return values.choice(*spellings.values(), also=spellings)("experiment", str(typed).removesuffix(".yaml"))
+
+
 class TypedFiles(FileConfigSource):
+    """Has Hydra read its config files through this module."""
+
     @staticmethod
     def scheme() -> str:
         return "typed"
 
     def load_config(self, config_path: str) -> ConfigResult:
         path = Path(self.path, self._normalize_file_name(config_path))
-        raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
-        try:
-            loaded = OmegaConf.create(text)
-        except (yaml.YAMLError, OmegaConfBaseException, AssertionError) as error:
-            raise BadInput(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-        if not isinstance(loaded, DictConfig):
-            raise BadInput(f"{path} holds a list. Write it as key: value lines.")
-        header = self._get_header_dict(text)
-        clean = _clean_keys(OmegaConf.to_container(loaded), path)
-        if config_path.startswith("experiment/"):
-            header["package"] = "_global_"
-            _gather_axes(clean, path)
-        config = OmegaConf.create(clean)
+        is_experiment = config_path.startswith("experiment/")
+        config = OmegaConf.create(read_experiment(path) if is_experiment else _read(path))
+        header = self._get_header_dict(_text(path)) | ({"package": "_global_"} if is_experiment else {})
         return ConfigResult(config=config, path=f"typed://{self.path}", provider=self.provider, header=header)
+
+
+def read_experiment(path: Path) -> dict[str, Any]:
+    """`world_size: [1, 2]` or `world_size: 1,2` is an axis, and is moved under hydra.sweeper.params."""
+    config = sweeper = _read(path)
+    for name in ("hydra", "sweeper", "params"):
+        sweeper[name] = sweeper.get(name) or {}
+        if not isinstance(sweeper := sweeper[name], dict):
+            raise BadInput(f"{path}: write what is under {name}: as key: value lines, with no dashes.")
+    for key in [key for key in config if key in KEYS and key != "task_args"]:
+        if isinstance(config[key], list):
+            sweeper[key] = ",".join(map(values.as_override, config.pop(key)))
+        elif "," in str(config[key]) and key not in FREE_TEXT and "${" not in str(config[key]):
+            sweeper[key] = config.pop(key)
+    return config
+
+
+def _text(path: Path) -> str:
+    raw = path.read_bytes()
+    return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        loaded = OmegaConf.create(_text(path))
+    except (yaml.YAMLError, OmegaConfBaseException, AssertionError) as error:
+        raise BadInput(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(loaded, DictConfig):
+        raise BadInput(f"{path} holds a list. Write it as key: value lines.")
+    return _clean_keys(OmegaConf.to_container(loaded), path)
 
 
 def _clean_keys(node: Any, path: Path) -> Any:
@@ -55,17 +101,3 @@ def _clean_keys(node: Any, path: Path) -> Any:
             raise BadInput(f"{path} sets {name} twice. Remove one.")
         clean[name] = value
     return clean
-
-
-def _gather_axes(config: dict[str, Any], path: Path) -> None:
-    """`world_size: [1, 2]` or `world_size: 1,2` is a grid, as if it stood under hydra.sweeper.params."""
-    sweeper = config
-    for name in ("hydra", "sweeper", "params"):
-        sweeper[name] = sweeper.get(name) or {}
-        if not isinstance(sweeper := sweeper[name], dict):
-            raise BadInput(f"{path}: write what is under {name}: as key: value lines, with no dashes.")
-    for key in [key for key in config if key in READERS and key != "task_args"]:
-        if isinstance(config[key], list):
-            sweeper[key] = ",".join(map(values.as_override, config.pop(key)))
-        elif "," in str(config[key]) and key not in FREE_TEXT and "${" not in str(config[key]):
-            sweeper[key] = config.pop(key)

@@ -1,58 +1,62 @@
-"""Hydra's jobs, as cells."""
+"""From the points of a grid to validated cells."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from hydra.core.override_parser.types import Override
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
-from sweepgrad.config.compose import CONF
-from sweepgrad.config.overrides import OPTIONS, parse
 from sweepgrad.errors import BadInput
 from sweepgrad.spec import values
-from sweepgrad.spec.cell import READERS, Cell
+from sweepgrad.spec.cell import Cell
+from sweepgrad.spec.keys import keys_of, read_keys
+from sweepgrad.spec.request import Options
+
+OPTIONS = {name.partition(".")[0] for name in keys_of(Options)}
 
 
-class Grid:
-    """Composing takes Hydra a tenth of a second, so it is done once, and each job's plain values are laid over it."""
+def read(base: Mapping[str, Any], points: Iterable[Mapping[str, Any]]) -> tuple[list[Cell], Options]:
+    """The cells, and the options that hold for all of them. Each point gives values by their dotted keys.
 
-    def __init__(self, config: DictConfig) -> None:
-        self._base = {key: value for key, value in _plain(config).items() if key != "hydra"}
-        self._parsed: dict[str, Override] = {}
-
-    def read(self, jobs: Sequence[Sequence[str]]) -> tuple[list[Cell], dict[str, Any]]:
-        """The cells, and the options that hold for all of them."""
-        cells: list[Cell] = []
-        options: dict[str, Any] = {}
-        for lines in jobs:
-            settings = self._settings(lines)
-            given = {key: settings.pop(key) for key in OPTIONS}
-            for key, value in values.read_all(OPTIONS, given).items():
-                if options.setdefault(key, value) != value:
-                    raise BadInput(f"{key} holds for the whole sweep, so it cannot be swept. Give it one value.")
-            cells.append(Cell.read(settings))
-        return cells, options
-
-    def defaults(self) -> Cell:
-        config = OmegaConf.load(CONF / "config.yaml")
-        return Cell.read({key: value for key, value in _plain(config).items() if key in READERS})
-
-    def _settings(self, lines: Sequence[str]) -> dict[str, Any]:
-        self._parsed |= {line: parse([line])[0] for line in lines if line not in self._parsed}
-        settings = copy.deepcopy(self._base)
-        for override in (self._parsed[line] for line in lines):
-            *parents, name = override.key_or_group.split(".")
-            if override.key_or_group != "experiment":
-                place = settings
-                for parent in parents:
-                    place[parent] = values.mapping(parent, place.get(parent))
-                    place = place[parent]
-                place[name] = override.value()
-        return _plain(OmegaConf.create(settings), resolve=True) if "${" in repr(settings) else settings
+    Composing a config takes Hydra a tenth of a second. So it is done once, for `base`, and each point goes on top.
+    """
+    cells: list[Cell] = []
+    first: Options | None = None
+    for point in points:
+        settings = resolved(lay_over(base, point))
+        options = read_keys(Options, {key: settings.pop(key) for key in OPTIONS & set(settings)})
+        first = first or options
+        for key in (key for key, value in vars(options).items() if value != getattr(first, key)):
+            raise BadInput(f"{key} holds for the whole sweep, so it cannot be swept. Give it one value.")
+        cells.append(Cell.read(settings))
+    assert first is not None
+    return cells, first
 
 
-def _plain(config: Any, resolve: bool = False) -> dict[str, Any]:
+def lay_over(base: Mapping[str, Any], point: Mapping[str, Any]) -> dict[str, Any]:
+    settings = copy.deepcopy(dict(base))
+    for key, value in point.items():
+        *parents, name = key.split(".")
+        place = settings
+        for parent in parents:
+            place[parent] = values.mapping(parent, place.get(parent))
+            place = place[parent]
+        place[name] = value
+    return settings
+
+
+def resolved(settings: dict[str, Any]) -> dict[str, Any]:
+    """With each ${...} filled in."""
+    if "${" not in repr(settings):
+        return settings
+    try:
+        return plain(OmegaConf.create(settings), resolve=True)
+    except OmegaConfBaseException as error:
+        raise BadInput(f"{error.full_key} cannot be filled in: {str(error).splitlines()[0]}.") from None
+
+
+def plain(config: Any, resolve: bool = False) -> dict[str, Any]:
     container = OmegaConf.to_container(config, resolve=resolve)
     assert isinstance(container, dict)
     return {str(key): value for key, value in container.items()}

@@ -1,9 +1,9 @@
 """Clips that a script writes by hand. No call gives them away, so they are read from what became of the gradient."""
 
-import itertools
 import math
 from collections.abc import Sequence
 
+from sweepgrad.diagnosis import flow
 from sweepgrad.diagnosis.update import Update, length
 from sweepgrad.diagnosis.verdict import Cause
 from sweepgrad.ledger import Ledger
@@ -36,11 +36,10 @@ def clip_before_unscale(updates: Sequence[Update], twin: Sequence[Update]) -> Ca
 
 def early_clip(update: Update, ledger: Ledger) -> Cause | None:
     """For an update that is known to differ from the twin's. An edit that is linear, such as a mask, would not."""
-    for backwards in update.backwards:
-        for first, second in itertools.pairwise(backwards):
-            if not update.rows[0].syncs_by_hand and length(second.before) < 0.999 * length(first.after):
-                evidence = "the running sum was cut down by hand between two micro-batches of one update"
-                return Cause("clip_each_micro", evidence, update.step, first.site)
+    for _, _, first, second in flow.handovers(update):
+        if not update.rows[0].syncs_by_hand and length(second.before) < 0.999 * length(first.after):
+            evidence = "the running sum was cut down by hand between two micro-batches of one update"
+            return Cause("clip_each_micro", evidence, update.step, first.site)
     for fact in ledger.facts("hook_clips"):
         evidence = "a hook on the parameters clips each backward's own gradient, before it is summed and reduced"
         return Cause("clip_each_micro" if update.window > 1 else "clip_before_sync", evidence, update.step, fact.site)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -61,6 +62,13 @@ def ranks_not_synced(update: Update) -> Cause | None:
     return Cause("ranks_not_synced", evidence, update.step, next((b.site for b in update.backwards[0][::-1]), None))
 
 
+def handovers(update: Update) -> Iterator[tuple[Row, int, Backward, Backward]]:
+    """Each place where a rank's running sum passes from one backward to the next, with the backwards done so far."""
+    for row, backwards in zip(update.rows, update.backwards, strict=True):
+        for done, (first, second) in enumerate(itertools.pairwise(backwards), 1):
+            yield row, done, first, second
+
+
 def clip_each_micro(update: Update) -> Cause | None:
     for row, backwards in zip(update.rows, update.backwards, strict=True):
         final = after_last_backward(row)
@@ -74,13 +82,13 @@ def clip_each_micro(update: Update) -> Cause | None:
                 f"{growing}, which shrinks the early ones more than the late ones"
             )
             return Cause("clip_each_micro", evidence, update.step, early[0].site)
-        for done, (first, second) in enumerate(itertools.pairwise(backwards), 1):
-            if update.finite and not _between(row, first, second):
-                kept, rest = multiple(second.before, first.after)
-                running_mean = math.isclose(kept, done / (done + 1), rel_tol=1e-4)
-                if rest <= update.tolerance and 0 < kept < 0.999 and not running_mean:
-                    evidence = f"the running sum was shrunk to {kept:.0%} between two micro-batches of one update"
-                    return Cause("clip_each_micro", evidence, update.step, first.site)
+    for row, done, first, second in handovers(update):
+        if update.finite and not _between(row, first, second):
+            kept, rest = multiple(second.before, first.after)
+            running_mean = math.isclose(kept, done / (done + 1), rel_tol=1e-4)
+            if rest <= update.tolerance and 0 < kept < 0.999 and not running_mean:
+                evidence = f"the running sum was shrunk to {kept:.0%} between two micro-batches of one update"
+                return Cause("clip_each_micro", evidence, update.step, first.site)
     return None
 
 

@@ -13,7 +13,7 @@ Rates = list[list[float]]  # for each update, of each parameter group
 
 def judge(verdict: Verdict, cell: Ledger, updates: Sequence[Update], twin: Sequence[Update]) -> None:
     if cell.facts("schedule_follows_a_metric"):
-        verdict.unjudged.append("The schedule after the first update: it follows a metric.")
+        verdict.leave_unjudged("schedule_follows_a_metric", "The schedule after the first update: it follows a metric.")
         updates = updates[:1]
     own, meant = ([update.rows[0].lr for update in run] for run in (updates, twin))
     place = _first_difference(own, meant, range(len(own)))

@@ -16,19 +16,35 @@ class Runs:
     """A cell's or a twin's ledgers."""
 
     main: Ledger
-    quiet: Ledger | None = None  # see probes/quiet.py
+    quiet: Ledger | None = None  # see audit/quiet.py
+
+
+@dataclass(frozen=True)
+class Compared:
+    """A cell's gradient against its twin's, in the updates where that means something."""
+
+    ledger: Ledger  # the cell's run that was compared
+    meetings: list[twin.Meeting]
+    differing: twin.Meeting | None  # the first in which the gradients differ
+    cause: Cause | None  # of that difference
+    why_none: str  # why there are no meetings, if there are none
+    inputs_changed: bool  # The same examples reached the model as other inputs, with no random draw to explain it.
+
+    @property
+    def agreed(self) -> bool:
+        return bool(self.meetings) and self.differing is not self.meetings[0] and self.meetings[0].varied
 
 
 def judge(runs: Runs, twin_runs: Runs | None, twin_failed: bool) -> Verdict:
     verdict, cell = Verdict(), runs.main
     if reasons := cell.facts("unjudgeable"):
-        verdict.doubts.append(reasons[0].value)
+        verdict.doubt("cannot_follow", reasons[0].value, about=reasons[0].value)
         return verdict
     if twin_runs and twin_runs.main.facts("unjudgeable"):
         twin_runs, twin_failed = None, True
     if len({fact.value for run in (runs, twin_runs or runs) for fact in run.main.facts("shapes")}) > 1:
-        verdict.doubts.append(
-            "Ranks, or the twin, hold parameters of other shapes. Only data parallelism can be judged."
+        verdict.doubt(
+            "other_shapes", "Ranks, or the twin, hold parameters of other shapes. Only data parallelism can be judged."
         )
         return verdict
     alone = cell.world_size > 1 and all(fact.value <= 1 for fact in cell.facts("group"))
@@ -38,13 +54,18 @@ def judge(runs: Runs, twin_runs: Runs | None, twin_failed: bool) -> Verdict:
         verdict.add(Cause("ranks_not_synced", evidence, 1, fix=fix))
         return verdict
     if alone:
-        verdict.notes.append("The script uses nn.DataParallel, so it was audited as the one process that it is.")
+        verdict.note(
+            "data_parallel", "The script uses nn.DataParallel, so it was audited as the one process that it is."
+        )
         runs = Runs(Ledger(cell.ranks[:1]), Ledger(runs.quiet.ranks[:1]) if runs.quiet else None)
 
     Case(verdict, runs, twin_runs).judge(twin_failed)
     if alone and verdict.has("effective_batch"):
         verdict.causes = [cause for cause in verdict.causes if cause.id not in ("effective_batch", "lr_schedule")]
-        verdict.doubts.append("The batch was divided among ranks that this script does not have. Use world_size=1.")
+        verdict.doubt(
+            "batch_divided_for_nothing",
+            "The batch was divided among ranks that this script does not have. Use world_size=1.",
+        )
     return verdict
 
 
@@ -60,9 +81,10 @@ class Case:
         verdict = self.verdict
         self._judge_flow()
         if not any(update.path.unclipped.any() for update in self.finite):
-            verdict.doubts.append(
+            verdict.doubt(
+                "no_usable_gradient",
                 f"None of the {len(self.updates)} updates had a gradient that was finite and not zero. Raise steps, "
-                "so that the loss scale can settle."
+                "so that the loss scale can settle.",
             )
             return
         self._judge_examples()
@@ -111,73 +133,93 @@ class Case:
         verdict.add(samples.repeated_rows(updates, self.trusted), samples.cycled(updates, self.cell))
         verdict.add(windows.uneven_window(updates, self.cell, self.trusted, self.twin))
         if len(samples.epochs(updates, 0)) == 1 and not self.cell.facts("ended"):
-            verdict.unjudged.append(
-                "The end of an epoch and the next one's order: the script was stopped in its first. Raise steps."
+            verdict.leave_unjudged(
+                "stopped_in_first_epoch",
+                "The end of an epoch and the next one's order: the script was stopped in its first. Raise steps.",
             )
         if not all(samples.pieces(run[0]) for run in (updates, self.trusted) if run):
-            verdict.doubts.append(
+            verdict.doubt(
+                "examples_unseen",
                 "The examples behind an update could not be seen, so the batch's size and repeats are unjudged. Take "
-                "them from a DataLoader, or hand them to a torch.nn.Module as tensors."
+                "them from a DataLoader, or hand them to a torch.nn.Module as tensors.",
             )
         elif not self.cell.of(Epoch):
-            verdict.unjudged.append("The order of examples from one epoch to the next: no DataLoader fed the model.")
+            verdict.leave_unjudged(
+                "order_unseen", "The order of examples from one epoch to the next: no DataLoader fed the model."
+            )
         if self.trusted and windows.accumulates_alike(updates, self.trusted):
-            verdict.doubts.append(
+            verdict.doubt(
+                "twin_accumulates",
                 "The twin accumulates as many micro-batches as this cell, so a wrong division by them would not show. "
-                "Let {accum_steps} set their number."
+                "Let {accum_steps} set their number.",
             )
 
     def _judge_against_twin(self, twin_runs: Runs, settled: bool) -> None:
-        verdict, full = self.verdict, windows.usual(self.updates)
-        ledgers = self.cell, twin_runs.main
-        meetings = twin.meetings(*ledgers) if twin.meet_as_they_are(*ledgers) else []
-        why_not = "its quiet run did not finish (see quiet-rank0.log in its folder, and in the twin's)"
-        if not meetings and self.runs.quiet and twin_runs.quiet:
-            ledgers, why_not = (self.runs.quiet, twin_runs.quiet), "it did not get the twin's weights and examples"
-            meetings = twin.meetings(*ledgers)
-        explained = [(meeting, twin.explain(meeting, ledgers[0], full)) for meeting in meetings]
-        # Where chance came between the two runs, only an agreement or an exact explanation means anything.
-        told = [
-            (m, c) for m, c in explained if m.certain or c is None or c.id not in ("unexplained", "batch_dependent")
-        ]
-        if explained and not told:
-            why_not = "it draws random numbers that could not be held still"
-            if not any(ledgers[0].facts(name) for name in ("random", "random_outside_torch", "varying_data")):
-                settled = False
-                why_not = (
-                    "the model got other inputs from the same examples, so something before it depends on the batch, "
-                    "or draws from a generator of its own"
-                )
-        meetings = [meeting for meeting, _ in told]
-        meeting, cause = next(((meeting, cause) for meeting, cause in told if cause), (None, None))
-        agreed = bool(meetings) and meeting is not meetings[0] and meetings[0].varied
-
-        if not agreed:  # Equal gradients from equal examples clear a script of these, however it counts or weighs.
+        verdict, compared = self.verdict, self._compare_gradients(twin_runs)
+        if not compared.agreed:  # Equal gradients from equal examples clear these, however a script counts or weighs.
             verdict.add(samples.effective_batch(self.updates, self.trusted))
             if why := twin.batch_statistics(self.cell, self.updates[0]):
                 verdict.add(Cause("batch_dependent", why, 1))
-        if not verdict.has("clip_before_unscale", "clip_each_micro", "clip_before_sync", "ranks_not_synced"):
-            by_rank = scale.unequal_ranks(self.updates)
-            cleared = by_rank and any(m.update.step == by_rank.step and m is not meeting for m in meetings) and agreed
-            verdict.add(scale.other_threshold(self.updates, self.trusted) if not by_rank or cleared else by_rank)
-        if meeting and cause:
-            verdict.gap = meeting.gap if meeting.gap.score > 1 else Gap(meeting.gap.error, twin.ROUNDING)
-            if not any(known.step <= cause.step and known.id not in LEAVE_THE_GRADIENT for known in verdict.causes):
-                clip = edits.early_clip(meeting.update, ledgers[0]) if cause.id == "unexplained" else None
-                self._add_unless_edited(clip or cause, meeting.twin)
-        elif meetings and not (verdict.gap and verdict.gap.score > 1 and verdict.causes):
-            verdict.gap = meetings[0].gap
-        self._judge_edits(bool(meetings) and meeting is None)
-        if not any(m.varied for m in meetings) and all(cause.id in LEAVE_THE_GRADIENT for cause in verdict.causes):
+        self._judge_the_clip(compared)
+        self._judge_the_gap(compared)
+        self._judge_edits(bool(compared.meetings) and compared.differing is None)
+        gradient_stands = all(cause.id in LEAVE_THE_GRADIENT for cause in verdict.causes)
+        if gradient_stands and not any(meeting.varied for meeting in compared.meetings):
             # One example over and over still shows a penalty's weight, but nothing that depends on the batch.
-            covered = settled and all(meetings and fact.value == "penalty" for fact in self.cell.facts("hand_written"))
-            self._admit_no_meeting("it picks its examples at random" if meetings else why_not, covered)
+            by_hand = self.cell.facts("hand_written")
+            covered = all(compared.meetings and fact.value == "penalty" for fact in by_hand)
+            why = "it picks its examples at random" if compared.meetings else compared.why_none
+            self._admit_no_meeting(why, settled and covered and not compared.inputs_changed)
         optimizers = [run.facts("optimizer")[0].value for run in (self.cell, twin_runs.main)]
         if optimizers[0] != optimizers[1]:
             fix = "Use the same optimizer settings in every layout."
             verdict.add(
                 Cause("unexplained", f"the optimizer is {optimizers[0]}, and the twin's {optimizers[1]}", 1, fix=fix)
             )
+
+    def _compare_gradients(self, twin_runs: Runs) -> Compared:
+        """In the main runs if they had the same weights and examples, and else in the quiet runs."""
+        ledgers = self.cell, twin_runs.main
+        meetings = twin.meetings(*ledgers) if twin.meet_as_they_are(*ledgers) else []
+        why_none = "its quiet run did not finish (see quiet-rank0.log in its folder, and in the twin's)"
+        if not meetings and self.runs.quiet and twin_runs.quiet:
+            ledgers, why_none = (self.runs.quiet, twin_runs.quiet), "it did not get the twin's weights and examples"
+            meetings = twin.meetings(*ledgers)
+        full = windows.usual(self.updates)
+        explained = [(meeting, twin.explain(meeting, ledgers[0], full)) for meeting in meetings]
+        # Where chance came between the two runs, only an agreement or an exact explanation means anything.
+        told = [
+            (m, c) for m, c in explained if m.certain or c is None or c.id not in ("unexplained", "batch_dependent")
+        ]
+        inputs_changed = False
+        if explained and not told:
+            why_none = "it draws random numbers that could not be held still"
+            if not any(ledgers[0].facts(name) for name in ("random", "random_outside_torch", "varying_data")):
+                inputs_changed = True
+                why_none = (
+                    "the model got other inputs from the same examples, so something before it depends on the batch, "
+                    "or draws from a generator of its own"
+                )
+        differing, cause = next(((meeting, cause) for meeting, cause in told if cause), (None, None))
+        return Compared(ledgers[0], [meeting for meeting, _ in told], differing, cause, why_none, inputs_changed)
+
+    def _judge_the_clip(self, compared: Compared) -> None:
+        if self.verdict.has("clip_before_unscale", "clip_each_micro", "clip_before_sync", "ranks_not_synced"):
+            return
+        by_rank = scale.unequal_ranks(self.updates)
+        equal_steps = [m.update.step for m in compared.meetings if m is not compared.differing]
+        cleared = by_rank and by_rank.step in equal_steps and compared.agreed
+        self.verdict.add(scale.other_threshold(self.updates, self.trusted) if not by_rank or cleared else by_rank)
+
+    def _judge_the_gap(self, compared: Compared) -> None:
+        verdict, meeting, cause = self.verdict, compared.differing, compared.cause
+        if meeting and cause:
+            verdict.gap = meeting.gap if meeting.gap.score > 1 else Gap(meeting.gap.error, twin.ROUNDING)
+            if not any(known.step <= cause.step and known.id not in LEAVE_THE_GRADIENT for known in verdict.causes):
+                clip = edits.early_clip(meeting.update, compared.ledger) if cause.id == "unexplained" else None
+                self._add_unless_edited(clip or cause, meeting.twin)
+        elif compared.meetings and not (verdict.gap and verdict.gap.score > 1 and verdict.causes):
+            verdict.gap = compared.meetings[0].gap
 
     def _add_unless_edited(self, cause: Cause, other: Update) -> None:
         if cause.id != "unexplained" or scale.intact(other):
@@ -193,11 +235,14 @@ class Case:
             evidence = f"about {edited.path.residual:.2%} of the optimizer's gradient did not come from the backwards"
             self.verdict.add(Cause("unexplained", evidence, edited.step, edited.rows[0].site))
         elif agreed:
-            self.verdict.unjudged.append("Later updates: the script edits its gradients, as its twin does.")
+            self.verdict.leave_unjudged(
+                "edits_like_the_twin", "Later updates: the script edits its gradients, as its twin does."
+            )
         else:
-            self.verdict.doubts.append(
+            self.verdict.doubt(
+                "edits_gradients",
                 "The script edits its gradients between the backward and the step, in a way that could not be matched "
-                "with one process. Turn that off for the audit."
+                "with one process. Turn that off for the audit.",
             )
 
     def _admit_no_meeting(self, why: str, settled: bool) -> None:
@@ -205,13 +250,23 @@ class Case:
             "Seed the script, and give each update the same examples in every layout, as a DistributedSampler does."
         )
         if twin.compares_examples(self.updates[0], self.trusted[0]):
-            self.verdict.doubts.append(f"The loss may compare a batch's examples with each other, and {why}. {advice}")
+            self.verdict.doubt(
+                "may_compare_examples",
+                f"The loss may compare a batch's examples with each other, and {why}. {advice}",
+                about=why,
+            )
         elif settled:
-            self.verdict.unjudged.append(f"Whether the model and the loss treat each example alone: {why}.")
+            self.verdict.leave_unjudged(
+                "batch_dependence_unseen", f"Whether the model and the loss treat each example alone: {why}.", about=why
+            )
         else:
             by_hand = self.cell.facts("hand_written")
             loss = "The loss is not made of torch's loss functions alone, and its" if by_hand else "The"
-            self.verdict.doubts.append(f"{loss} gradient could not be compared with the twin's: {why}. {advice}")
+            self.verdict.doubt(
+                "gradient_not_compared",
+                f"{loss} gradient could not be compared with the twin's: {why}. {advice}",
+                about=f"{loss} {why}",
+            )
 
     def _judge_alone(self, twin_failed: bool) -> None:
         verdict, first = self.verdict, self.updates[0]
@@ -220,7 +275,7 @@ class Case:
         if why := twin.batch_statistics(self.cell, first):
             verdict.add(Cause("batch_dependent", why, 1))
         if first.ranks == 1 and windows.usual(self.updates) == 1 and not twin_failed:
-            verdict.notes.append("One process with no accumulation: the script is its own reference.")
+            verdict.note("own_reference", "One process with no accumulation: the script is its own reference.")
             return
         self._judge_edits(agreed=False)
         if twin_failed:
@@ -228,4 +283,4 @@ class Case:
         else:
             why = "there is no twin. Put {micro_batch} and {accum_steps} among the script's arguments to get one."
         seen = "" if verdict.causes else "Clearing, syncing, clipping and the weighting of pieces showed no fault. "
-        verdict.doubts.append(f"{seen}Left unjudged are {BLIND_WITHOUT_TWIN}, as {why}")
+        verdict.doubt("no_twin", f"{seen}Left unjudged are {BLIND_WITHOUT_TWIN}, as {why}", about=seen + why)

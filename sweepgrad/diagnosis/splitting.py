@@ -12,33 +12,42 @@ KINKS = 1e-2  # In fp32, another batch shape can flip a ReLU and move the gradie
 def judge(verdict: Verdict, cell: Ledger, update: Update) -> None:
     question = "Whether the objective splits into pieces could not be judged"
     for fact in cell.facts("split_unjudged")[:1]:
-        verdict.doubts.append(f"{question}: {fact.value}. Try a version of the task without that, or a smaller one.")
+        verdict.doubt(
+            "split_unjudged",
+            f"{question}: {fact.value}. Try a version of the task without that, or a smaller one.",
+            about=fact.value,
+        )
     split = cell.first(Split)
     if split is None:
         return
     if split.precision != "float64":
-        verdict.notes.append(
-            "The task did not run in float64, so the split check ran in fp32 against a measured floor."
+        verdict.note(
+            "split_in_fp32", "The task did not run in float64, so the split check ran in fp32 against a measured floor."
         )
     if not split.whole_update:
-        verdict.unjudged.append(
-            f"The whole batch did not run at once, so the split check took {split.examples} examples."
+        verdict.leave_unjudged(
+            "split_of_a_part",
+            f"The whole batch did not run at once, so the split check took {split.examples} examples.",
         )
     if state := _carried_state(split, update):
         verdict.gap = split.state.felt if split.state and split.state.felt.score > 1 else None
         verdict.add(state)
     elif not split.repeatable:
-        verdict.doubts.append(f"{question}: the loss draws random numbers that could not be held still. Turn them off.")
+        verdict.doubt(
+            "split_is_random", f"{question}: the loss draws random numbers that could not be held still. Turn them off."
+        )
     elif split.gap.score <= 1 and split.gap.tolerance > KINKS:
-        verdict.doubts.append(
+        verdict.doubt(
+            "split_too_coarse",
             f"{question}: rounding would hide an error of {split.gap.tolerance:.0%}. Let the task run in float64: give "
-            "its inputs and constants the weights' dtype."
+            "its inputs and constants the weights' dtype.",
         )
     elif split.gap.score > 1:
         if split.precision != "float64" and split.gap.error < KINKS and not (split.fitted or split.batch_norms):
-            verdict.doubts.append(
+            verdict.doubt(
+                "split_within_rounding",
                 f"{question}: the pieces are {split.gap.error:.1g} from the whole batch, which fp32 rounding at a kink "
-                "could explain. Let the task run in float64: give its constants the batch's dtype."
+                "could explain. Let the task run in float64: give its constants the batch's dtype.",
             )
         else:
             verdict.gap = verdict.gap if verdict.gap and verdict.gap.score > 1 else split.gap

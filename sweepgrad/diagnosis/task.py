@@ -21,9 +21,10 @@ def judge(cell: Ledger, reference: Ledger | None) -> Verdict:
     trusted = reference.first(Batches) if reference else None
     _judge_batches(verdict, batches, trusted)
     if cell.facts("unrepeatable"):
-        verdict.doubts.append(
+        verdict.doubt(
+            "unrepeatable",
             "The same weights, batch and seeds gave two different losses, so nothing can be replayed. Draw random "
-            "numbers from torch, `random` or np.random, and keep counters in the model, not in a closure."
+            "numbers from torch, `random` or np.random, and keep counters in the model, not in a closure.",
         )
         return verdict
     _judge_trials(verdict, trials, cell)
@@ -39,7 +40,7 @@ def judge(cell: Ledger, reference: Ledger | None) -> Verdict:
                 cause.evidence += f"; {fired}" + ", so this showed only at a trial's lower one" * (not batches.clipped)
             elif cause.id == "gradient_scale" and trusted and trusted.clipped != batches.clipped:
                 cause.evidence += f"; {fired}, and in {trusted.clipped} of the reference's"
-        verdict.notes.append(fired[0].upper() + fired[1:] + ".")
+        verdict.note("clip_rate", fired[0].upper() + fired[1:] + ".")
     return verdict
 
 
@@ -54,7 +55,9 @@ def _judge_trials(verdict: Verdict, trials: list[Trial], cell: Ledger) -> None:
     own = [trial for trial in trials if trial[0].own_precision]
     verdict.precision_error = next((t[0].precision_error for t in own if t[0].precision_error is not None), None)
     if cell.facts("no_fp32_probe"):
-        verdict.unjudged.append("Faults smaller than this precision's noise: the model did not run in fp32.")
+        verdict.leave_unjudged(
+            "no_fp32_probe", "Faults smaller than this precision's noise: the model did not run in fp32."
+        )
     if bad := [trial for trial in trials if _worst(trial).score > 1]:
         verdict.gap = _worst(bad[0])
         found = [cause for trial in bad if trial[0].row.step == bad[0][0].row.step for cause in _explain(trial)]
@@ -65,18 +68,22 @@ def _judge_trials(verdict: Verdict, trials: list[Trial], cell: Ledger) -> None:
         verdict.gap = _worst(sharp[0])  # with clipping off: a clip adds the rounding of its norm to the tolerance
     elif own:
         verdict.gap = _worst(own[0])
-        verdict.doubts.append(
+        verdict.doubt(
+            "too_noisy",
             f"The gradient's own noise in {own[0][0].precision} would hide an error of {verdict.gap.tolerance:.0%}. "
-            "Start from weights further from a minimum, and draw random numbers only from torch's default generator."
+            "Start from weights further from a minimum, and draw random numbers only from torch's default generator.",
+            about=own[0][0].precision,
         )
     elif unusable := cell.facts("unusable_gradient"):
         fact = unusable[0].value
-        verdict.doubts.append(
+        verdict.doubt(
+            "no_usable_gradient",
             f"The {fact['precision']} gradient of update {fact['step']} was {'zero' if fact['zero'] else 'not finite'} "
-            "in the replay too, so there was nothing to compare. Make the first loss and gradient finite and not zero."
+            "in the replay too, so there was nothing to compare. Make the first loss and gradient finite and not zero.",
+            about=f"{fact['precision']} {fact['zero']}",
         )
     else:
-        verdict.doubts.append("No update was probed. Run with probe=true, on data that has something to count.")
+        verdict.doubt("not_probed", "No update was probed. Run with probe=true, on data that has something to count.")
 
 
 def _explain(trial: Trial) -> list[Cause]:
@@ -114,19 +121,23 @@ def _judge_start(verdict: Verdict, cell: Ledger, reference: Ledger | None, updat
     starts = [start for rank in range(cell.world_size) for start in cell.of(Start, rank)]
     trusted = reference.first(Start) if reference else None
     if cell.facts("collectives") and cell.world_size * update.window > 1 and (not trusted or trusted.gradient is None):
-        verdict.doubts.append(
+        verdict.doubt(
+            "collectives_need_reference",
             "The loss talks to other ranks, so only the reference's gradient can show whether it splits, and there "
-            "was none to compare with. Use a batch that fits in one process."
+            "was none to compare with. Use a batch that fits in one process.",
         )
     if len({start.data for start in starts + [trusted] * bool(trusted) if start}) > 1:
-        verdict.doubts.append(
+        verdict.doubt(
+            "other_examples",
             "The task gave other examples in another process, so the layouts did not see the same data. Seed what "
-            "makes its data, and do not let it depend on the rank."
+            "makes its data, and do not let it depend on the rank.",
         )
     elif trusted is None or not starts:
-        verdict.unjudged.append("The comparison with the single-process run, which did not finish.")
+        verdict.leave_unjudged("no_reference", "The comparison with the single-process run, which did not finish.")
     elif starts[0].weights.shape != trusted.weights.shape or distance(starts[0].weights, trusted.weights) > 1e-9:
-        verdict.unjudged.append("Curves and final metrics: the model does not start from the reference's weights.")
+        verdict.leave_unjudged(
+            "other_first_weights", "Curves and final metrics: the model does not start from the reference's weights."
+        )
     elif starts[0].gradient is not None and trusted.gradient is not None and not (verdict.causes or verdict.doubts):
         scale = max(length(trusted.gradient), 0.1 * starts[0].magnitude)
         gap = Gap(length(starts[0].gradient - trusted.gradient) / scale if scale else 0.0, splitting.KINKS)
@@ -146,16 +157,18 @@ def _judge_start(verdict: Verdict, cell: Ledger, reference: Ledger | None, updat
 
 def _judge_batches(verdict: Verdict, batches: Batches, trusted: Batches | None) -> None:
     if batches.skipped:
-        verdict.notes.append(
-            f"{batches.skipped} of {batches.updates} steps were skipped: an overflow, or nothing to count."
+        verdict.note(
+            "skipped_steps",
+            f"{batches.skipped} of {batches.updates} steps were skipped: an overflow, or nothing to count.",
         )
     if batches.diverged_at and trusted and not trusted.diverged_at:
-        verdict.doubts.append(
+        verdict.doubt(
+            "diverged_alone",
             f"The loss has not been finite since update {batches.diverged_at}, while the reference's stayed finite. "
-            "The probes came earlier. Try bf16 or fp32, or a lower learning rate."
+            "The probes came earlier. Try bf16 or fp32, or a lower learning rate.",
         )
     elif batches.diverged_at:
-        verdict.notes.append(f"The loss has not been finite since update {batches.diverged_at}.")
+        verdict.note("diverged", f"The loss has not been finite since update {batches.diverged_at}.")
     if batches.examples != batches.trusted:
         evidence = f"an update holds {batches.examples} examples, and the reference's {batches.trusted}"
         if trusted:

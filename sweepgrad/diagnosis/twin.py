@@ -35,10 +35,14 @@ def updates_of(ledger: Ledger | None, twin: Sequence[Update] | None = None) -> l
     return windows.without_meant_drops(updates, updates if twin is None else twin)
 
 
+def in_half_precision(ledger: Ledger) -> bool:
+    return any(fact.value in ("bf16", "fp16") for fact in ledger.facts("precision"))
+
+
 def meet_as_they_are(cell: Ledger, twin: Ledger) -> bool:
     """Whether two main runs can be compared: in fp32, with no randomness, from the same weights and examples."""
-    facts = [fact for run in (cell, twin) for name in ("precision", "device") for fact in run.facts(name)]
-    coarse = any(fact.value in ("bf16", "fp16", "cuda") for fact in facts)  # A GPU's convolutions run in TF32.
+    on_a_gpu = any(fact.value == "cuda" for run in (cell, twin) for fact in run.facts("device"))
+    coarse = on_a_gpu or in_half_precision(cell) or in_half_precision(twin)  # A GPU's convolutions run in TF32.
     if coarse or any(run.facts(name) for run in (cell, twin) for name in ("random", "unjudgeable")):
         return False
     found = meetings(cell, twin)
@@ -49,7 +53,7 @@ def meetings(cell: Ledger, twin: Ledger) -> list[Meeting]:
     trusted = updates_of(twin)
     steady = not any(run.facts("varying_data") for run in (cell, twin))
     steady &= len({epoch.dataset_size for run in (cell, twin) for epoch in run.of(Epoch)}) == 1
-    half = any(fact.value in ("bf16", "fp16") for fact in cell.facts("precision"))
+    half = in_half_precision(cell)
     escaped = any(run.facts("random_outside_torch") for run in (cell, twin))
     found: list[Meeting] = []
     for update, other in zip(updates_of(cell, trusted), trusted, strict=False):

@@ -90,12 +90,21 @@ class Cause:
             self.evidence += f" ({self.site})"
 
 
+@dataclass(frozen=True)
+class Remark:
+    """The report shows remarks with the same `id` and `about` once. Their texts may differ only in their figures."""
+
+    id: str
+    text: str
+    about: str = ""
+
+
 @dataclass
 class Verdict:
     causes: list[Cause] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)  # each rules out `equivalent`, and says how to remove it
-    unjudged: list[str] = field(default_factory=list)  # blind spots that leave the rest standing
-    notes: list[str] = field(default_factory=list)
+    doubts: list[Remark] = field(default_factory=list)  # each rules out `equivalent`, and says how to remove it
+    unjudged: list[Remark] = field(default_factory=list)  # blind spots that leave the rest standing
+    notes: list[Remark] = field(default_factory=list)
     gap: Gap | None = None
     precision_error: float | None = None
 
@@ -105,6 +114,15 @@ class Verdict:
             if cause is not None and not self.has(cause.id):
                 self.causes.append(cause)
         self.causes.sort(key=lambda cause: list(CATALOGUE).index(cause.id))
+
+    def doubt(self, id: str, text: str, about: str = "") -> None:
+        self.doubts.append(Remark(id, text, about))
+
+    def leave_unjudged(self, id: str, text: str, about: str = "") -> None:
+        self.unjudged.append(Remark(id, text, about))
+
+    def note(self, id: str, text: str, about: str = "") -> None:
+        self.notes.append(Remark(id, text, about))
 
     def has(self, *ids: str) -> bool:
         return any(cause.id in ids for cause in self.causes)

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sweepgrad.diagnosis.twin import meetings, updates_of
+from sweepgrad.diagnosis.twin import in_half_precision, meetings, updates_of
 from sweepgrad.diagnosis.update import Update, distance
 from sweepgrad.diagnosis.verdict import Cause, Verdict
 from sweepgrad.ledger import Ledger, Printed
@@ -55,12 +55,12 @@ def judge(verdict: Verdict, name: str, main: tuple[Ledger, Ledger], quiet: tuple
                 if cell.facts("ended")
                 else " before it was stopped. Raise steps, or check the name."
             )
-        verdict.doubts.append(f"watch={name} could not be compared: {why}")
+        verdict.doubt("watch_not_printed", f"watch={name} could not be compared: {why}", about=f"{name} {why}")
         return
     if verdict.has("effective_batch", "duplicated_samples"):
         return
     # The twin runs in fp32, so its number is another at the same weights.
-    half = any(fact.value in ("bf16", "fp16") for fact in cell.facts("precision"))
+    half = in_half_precision(cell)
     chance = {fact.value for run in main for fact in run.facts("random_evaluation")}
     compared = [] if half or chance else _compare(verdict, name, cell, twin, "at the same weights")
     if len(compared) == len(pairs) or verdict.has("metric_mismatch"):
@@ -76,13 +76,19 @@ def judge(verdict: Verdict, name: str, main: tuple[Ledger, Ledger], quiet: tuple
     if all(_share_of_ranks(a, b, ranks) for a, b in pairs) and _losses_agree(own.step, *runs):
         verdict.add(_mismatch(name, own, other, ranks, "with about the same training loss"))
     elif not any(number.step and number.value for number in compared):
-        verdict.doubts.append(
+        verdict.doubt(
+            "watch_not_comparable",
             f"{name} is {own.value:g} and the twin's {other.value:g}, but it could not be compared at the same weights "
             "and examples. Evaluate on fixed examples, draw random numbers only from torch, and watch a number that is "
-            "not zero at the start."
+            "not zero at the start.",
+            about=name,
         )
     elif own.value != other.value:
-        verdict.notes.append(f"{name} matches the twin's at the same weights and draws, so the final gap is no fault.")
+        verdict.note(
+            "watch_matches",
+            f"{name} matches the twin's at the same weights and draws, so the final gap is no fault.",
+            about=name,
+        )
 
 
 def _compare(verdict: Verdict, name: str, cell: Ledger, twin: Ledger, when: str, since: int = 0) -> list[Printed]:

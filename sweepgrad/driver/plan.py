@@ -9,46 +9,55 @@ from collections.abc import Sequence
 
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json
-from sweepgrad.folder.plan import Entry, Plan, setting
+from sweepgrad.folder.plan import Entry, Plan
 from sweepgrad.folder.store import Store
-from sweepgrad.spec import source, values
-from sweepgrad.spec.cell import READERS, Cell
+from sweepgrad.spec import source
+from sweepgrad.spec.cell import KEYS, Cell
+from sweepgrad.spec.keys import overrides
+from sweepgrad.spec.launchers import Launcher, launcher_overrides
+from sweepgrad.spec.request import Request
 from sweepgrad.spec.values import show
 from sweepgrad.spec.version import VERSION
 
-# Keys that act on a script without a placeholder.
-REACH_A_SCRIPT = {"script", "watch", "world_size", "steps", "device"}
+# The keys of the first release, which every id holds. Never add to these: any other key enters an id only when it is
+# not at its default, so that a new key leaves the cells of existing folders as they are.
+ALWAYS_IN_THE_ID = frozenset(
+    "task task_args script watch world_size accum_steps amp clip max_norm sync loss_norm metrics effective_batch "  # noqa: SIM905
+    "micro_batch steps epochs eval_every seed lr optimizer schedule warmup_steps device probe save_weights".split()
+)
 
 
-def make_plan(cells: Sequence[Cell], defaults: Cell, store: Store, wandb: Json, command: str, placement: str) -> Plan:
-    """Writes nothing. `placement` holds the launcher's overrides, for the command that reruns a cell."""
+def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
+    """Writes nothing."""
     earlier = store.plan() if store.plan_file.exists() else None
     versions = [VERSION, importlib.metadata.version("torch")]
     entries: dict[str, Entry] = {}
     fingerprints: dict[tuple[str | None, ...], str] = {}
 
     def enter(cell: Cell) -> str:
+        import_path = list(request.import_path) if cell.task else []
         code = (cell.task,) if cell.task else tuple(word for word in cell.command() if not word[:1].isdigit())
         if code not in fingerprints:
-            fingerprints[code] = source.fingerprint(cell)
-        content = json.dumps([vars(cell), fingerprints[code], versions], sort_keys=True)
-        name = hashlib.sha256(content.encode()).hexdigest()[:12]
+            fingerprints[code] = source.fingerprint(cell, import_path)
+        name = _cell_id(cell, fingerprints[code], versions)
         if name not in entries:
-            reference = cell.reference()
+            reference, skip = cell.reference(), cell.impossible()
             reference_name = name if reference == cell else enter(reference) if reference else None
-            rerun = " ".join(filter(None, ["python -m sweepgrad", shlex.join(_overrides(cell, defaults)), placement]))
-            entries[name] = Entry(dict(vars(cell)), fingerprints[code], reference_name, cell.impossible(), rerun)
+            command = _command(cell, request.launcher)
+            entries[name] = Entry(
+                cell, fingerprints[code], reference_name, skip.text if skip else None, command, import_path
+            )
         return name
 
-    varying = _varying(cells)
+    cells, varying = request.cells, _varying(request.cells)
     _check_placeholders(cells, varying)
     for cell in {(cell.task, *cell.task_args): cell for cell in cells if cell.task and cell.task_args}.values():
-        source.check_arguments(cell)
+        source.check_arguments(cell, request.import_path)
     names = [enter(cell) for cell in cells]
     return Plan(
         name=earlier.name if earlier else store.path.name,
         nonce=earlier.nonce if earlier else uuid.uuid4().hex[:8],
-        command=command,
+        command=request.command,
         cells=names,
         varying=varying,
         entries=(earlier.entries if earlier else {}) | entries,
@@ -56,41 +65,46 @@ def make_plan(cells: Sequence[Cell], defaults: Cell, store: Store, wandb: Json, 
     )
 
 
-def unreachable(cells: Sequence[Cell], defaults: Cell) -> list[str]:
+def _cell_id(cell: Cell, fingerprint: str, versions: list[str]) -> str:
+    keys = {key: value for key, value in vars(cell).items() if key in ALWAYS_IN_THE_ID or value != KEYS[key].default}
+    return hashlib.sha256(json.dumps([keys, fingerprint, versions], sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _command(cell: Cell, launcher: Launcher) -> str:
+    """Runs this cell alone."""
+    lines = [line for line in overrides(cell) if line != "task=null"]
+    return shlex.join(["python", "-m", "sweepgrad", *lines, *launcher_overrides(launcher)])
+
+
+def unreachable(cells: Sequence[Cell]) -> list[str]:
     """Keys that were set for a script, and that it cannot see."""
-    keys = (key for cell in cells for key in _out_of_reach(cell) if getattr(cell, key) != getattr(defaults, key))
-    return [key for key in dict.fromkeys(keys) if key != "task"]
+    keys = (key for cell in cells for key in _out_of_reach(cell) if getattr(cell, key) != KEYS[key].default)
+    return list(dict.fromkeys(keys))
 
 
 def _out_of_reach(cell: Cell) -> list[str]:
     if cell.script is None:
         return []
-    reached = (
-        REACH_A_SCRIPT | cell.placeholders | ({"effective_batch"} if "micro_batch" in cell.placeholders else set())
-    )
-    return [key for key in READERS if key not in reached]
+    reached = cell.placeholders | {"task"}
+    if "micro_batch" in reached:
+        reached.add("effective_batch")
+    return [name for name, key in KEYS.items() if key.script != "directly" and name not in reached]
 
 
 def _check_placeholders(cells: Sequence[Cell], varying: list[str]) -> None:
+    swept_keys = {key.partition(".")[0] for key in varying}
     for cell in cells:
-        for key in set(_out_of_reach(cell)) & {key.partition(".")[0] for key in varying} - {"task"}:
+        for key in swept_keys.intersection(_out_of_reach(cell)):
             swept = ",".join(dict.fromkeys(show(getattr(other, key)) for other in cells))
             placeholder = "micro_batch" if key == "effective_batch" else key
+            fix = "It is for tasks only." if KEYS[key].script == "never" else f"Put {{{placeholder}}} into script=."
             raise BadInput(
                 f"{key}={swept} cannot reach the script, so those cells would all run the same thing. "
-                f"Put {{{placeholder}}} into script=, or do not sweep {key}."
+                f"{fix} Otherwise, do not sweep {key}."
             )
 
 
 def _varying(cells: Sequence[Cell]) -> list[str]:
     arguments = dict.fromkeys(f"task_args.{name}" for cell in cells for name in cell.task_args)
-    keys = [*(key for key in READERS if key != "task_args"), *arguments]
-    return [key for key in keys if any(setting(vars(cell), key) != setting(vars(cells[0]), key) for cell in cells)]
-
-
-def _overrides(cell: Cell, defaults: Cell) -> list[str]:
-    changed = {key: value for key, value in vars(cell).items() if value != getattr(defaults, key)}
-    if cell.script:
-        del changed["task"]
-    changed |= {f"+task_args.{name}": value for name, value in changed.pop("task_args", {}).items()}
-    return [f"{key}={values.as_override(value)}" for key, value in changed.items()]
+    keys = [*(key for key in KEYS if key != "task_args"), *arguments]
+    return [key for key in keys if any(cell.value(key) != cells[0].value(key) for cell in cells)]

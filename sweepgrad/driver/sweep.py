@@ -1,93 +1,69 @@
-"""The driver: plan a sweep, skip what is finished, submit the rest, follow it and say what came of it."""
+"""Run a sweep: plan it, keep the cells that are finished, submit the rest, and follow them to their end."""
 
 import contextlib
 import functools
 import os
 import shlex
-import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 from sweepgrad import report, tracking
+from sweepgrad.driver.local import Local
+from sweepgrad.driver.placement import Placement
 from sweepgrad.driver.plan import make_plan, unreachable
+from sweepgrad.driver.slurm import Slurm
 from sweepgrad.errors import BadInput
-from sweepgrad.folder.files import Json, read_json, tail
+from sweepgrad.folder.files import tail
 from sweepgrad.folder.plan import Plan
-from sweepgrad.folder.reader import Results
+from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
 from sweepgrad.jobs import slurm, watch
 from sweepgrad.jobs.failures import Failure
 from sweepgrad.jobs.job import Job, load_jobs
-from sweepgrad.report import terminal
+from sweepgrad.report.formats import short
 from sweepgrad.report.progress import Progress
+from sweepgrad.results import Results
 from sweepgrad.spec import inputs
-from sweepgrad.spec.cell import Cell
-
-INTERRUPTED = 130
+from sweepgrad.spec.launchers import SlurmKeys
+from sweepgrad.spec.request import INSIDE_A_RANK, Options, Request
+from sweepgrad.spec.values import counted
 
 
 @dataclass(frozen=True)
-class Options:
-    """What is set for a sweep as a whole."""
+class Listener:
+    """Where the driver's messages go. The command line prints them, and `sweepgrad.run` logs them."""
 
-    strict: bool
-    dry_run: bool
-    detach: bool
-    hang_timeout_s: float
-    checkpoint_every_s: float
-    wandb: Json
+    say: Callable[[str], None]
+    warn: Callable[[str], None]
+    progress: Callable[[Reader], Progress]
 
 
-class Placement(Protocol):
-    """A launcher's part: where and how jobs run."""
-
-    poll_seconds: float
-
-    def check(self, cells: Sequence[Cell], store: Store, options: Options) -> None:
-        """Raises BadInput for what cannot run there."""
-
-    def group(self, plan: Plan, cells: list[str], new_job: Callable[..., Job]) -> list[Job]: ...
-
-    def describe(self, plan: Plan, jobs: list[Job]) -> str: ...
-
-    def submit(self, plan: Plan, jobs: list[Job]) -> None:
-        """All of them or none: raises BadInput with nothing left queued."""
-
-    def active(self, jobs: Sequence[Job]) -> dict[str, str]: ...
-
-    def crash(self, job: Job) -> str | None:
-        """The last words of a job that ended with cells left; None if someone stopped it on purpose."""
-
-    def leave(self, jobs: Sequence[Job]) -> str:
-        """The driver is going early. Returns what to tell the user."""
+@dataclass(frozen=True)
+class Outcome:
+    results: Results  # After a dry run or with `detach`, the cells that are still to run have no verdict.
+    links: list[str]  # lines that say where the W&B runs are
 
 
-def run_sweep(
-    cells: Sequence[Cell],
-    defaults: Cell,
-    options: Options,
-    store: Store,
-    placement: Placement,
-    command: str,
-    where: str,
-) -> int:
-    """Returns the exit status. `where` holds the overrides that chose the launcher."""
-    placement.check(cells, store, options)
+def run(request: Request, listener: Listener) -> Outcome:
+    """Raises BadInput before anything runs. On KeyboardInterrupt it stops local jobs, writes the report, and raises."""
+    if os.environ.get(INSIDE_A_RANK):
+        raise BadInput(
+            "A sweep was started by code that a sweep is running. Put the call to sweepgrad.run() under "
+            '`if __name__ == "__main__":`, so that importing the task does not start it.'
+        )
+    options, store = request.options, Store(request.folder)
+    placement = Slurm(request.launcher) if isinstance(request.launcher, SlurmKeys) else Local(request.launcher)
+    placement.check(request, listener.warn)
     if options.strict and options.detach:
-        terminal.warn("strict=true judges nothing until the jobs end. Then run the same command without detach.")
-    _check_folder(store)
-    wandb = tracking.resolve(options.wandb)
-    plan = make_plan(cells, defaults, store, wandb, command, where)
-    for key in unreachable(cells, defaults):
-        terminal.warn(f"{key} does not reach the script, which has no placeholder for it.")
+        listener.warn("strict=true judges nothing until the jobs end. Then run the same command without detach.")
+    store.check_usable()
+    wandb = tracking.resolve(options.wandb, listener.warn)
+    plan = make_plan(request, store, wandb)
+    for key in unreachable(request.cells):
+        listener.warn(f"{key} does not reach the script, which has no placeholder for it.")
     if options.dry_run:
-        sweep = Sweep(store, plan, options, placement)
-        todo = sweep.todo()
-        queued = {cell for job in sweep.jobs for cell in job.cells if not store.cell(cell).record()}
-        terminal.print_plan(plan, todo, queued, placement.describe(plan, sweep.group(todo)))
-        return 0
+        return Sweep(store, plan, options, placement, listener).preview()
     with store.lock("driver", wait=False) as taken:
         if not taken:
             raise BadInput(
@@ -95,126 +71,128 @@ def run_sweep(
                 f"`sweepgrad status`, or choose another folder."
             )
         if store.plan_file.exists() and store.plan().nonce != plan.nonce:  # Another driver came and went just now.
-            plan = make_plan(cells, defaults, store, wandb, command, where)
-        return Sweep(store, plan, options, placement).run()
-
-
-def _check_folder(store: Store) -> None:
-    nearest = next(path for path in (store.path, *store.path.parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise BadInput(
-            f"hydra.sweep.dir={store.path}: {nearest} is not a folder that you can write to. Choose another."
-        )
-    if any(tag in str(store.path) for tag in ("%j", "%t", "%A", "%a")):
-        raise BadInput(f"hydra.sweep.dir={store.path}: submitit would replace the % and its letter. Leave out the %.")
-    ours = store.plan_file.exists() or (store.path / "locks").exists()
-    for path in (store.results_file, store.report_file, store.summary_file, store.jobs):
-        if path.exists() and not ours:
-            raise BadInput(
-                f"hydra.sweep.dir={store.path} holds a {path.name} that is not a sweep's. Choose another folder."
-            )
+            plan = make_plan(request, store, wandb)
+        return Sweep(store, plan, options, placement, listener).run()
 
 
 class Sweep:
-    def __init__(self, store: Store, plan: Plan, options: Options, placement: Placement) -> None:
-        self.store, self.plan, self.options, self.placement = store, plan, options, placement
-        earlier = [job for job in load_jobs(store) if job.slurm]  # A local job does not outlive its driver.
+    def __init__(self, store: Store, plan: Plan, options: Options, placement: Placement, listener: Listener) -> None:
+        self.store, self.plan, self.options, self.placement, self.listener = store, plan, options, placement, listener
+        self.reader = Reader(store, plan)
+        self.jobs: list[Job] = []  # those that run or wait
+
+    def preview(self) -> Outcome:
+        """Says what `run` would do with each cell, and which jobs it would submit."""
+        self._reattach()
+        todo, cells = self._todo(), self.plan.all_cells
+        fates = {cell: "skip" if self.plan.entries[cell].skipped else "keep" for cell in cells}
+        fates |= dict.fromkeys(todo, "run")
+        fates |= {cell: "wait" for job in self.jobs for cell in job.cells if not self.store.cell(cell).record()}
+        lines = [f"{cell}  {fates[cell]:<4}  {self.plan.label(cell)}" for cell in cells]
+        total = f"Dry run: {len(todo)} of {len(cells)} cells would run. Nothing was written."
+        self.listener.say("\n".join([*lines, "", self.placement.describe(self.plan, self._group(todo)), total]))
+        return Outcome(self.reader.results(), [])
+
+    def run(self) -> Outcome:
+        self._reattach()
+        todo, attached = self._todo(), len(self.jobs)
+        if self.store.plan_file.exists() and (gone := set(self.store.plan().cells) - self.plan.asked):
+            self.listener.warn(
+                f"The results will leave out {len(gone)} of this folder's cells, which have other settings or code. "
+                "Their files are kept."
+            )
+        self.store.save_plan(self.plan)
+        try:
+            self._submit(todo)
+            for line in [self._opening(len(todo), attached), *tracking.start(self.store, self.plan)]:
+                self.listener.say(line)
+            if self.options.detach:
+                results = report.write_files(self.reader)
+                self.listener.say(self.placement.leave(self.jobs))
+                return Outcome(results, [])
+            self._follow()
+        except KeyboardInterrupt:
+            self.listener.say("\n" + self.placement.leave(self.jobs))
+            report.write_files(self.reader)
+            raise
+        except BaseException:  # The program that called may live on, and local jobs must not.
+            self.placement.leave(self.jobs)
+            raise
+        return Outcome(report.write_files(self.reader), tracking.conclude(self.store, self.plan))
+
+    def _opening(self, todo: int, attached: int) -> str:
+        text = counted(len(self.plan.cells), "cell")
+        if added := len(set(self.plan.references) - self.plan.asked):
+            text += f" and {counted(added, 'reference')}"
+        if attached:
+            text += f"; reattached to {counted(attached, 'Slurm job')}"
+        if todo < len(self.plan.runnable):
+            text += f"; {todo} to run"
+        return f"{text}, in {short(self.store.path)}"
+
+    def _reattach(self) -> None:
+        """Takes over the Slurm jobs that an earlier driver left in this folder. A local job ends with its driver."""
+        earlier = [job for job in load_jobs(self.store) if job.slurm]
         try:
             still_queued = watch.active(earlier)
         except slurm.SlurmError as error:
             raise BadInput(
-                f"{store.path} has Slurm jobs that may still run, and {error}. Try on a login node."
+                f"{self.store.path} has Slurm jobs that may still run, and {error}. Try on a login node."
             ) from None
         live = [job for job in earlier if job.name in still_queued and not job.state().get("cancelled")]
-        self.jobs = [job for job in live if set(job.cells).intersection(plan.runnable)]
-        cancel = f"`sweepgrad cancel {shlex.quote(terminal.short(store.path))}`"
+        wanted = set(self.plan.runnable)
+        self.jobs = [job for job in live if wanted.intersection(job.cells)]
+        cancel = f"`sweepgrad cancel {shlex.quote(short(self.store.path))}`"
         if self.jobs:
-            terminal.warn(
+            self.listener.warn(
                 f"Jobs that are already queued keep their Slurm settings. To change those, first run {cancel}."
             )
         if len(live) > len(self.jobs):
-            terminal.warn(f"Slurm jobs of an earlier grid are still queued in this folder. {cancel} ends them too.")
+            self.listener.warn(
+                f"Slurm jobs of an earlier grid are still queued in this folder. {cancel} ends them too."
+            )
 
-    def todo(self, retry: bool = True) -> list[str]:
-        """Cells with no result and no job, ordered so that those which share a task and a layout come together."""
-        records = {cell: self.store.cell(cell).record() for cell in self.plan.runnable}
+    def _todo(self, retry: bool = True) -> list[str]:
+        """Cells with no result and no job. With `retry`, also those that failed or whose data files have changed."""
         taken = {cell for job in self.jobs for cell in job.cells}  # Even a failed one: its job would take it up again.
         stamps: dict[str, str | None] = {}
 
-        def stands(record: Json | None) -> bool:
-            outdated = record and (record.get("error") or inputs.changed(record.get("inputs", {}), stamps))
-            return bool(record) and not (retry and outdated)
+        def is_due(cell: str) -> bool:
+            folder = self.store.cell(cell)
+            if (record := folder.record()) is None:
+                return True
+            return retry and (bool(record.get("error")) or inputs.changed(folder.inputs(), stamps))
 
-        todo = [cell for cell, record in records.items() if cell not in taken and not stands(record)]
+        return sorted((cell for cell in self.plan.runnable if cell not in taken and is_due(cell)), key=self._order)
 
-        def place(cell: str) -> tuple[object, ...]:
-            entry = self.plan.entries[cell]
-            s = entry.settings
-            task = (s["device"], entry.source, repr(s["task_args"]), s["seed"])
-            return (
-                s["world_size"],
-                task,
-                s["accum_steps"],
-                s["effective_batch"],
-                s["micro_batch"] or 0,
-                s["amp"] != "fp32",
-                s["amp"],
-            )
+    def _order(self, cell: str) -> tuple[object, ...]:
+        """Cells that share a task and a layout come together, so that their ranks can reuse what they have made."""
+        entry = self.plan.entries[cell]
+        keys = entry.settings
+        task = (keys.device, entry.source, repr(keys.task_args), keys.seed)
+        batch = (keys.accum_steps, keys.effective_batch, keys.micro_batch or 0)
+        return keys.world_size, task, batch, keys.amp != "fp32", keys.amp
 
-        return sorted(todo, key=place)
-
-    def group(self, cells: list[str]) -> list[Job]:
+    def _group(self, cells: list[str]) -> list[Job]:
         def new_job(cells: list[str], threads: int) -> Job:
             timing = self.options.hang_timeout_s, self.options.checkpoint_every_s
             return Job(str(self.store.path), os.getcwd(), cells, threads, *timing)
 
         return self.placement.group(self.plan, cells, new_job) if cells else []
 
-    def run(self) -> int:
-        todo, attached = self.todo(), len(self.jobs)
-        if self.store.plan_file.exists() and (gone := set(self.store.plan().cells) - set(self.plan.cells)):
-            terminal.warn(
-                f"The results will leave out {len(gone)} of this folder's cells, which have other settings or code. "
-                "Their files are kept."
-            )
-        self.store.save_plan(self.plan)
-        results = Results(self.store, self.plan)
-        try:
-            self._submit(todo)
-            terminal.print_start(self.store, self.plan, len(todo), attached)
-            for line in tracking.start(self.store, self.plan):
-                terminal.say(line)
-            if self.options.detach:
-                report.write_files(results)
-                terminal.say(self.placement.leave(self.jobs))
-                return 0
-            self._follow(results)
-        except KeyboardInterrupt:
-            for number in (signal.SIGINT, signal.SIGTERM):  # What is left is short, and must not be cut off.
-                signal.signal(number, signal.SIG_IGN)
-            terminal.say("\n" + self.placement.leave(self.jobs))
-            report.write_files(Results(self.store, self.plan))
-            return INTERRUPTED
-        except OSError:
-            self.placement.leave(self.jobs)
-            raise
-        document = report.write_files(results)
-        terminal.print_results(self.store, document, {}, tracking.conclude(self.store, self.plan))
-        return exit_status(document, self.options.strict)
-
     def _submit(self, cells: list[str]) -> None:
         stamps: dict[str, str | None] = {}
         for folder in map(self.store.cell, cells):
             folder.record_file.unlink(missing_ok=True)
-            if inputs.changed(read_json(folder.inputs_file) or {}, stamps):
+            if inputs.changed(folder.inputs(), stamps):
                 folder.start_over()
-        if jobs := self.group(cells):
+        if jobs := self._group(cells):
             self.jobs += jobs
             self.placement.submit(self.plan, jobs)
 
-    def _follow(self, results: Results) -> None:
+    def _follow(self) -> None:
         states, asked = {job.name: "starting" for job in self.jobs}, 0.0
-        with Progress(results) as progress:
+        with self.listener.progress(self.reader) as progress:
             while self.jobs:
                 if time.monotonic() - asked > self.placement.poll_seconds:
                     with contextlib.suppress(slurm.SlurmError):  # A busy controller is no reason to give up.
@@ -226,27 +204,21 @@ class Sweep:
                             new.name: "starting" for new in self.jobs if new.name not in states and not new.state()
                         }
                 progress.update(functools.partial(watch.activity, self.jobs, states), force=not self.jobs)
-                time.sleep(0.05 * bool(self.jobs))
+                if self.jobs:
+                    time.sleep(0.05)
 
     def _settle(self, job: Job) -> None:
         """If a job died as a whole, it cost the cell that it was running, and the rest are submitted again."""
         left = [cell for cell in job.cells if self.store.cell(cell).record() is None]
-        words = self.placement.crash(job) if left and not job.state().get("cancelled") else None
-        if words is None:
+        output = self.placement.crash(job) if left and not job.state().get("cancelled") else None
+        if output is None:
             return
         running = (job.heartbeat() or {}).get("cell")
-        exception = (
-            "The job died while it ran this cell." if running in left else "The job died before it ran this cell."
-        )
-        failure = Failure(running, None, exception, "\n".join(filter(None, [words, tail(job.log, 8)])))
-        progressed = len(left) < len(job.cells)
-        for cell in [running] if running in left else [] if progressed else left:
+        if running in left:
+            lost, exception = [running], "The job died while it ran this cell."
+        else:  # A job that finished no cell would only die the same way again.
+            lost, exception = left if len(left) == len(job.cells) else [], "The job died before it ran this cell."
+        failure = Failure(running, None, exception, "\n".join(filter(None, [output, tail(job.log, 8)])))
+        for cell in lost:
             failure.record(self.store, cell, job.log)
-        self._submit([cell for cell in self.todo(retry=False) if cell in left])
-
-
-def exit_status(document: Json, strict: bool) -> int:
-    verdicts = {cell["verdict"] for cell in document["cells"]}
-    if verdicts & {"failed", None}:
-        return 1
-    return 3 if strict and verdicts - {"equivalent", "skipped"} else 0
+        self._submit([cell for cell in self._todo(retry=False) if cell in left])

@@ -1,9 +1,12 @@
 """sweep.json: the cells of a sweep, frozen when they were submitted."""
 
-from dataclasses import dataclass
-from typing import Any
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from sweepgrad.folder.files import Json
+from sweepgrad.spec.cell import LAYOUT_KEYS, Cell
 from sweepgrad.spec.values import show
 
 
@@ -11,47 +14,73 @@ from sweepgrad.spec.values import show
 class Entry:
     """A cell as it was submitted."""
 
-    settings: Json
+    settings: Cell
     source: str  # the fingerprint of its task or script
-    reference: str | None  # its own id if it is one; None for a script without a twin
-    skipped: str | None
+    reference: str | None  # the id of its reference: its own if it is one, and None for a script without a twin
+    skipped: str | None  # why it cannot run
     command: str  # runs this cell alone
+    import_path: list[str] = field(default_factory=list)  # more folders that its task may import from
+
+    @classmethod
+    def from_json(cls, stored: Json) -> Entry:
+        typed: Json = {"settings": Cell.restore(stored["settings"])}
+        return cls(**stored | typed)
+
+    def to_json(self) -> Json:
+        return vars(self) | {"settings": vars(self.settings)}
 
 
 @dataclass(frozen=True)
 class Plan:
     name: str
-    nonce: str  # keeps this sweep's W&B runs and Slurm jobs apart from all others
+    nonce: str  # a random id, which keeps this sweep's W&B runs and Slurm jobs apart from all others
     command: str
     cells: list[str]  # the ids that were asked for, in grid order
     varying: list[str]  # keys that differ between them; `task_args.NAME` for a task's argument
-    entries: dict[str, Entry]  # with those of earlier grids, whose jobs may still run
+    entries: dict[str, Entry]  # by id. Those of earlier grids in this folder stay, since their jobs may still run.
     wandb: Json  # mode, project, entity
 
-    @property
+    @classmethod
+    def from_json(cls, stored: Json) -> Plan:
+        typed: Json = {"entries": {cell: Entry.from_json(entry) for cell, entry in stored["entries"].items()}}
+        return cls(**stored | typed)
+
+    def to_json(self) -> Json:
+        own = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return own | {"entries": {cell: entry.to_json() for cell, entry in self.entries.items()}}
+
+    @cached_property
     def references(self) -> list[str]:
         wanted = (self.entries[cell] for cell in self.cells if not self.entries[cell].skipped)
         return list(dict.fromkeys(entry.reference for entry in wanted if entry.reference))
 
-    @property
+    @cached_property
+    def all_cells(self) -> list[str]:
+        """The references and the cells of this grid, once each."""
+        return list(dict.fromkeys(self.references + self.cells))
+
+    @cached_property
     def runnable(self) -> list[str]:
-        """Every cell that this grid runs, once each, references first."""
-        return [cell for cell in dict.fromkeys(self.references + self.cells) if not self.entries[cell].skipped]
+        return [cell for cell in self.all_cells if not self.entries[cell].skipped]
+
+    @cached_property
+    def asked(self) -> set[str]:
+        """`cells`, to look ids up in. A reference that is not among them was added by the sweep."""
+        return set(self.cells)
+
+    @cached_property
+    def _keys_that_part_references(self) -> list[str]:
+        settings = [self.entries[cell].settings for cell in self.references]
+        return [key for key in self.varying if any(other.value(key) != settings[0].value(key) for other in settings)]
 
     def keys(self, cell: str) -> Json:
         """The cell's value for each key that varies."""
-        return {key: setting(self.entries[cell].settings, key) for key in self.varying}
+        return {key: self.entries[cell].settings.value(key) for key in self.varying}
 
     def label(self, cell: str) -> str:
-        if self.entries[cell].reference == cell and cell not in self.cells:
-            alike = [self.keys(other) for other in self.references]
-            own = {key: value for key, value in self.keys(cell).items() if any(k[key] != value for k in alike)}
-            return " ".join(["reference", *(f"{key}={show(value)}" for key, value in own.items())])
-        settings = self.entries[cell].settings
-        keys = self.keys(cell) or {key: settings[key] for key in ("world_size", "accum_steps", "amp")}
-        return " ".join(f"{key}={show(value)}" for key, value in keys.items())
+        def pairs(keys: list[str] | tuple[str, ...]) -> list[str]:
+            return [f"{key}={show(self.entries[cell].settings.value(key))}" for key in keys]
 
-
-def setting(settings: Json, key: str) -> Any:
-    group, _, name = key.partition(".")
-    return settings[group].get(name) if name else settings[group]
+        if self.entries[cell].reference == cell and cell not in self.asked:
+            return " ".join(["reference", *pairs(self._keys_that_part_references)])
+        return " ".join(pairs(self.varying or LAYOUT_KEYS))

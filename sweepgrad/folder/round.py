@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from sweepgrad.folder.files import Json, read_json, write_json
@@ -24,7 +25,7 @@ class Round:
         self.pause_file = path / "pause"
 
     def file(self, kind: str, rank: int) -> Path:
-        """kind: heartbeat, failure (it raised), death (it was killed), stack or done."""
+        """kind: pulse (its heartbeat), failure (it raised), death (it was killed), stack or done."""
         return self.path / f"{kind}-{rank}"
 
     def read(self, kind: str) -> dict[int, Json]:
@@ -32,8 +33,16 @@ class Round:
         return {rank: data for rank, data in sorted(found.items()) if data is not None}
 
 
+@dataclass(frozen=True)
+class Activity:
+    """What an unfinished cell is doing, or waiting for."""
+
+    text: str
+    running: bool = False
+
+
 class Heartbeat:
-    """A rank's signs of life. Silence on all ranks is a hang."""
+    """Tells the supervisor what a rank is doing. If no rank writes for long enough, the cell has hung."""
 
     def __init__(self, round: Round, rank: int) -> None:
         self.round, self.rank = round, rank

@@ -5,19 +5,20 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
-import json
 import os
 import shutil
 import time
 import uuid
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import IO
 
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json, read_json, read_lines, write_json
-from sweepgrad.folder.plan import Entry, Plan
+from sweepgrad.folder.history import History
+from sweepgrad.folder.plan import Plan
+from sweepgrad.ledger import Ledger, decode
+from sweepgrad.spec import values
 
 FORMAT = 1
 
@@ -28,6 +29,7 @@ class CellFolder:
         self.record_file = path / "record.json"
         self.verdict_file = path / "verdict.json"
         self.history_file = path / "history.jsonl"
+        self.curves_file = path / "curves.json"  # the history, thinned for the report
         self.weights_file = path / "weights.pt"
         self.checkpoints = path / "checkpoints"
         self.published_file = path / "published.json"  # what W&B has of this cell
@@ -36,14 +38,14 @@ class CellFolder:
         self.too_large_file = path / "split-check-was-killed"
 
     def log(self, rank: int, quiet: bool = False) -> Path:
-        return self.path / f"{'quiet-' * quiet}rank{rank}.log"
+        return self.path / (f"quiet-rank{rank}.log" if quiet else f"rank{rank}.log")
 
     def ledger(self, rank: int, quiet: bool = False) -> Path:
-        """`quiet` is a script's short second run, in fp32 and with randomness held still."""
-        return self.path / f"{'quiet-' * quiet}ledger{rank}.jsonl"
+        """`quiet` is a script's short second run, in fp32 and with its randomness frozen."""
+        return self.path / (f"quiet-ledger{rank}.jsonl" if quiet else f"ledger{rank}.jsonl")
 
     def finish(self, record: Json) -> None:
-        """Writing the record is what finishes a cell. It vouches for the files that were written before it."""
+        """Writing the record is what finishes a cell. It lists the size of each file, so that a cut one is noticed."""
         files = [] if record.get("error") else sorted(self.path.glob("*.jsonl"))
         sizes = {path.name: path.stat().st_size for path in files}
         write_json(self.record_file, record | {"files": sizes, "stamp": uuid.uuid4().hex, "finished_at": time.time()})
@@ -59,35 +61,48 @@ class CellFolder:
             return None
         return record if whole else None
 
+    def read_ledger(self, ranks: int, quiet: bool = False) -> Ledger | None:
+        """None unless every rank has written one."""
+        paths = [self.ledger(rank, quiet) for rank in range(ranks)]
+        return Ledger(map(decode, read_lines(path)) for path in paths) if all(map(Path.exists, paths)) else None
+
+    def history(self) -> Iterator[Json]:
+        """A row for each update so far, and a row 0 if there was an evaluation before the first."""
+        return History(self.history_file).rows()
+
+    def inputs(self) -> dict[str, str]:
+        """A stamp of each data file that the task read when this cell last started."""
+        return read_json(self.inputs_file) or {}
+
     def generation(self) -> int:
         """How often the cell has started over on other data."""
         return (read_json(self.generation_file) or {}).get("generation", 0)
 
     def start_over(self) -> None:
+        """Throws away what was trained on data that has since changed."""
         write_json(self.generation_file, {"generation": self.generation() + 1})
         shutil.rmtree(self.checkpoints, ignore_errors=True)
         for path in (self.history_file, self.inputs_file):
             path.unlink(missing_ok=True)
 
-    def history(self) -> list[Json]:
-        """A row for each update so far, and a row 0 if there was an evaluation before the first."""
-        return [json.loads(line) for line in read_lines(self.history_file)]
-
 
 class Store:
     def __init__(self, path: Path | str) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = values.path("hydra.sweep.dir", path)
         self.plan_file = self.path / "sweep.json"
         self.results_file = self.path / "results.json"
         self.report_file = self.path / "report.html"
         self.summary_file = self.path / "summary.md"
         self.jobs = self.path / "jobs"
         self.submitit = self.jobs / "submitit"
+        self.cells = self.path / "cells"
+        self.locks = self.path / "locks"
+        self.saved_tasks = self.path / "saved_tasks"
         self.wandb = self.path / "wandb"
         self.tracking_file = self.path / "wandb.json"  # the saved view, and an outage if there was one
 
     def cell(self, cell: str) -> CellFolder:
-        return CellFolder(self.path / "cells" / cell)
+        return CellFolder(self.cells / cell)
 
     def plan(self) -> Plan:
         data = read_json(self.plan_file)
@@ -103,19 +118,45 @@ class Store:
         if (found := data.pop("format")) != FORMAT:
             raise BadInput(f"{self.path} has format {found}, and this sweepgrad reads {FORMAT}. Upgrade sweepgrad.")
         try:
-            data["entries"] = {cell: Entry(**entry) for cell, entry in data["entries"].items()}
-            return Plan(**data)
+            return Plan.from_json(data)
         except (AttributeError, KeyError, TypeError):
             raise damaged from None
 
+    def check_usable(self) -> None:
+        """Raises BadInput unless a sweep can write here without harming a file that is not its own."""
+
+        def refuse(why: str) -> BadInput:
+            return BadInput(f"hydra.sweep.dir={self.path}: {why}")
+
+        nearest = next(path for path in (self.path, *self.path.parents) if os.path.lexists(path))
+        for folder in filter(os.path.lexists, (nearest, self.cells, self.locks, self.jobs)):
+            if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
+                raise refuse(f"{folder} is not a folder that you can write to. Choose another.")
+        if any(tag in str(self.path) for tag in ("%j", "%t", "%A", "%a")):
+            raise refuse("submitit would replace the % and its letter. Leave out the %.")
+        if self.plan_file.exists():
+            self.plan()
+        elif not self._holds_a_sweeps_results():
+            for path in (self.results_file, self.report_file, self.summary_file, self.tracking_file, self.jobs):
+                if os.path.lexists(path):
+                    raise refuse(f"it holds a {path.name} that is not a sweep's. Choose another folder.")
+
+    def _holds_a_sweeps_results(self) -> bool:
+        """As a sweep's folder does once a damaged sweep.json has been deleted."""
+        records = (read_json(path) or {} for path in self.cells.glob("*/record.json"))
+        jobs = (read_json(path) or {} for path in self.jobs.glob("*/job.json"))
+        return any({"stamp", "files", "finished_at"} <= set(record) for record in records) or any(
+            {"cells", "hang_timeout_s"} <= set(job) for job in jobs
+        )
+
     def save_plan(self, plan: Plan) -> None:
-        write_json(self.plan_file, {"format": FORMAT} | asdict(plan))
+        write_json(self.plan_file, {"format": FORMAT} | plan.to_json())
 
     @contextlib.contextmanager
     def lock(self, name: str, wait: bool = True) -> Iterator[bool]:
         """Yields whether the lock was taken. It goes when its holders do, however they die."""
-        (self.path / "locks").mkdir(parents=True, exist_ok=True)
-        with open(self.path / "locks" / name, "a") as file:
+        self.locks.mkdir(parents=True, exist_ok=True)
+        with open(self.locks / name, "a") as file:
             yield _flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
 
 

@@ -20,7 +20,7 @@ class Job:
     hang_timeout_s: float
     checkpoint_every_s: float
     name: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
-    local: Json | None = None  # the driver's process, and the GPUs that it could see
+    local: Json | None = None  # the driver's process, and those of its variables that submitting changes
     slurm: Json | None = None  # the submission's name, this job's index and id in it, srun's arguments
 
     @property

@@ -15,7 +15,7 @@ from sweepgrad.folder.round import Heartbeat, Round
 from sweepgrad.folder.store import Store
 from sweepgrad.jobs import failures
 from sweepgrad.jobs.forked import Forked, import_torch
-from sweepgrad.spec.cell import Cell
+from sweepgrad.spec.request import INSIDE_A_RANK
 
 
 def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size: int, node: int = 0) -> int:
@@ -35,13 +35,13 @@ def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size
             LOCAL_WORLD_SIZE=str(local_size),
             GROUP_RANK=str(node),
         )
-        store, cells = Store(orders["folder"]), [(name, Entry(**entry)) for name, entry in orders["cells"]]
-        if cells[0][1].settings["script"]:
+        store, cells = Store(orders["folder"]), [(name, Entry.from_json(entry)) for name, entry in orders["cells"]]
+        if cells[0][1].settings.script:
             from sweepgrad.audit.launch import run_script
 
             name, entry = cells[0]
             heartbeat.enter(name, store.cell(name).log(rank, orders["quiet"] > 0))
-            run_script(Cell(**entry.settings), entry.source, store.cell(name), seat, heartbeat, orders["quiet"])
+            run_script(entry.settings, entry.source, store.cell(name), seat, heartbeat, orders["quiet"])
         else:
             from sweepgrad.training.job import run_cells
 
@@ -59,8 +59,10 @@ def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size
 
 
 def _settle_in(heartbeat: Heartbeat) -> None:
+    os.environ[INSIDE_A_RANK] = "1"
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])  # A local job is started with it blocked.
     for number in (signal.SIGTERM, signal.SIGCONT, signal.SIGUSR2):  # The supervisor's handlers came with the fork.
         signal.signal(number, signal.SIG_DFL)
     faulthandler.enable()

@@ -56,7 +56,7 @@ def queued(jobs: Sequence[Job], states: str = "") -> dict[str, Queued]:
         "--format=%j|%K|%i|%T|%r",
     ]
     found = {}
-    for line in run("squeue", *flags, *[f"--states={states}"] * bool(states)).splitlines():
+    for line in run("squeue", *flags, *([f"--states={states}"] if states else [])).splitlines():
         name, index, *rest = line.split("|", 4)
         if job := places.get((name, index if index.isdigit() else "0")):
             found[job] = Queued(*rest)
@@ -80,7 +80,7 @@ class Step:
     def __init__(self, job: Job, round: Round) -> None:
         assert job.slurm is not None
         flags = ["--kill-on-bad-exit=1", "--unbuffered", "--export=ALL", *job.slurm["srun"]]
-        command = ["srun", *flags, sys.executable, "-u", "-m", "sweepgrad.jobs.rank", str(round.path)]
+        command = ["srun", *flags, sys.executable, "-P", "-u", "-m", "sweepgrad.jobs.rank", str(round.path)]
         self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL)
 
     def poll(self) -> int | None:

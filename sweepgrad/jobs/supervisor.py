@@ -9,7 +9,6 @@ import shutil
 import signal
 import sys
 import time
-from dataclasses import asdict
 
 import psutil
 import submitit
@@ -17,7 +16,7 @@ import submitit
 from sweepgrad import report, tracking
 from sweepgrad.audit import summary
 from sweepgrad.folder.files import Json, write_json
-from sweepgrad.folder.reader import Results
+from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.round import SPLIT_PHASE, Round
 from sweepgrad.folder.store import Store
 from sweepgrad.jobs import failures, slurm
@@ -26,6 +25,7 @@ from sweepgrad.jobs.forked import Forked, import_torch
 from sweepgrad.jobs.job import Job, load_job
 from sweepgrad.jobs.rank import rank_main
 from sweepgrad.jobs.watch import alive
+from sweepgrad.spec.cell import Cell
 
 LOCAL_LOCK = "local-job"
 STARTING_S = 60  # more patience for ranks that are still importing
@@ -45,7 +45,7 @@ def supervise(folder: str, name: str) -> None:
         os.dup2(log.fileno(), 2)
     os.environ.pop("WANDB_SERVICE", None)
     if job.local:
-        _use_the_drivers_devices(job.local)
+        _use_the_drivers_environment(job.local)
     supervisor = Supervisor(job)
     # Ranks inherit the lock, so a new job waits until all that is left of a killed one has gone.
     with job.store.lock(LOCAL_LOCK) if job.local else contextlib.nullcontext():
@@ -55,10 +55,12 @@ def supervise(folder: str, name: str) -> None:
             job.set_state(state="interrupted")
 
 
-def _use_the_drivers_devices(local: Json) -> None:
-    del os.environ["CUDA_VISIBLE_DEVICES"]  # submitit has overwritten it.
-    if local["visible_gpus"] is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = local["visible_gpus"]
+def _use_the_drivers_environment(local: Json) -> None:
+    """Puts back the variables that were changed to start this job."""
+    for name, value in local["environment"].items():
+        os.environ.pop(name, None)
+        if value is not None:
+            os.environ[name] = value
     if sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 
@@ -74,6 +76,8 @@ class Supervisor:
 
     def run(self) -> None:
         self.job.set_state(state="running", pid=os.getpid(), started=psutil.Process().create_time())
+        if self.job.local and self.job.state().get("cancelled"):  # before there was a process to signal
+            raise Interrupted
         for stale in self.job.rounds():
             shutil.rmtree(stale.path, ignore_errors=True)
         with tracking.publishing(self.store, self.job.cells):
@@ -86,7 +90,7 @@ class Supervisor:
                 self.ended_any = True
             self.job.set_state(state="judging")
         if self.job.slurm:  # There may be no driver.
-            report.write_files(Results(self.store))
+            report.write_files(Reader(self.store))
         self.job.set_state(state="ended")
 
     def _pending(self) -> list[str]:
@@ -98,10 +102,10 @@ class Supervisor:
         def kind(cell: str) -> tuple[object, ...]:
             entry = self.plan.entries[cell]
             return (
-                entry.settings["world_size"],
-                entry.settings["device"],
+                entry.settings.world_size,
+                entry.settings.device,
                 entry.source,
-                entry.settings["script"] and cell,
+                entry.settings.script and cell,
             )
 
         pending = self._pending()
@@ -113,12 +117,12 @@ class Supervisor:
         failure, reports = self._round(cells, self.job.hang_timeout_s)
         if failure:
             self._record(failure, cells)
-        elif entry.settings["script"] and reports:
+        elif entry.settings.script and reports:
             quiet = summary.quiet_updates(self.store, cells[0], entry)
             # With randomness held still, a loop that draws until it is lucky never ends.
             patience = min(self.job.hang_timeout_s, 20 + time.monotonic() - started)
             if not (quiet and self._round(cells, patience, quiet)[1]):
-                for rank in range(entry.settings["world_size"]):
+                for rank in range(entry.settings.world_size):
                     folder.ledger(rank, quiet=True).unlink(missing_ok=True)
             summary.finish(self.store, cells[0], entry, reports)
         elif not self.out_of_time and self.store.cell(cells[0]).record() is None and not folder.checkpoints.exists():
@@ -140,13 +144,13 @@ class Supervisor:
                     raise Interrupted
         self._check_interrupted()
         shutil.rmtree(round.path, ignore_errors=True)
-        return failure, reports if len(reports) == settings["world_size"] else {}
+        return failure, reports if len(reports) == settings.world_size else {}
 
     def _launch(self, round: Round, cells: list[str], quiet: int) -> Forked | slurm.Step:
-        size = self.plan.entries[cells[0]].settings["world_size"]
+        size = self.plan.entries[cells[0]].settings.world_size
         orders = {
             "folder": str(self.store.path),
-            "cells": [(cell, asdict(self.plan.entries[cell])) for cell in cells],
+            "cells": [(cell, self.plan.entries[cell].to_json()) for cell in cells],
             "world_size": size,
             "threads": self.job.threads,
             "checkpoint_every_s": self.job.checkpoint_every_s,
@@ -161,7 +165,7 @@ class Supervisor:
         orders |= {"host": "127.0.0.1", "cores": cores}
         return Forked(round, range(size), lambda rank: rank_main(round, orders, rank, rank, size))
 
-    def _watch(self, ranks: Forked | slurm.Step, round: Round, settings: Json, patience: float) -> Failure | None:
+    def _watch(self, ranks: Forked | slurm.Step, round: Round, settings: Cell, patience: float) -> Failure | None:
         heartbeats: dict[int, Json] = {}
         looked = heard = time.monotonic()
         while (code := ranks.poll()) is None:
@@ -172,15 +176,15 @@ class Supervisor:
             looked = now
             self._check_interrupted(grace=GRACE_S if self.job.slurm else 0)
             if self.out_of_time or self.terminated_at:
-                if settings["script"] and self.ended_any:  # It cannot checkpoint, so it starts again in the next job.
+                if settings.script and self.ended_any:  # It cannot checkpoint, so it starts again in the next job.
                     return None
                 round.pause_file.touch()
             if (latest := round.read("pulse")) != heartbeats:
                 heartbeats, heard = latest, now
-            elif now - heard > patience + STARTING_S * (len(heartbeats) < settings["world_size"]):
+            elif now - heard > patience + STARTING_S * (len(heartbeats) < settings.world_size):
                 ranks.signal(signal.SIGUSR1)
                 time.sleep(2 if self.job.slurm else 0.5)
-                return failures.hang(round, settings["world_size"], patience)
+                return failures.hang(round, settings.world_size, patience)
         return failures.first_failure(round, self.job.log) if code else None
 
     def _check_interrupted(self, grace: float = 0) -> None:
@@ -199,17 +203,17 @@ class Supervisor:
             folder.too_large_file.touch()  # Killed while it held the whole batch: try again without.
             return
         log = folder.log(failure.rank or 0) if failure.cell else self.job.log
-        if entry.settings["script"] and failure.cell:
+        if entry.settings.script and failure.cell:
             failure = failures.with_output(failure, log)
         alike = [cell] if failure.cell else pending
-        if failure.of_the_task and not entry.settings["script"]:
+        if failure.of_the_task and not entry.settings.script:
             alike = [other for other in self._pending() if self._task_of(other) == self._task_of(cell)]
         for other in alike:
             failure.record(self.store, other, log)
 
     def _task_of(self, cell: str) -> list[object]:
         settings = self.plan.entries[cell].settings
-        return [settings[key] for key in ("task", "task_args", "seed", "device", "optimizer")]
+        return [settings.task, settings.task_args, settings.seed, settings.device, settings.optimizer]
 
     def _requeue(self, cell: str) -> None:
         """The time limit is near, and the running cell has saved itself."""

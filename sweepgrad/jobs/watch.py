@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import psutil
 
+from sweepgrad.folder.round import Activity
 from sweepgrad.jobs import slurm
 from sweepgrad.jobs.job import Job
 
@@ -34,16 +35,16 @@ def _local_is_active(job: Job) -> bool:
     return alive(process["pid"], process["started"])
 
 
-def activity(jobs: Sequence[Job], states: dict[str, str]) -> dict[str, str]:
+def activity(jobs: Sequence[Job], states: dict[str, str]) -> dict[str, Activity]:
     """For each cell of an active job: what it is doing, or waiting for."""
-    found: dict[str, str] = {}
+    found: dict[str, Activity] = {}
     for job in jobs:
         if job.name in states:
             running = states[job.name] == "running"
-            found |= dict.fromkeys(job.cells, "queued" if running else states[job.name])
+            found |= dict.fromkeys(job.cells, Activity("queued" if running else states[job.name]))
             if running and (heartbeat := job.heartbeat()) and heartbeat["cell"]:
                 progress = (
                     f"{heartbeat['step']}/{heartbeat['steps']}" if heartbeat["phase"] == "train" else heartbeat["phase"]
                 )
-                found[heartbeat["cell"]] = f"running {progress}"
+                found[heartbeat["cell"]] = Activity(f"running {progress}", running=True)
     return found

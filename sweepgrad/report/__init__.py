@@ -1,17 +1,18 @@
-"""Results for people: the terminal, one HTML file, and a Markdown summary."""
+"""Results for people: the terminal, one HTML file, a Markdown summary, and a table for notebooks."""
 
-from sweepgrad.folder.files import Json, write_json, write_text
-from sweepgrad.folder.reader import Results
+from sweepgrad.folder.files import write_json, write_text
+from sweepgrad.folder.reader import Reader
 from sweepgrad.report import markdown
 from sweepgrad.report.page import html
+from sweepgrad.results import Results
 
 
-def write_files(results: Results) -> Json:
-    """Writes results.json, report.html and summary.md as the sweep stands, and returns the first."""
-    store = results.store
+def write_files(reader: Reader) -> Results:
+    """Writes results.json, report.html and summary.md as the sweep stands."""
+    store = reader.store
     with store.lock("report"):  # Of two jobs that end together, the later one must write last.
-        document = results.document()
-        write_json(store.results_file, document, indent=1)
-        write_text(store.summary_file, markdown.render(document))
-        write_text(store.report_file, html.render(store, document))
-    return document
+        results = reader.results()
+        write_json(store.results_file, results.to_json(), indent=1)
+        write_text(store.summary_file, markdown.render(results))
+        write_text(store.report_file, html.render(results))
+    return results

@@ -1,178 +1,177 @@
-"""Many cells, read as a few findings. The terminal, the page and the Markdown summary all show these."""
+"""Many cells, read as a few findings. The terminal, the page, the summary and a notebook all show these."""
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import get_args
 
 from sweepgrad.diagnosis.verdict import CATALOGUE
-from sweepgrad.folder.files import Json
-from sweepgrad.spec.values import show
+from sweepgrad.results import CellResult, Remark, Results, VerdictName
+from sweepgrad.spec.cell import KEYS
+from sweepgrad.spec.keys import SAME
+from sweepgrad.spec.values import counted, show
 
-VERDICTS = ("equivalent", "differs", "inconclusive", "failed", "skipped")
-SOUND = {"clip": ("after_sync", "none"), "sync": ("last", "every"), "loss_norm": ("count",), "metrics": ("gathered",)}
 TIED = 0.05  # Timings closer than this, or than twice their standard error, are tied.
+ONLY_FOR_ITS_CELL = ("clip_rate",)  # Remarks that nearly every cell has, and that say nothing about the sweep.
+ORDER = ["failed", *CATALOGUE, "inconclusive", "skipped"]
 
 
 @dataclass(frozen=True)
 class Finding:
     verdict: str  # differs, inconclusive, failed or skipped
     title: str  # a cause's id, or the verdict
-    kind: str | None  # bug or recipe
-    cells: list[Json]
+    cells: list[CellResult]
     where: str  # what these cells have in common
     example: str  # the label of the cell that `evidence` is from
     evidence: str
+    kind: str | None = None  # bug or recipe
     fix: str | None = None
     effect: str | None = None  # on the final metrics, which is another matter than whether the gradient is right
     traceback: str | None = None
     log: str | None = None
 
-
-def unique(cells: list[Json]) -> list[Json]:
-    return list({cell["id"]: cell for cell in cells}.values())
-
-
-def tally(document: Json) -> str:
-    counts = Counter(cell["verdict"] for cell in document["cells"])
-    words = {"differs": "differs" if counts["differs"] == 1 else "differ"}
-    parts = [f"{counts[verdict]} {words.get(verdict, verdict)}" for verdict in VERDICTS if counts[verdict]]
-    total = len(document["cells"])
-    return f"{total} cell{'s' * (total != 1)}: " + ", ".join(
-        parts + [f"{counts[None]} not finished"] * bool(counts[None])
-    )
+    @property
+    def heading(self) -> str:
+        return f"{self.title} ({self.kind})" if self.kind else self.title
 
 
-def setting(document: Json) -> str | None:
+def unique(cells: list[CellResult]) -> list[CellResult]:
+    return list({cell.id: cell for cell in cells}.values())
+
+
+def tally(results: Results) -> str:
+    counts = Counter(cell.verdict for cell in results.cells)
+    words: dict[VerdictName | None, str] = {verdict: verdict for verdict in get_args(VerdictName)}
+    words |= {"differs": "differs" if counts["differs"] == 1 else "differ", None: "not finished"}
+    parts = [f"{counts[verdict]} {word}" for verdict, word in words.items() if counts[verdict]]
+    return f"{counted(len(results.cells), 'cell')}: {', '.join(parts)}"
+
+
+def setting(results: Results) -> str | None:
     """What all cells have in common and their references lack, since a table shows only the keys that vary."""
-    if not (document["varying"] and document["references"]):
+    if not (results.varying and results.references):
         return None
-    own, reference = document["cells"][0]["config"], document["references"][0]["config"]
-    keys = [key for key in ("world_size", "accum_steps", "amp", *SOUND) if key not in document["varying"]]
-    if not (keys := [key for key in keys if own[key] != reference[key]]):
+    own, reference = results.cells[0].config, results.references[0].config
+    # A key that is unset in the reference, as micro_batch is, shows there as the value that was derived for it.
+    fixed = [name for name, key in KEYS.items() if key.reference not in (SAME, None) and name not in results.varying]
+    if not (keys := [key for key in fixed if own[key] != reference[key]]):
         return None
-    cells, reference = (" ".join(f"{key}={show(config[key])}" for key in keys) for config in (own, reference))
-    return f"Every cell has {cells}; the reference has {reference}."
+    in_cells, in_reference = (" ".join(f"{key}={show(config[key])}" for key in keys) for config in (own, reference))
+    return f"Every cell has {in_cells}; the reference has {in_reference}."
 
 
-def findings(document: Json) -> list[Finding]:
+def findings(results: Results) -> list[Finding]:
     """Failures first, then causes from upstream down, then what could not be judged."""
-    cells = unique(document["cells"])
-    groups: dict[tuple[int, str, str], list[Json]] = defaultdict(list)
-    for cell in unique(cells + [other for other in document["references"] if other["verdict"] == "failed"]):
-        for cause in cell["causes"]:
-            rank = list(CATALOGUE).index(cause["id"]) if cause["id"] in CATALOGUE else len(CATALOGUE)
-            groups[rank, cause["id"], cause["fix"]].append(cell)
-        if cell["verdict"] == "failed":
-            groups[-1, "failed", _without_numbers(cell["error"]["exception"])].append(cell)
-        elif cell["verdict"] in ("inconclusive", "skipped"):
-            groups[100, cell["verdict"], _without_numbers(cell["reason"])].append(cell)
-    return [_finding(title, members, document) for (_, title, _), members in sorted(groups.items())]
+    groups: dict[tuple[str, str], list[CellResult]] = defaultdict(list)
+    for cell in unique(results.cells + [other for other in results.references if other.verdict == "failed"]):
+        for group in _groups_of(cell):
+            groups[group].append(cell)
+    ordered = sorted(groups, key=lambda group: (ORDER.index(group[0]) if group[0] in ORDER else len(CATALOGUE), group))
+    return [_finding(group[0], groups[group], results) for group in ordered]
 
 
-def _without_numbers(text: str) -> str:
-    return "".join(character for character in text if character not in "0123456789.%")
+def _groups_of(cell: CellResult) -> Iterator[tuple[str, str]]:
+    """The title of each finding that the cell belongs to, and what sets it apart from others with that title."""
+    for cause in cell.causes:
+        yield cause.id, cause.fix
+    if cell.error:
+        yield "failed", cell.error.signature
+    elif cell.verdict in ("inconclusive", "skipped"):
+        yield cell.verdict, repr([(r.id, r.about) for r in cell.remarks if r.kind in ("doubt", "skip")])
 
 
-def _finding(title: str, cells: list[Json], document: Json) -> Finding:
-    first = min(cells, key=lambda cell: (len(cell["causes"]), -(cell["effective_batch"] or 0)))
-    common = {"title": title, "cells": cells, "where": where(cells, document), "example": first["label"]}
-    if title == "failed":
-        error = first["error"]
-        evidence = f"rank {error['rank']}: {error['exception']}" if error["rank"] is not None else error["exception"]
-        return Finding("failed", kind=None, evidence=evidence, traceback=error["traceback"], log=error["log"], **common)
-    if title in ("inconclusive", "skipped"):
-        return Finding(title, kind=None, evidence=first["reason"], **common)
-    cause = next(cause for cause in first["causes"] if cause["id"] == title)
-    alone = [cell for cell in cells if len(cell["causes"]) == 1]
-    effect = _effect(alone or cells, document, shared=not alone)
-    return Finding("differs", kind=cause["kind"], evidence=cause["evidence"], fix=cause["fix"], effect=effect, **common)
+def _finding(title: str, cells: list[CellResult], results: Results) -> Finding:
+    first = min(cells, key=lambda cell: (len(cell.causes), -(cell.effective_batch or 0)))
+    place = where(cells, results)
+    if error := first.error:
+        evidence = error.exception if error.rank is None else f"rank {error.rank}: {error.exception}"
+        return Finding("failed", title, cells, place, first.label, evidence, traceback=error.traceback, log=error.log)
+    if not first.causes:
+        return Finding(title, title, cells, place, first.label, first.reason or "")
+    cause = next(cause for cause in first.causes if cause.id == title)
+    effect = _effect(cells, results)
+    return Finding("differs", title, cells, place, first.label, cause.evidence, cause.kind, cause.fix, effect)
 
 
-def where(cells: list[Json], document: Json) -> str:
+def where(cells: list[CellResult], results: Results) -> str:
     """The values that these cells take, for each key that they do not cover in full."""
+    if len(cells) == 1 and all(cell.id != cells[0].id for cell in results.cells):
+        return cells[0].label
     parts = []
-    for key in document["varying"]:
-        own, every = (
-            list(dict.fromkeys(show(cell["keys"][key]) for cell in some)) for some in (cells, document["cells"])
-        )
+    for key in results.varying:
+        own, every = (list(dict.fromkeys(show(cell.keys[key]) for cell in some)) for some in (cells, results.cells))
         if set(own) != set(every):
-            parts.append(f"{key}={','.join(own[:8])}{',...' * (len(own) > 8)}")
-    if len(cells) == 1 and cells[0] not in document["cells"]:
-        return cells[0]["label"]
-    return " ".join(parts) or ("every cell" if len(cells) >= len(unique(document["cells"])) else "no one key decides")
+            parts.append(f"{key}={','.join(own if len(own) <= 8 else [*own[:8], '...'])}")
+    return " ".join(parts) or ("every cell" if len(cells) >= len(unique(results.cells)) else "no one key decides")
 
 
-def _effect(cells: list[Json], document: Json, shared: bool) -> str | None:
-    def spread(some: list[Json], name: str) -> str | None:
-        changes = [cell["metric_changes"][name] for cell in some if name in cell["metric_changes"]]
-        ends = (
-            dict.fromkeys(f"{change:+.2g}" if change else "0" for change in (min(changes), max(changes)))
-            if changes
-            else {}
-        )
-        return " to ".join(ends) or None
-
-    names = metric_names(document)[:2]
-    parts = [f"{name} {text}" for name in names if (text := spread(cells, name))]
+def _effect(cells: list[CellResult], results: Results) -> str | None:
+    """How far the final metrics moved: in the cells that have no other fault, if there are any."""
+    alone = [cell for cell in cells if len(cell.causes) == 1]
+    names, parts = metric_names(results)[:2], []
+    for name in names:
+        if changes := [cell.metric_changes[name] for cell in alone or cells if name in cell.metric_changes]:
+            ends = dict.fromkeys(f"{change:+.2g}" if change else "0" for change in (min(changes), max(changes)))
+            parts.append(f"{name} {' to '.join(ends)}")
     if not parts:
         return None
-    fine = [cell for cell in document["cells"] if cell["verdict"] == "equivalent" and cell["id"] != cell["reference"]]
-    noise = max((abs(cell["metric_changes"].get(names[0], 0)) for cell in fine), default=None)
-    rounding = "" if noise is None else f" (equivalent cells moved {names[0]} by up to {noise:.1g})"
-    return f"final {', '.join(parts)} against the reference{', with other faults' * shared}{rounding}"
-
-
-def metric_names(document: Json) -> list[str]:
-    return list(dict.fromkeys(name for cell in document["references"] + document["cells"] for name in cell["metrics"]))
-
-
-def remarks(document: Json) -> list[tuple[str, int]]:
-    """Notes and blind spots, each with the number of cells that it holds for."""
-    found: dict[str, list[str]] = defaultdict(list)
-    for cell in unique(document["cells"]):
-        blind = [f"Not judged: {text}" for text in cell["unjudged"] if text not in (cell["reason"] or "")]
-        for text in blind + [note for note in cell["notes"] if not note.startswith("Your own threshold")]:
-            found[_without_numbers(text)].append(text)
-    return [(texts[0] + " The figures vary by cell." * (len(set(texts)) > 1), len(texts)) for texts in found.values()]
-
-
-def fastest(document: Json) -> str | None:
-    """Names the fastest equivalent cell, and says so when that means little."""
-    timed = [
-        cell for cell in unique(document["cells"]) if cell["verdict"] == "equivalent" and cell["samples_per_second"]
-    ]
-    if len(document["cells"]) < 2 or not timed:
-        return None
-    # A faulty variant can be equivalent in a layout that leaves it idle. It is no advice to give.
-    advisable = [cell for cell in timed if all(cell["config"][key] in fine for key, fine in SOUND.items())]
-    passed_over, timed = 0 < len(advisable) < len(timed), advisable or timed
-    best = max(timed, key=lambda cell: cell["samples_per_second"])
-    text = f"Fastest equivalent cell{' with sound settings' * passed_over}: {best['label']}, "
-    text += f"at {best['samples_per_second']:,.0f} samples/s."
-
-    def tied(cell: Json) -> bool:
-        error = math.hypot(best["speed_error"] or 0, cell["speed_error"] or 0)
-        return cell is not best and 1 - cell["samples_per_second"] / best["samples_per_second"] <= max(TIED, 2 * error)
-
-    if ties := [cell for cell in timed if tied(cell)]:
-        text += (
-            f" It is tied with {ties[0]['label'] if len(ties) == 1 else f'{len(ties)} others'}, within timing noise."
-        )
-    if best["timing_caveat"]:
-        text += f" Its timing is not representative: {best['timing_caveat']}."
-    elif doubtful := [cell for cell in timed if cell["timing_caveat"]]:
-        text += f" The timing of {len(doubtful)} of the others is not representative: {doubtful[-1]['timing_caveat']}."
+    text = f"final {', '.join(parts)} against the reference"
+    if not alone:
+        text += ", with other faults"
+    if fine := [cell for cell in results.cells if cell.verdict == "equivalent" and not cell.is_reference]:
+        noise = max(abs(cell.metric_changes.get(names[0], 0)) for cell in fine)
+        text += f" (equivalent cells moved {names[0]} by up to {noise:.1g})"
     return text
 
 
-def number(value: float | None, digits: int = 4) -> str:
-    return "" if value is None else f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.{digits}g}"
+def metric_names(results: Results) -> list[str]:
+    return list(dict.fromkeys(name for cell in results.references + results.cells for name in cell.metrics))
 
 
-def size(count: int | None) -> str:
-    if count is None:
-        return ""
-    unit, scale = next(
-        pair for pair in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 1024)) if count >= pair[1] or pair[1] == 1024
-    )
-    return f"{count / scale:.{1 if count < 10 * scale else 0}f} {unit}"
+def blind_spots(cell: CellResult) -> list[Remark]:
+    """What was left unjudged. The doubts of an inconclusive cell are not among them: they are shown as its reason."""
+    kinds = ("unjudged",) if cell.verdict == "inconclusive" else ("doubt", "unjudged")
+    return [remark for remark in cell.remarks if remark.kind in kinds]
+
+
+def remarks(results: Results) -> list[tuple[str, int]]:
+    """Notes and blind spots, each with the number of cells that it holds for."""
+    found: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for cell in unique(results.cells):
+        for remark in blind_spots(cell):
+            found[remark.id, remark.about].append(f"Not judged: {remark.text}")
+        for remark in cell.remarks:
+            if remark.kind == "note" and remark.id not in ONLY_FOR_ITS_CELL:
+                found[remark.id, remark.about].append(remark.text)
+    return [
+        (texts[0] if len(set(texts)) == 1 else f"{texts[0]} The figures vary by cell.", len(texts))
+        for texts in found.values()
+    ]
+
+
+def fastest(results: Results) -> str | None:
+    """Names the fastest equivalent cell, and says so when that means little."""
+    speeds = {cell.id: cell.samples_per_second or 0.0 for cell in results.cells}
+    timed = [cell for cell in unique(results.cells) if cell.verdict == "equivalent" and speeds[cell.id]]
+    if len(results.cells) < 2 or not timed:
+        return None
+    # A faulty value is equivalent in a layout where it cannot act, but nobody should be advised to use it.
+    faults = {name: key.faults for name, key in KEYS.items() if key.faults}
+    sound = [cell for cell in timed if not any(cell.config[name] in faults[name] for name in faults)]
+    which = "Fastest equivalent cell with sound settings" if 0 < len(sound) < len(timed) else "Fastest equivalent cell"
+    timed = sound or timed
+    best = max(timed, key=lambda cell: speeds[cell.id])
+    text = f"{which}: {best.label}, at {speeds[best.id]:,.0f} samples/s."
+
+    def tied(cell: CellResult) -> bool:
+        error = math.hypot(best.speed_error or 0, cell.speed_error or 0)
+        return cell is not best and 1 - speeds[cell.id] / speeds[best.id] <= max(TIED, 2 * error)
+
+    if ties := [cell for cell in timed if tied(cell)]:
+        text += f" It is tied with {ties[0].label if len(ties) == 1 else f'{len(ties)} others'}, within timing noise."
+    if best.timing_caveat:
+        text += f" Its timing is not representative: {best.timing_caveat}."
+    elif doubtful := [cell for cell in timed if cell.timing_caveat]:
+        text += f" The timing of {len(doubtful)} of the others is not representative: {doubtful[-1].timing_caveat}."
+    return text

@@ -2,9 +2,11 @@
 
 import re
 
-from sweepgrad.folder.files import Json
 from sweepgrad.report import findings
-from sweepgrad.report.findings import Finding, number
+from sweepgrad.report.findings import Finding
+from sweepgrad.report.formats import metric, number
+from sweepgrad.results import Results
+from sweepgrad.spec.values import counted
 
 MOST_FINDINGS, MOST_REMARKS, MOST_ROWS = 8, 3, 12
 LONGEST_TEXT, LONGEST_COMMAND = 400, 1200
@@ -15,52 +17,54 @@ MARKUP = re.compile(r"[\\`*\[\]<>&~|$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d
 MENTION = re.compile(r"(\S*(?:@\w|://|www\.)\S*)")
 
 
-def render(document: Json) -> str:
-    found, remarks = findings.findings(document), findings.remarks(document)
-    command = _plain(SWEEP_FOLDER.sub("", document["command"]), LONGEST_COMMAND)
-    blocks = [f"### sweepgrad: {findings.tally(document)}", f"    {command}", findings.setting(document) or ""]
+def render(results: Results) -> str:
+    found, remarks = findings.findings(results), findings.remarks(results)
+    command = _plain(SWEEP_FOLDER.sub("", results.command), LONGEST_COMMAND)
+    blocks = [f"### sweepgrad: {findings.tally(results)}", f"    {command}", findings.setting(results) or ""]
     for finding in found[:MOST_FINDINGS]:
         blocks += _finding(finding)
     if rest := found[MOST_FINDINGS:]:
         titles = ", ".join(dict.fromkeys(_code(finding.title) for finding in rest))
         blocks.append(f"{len(rest)} more in report.html: {titles}.")
-    if all(cell["verdict"] == "equivalent" for cell in document["cells"]):
+    if all(cell.verdict == "equivalent" for cell in results.cells):
         blocks.append("No difference was found: every cell is equivalent.")
-    if len(document["cells"]) <= MOST_ROWS:
-        blocks.append(_table(document))
-    notes = [f"- {_prose(text)} ({_cells(count)})" for text, count in remarks[:MOST_REMARKS]]
+    if len(results.cells) <= MOST_ROWS:
+        blocks.append(_table(results))
+    notes = [f"- {_prose(text)} ({counted(count, 'cell')})" for text, count in remarks[:MOST_REMARKS]]
     if len(remarks) > MOST_REMARKS:
         notes.append(f"- {len(remarks) - MOST_REMARKS} more notes are in report.html.")
-    blocks += ["\n".join(notes), _prose(findings.fastest(document) or "")]
+    blocks += ["\n".join(notes), _prose(findings.fastest(results) or "")]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def _finding(finding: Finding) -> list[str]:
-    heading = f"**{_prose(finding.title)}**" + f" ({finding.kind})" * bool(finding.kind)
+    heading = f"**{_prose(finding.title)}**" + (f" ({finding.kind})" if finding.kind else "")
     evidence = _code(finding.evidence) if finding.verdict == "failed" else _prose(finding.evidence)
     points = [f"- {'Evidence' if finding.kind else 'Why'}: {evidence}"]
     points += [
         f"- {label}: {_prose(text)}" for label, text in (("Effect", finding.effect), ("Fix", finding.fix)) if text
     ]
-    return [f"{heading}, {_cells(len(finding.cells))}: {_code(finding.where)}", "\n".join(points)]
+    return [f"{heading}, {counted(len(finding.cells), 'cell')}: {_code(finding.where)}", "\n".join(points)]
 
 
-def _table(document: Json) -> str:
-    names = findings.metric_names(document)[:2]
+def _table(results: Results) -> str:
+    names = findings.metric_names(results)[:2]
     titles = ["cell", "verdict", "gradient error", "tolerance", *(f"final {_prose(name, 40)}" for name in names)]
     rows = [titles, ["---"] * 2 + ["--:"] * (len(titles) - 2)]
-    for cell in findings.unique(document["references"] + document["cells"]):
-        causes = ", ".join(cause["id"] for cause in cell["causes"])
-        verdict = (cell["verdict"] or "not finished") + f": {causes}" * bool(causes)
-        figures = [number(cell["grad_error"], 2), number(cell["tolerance"], 2)]
-        figures += [number(cell["metrics"].get(name)) or "nan" * (name in cell["metrics"]) for name in names]
-        role = " (reference)" * (cell["id"] == cell["reference"] and not cell["label"].startswith("reference"))
-        rows.append([_code(cell["label"], 160).replace("|", "\\|") + role, verdict, *figures])
+    for cell in findings.unique(results.references + results.cells):
+        verdict: str = cell.verdict or "not finished"
+        if cell.causes:
+            verdict += ": " + ", ".join(cause.id for cause in cell.causes)
+        label = _code(cell.label, 160).replace("|", "\\|")
+        if cell.is_reference and any(cell.id == asked.id for asked in results.cells):
+            label += " (reference)"
+        figures = [
+            number(cell.grad_error, 2),
+            number(cell.tolerance, 2),
+            *(metric(cell.metrics, name) for name in names),
+        ]
+        rows.append([label, verdict, *figures])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
-def _cells(count: int) -> str:
-    return f"{count} cell{'s' * (count != 1)}"
 
 
 def _plain(text: str, longest: int) -> str:
@@ -82,5 +86,5 @@ def _prose(text: str, longest: int = LONGEST_TEXT) -> str:
 def _code(text: str, longest: int = LONGEST_TEXT) -> str:
     line = _plain(text, longest)
     ticks = max(map(len, re.findall("`+", line)), default=0)
-    fence, space = "`" * (ticks + 1), " " * bool(ticks)
+    fence, space = "`" * (ticks + 1), " " if ticks else ""
     return f"{fence}{space}{line}{space}{fence}"

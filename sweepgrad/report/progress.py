@@ -6,24 +6,24 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from rich.console import Group
+from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from sweepgrad.folder.reader import Results
-from sweepgrad.report import table
-from sweepgrad.report.terminal import console, say
+from sweepgrad.folder.reader import Reader
+from sweepgrad.report.table import Activities, outcome
+from sweepgrad.spec.values import printable
 
-QUIET_SECONDS = 30  # without a line, before a plain log gets one that says what is going on
+QUIET_SECONDS = 30  # After this long without a line, a plain log gets one that says what is going on.
 
 
 class Progress:
-    def __init__(self, results: Results) -> None:
-        self.results, self.total = results, len(results.plan.runnable)
-        self.open = list(results.plan.runnable)
+    def __init__(self, reader: Reader, say: Callable[[str], None], terminal: Console | None) -> None:
+        self.reader, self.say, self.total = reader, say, len(reader.plan.runnable)
+        self.open = list(reader.plan.runnable)
         self.counts: Counter[str] = Counter()
-        self.live = Live(console=console(), auto_refresh=False, transient=True) if console().is_terminal else None
+        self.live = Live(console=terminal, auto_refresh=False, transient=True) if terminal else None
         self.started = self.spoke = time.monotonic()
         self.next_look = 0.0
         self._collect(announce=False)
@@ -37,43 +37,43 @@ class Progress:
         if self.live:
             self.live.stop()
 
-    def update(self, activity: Callable[[], dict[str, str]], force: bool = False) -> None:
+    def update(self, activity: Callable[[], Activities], force: bool = False) -> None:
         began = time.monotonic()
         if began < self.next_look and not force:
             return
         self._collect(announce=self.live is None)
         if self.live:
-            counts = ", ".join(f"{count} {verdict}" for verdict, count in self.counts.items())
             done = self.counts.total()
-            status = f"{done}/{self.total} cells, {began - self.started:.0f} s" + f": {counts}" * bool(counts)
+            status = f"{done}/{self.total} cells, {began - self.started:.0f} s"
+            if done:
+                status += ": " + ", ".join(f"{count} {verdict}" for verdict, count in self.counts.items())
             lines = (
-                Text(table.printable(line), no_wrap=True, overflow="ellipsis")
-                for line in [status, *self._now(activity())]
+                Text(printable(line), no_wrap=True, overflow="ellipsis") for line in [status, *self._now(activity())]
             )
             self.live.update(Group(ProgressBar(self.total, done, width=40), Text(""), *lines), refresh=True)
         elif began - self.spoke > QUIET_SECONDS:
-            say(f"[{self.counts.total()}/{self.total}] {'; '.join(self._now(activity()))}")
-            self.spoke = began
+            self._announce("; ".join(self._now(activity())))
         # The driver must not take a core from the cells that are being timed.
         self.next_look = time.monotonic() + max(0.5, 20 * (time.monotonic() - began))
+
+    def _announce(self, text: str) -> None:
+        self.say(f"[{self.counts.total()}/{self.total}] {text}")
+        self.spoke = time.monotonic()
 
     def _collect(self, announce: bool) -> None:
         still_open = []
         for name in self.open:
-            ended = self.results.store.cell(name).record_file.exists()
-            if not ended or (cell := self.results.cell(name))["verdict"] is None:
+            ended = self.reader.store.cell(name).record_file.exists()
+            if not ended or (cell := self.reader.cell(name)).verdict is None:
                 still_open.append(name)
                 continue
-            self.counts[cell["verdict"]] += 1
+            self.counts[cell.verdict] += 1
             if announce:
-                say(f"[{self.counts.total()}/{self.total}] {cell['label']}: {table.outcome(cell, {})}")
-                self.spoke = time.monotonic()
+                self._announce(f"{cell.label}: {outcome(cell, {})}")
         self.open = still_open
 
-    def _now(self, activity: dict[str, str]) -> list[str]:
-        waiting = {name: activity[name] for name in self.open if name in activity}
-        running = [
-            f"{self.results.plan.label(name)}: {what}" for name, what in waiting.items() if what.startswith("running")
-        ]
-        rest = Counter(what for what in waiting.values() if not what.startswith("running"))
-        return running[:8] + [f"{count} {what}" for what, count in rest.items()] or ["finishing"]
+    def _now(self, activity: Activities) -> list[str]:
+        doing = {name: activity[name] for name in self.open if name in activity}
+        running = [f"{self.reader.plan.label(name)}: {what.text}" for name, what in doing.items() if what.running]
+        waiting = Counter(what.text for what in doing.values() if not what.running)
+        return running[:8] + [f"{count} {what}" for what, count in waiting.items()] or ["finishing"]

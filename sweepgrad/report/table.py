@@ -1,147 +1,153 @@
 """The table of cells: only the keys that vary, and as many results as the width allows."""
 
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from sweepgrad.folder.files import Json
-from sweepgrad.report.findings import metric_names, number, size, unique
-from sweepgrad.spec.values import show
+from sweepgrad.folder.round import Activity
+from sweepgrad.report import formats
+from sweepgrad.report.findings import metric_names, unique
+from sweepgrad.results import FIELDS, CellResult, Column, Results
+from sweepgrad.spec.cell import KEYS, LAYOUT_KEYS
+from sweepgrad.spec.values import printable, show
 
 COLOURS = {"equivalent": "green", "differs": "red", "inconclusive": "yellow", "failed": "magenta", "skipped": "dim"}
 MOST_ROWS = 60
-SHORT_NAMES = {"world_size": "ranks", "accum_steps": "accum"}
+METRIC_PRIORITIES = (1, 4, 9)  # of the first, second and third metric; the others are in the report
+Activities = Mapping[str, Activity]  # by cell
 
 
 @dataclass
-class Column:
+class Texts:
+    """One column, with each cell's value written out."""
+
     title: str
     texts: list[str]
     right: bool = True
-    rank: int = 0  # Where the width is short, the highest rank goes first; 0 stays.
+    priority: int = 0  # as in results.Column; a column with 0 is never dropped
+    footnote: str | None = None
+
+    def __post_init__(self) -> None:
+        self.title, *self.texts = (" ".join(printable(text).split()) for text in [self.title, *self.texts])
 
     @property
     def width(self) -> int:
         return max(map(cell_len, [self.title, *self.texts]))
 
 
-def printable(text: str) -> str:
-    return "".join(character if character.isprintable() or character in "\n\t" else "?" for character in text)
+class Table:
+    def __init__(self, results: Results, activity: Activities) -> None:
+        references = results.references[: MOST_ROWS // 6]
+        shown = {cell.id for cell in references}
+        others = [cell for cell in unique(results.cells) if cell.id not in shown]
+        self.cells = references + _sample(others, activity)
+        self.hidden = len(others) + len(references) - len(self.cells)
+        outcomes = [
+            _as_reference(cell, activity) if cell.id in shown else outcome(cell, activity) for cell in self.cells
+        ]
+        columns = [
+            *self._keys(results),
+            Texts("verdict", outcomes, right=False),
+            *self._figures(metric_names(results)),
+        ]
+        self.columns = [column for column in columns if any(column.texts)]
+
+    def _keys(self, results: Results) -> Iterator[Texts]:
+        for key in results.varying or LAYOUT_KEYS:
+            title = KEYS[key].title or key if key in KEYS else key.removeprefix("task_args.")
+            yield Texts(title, [show((cell.keys or cell.config)[key]) for cell in self.cells], right=False)
+
+    def _figures(self, metrics: list[str]) -> Iterator[Texts]:
+        for name, declared in FIELDS.items():
+            if declared.column:
+                yield self._figure(name, declared.column)
+            elif name == "metrics":
+                for metric, priority in zip(metrics, METRIC_PRIORITIES, strict=False):
+                    yield Texts(metric[:12], [formats.metric(c.metrics, metric) for c in self.cells], priority=priority)
+
+    def _figure(self, name: str, column: Column) -> Texts:
+        texts, footnote = [], None
+        for cell in self.cells:
+            value = getattr(cell, name)
+            texts.append("" if value is None else formats.FORMATS[column.format](value))
+            if column.timed and value and cell.timing_caveat:
+                texts[-1] = "~" + texts[-1]
+                footnote = (
+                    "~ not representative: ranks shared a core or a GPU, few updates were timed, or a script was "
+                    "recorded"
+                )
+        varies = len(set(texts) - {""}) > 1
+        priority = column.priority_if_varying if varies and column.priority_if_varying else column.priority
+        return Texts(column.short or column.title, texts, priority=priority, footnote=footnote)
+
+    @property
+    def footnotes(self) -> list[str]:
+        more = f"... and {self.hidden} more cells with the same outcomes. The report has every one."
+        own = dict.fromkeys(column.footnote for column in self.columns if column.footnote)
+        return [more, *own] if self.hidden else list(own)
+
+    def fit(self, width: int) -> None:
+        """Drops the least important columns, and then shortens the widest."""
+        while sum(column.width + 2 for column in self.columns) - 2 > width:
+            if (last := max(self.columns, key=lambda column: column.priority)).priority:
+                self.columns.remove(last)
+            elif (widest := max(self.columns, key=lambda column: column.width)).width > 12:
+                keep = widest.width - 1
+                widest.title, *widest.texts = (_shorten(text, keep) for text in [widest.title, *widest.texts])
+            else:
+                break
 
 
-def outcome(cell: Json, activity: dict[str, str]) -> str:
-    if cell["verdict"] is None:
-        return "awaits reference" if cell["effective_batch"] is not None else activity.get(cell["id"], "stopped")
-    causes = cell["causes"]
-    return cell["verdict"] + (f": {causes[0]['id']}" + f" +{len(causes) - 1}" * (len(causes) > 1) if causes else "")
+def outcome(cell: CellResult, activity: Activities, count_other_causes: bool = True) -> str:
+    if cell.verdict is None and cell.effective_batch is not None:
+        return "awaits reference"
+    if cell.verdict is None:
+        return activity[cell.id].text if cell.id in activity else "stopped"
+    text = f"{cell.verdict}: {cell.causes[0].id}" if cell.causes else cell.verdict
+    return f"{text} +{len(cell.causes) - 1}" if count_other_causes and len(cell.causes) > 1 else text
 
 
-def lines(document: Json, activity: dict[str, str], width: int) -> list[Text]:
-    references = document["references"][: MOST_ROWS // 6]
-    shown = {cell["id"] for cell in references}
-    others = [cell for cell in unique(document["cells"]) if cell["id"] not in shown]
-    cells = references + _sample(others, activity)
-    columns = _columns(document, cells, activity, shown)
-    while sum(column.width + 2 for column in columns) - 2 > width:
-        if (last := max(columns, key=lambda column: column.rank)).rank:
-            columns.remove(last)
-        elif (widest := max(columns, key=lambda column: column.width)).width > 12:
-            keep = widest.width - 1
-            widest.title, *widest.texts = (_shorten(text, keep) for text in [widest.title, *widest.texts])
-        else:
-            break
+def lines(results: Results, activity: Activities, width: int) -> list[Text]:
+    table = Table(results, activity)
+    table.fit(width)
+    widths = [column.width for column in table.columns]
 
     def line(texts: list[str], styles: dict[str, str]) -> Text:
-        padded = (
-            Text(
-                " " * (c.width - cell_len(text)) + text if c.right else set_cell_size(text, c.width),
-                styles.get(c.title, ""),
-            )
-            for c, text in zip(columns, texts, strict=True)
-        )
-        joined = Text("  ").join(padded)
+        parts = []
+        for column, room, text in zip(table.columns, widths, texts, strict=True):
+            padded = " " * (room - cell_len(text)) + text if column.right else set_cell_size(text, room)
+            parts.append(Text(padded, styles.get(column.title, "")))
+        joined = Text("  ").join(parts)
         joined.rstrip()
         return joined
 
-    found = [line([column.title for column in columns], {column.title: "bold" for column in columns})]
-    for row, cell in enumerate(cells):
-        found.append(line([column.texts[row] for column in columns], {"verdict": COLOURS.get(cell["verdict"], "")}))
-    if hidden := len(others) + len(references) - len(cells):
-        found.append(Text(f"... and {hidden} more cells with the same outcomes. The report has every one.", "dim"))
-    if any(text.startswith("~") for column in columns if column.title == "samples/s" for text in column.texts):
-        found.append(
-            Text(
-                "~ not representative: ranks shared a core or a GPU, few updates were timed, or a script was recorded",
-                "dim",
-            )
-        )
-    return found
+    titles = [column.title for column in table.columns]
+    rows = [
+        line([column.texts[row] for column in table.columns], {"verdict": COLOURS.get(cell.verdict or "", "")})
+        for row, cell in enumerate(table.cells)
+    ]
+    return [line(titles, dict.fromkeys(titles, "bold")), *rows, *(Text(text, "dim") for text in table.footnotes)]
+
+
+def _as_reference(cell: CellResult, activity: Activities) -> str:
+    return "reference" if cell.verdict == "equivalent" else f"{outcome(cell, activity)} (reference)"
 
 
 def _shorten(text: str, width: int) -> str:
     return text if cell_len(text) <= width else "..." + text.removeprefix("...")[1:][-(width - 3) :]
 
 
-def _sample(cells: list[Json], activity: dict[str, str]) -> list[Json]:
+def _sample(cells: list[CellResult], activity: Activities) -> list[CellResult]:
     """All cells, or in a large grid the first few with each outcome."""
     if len(cells) <= MOST_ROWS:
         return cells
-    kinds = [outcome(cell, activity).partition(" +")[0] for cell in cells]
-    each, seen = max(1, MOST_ROWS // 2 // len(set(kinds))), Counter[str]()
-    return [cell for cell, kind in zip(cells, kinds, strict=True) if seen.update([kind]) or seen[kind] <= each]
-
-
-def _columns(document: Json, cells: list[Json], activity: dict[str, str], references: set[str]) -> list[Column]:
-    def column(title: str, texts: list[str], right: bool = True, rank: int = 0) -> Column:
-        return Column(printable(title), [" ".join(printable(text).split()) for text in texts], right, rank)
-
-    keys = document["varying"] or ["world_size", "accum_steps", "amp"]
-    columns = [
-        column(
-            SHORT_NAMES.get(key, key.removeprefix("task_args.")),
-            [show(cell["keys"][key] if cell["keys"] else cell["config"][key]) for cell in cells],
-            right=False,
-        )
-        for key in keys
-    ]
-    outcomes = [
-        "reference" if cell["id"] in references and cell["verdict"] == "equivalent"
-        else outcome(cell, activity) + " (reference)" * (cell["id"] in references)
-        for cell in cells
-    ]  # fmt: skip
-    columns.append(column("verdict", outcomes, right=False))
-    columns.append(column("error", [_small(cell["grad_error"]) for cell in cells], rank=2))
-    columns.append(column("limit", [_small(cell["tolerance"]) for cell in cells], rank=6))
-    batches = [number(cell["effective_batch"]) for cell in cells]
-    columns.append(column("batch", batches, rank=1 if len(set(batches) - {""}) > 1 else 8))
-    for place, name in enumerate(metric_names(document)[:3]):
-        texts = [_metric(cell["metrics"], name) for cell in cells]
-        columns.append(column(name[:12], texts, rank=(1, 4, 9)[place]))
-    speeds = [
-        "~" * bool(c["timing_caveat"] and c["samples_per_second"]) + number(c["samples_per_second"], 3) for c in cells
-    ]
-    columns.append(column("samples/s", speeds, rank=3))
-    columns.append(column("memory", [size(cell["peak_memory_bytes"]) for cell in cells], rank=7))
-    columns.append(
-        column("syncs", [number(cell["syncs_per_step"], 3) for cell in cells], rank=5 if "sync" in keys else 10)
-    )
-    return [column for column in columns if any(column.texts)]
-
-
-def _metric(metrics: Json, name: str) -> str:
-    value = metrics.get(name)
-    return "nan" * (name in metrics) if value is None else f"{value:#.4g}" if abs(value) < 1000 else number(value)
-
-
-def _small(value: float | None) -> str:
-    return (
-        ""
-        if value is None
-        else f"{value:.2f}"
-        if 0.1 <= value < 100
-        else f"{value:.0e}".replace("e-0", "e-")
-        if value
-        else "0"
-    )
+    kinds = [outcome(cell, activity, count_other_causes=False) for cell in cells]
+    each, seen, kept = max(1, MOST_ROWS // 2 // len(set(kinds))), Counter[str](), []
+    for cell, kind in zip(cells, kinds, strict=True):
+        seen[kind] += 1
+        if seen[kind] <= each:
+            kept.append(cell)
+    return kept

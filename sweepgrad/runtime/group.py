@@ -14,6 +14,7 @@ import torch.distributed as dist
 from sweepgrad.errors import TaskError
 from sweepgrad.folder.files import read_json, write_json
 from sweepgrad.folder.round import Round
+from sweepgrad.spec.values import counted
 
 FEW_RANKS = 8
 NEVER = datetime.timedelta(days=7)  # The supervisor decides what a hang is, not a collective's own timeout.
@@ -82,9 +83,9 @@ def open_store(seat: Seat, round: Round) -> tuple[dist.TCPStore | None, int]:
 
 def sharing(seat: Seat, gpus: int) -> str | None:
     if gpus:
-        return f"{seat.local_size} ranks shared {gpus} GPU{'s' * (gpus > 1)}" if seat.local_size > gpus else None
+        return f"{seat.local_size} ranks shared {counted(gpus, 'GPU')}" if seat.local_size > gpus else None
     if seat.cores and seat.local_size * seat.threads > seat.cores:
-        return f"{seat.local_size} ranks shared {seat.cores} core{'s' * (seat.cores > 1)}"
+        return f"{seat.local_size} ranks shared {counted(seat.cores, 'core')}"
     return None
 
 

@@ -1,4 +1,4 @@
-"""A cell: one point of the grid, validated and frozen."""
+"""A cell: one point of the grid, validated and frozen. Each of its fields declares one key."""
 
 from __future__ import annotations
 
@@ -7,13 +7,16 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from sweepgrad.errors import BadInput
 from sweepgrad.spec import values
-from sweepgrad.spec.values import choice, integer, optional, positive
+from sweepgrad.spec.keys import SAME, cell_key, keys_of, read_keys
+from sweepgrad.spec.values import choice, flag, integer, optional, positive
 
 BUILT_IN = ("text", "digits")
+DTYPES = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16"}
+PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")  # Other braces, such as a JSON argument's, are left alone.
 
 
 def _task(key: str, value: Any) -> str:
@@ -31,85 +34,198 @@ def _arguments(key: str, value: Any) -> dict[str, Any]:
     return arguments
 
 
-READERS: dict[str, values.Reader] = {
-    "task": optional(_task),
-    "task_args": _arguments,
-    "script": optional(values.text, "false", "off"),
-    "watch": optional(values.text, "false", "off"),
-    "world_size": integer(1, 65536),
-    "accum_steps": integer(1),
-    "amp": choice("fp32", "bf16", "fp16", off="fp32", also={"float32": "fp32", "bfloat16": "bf16", "float16": "fp16"}),
-    "clip": choice(
-        "after_sync",
-        "none",
-        "each_micro",
-        "each_micro_growing",
-        "before_sync",
-        "each_bucket",
-        "before_unscale",
-        off="none",
-        hint=" The threshold is max_norm.",
-    ),
-    "max_norm": positive("To turn clipping off, use clip=none."),
-    "sync": choice("last", "every", "never", off="never"),
-    "loss_norm": choice("count", "mean_of_means", "undivided", "divided_twice"),
-    "metrics": choice("gathered", "rank_local", "padded"),
-    "effective_batch": integer(1),
-    "micro_batch": optional(integer(1), "auto"),
-    "steps": integer(1),
-    "epochs": optional(integer(1)),
-    "eval_every": lambda key, value: 0 if values.word(value) in values.OFF else integer(0)(key, value),
-    "seed": integer(0, 2**32 - 1),
-    "lr": optional(positive(or_zero=True), "auto"),
-    "optimizer": choice("auto", "adamw", "adam", "sgd", also={"none": "auto"}),
-    "schedule": choice("constant", "linear", "cosine", off="constant"),
-    "warmup_steps": integer(0),
-    "device": choice("auto", "cpu", "cuda", also={"gpu": "cuda"}),
-    "probe": values.flag,
-    "save_weights": values.flag,
-}
+def _interval(key: str, value: Any) -> int:
+    return 0 if values.word(value) in values.OFF else integer(0)(key, value)
 
-# {name} in a script's command line. Other braces, such as a JSON argument's, are left alone.
-PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
-PLACEHOLDERS = [key for key in READERS if key not in ("task", "task_args", "script", "watch", "probe", "save_weights")]
+
+class Skip(NamedTuple):
+    """Why a cell cannot run."""
+
+    id: str
+    text: str
 
 
 @dataclass(frozen=True)
 class Cell:
-    task: str | None
-    task_args: dict[str, Any]
-    script: str | None
-    watch: str | None
-    world_size: int
-    accum_steps: int
-    amp: str
-    clip: str
-    max_norm: float
-    sync: str
-    loss_norm: str
-    metrics: str
-    effective_batch: int
-    micro_batch: int | None
-    steps: int
-    epochs: int | None
-    eval_every: int
-    seed: int
-    lr: float | None
-    optimizer: str
-    schedule: str
-    warmup_steps: int
-    device: str
-    probe: bool
-    save_weights: bool
+    # What to train
+    task: str | None = cell_key(
+        "text",
+        optional(_task),
+        "What to train: `text`, `digits`, `file.py`, `file.py:function` or `package.module:function`.",
+        reference=SAME,
+        script="never",
+        text="list",
+    )
+    task_args: dict[str, Any] = cell_key(
+        {}, _arguments, "`+task_args.NAME=VALUE` goes to the task's function.", reference=SAME, script="never"
+    )
+    script: str | None = cell_key(
+        None,
+        optional(values.text, "false", "off"),
+        "Your own command line, in place of a task.",
+        reference=SAME,
+        script="directly",
+        text="list",
+    )
+    watch: str | None = cell_key(
+        None,
+        optional(values.text, "false", "off"),
+        "The name of a number that the script prints, to compare with the reference's.",
+        reference=SAME,
+        script="directly",
+        text="list",
+    )
+
+    # The axes
+    world_size: int = cell_key(
+        1,
+        integer(1, 65536),
+        "The number of ranks. Those beyond the GPUs or cores share them. One machine takes 256.",
+        reference=1,
+        script="directly",
+        title="ranks",
+        also_called=("gpus", "devices", "nproc_per_node", "num_processes", "ranks"),
+    )
+    accum_steps: int = cell_key(
+        1,
+        integer(1),
+        "Micro-batches for each rank and update.",
+        reference=1,
+        title="accum",
+        also_called=("gradient_accumulation_steps", "accumulate_grad_batches", "grad_accum"),
+    )
+    amp: str = cell_key(
+        "fp32",
+        choice(
+            "fp32", "bf16", "fp16", off="fp32", also=DTYPES | {f"torch.{name}": amp for name, amp in DTYPES.items()}
+        ),
+        "`bf16` is autocast. `fp16` is autocast with a GradScaler.",
+        reference="fp32",
+        also_called=("precision", "mixed_precision", "dtype", "fp16", "bf16"),
+    )
+    clip: str = cell_key(
+        "after_sync",
+        choice(
+            "after_sync",
+            "none",
+            faults={
+                "each_micro": "clips the running sum after each backward",
+                "each_micro_growing": "the same, with the threshold times the micro-batches so far",
+                "before_sync": "each rank clips what it holds before the update's last all-reduce",
+                "each_bucket": "a DDP communication hook clips each bucket. With `sync=never` the hook never runs, "
+                "and nothing is clipped",
+                "before_unscale": "clips gradients that still carry the loss scale. The other early clips allow for "
+                "the scale",
+            },
+            off="none",
+            hint=" The threshold is max_norm.",
+        ),
+        "Where the gradient is clipped.",
+        reference=lambda clip: "none" if clip == "none" else "after_sync",
+    )
+    max_norm: float = cell_key(
+        1.0,
+        positive("To turn clipping off, use clip=none."),
+        "The clip's threshold.",
+        reference=SAME,
+        also_called=("max_grad_norm", "grad_clip", "gradient_clip_val"),
+    )
+    sync: str = cell_key(
+        "last",
+        choice("last", "every", faults={"never": "every micro-batch runs inside `no_sync`"}, off="never"),
+        "Which micro-batches all-reduce their gradient. With `last`, the others run inside `no_sync`.",
+        reference="last",
+    )
+    loss_norm: str = cell_key(
+        "count",
+        choice(
+            "count",
+            faults={
+                "mean_of_means": "every micro-batch weighs the same, whatever its count",
+                "undivided": "the loss is `accum_steps` times too large",
+                "divided_twice": "the loss is `accum_steps` times too small",
+            },
+        ),
+        "What a micro-batch's loss weighs. With `count`, its share of the update's examples or tokens.",
+        reference="count",
+    )
+    metrics: str = cell_key(
+        "gathered",
+        choice(
+            "gathered",
+            faults={
+                "rank_local": "one rank's sums, divided by the whole set's count",
+                "padded": "counts the repeats that a DistributedSampler pads with",
+            },
+        ),
+        "How held-out metrics are put together over ranks.",
+        reference="gathered",
+    )
+
+    # The run
+    effective_batch: int = cell_key(
+        64,
+        integer(1),
+        "Examples in the reference's update. A cell splits them over its ranks and micro-batches.",
+        reference=SAME,
+        also_called=("batch_size", "batch", "global_batch_size"),
+    )
+    micro_batch: int | None = cell_key(
+        None,
+        optional(integer(1), "auto"),
+        "Follows from `effective_batch`. If set, it is kept, so the cell's batch grows with its layout.",
+        reference=None,
+        also_called=("per_device_train_batch_size",),
+    )
+    steps: int = cell_key(100, integer(1), "The number of updates.", reference=SAME, script="directly")
+    epochs: int | None = cell_key(
+        None,
+        optional(integer(1)),
+        "If set, it replaces `steps`, so cells with different batches see the same examples.",
+        reference=SAME,
+    )
+    eval_every: int = cell_key(
+        25, _interval, "Updates between evaluations. 0 evaluates only at the start and the end.", reference=SAME
+    )
+    seed: int = cell_key(0, integer(0, 2**32 - 1), "Of the weights, the data's order and all draws.", reference=SAME)
+    lr: float | None = cell_key(
+        None,
+        optional(positive(or_zero=True), "auto"),
+        "Unset, the optimizer's own: 0.003 for AdamW and Adam, 0.1 for SGD. Parameter groups keep their ratios.",
+        reference=SAME,
+        also_called=("learning_rate",),
+    )
+    optimizer: str = cell_key(
+        "auto",
+        choice("auto", "adamw", "adam", "sgd", also={"none": "auto"}),
+        "`auto` is the task's own, or else AdamW.",
+        reference=SAME,
+    )
+    schedule: str = cell_key(
+        "constant",
+        choice("constant", "linear", "cosine", off="constant"),
+        "`linear` and `cosine` take the learning rate down to zero.",
+        reference=SAME,
+    )
+    warmup_steps: int = cell_key(0, integer(0), "Updates of linear warm-up, before the schedule.", reference=SAME)
+    device: str = cell_key(
+        "auto",
+        choice("auto", "cpu", "cuda", also={"gpu": "cuda"}),
+        "`auto` takes GPUs if there are any.",
+        reference=SAME,
+        script="directly",
+    )
+    probe: bool = cell_key(
+        True, flag, "`false` trains without probes, and the verdict is `inconclusive`.", reference=SAME, script="never"
+    )
+    save_weights: bool = cell_key(
+        False, flag, "`true` keeps rank 0's final `state_dict` as `weights.pt`.", reference=SAME, script="never"
+    )
 
     @classmethod
-    def read(cls, config: Mapping[str, Any]) -> Cell:
-        """Raises BadInput, naming the key, the value and the fix."""
-        clean = values.read_all(READERS, config)
-        for key in READERS:
-            if key not in clean:
-                raise BadInput(f"{key} was removed from the config. Give it a value instead: {key}=...")
-        cell = cls(**clean)
+    def read(cls, given: Mapping[str, Any]) -> Cell:
+        """From values as they were typed. Raises BadInput, naming the key, the value and the fix."""
+        cell = read_keys(cls, given)
         if cell.script is not None:
             cell.command()
             return replace(cell, task=None)
@@ -118,6 +234,18 @@ class Cell:
         if cell.watch is not None:
             raise BadInput(f"watch={cell.watch} reads what a script prints, but no script= is set. Remove it.")
         return cell
+
+    @classmethod
+    def restore(cls, stored: Mapping[str, Any]) -> Cell:
+        """From settings in a sweep's folder. A key that did not exist when they were written gets its default."""
+        if unknown := sorted(set(stored) - set(KEYS)):
+            raise BadInput(f"This sweep was written by a later sweepgrad, which has {unknown[0]}=. Upgrade sweepgrad.")
+        return cls(**stored)
+
+    def value(self, key: str) -> Any:
+        """Also of `task_args.NAME`."""
+        name, _, argument = key.partition(".")
+        return self.task_args.get(argument) if argument else getattr(self, name)
 
     @property
     def pieces(self) -> int:
@@ -143,27 +271,29 @@ class Cell:
             cannot_undo = self.accum_steps > 1 and "accum_steps" not in self.placeholders
             if cannot_undo or not self.placeholders:
                 return None
-        return replace(
-            self,
-            world_size=1,
-            accum_steps=1,
-            amp="fp32",
-            clip="none" if self.clip == "none" else "after_sync",
-            sync="last",
-            loss_norm="count",
-            metrics="gathered",
-            micro_batch=None,
-        )
+        changes: dict[str, Any] = {
+            name: key.reference(getattr(self, name)) if callable(key.reference) else key.reference
+            for name, key in KEYS.items()
+            if key.reference is not SAME
+        }
+        return replace(self, **changes)
 
-    def impossible(self) -> str | None:
+    @property
+    def layout(self) -> str:
+        return f"{self.pieces} pieces (world_size={self.world_size} x accum_steps={self.accum_steps})"
+
+    def impossible(self) -> Skip | None:
         """Why this cell's update cannot be split, if it cannot."""
-        layout = f"{self.pieces} pieces (world_size={self.world_size} x accum_steps={self.accum_steps})"
         if self.batch < self.pieces:
-            return f"{self.batch} examples cannot fill {layout}. Raise effective_batch to {self.pieces} or more."
+            return Skip(
+                "batch_too_small",
+                f"{self.batch} examples cannot fill {self.layout}. Raise effective_batch to {self.pieces} or more.",
+            )
         if "micro_batch" in self.placeholders and self.batch % self.pieces:
-            return (
-                f"{{micro_batch}} is one number, and {self.batch} examples do not split evenly into {layout}. "
-                f"Use an effective_batch that {self.pieces} divides."
+            return Skip(
+                "batch_uneven",
+                f"{{micro_batch}} is one number, and {self.batch} examples do not split evenly into {self.layout}. "
+                f"Use an effective_batch that {self.pieces} divides.",
             )
         return None
 
@@ -189,3 +319,8 @@ class Cell:
         if not words or words == ["-m"]:
             raise values.refuse("script", self.script, "name a file, as in train.py, or a module, as in -m train.")
         return [PLACEHOLDER.sub(fill, word) for word in words]
+
+
+KEYS = keys_of(Cell)
+PLACEHOLDERS = [name for name, key in KEYS.items() if key.script != "never" and not key.text]
+LAYOUT_KEYS = ("world_size", "accum_steps", "amp")  # These name a cell when no key varies.

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from sweepgrad.spec.source import is_a_librarys
+from sweepgrad.spec.source import is_library_file
 
 MOST_FILES = 100
 HASHED_BYTES = 2**20  # A larger file is known by its size and time.
@@ -29,7 +29,7 @@ def noting() -> Iterator[dict[str, str]]:
         _opened = None
     for path in map(Path, paths):
         system = path.parts[1:2] in (("proc",), ("sys",), ("dev",), ("etc",), ("usr",)) or ".cache" in path.parts
-        if len(stamps) < MOST_FILES and not (system or is_a_librarys(path)) and (found := _stamp(path)):
+        if len(stamps) < MOST_FILES and not (system or is_library_file(path)) and (found := _stamp(path)):
             stamps[str(path)] = found
 
 

@@ -5,10 +5,11 @@ import hashlib
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import Any
 
 from sweepgrad.errors import TaskError
 from sweepgrad.spec import values
@@ -16,7 +17,7 @@ from sweepgrad.spec.cell import BUILT_IN, Cell
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".py")
 LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "srun", "mpirun", "torch.distributed.run")
-MOST_FILES = 300  # that are followed through imports, so that a large code base does not hold up each start
+MOST_FILES = 300  # Imports are followed to this many files, so that a large code base does not slow each start.
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -27,55 +28,62 @@ class Source:
     function: str | None  # None for a script
 
 
-def locate(cell: Cell) -> Source:
-    """Relative paths start at the working directory. Raises BadInput when there is nothing to run."""
-    return _locate_task(cell.task) if cell.task else _locate_script(cell)
+def locate(cell: Cell, import_path: Sequence[str] = ()) -> Source:
+    """Relative paths start at the working directory. Raises BadInput when there is nothing to run.
+
+    `import_path` holds more folders that a task's modules may lie in: the sys.path of a program that started the sweep.
+    """
+    return _locate_task(cell.task, import_path) if cell.task else _locate_script(cell)
 
 
-def fingerprint(cell: Cell) -> str:
+def fingerprint(cell: Cell, import_path: Sequence[str] = ()) -> str:
     """A hash of the entry file, of the user's modules that it imports, and of config files among its arguments."""
-    source = locate(cell)
-    files = set(_with_imports(source))
+    files = set(_with_imports(locate(cell, import_path), import_path))
     if cell.script:
         named = (Path(word.rpartition("=")[2]) for word in cell.command())
-        files |= {path.resolve() for path in named if path.suffix in CONFIG_SUFFIXES and path.is_file()}
+        files |= {path.resolve() for path in named if path.suffix in CONFIG_SUFFIXES and os.path.isfile(path)}
     digests = sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in files)
     return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
 
 
-def check_arguments(cell: Cell) -> None:
+def check_arguments(cell: Cell, import_path: Sequence[str]) -> None:
     """Refuses a `task_args` name that the task's function plainly does not take."""
-    source = locate(cell)
+    source = locate(cell, import_path)
     tree = _parse(source.path)
     found = [n for n in (tree.body if tree else ()) if isinstance(n, ast.FunctionDef) and n.name == source.function]
-    rebound = tree and any(isinstance(n, ast.Name) and n.id == source.function for n in ast.walk(tree))
+    names = [n for n in (ast.walk(tree) if tree else ()) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+    rebound = any(name.id == source.function for name in names)
     if len(found) != 1 or rebound or found[0].decorator_list or found[0].args.kwarg:
         return
     taken = [argument.arg for argument in found[0].args.args + found[0].args.kwonlyargs]
-    for name in (name for name in cell.task_args if name not in taken):
-        fix = f"{source.function}() takes {', '.join(taken) or 'no arguments'}.{values.suggestion(name, taken)}"
-        raise values.refuse(f"task_args.{name}", cell.task_args[name], fix)
+    refuse_other_arguments(found[0].name, taken, cell.task_args)
 
 
-def require_unchanged(cell: Cell, submitted: str) -> None:
-    if fingerprint(cell) != submitted:
+def refuse_other_arguments(function: str, taken: Sequence[str], given: Mapping[str, Any]) -> None:
+    for name in (name for name in given if name not in taken):
+        fix = f"{function}() takes {', '.join(taken) or 'no arguments'}.{values.suggestion(name, taken)}"
+        raise values.refuse(f"task_args.{name}", given[name], fix)
+
+
+def require_unchanged(cell: Cell, submitted: str, import_path: Sequence[str] = ()) -> None:
+    if fingerprint(cell, import_path) != submitted:
         raise TaskError(
-            f"{locate(cell).path} or a file that it uses changed after the sweep was submitted, so it was not run. "
-            "Run the same command again to use the new code."
+            f"{locate(cell, import_path).path} or a file that it uses changed after the sweep was submitted, so it "
+            "was not run. Run the same command again to use the new code."
         )
 
 
-def _locate_task(task: str) -> Source:
+def _locate_task(task: str, import_path: Sequence[str]) -> Source:
     if task in BUILT_IN:
         return Source(_PACKAGE / "tasks" / f"{task}.py", f"sweepgrad.tasks.{task}", "task")
     where, colon, function = task.rpartition(":")
     if not (colon and function.isidentifier()):
         where, function = task, "task"
     if where.lower().endswith(".py") or "/" in where:
-        source = Source(Path(where).expanduser().resolve(), None, function)
-        if not source.path.is_file():
+        source = Source(Path(os.path.realpath(values.path("task", where))), None, function)
+        if not os.path.isfile(source.path):
             raise values.refuse("task", task, f"there is no file {source.path}. Check the path.")
-    elif path := _find_module(where):
+    elif path := find_module(where, import_path):
         source = Source(path, where, function)
     else:
         raise values.refuse(
@@ -96,24 +104,24 @@ def _locate_script(cell: Cell) -> Source:
             "script", cell.script, "sweepgrad starts the ranks itself. Give only the script's own part."
         )
     if first == "-m":
-        path = _find_module(f"{rest[0]}.__main__") or _find_module(rest[0])
+        path = find_module(f"{rest[0]}.__main__") or find_module(rest[0])
         if path is None:
             raise values.refuse("script", cell.script, f"no module {rest[0]} can be imported from {Path.cwd()}.")
         return Source(path, rest[0], None)
-    path = Path(first).expanduser().absolute()
-    if not path.is_file():
+    path = values.path("script", first)
+    if not os.path.isfile(path):
         raise values.refuse(
             "script", cell.script, f"there is no file {path}. Check the path; quote it if it has spaces."
         )
     return Source(path, None, None)
 
 
-def _find_module(name: str) -> Path | None:
+def find_module(name: str, import_path: Sequence[str] = ()) -> Path | None:
     """Like importlib.util.find_spec, but it imports no parent package: one might import torch."""
     parts = name.split(".")
     if not all(part.isidentifier() for part in parts):
         return None
-    spec = PathFinder.find_spec(parts[0], [str(Path.cwd())])
+    spec = PathFinder.find_spec(parts[0], [str(Path.cwd()), *import_path])
     for finder in sys.meta_path:
         spec = spec or finder.find_spec(parts[0], None)
     if spec is None:
@@ -129,7 +137,7 @@ def _module_files(root: Path, parts: list[str]) -> list[Path]:
     """The files that importing root/a/b/c would run, as far as they exist."""
     files = []
     for part in parts:
-        files += [path for path in (root / part / "__init__.py", root / f"{part}.py") if path.is_file()][:1]
+        files += [path for path in (root / part / "__init__.py", root / f"{part}.py") if os.path.isfile(path)][:1]
         root /= part
     return files
 
@@ -155,28 +163,28 @@ def _may_define(path: Path, name: str) -> bool:
     return False
 
 
-def _with_imports(source: Source) -> list[Path]:
+def _with_imports(source: Source, import_path: Sequence[str]) -> list[Path]:
     """The entry file and what it imports from the user's own folders, nearest first. Libraries are left out."""
     search = [Path(entry).absolute() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    roots = [source.path.parent, Path.cwd(), *search]
+    roots = [source.path.parent, Path.cwd(), *map(Path, import_path), *search]
     if source.module:
         roots += list(source.path.parents)[: source.module.count(".") + 2]
     packages = list(source.path.parents)[: (source.module or "").count(".")]
     found = [
         path.resolve() for path in (source.path, *(package / "__init__.py" for package in packages)) if path.exists()
     ]
-    found = found[:1] + [path for path in found[1:] if not is_a_librarys(path)]
+    found = found[:1] + [path for path in found[1:] if not is_library_file(path)]
     for path in found:
         for level, parts in _imports(path):
             for root in list(path.parents)[level - 1 : level] if level else dict.fromkeys(roots):
                 files = (file.resolve() for file in _module_files(root, parts))
-                found += [file for file in files if file not in found and not is_a_librarys(file)]
+                found += [file for file in files if file not in found and not is_library_file(file)]
         if len(found) > MOST_FILES:
             break
     return found
 
 
-def is_a_librarys(path: Path) -> bool:
+def is_library_file(path: Path) -> bool:
     installed = {"site-packages", "dist-packages"} & set(path.parts)
     return bool(installed) or path.is_relative_to(sysconfig.get_path("stdlib")) or path.is_relative_to(_PACKAGE)
 

@@ -3,8 +3,11 @@
 import difflib
 import json
 import math
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from sweepgrad.errors import BadInput
@@ -13,6 +16,7 @@ Reader = Callable[[str, Any], Any]  # (key, value) -> clean value
 
 OFF = ("off", "no", "false", "none", "null", "0")
 ON = ("on", "yes", "true", "1")
+LONGEST_PATH = 3500  # Linux takes 4,096 bytes, and a sweep adds names of its own.
 
 
 def word(value: Any) -> str:
@@ -21,11 +25,14 @@ def word(value: Any) -> str:
 
 
 def refuse(key: str, value: Any, fix: str) -> BadInput:
-    shown = {None: "null", True: "true", False: "false"}[value] if value is None or isinstance(value, bool) else value
-    sweeping = " To sweep over values, write -m and a,b,c with no brackets." * (
-        isinstance(value, list) and "." not in key
-    )
-    return BadInput(f"{key}={shown} is not valid: {fix}{sweeping}")
+    shown = json.dumps(value) if value is None or isinstance(value, bool) else value
+    if isinstance(value, list) and "." not in key:
+        fix += " To sweep over values, write -m and a,b,c with no brackets."
+    return BadInput(f"{key}={shown} is not valid: {fix}")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
@@ -33,16 +40,35 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
     return f" Did you mean {close[0]}?" if close else ""
 
 
-def choice(*names: str, off: str | None = None, also: Mapping[str, str] | None = None, hint: str = "") -> Reader:
-    """One of `names`. `off` is the name that "off", "no" and the like stand for."""
-    spellings = {name: name for name in names} | dict(also or {}) | dict.fromkeys(OFF if off else (), off)
+@dataclass(frozen=True)
+class Choice:
+    """A reader for one of a few names."""
 
-    def read(key: str, value: Any) -> Any:
-        if word(value) not in spellings:
-            raise refuse(key, value, f"choose from {', '.join(names)}.{suggestion(word(value), names) or hint}")
-        return spellings[word(value)]
+    names: tuple[str, ...]
+    faults: Mapping[str, str]
+    spellings: Mapping[str, str]
+    hint: str
 
-    return read
+    def __call__(self, key: str, value: Any) -> str:
+        if word(value) not in self.spellings:
+            hint = suggestion(word(value), self.names) or self.hint
+            raise refuse(key, value, f"choose from {', '.join(self.names)}.{hint}")
+        return self.spellings[word(value)]
+
+
+def choice(
+    *names: str,
+    faults: Mapping[str, str] | None = None,
+    off: str | None = None,
+    also: Mapping[str, str] | None = None,
+    hint: str = "",
+) -> Choice:
+    """`faults` are more names, which are wrong on purpose, each with what it does. `also` holds other spellings, and
+    `off` is the name that "off", "no" and the like stand for.
+    """
+    names = (*names, *(faults or {}))
+    spellings = {name: name for name in names} | dict(also or {}) | (dict.fromkeys(OFF, off) if off else {})
+    return Choice(names, faults or {}, spellings, hint)
 
 
 def _number(value: Any) -> float:
@@ -81,7 +107,7 @@ def flag(key: str, value: Any) -> bool:
 
 
 def text(key: str, value: Any) -> str:
-    if value is None or isinstance(value, bool | list | dict) or not str(value).strip():
+    if value is None or isinstance(value, bool | list | dict) or not str(value).strip() or "\0" in str(value):
         raise refuse(key, value, "give it one piece of text.")
     return str(value).strip()
 
@@ -96,13 +122,18 @@ def optional(read: Reader, *unset: str) -> Reader:
     return lambda key, value: None if word(value) in ("none", "null", "", *unset) else read(key, value)
 
 
-def read_all(readers: Mapping[str, Reader], given: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Clean every value in `given`; a key without a reader is refused."""
-    for key, value in given.items():
-        if key not in readers:
-            hint = suggestion(str(key), readers) or f" The keys are: {', '.join(readers)}."
-            raise BadInput(f"{prefix}{key}={value}: there is no key {prefix}{key}.{hint}")
-    return {key: readers[key](prefix + key, value) for key, value in given.items()}
+def path(key: str, value: Any) -> Path:
+    """An absolute path, with `~` expanded as a shell would."""
+    typed = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(typed, str) or not typed or "\0" in typed:
+        raise refuse(key, repr(value), "give it a path.")
+    expanded = Path(os.path.expanduser(typed))
+    if typed.startswith("~") and not expanded.is_absolute() and not os.path.exists(expanded):
+        user = expanded.parts[0][1:]
+        raise refuse(key, value, f"there is no user {user}. For a folder in your own home, write ~/{user}.")
+    if len(os.fsencode(expanded)) > LONGEST_PATH or any(len(os.fsencode(name)) > 255 for name in expanded.parts):
+        raise refuse(key, value, "the path is too long for a file system. Choose a shorter one.")
+    return expanded.absolute()
 
 
 def show(value: Any) -> str:
@@ -110,9 +141,19 @@ def show(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
+def printable(text: str) -> str:
+    """Without the characters that a terminal would take for commands."""
+    return "".join(character if character.isprintable() or character in "\n\t" else "?" for character in text)
+
+
 def quoted(text: str) -> str:
     """Text in Hydra's grammar. Backslashes count double only before a quote."""
     return '"' + re.sub(r'(\\*)("|\Z)', lambda m: m[1] * 2 + "\\" * len(m[2]) + m[2], text) + '"'
+
+
+def uninterpolated(text: str) -> str:
+    """Text in which OmegaConf will leave `${...}` as it is."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
 def as_override(value: Any) -> str:
@@ -122,7 +163,7 @@ def as_override(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ",".join(f"{key}:{as_override(item)}" for key, item in value.items()) + "}"
     if not isinstance(value, str):
-        return json.dumps(value)
+        return json.dumps(value, default=str)
     plain = re.fullmatch(r"[A-Za-z_/][\w./:-]*", value, re.ASCII)
     is_keyword = value.lower() in ("true", "false", "null", "inf", "nan")
-    return value if plain and not is_keyword else quoted(re.sub(r"(\\*)\$\{", r"\1\1\\${", value))
+    return value if plain and not is_keyword else quoted(uninterpolated(value))

@@ -4,13 +4,14 @@ import configparser
 import contextlib
 import netrc
 import os
-import sys
+from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json
 from sweepgrad.spec import values
+from sweepgrad.spec.request import WandbKeys
 
 HOSTED = "https://api.forge.coreweave.com"
 HOSTED_NAMES = ("api.forge.coreweave.com", "api.wandb.ai")  # `wandb login` has stored keys under both.
@@ -25,13 +26,10 @@ MODES = {
 NO_KEY = "no W&B key was found (run `wandb login`, or set WANDB_API_KEY)"
 
 
-def resolve(wandb: Json) -> Json:
+def resolve(keys: WandbKeys, warn: Callable[[str], None]) -> Json:
     """The same settings, with a project, and a mode of online, offline or disabled."""
-    wandb = wandb | {
-        "project": wandb["project"] or _setting("project") or "sweepgrad",
-        "entity": entity(wandb["entity"]),
-    }
-    mode = wandb["mode"]
+    wandb: Json = {"project": keys.project or _setting("project") or "sweepgrad", "entity": entity(keys.entity)}
+    mode = keys.mode
     if mode == "auto" and values.word(_setting("disabled")) in values.ON:
         mode = "disabled"
     if mode == "auto" and (asked := _setting("mode")):
@@ -41,7 +39,7 @@ def resolve(wandb: Json) -> Json:
     if mode != "disabled":
         check_names(wandb["project"], wandb["entity"])
     if mode == "online" and not has_key():
-        print(f"sweepgrad: W&B is offline for this sweep, because {NO_KEY}.", file=sys.stderr)
+        warn(f"W&B is offline for this sweep, because {NO_KEY}.")
         mode = "offline"
     if mode == "auto":
         mode = "online" if has_key() else "offline"

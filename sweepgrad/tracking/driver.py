@@ -6,6 +6,7 @@ from collections.abc import Callable
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
+from sweepgrad.spec.values import counted
 from sweepgrad.tracking import account, state
 from sweepgrad.tracking.process import Orders, carry_out, destination_of, log_path
 from sweepgrad.tracking.state import Destination
@@ -37,7 +38,9 @@ def conclude(store: Store, plan: Plan) -> list[str]:
             carry_out(Orders(str(store.path), destination, "conclude"))
         lines = _warn_once(store) + _view_line(store) + _offline_lines(store, plan)
         if missing := len(_due(store, plan, destination_of(store) or destination)):
-            lines.append(f"W&B lacks {_runs(missing)}: see {log_path(store)}. To try again: {_sync_command(store)}")
+            lines.append(
+                f"W&B lacks {counted(missing, 'run')}: see {log_path(store)}. To try again: {_sync_command(store)}"
+            )
         return lines
     except OSError as error:
         return [f"W&B may lack some runs: {error}. To publish them: {_sync_command(store)}"]
@@ -55,10 +58,12 @@ def sync(store: Store, project: str | None, entity: str | None, say: Callable[[s
     account.check_names(destination.project, destination.entity)
     if not account.has_key():
         raise BadInput(f"Nothing was sent: {account.NO_KEY}.")
-    cells = state.all_cells(plan)
+    cells = plan.all_cells
     ended = [cell for cell in cells if state.edition(store, plan, cell)]
     due = _due(store, plan, destination)
-    say(f"Sending {_runs(len(due))} and the view to {destination.server}; {len(ended) - len(due)} sent before.")
+    say(
+        f"Sending {counted(len(due), 'run')} and the view to {destination.server}; {len(ended) - len(due)} sent before."
+    )
     try:
         with state.editing_notes(store) as notes:
             notes["sync_error"] = None
@@ -72,7 +77,8 @@ def sync(store: Store, project: str | None, entity: str | None, say: Callable[[s
     missing = [cell for cell in due if state.due(store, plan, cell, destination)]
     if missing or not done:
         reason = notes.get("sync_error") or notes.get("view_error") or f"see {log_path(store)}"
-        say(f"{_runs(len(missing)) if missing else 'The view'} did not arrive ({reason}). Run this again to go on.")
+        lost = counted(len(missing), "run") if missing else "The view"
+        say(f"{lost} did not arrive ({reason}). Run this again to go on.")
         return 1
     if len(ended) < len(cells):
         say(f"{len(cells) - len(ended)} of {len(cells)} cells have not ended. Run this again when they have.")
@@ -81,7 +87,7 @@ def sync(store: Store, project: str | None, entity: str | None, say: Callable[[s
 
 
 def _due(store: Store, plan: Plan, destination: Destination) -> list[str]:
-    return [cell for cell in state.all_cells(plan) if state.due(store, plan, cell, destination)]
+    return [cell for cell in plan.all_cells if state.due(store, plan, cell, destination)]
 
 
 def _warning(store: Store) -> list[str]:
@@ -106,13 +112,13 @@ def _view_line(store: Store) -> list[str]:
 
 
 def _offline_lines(store: Store, plan: Plan) -> list[str]:
-    count = sum(state.only_offline(store, cell) for cell in state.all_cells(plan))
-    return [f"W&B: {_runs(count)} offline in {store.wandb}", f"Publish with: {_sync_command(store)}"] if count else []
+    count = sum(state.only_offline(store, cell) for cell in plan.all_cells)
+    return (
+        [f"W&B: {counted(count, 'run')} offline in {store.wandb}", f"Publish with: {_sync_command(store)}"]
+        if count
+        else []
+    )
 
 
 def _sync_command(store: Store) -> str:
     return f"python -m sweepgrad sync {shlex.quote(str(store.path))}"
-
-
-def _runs(count: int) -> str:
-    return f"{count} run{'s' * (count != 1)}"

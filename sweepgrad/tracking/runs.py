@@ -7,8 +7,9 @@ from pathlib import Path
 
 import wandb
 
+from sweepgrad.folder.history import History
 from sweepgrad.folder.plan import Plan
-from sweepgrad.folder.reader import Results
+from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
 from sweepgrad.tracking import content, state
 from sweepgrad.tracking.state import Destination
@@ -54,8 +55,8 @@ def publish(store: Store, plan: Plan, cell: str, destination: Destination, watch
     with watchdog.within():
         run = _open(store, plan, cell, destination, Path(watchdog.scratch))
         # A resumed run knows the last step that the server has.
-        tail = content.Tail(history, run.step if run.resumed else 0)
-    script, folder = plan.entries[cell].settings["script"] is not None, Path(run.settings.sync_dir)
+        tail = History(history, run.step if run.resumed else 0)
+    script, folder = plan.entries[cell].settings.script is not None, Path(run.settings.sync_dir)
     logged: set[str] = set()
     while True:
         last = watchdog.draining.is_set()  # Both are read first, so that no row can come after them.
@@ -75,11 +76,11 @@ def publish(store: Store, plan: Plan, cell: str, destination: Destination, watch
             break
         time.sleep(POLL_S)
 
-    result = Results(store, plan).cell(cell)
+    result = Reader(store, plan).cell(cell)
     with watchdog.within(finish_s):
         run.config.update(content.config(result), allow_val_change=True)
         run.summary.update(content.summary(result))
-        run.finish(int(result["verdict"] == "failed"))
+        run.finish(int(result.verdict == "failed"))
     if tail.replaced and not destination.server:  # A server's rows cannot be taken back, but these can.
         publish(store, plan, cell, destination, watchdog)
         return
@@ -101,7 +102,7 @@ def _open(store: Store, plan: Plan, cell: str, destination: Destination, scratch
             state.mark(store, cell, destination, None)
         for earlier in store.wandb.glob(f"offline-run-*-{plan.nonce}-{cell}*"):
             shutil.rmtree(earlier)
-    config = content.config(Results(store, plan).cell(cell))
+    config = content.config(Reader(store, plan).cell(cell))
     return wandb.init(
         dir=scratch if destination.server else store.path,
         project=destination.project,

@@ -31,11 +31,7 @@ def group(plan: Plan) -> str:
 def run_id(store: Store, plan: Plan, cell: str) -> str:
     """A server's rows cannot be taken back, so a cell that started over on other data gets a new run."""
     generation = store.cell(cell).generation()
-    return f"{plan.nonce}-{cell}" + f"-{generation}" * bool(generation)
-
-
-def all_cells(plan: Plan) -> list[str]:
-    return list(dict.fromkeys(plan.references + plan.cells))
+    return f"{plan.nonce}-{cell}-{generation}" if generation else f"{plan.nonce}-{cell}"
 
 
 def notes(store: Store) -> Json:
@@ -91,7 +87,7 @@ def view_basis(store: Store, plan: Plan, destination: Destination) -> Json:
         "destination": destination.key,
         "varying": plan.varying,
         "references": [run_id(store, plan, cell) for cell in plan.references],
-        "runs": len(all_cells(plan)),
+        "runs": len(plan.all_cells),
         "logged": notes(store).get("logged", []),
     }
 

@@ -62,7 +62,7 @@ def _id_on_the_server(url: str) -> str:
 def build(store: Store, plan: Plan, entity: str, project: str, logged: list[str]) -> ws.Workspace:
     """`logged` holds the names in the histories. W&B would draw an empty panel for any other, and say nothing."""
     references = [state.run_id(store, plan, cell) for cell in plan.references]
-    runs = len(state.all_cells(plan))
+    runs = len(plan.all_cells)
     curves = {name: title for name, title in CURVES.items() if name in (logged or EXPECTED)}
     held_out = {name: f"Held-out {name.removeprefix('eval/')}" for name in logged if name.startswith("eval/")}
     curves = ({"loss": curves["loss"]} if "loss" in curves else {}) | held_out | curves

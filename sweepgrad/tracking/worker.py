@@ -39,7 +39,7 @@ class Worker:
             self._follow(cells, pool)
         self.plan = self.store.plan()  # A later driver may have widened the grid.
         with self._pool() as pool:
-            for cell in dict.fromkeys(cells + state.all_cells(self.plan)):
+            for cell in dict.fromkeys(cells + self.plan.all_cells):
                 pool.submit(self._publish, self.plan, cell)
         return self._save_view(again=self.orders.purpose == "sync")
 

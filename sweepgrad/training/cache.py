@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from sweepgrad.folder.plan import Entry
 from sweepgrad.ledger import Sketch
 from sweepgrad.recorder import wiring
 from sweepgrad.runtime import randomness
@@ -35,15 +36,16 @@ class RankCache:
         self._first_metrics: tuple[Any, dict[str, float]] = (None, {})
         self._model_size = 0
 
-    def prepare(self, cell: Cell, source: str) -> Feed:
+    def prepare(self, entry: Entry) -> Feed:
+        cell = entry.settings
         if self._model_size > COLLECT_ABOVE or self.group.device.type == "cuda":
             gc.collect()
-        task_key = json.dumps([source, cell.task, cell.task_args, cell.seed], sort_keys=True)
+        task_key = json.dumps([entry.source, cell.task, cell.task_args, cell.seed], sort_keys=True)
         layout_key = json.dumps([task_key, cell.batch, cell.accum_steps])
         # A task that keeps state of its own is made anew, so that none passes from cell to cell.
         if task_key != self._task_key or (self.preflight and self.preflight.unrepeatable):
             randomness.OWN_GENERATORS.clear()
-            self.task, self.inputs = load_task(cell, source)
+            self.task, self.inputs = load_task(entry)
             self._task_key, self._layout_key, self.preflight, self._first_metrics = task_key, "", None, (None, {})
         if layout_key != self._layout_key:
             self.feed, self.shared = Feed(self.task, cell, self.group), SharedProbes()

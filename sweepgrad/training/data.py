@@ -12,11 +12,12 @@ from sweepgrad.errors import TaskError
 from sweepgrad.runtime import batches, randomness
 from sweepgrad.runtime.batches import collate
 from sweepgrad.runtime.group import Group
-from sweepgrad.spec.cell import Cell
+from sweepgrad.spec.cell import Cell, Skip
 from sweepgrad.task import Task
 
 CACHE_BYTES = 16 * 2**20  # of collated batches, kept for the next cell with this layout
-TENSOR_OVERHEAD = 1024
+TENSOR_OVERHEAD = 1024  # bytes that a tensor takes beside its data
+MOST_EMPTY = 256  # micro-batches with no example, on one rank in one update
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,15 @@ class Feed:
         self._cache: dict[int, GlobalBatch] = {}
         self._cached_bytes = 0.0
         self._begun: dict[int, Callable[[], GlobalBatch]] = {}
+
+    def too_few_examples(self, cell: Cell) -> Skip | None:
+        """No update is larger than the data set. A few empty micro-batches do no harm, but each of them takes time."""
+        if cell.accum_steps <= MOST_EMPTY:
+            return None
+        examples = round(self.group.sum([float(len(self.task.train))])[0] / cell.world_size)  # All ranks must agree.
+        if cell.accum_steps - examples / cell.world_size <= MOST_EMPTY:
+            return None
+        return Skip("too_few_examples", f"The task's {examples} examples cannot fill {cell.layout}. Lower accum_steps.")
 
     def indices(self, step: int) -> list[list[int]]:
         """The examples of every piece. MicroBatch i is micro-batch i // world_size of rank i % world_size."""

@@ -9,7 +9,6 @@ from sweepgrad.folder.plan import Entry
 from sweepgrad.folder.round import Heartbeat
 from sweepgrad.folder.store import Store
 from sweepgrad.runtime.group import Seat, join
-from sweepgrad.spec.cell import Cell
 from sweepgrad.training.cache import RankCache
 from sweepgrad.training.run import Run
 
@@ -21,9 +20,14 @@ def run_cells(
     torch.set_num_threads(seat.threads)
     cache = None
     for name, entry in cells:
-        cell, folder = Cell(**entry.settings), store.cell(name)
+        folder = store.cell(name)
         heartbeat.enter(name, folder.log(seat.rank))
-        cache = cache or RankCache(join(seat, heartbeat.round, cell.device))
-        if not Run(cell, entry.source, folder, cache, heartbeat).train(checkpoint_every_s):
+        cache = cache or RankCache(join(seat, heartbeat.round, entry.settings.device))
+        feed = cache.prepare(entry)
+        if skip := feed.too_few_examples(entry.settings):
+            if seat.rank == 0:
+                folder.finish({"skipped": skip._asdict()})
+            dist.barrier()
+        elif not Run(entry.settings, feed, folder, cache, heartbeat).train(checkpoint_every_s):
             break
     dist.barrier()

@@ -12,10 +12,12 @@ import torch
 from torch import nn
 
 from sweepgrad.errors import TaskError
+from sweepgrad.folder.plan import Entry
+from sweepgrad.runtime import imports
 from sweepgrad.runtime.numerics import out_of_memory
 from sweepgrad.runtime.randomness import seed_all
 from sweepgrad.spec import inputs, source
-from sweepgrad.spec.cell import Cell
+from sweepgrad.spec.cell import BUILT_IN, Cell
 from sweepgrad.task import Task
 
 DEFAULT_LR = {"adamw": 3e-3, "adam": 3e-3, "sgd": 0.1}
@@ -33,15 +35,19 @@ def blaming_the_task(doing: str) -> Iterator[None]:
         raise TaskError(f"{doing} raised {type(error).__name__}: {error}") from error
 
 
-def load_task(cell: Cell, fingerprint: str) -> tuple[Task, dict[str, str]]:
+def load_task(entry: Entry) -> tuple[Task, dict[str, str]]:
     """The task, and a stamp of each data or config file that was read to make it."""
-    found = source.locate(cell)
-    if (key := (found.path, fingerprint)) not in _modules:
-        source.require_unchanged(cell, fingerprint)
+    cell = entry.settings
+    found = source.locate(cell, entry.import_path)
+    if (key := (found.path, entry.source)) not in _modules:
+        source.require_unchanged(cell, entry.source, entry.import_path)
+        if cell.task not in BUILT_IN:
+            sys.path[:0] = [str(Path.cwd()), *(folder for folder in entry.import_path if folder not in sys.path)]
+            imports.put_first(str(Path.cwd() if found.module else found.path.parent))
         seed_all(0)  # Data that is made on import is the same on every rank, whichever cell comes first.
         with blaming_the_task(f"Importing {found.path}"), inputs.noting() as read:
             _modules[key] = _import(found), read
-        source.require_unchanged(cell, fingerprint)
+        source.require_unchanged(cell, entry.source, entry.import_path)
     module, read_on_import = _modules[key]
     seed_all(cell.seed)
     with blaming_the_task(f"{found.function}() in {found.path}"), inputs.noting() as read:
@@ -53,7 +59,6 @@ def load_task(cell: Cell, fingerprint: str) -> tuple[Task, dict[str, str]]:
 
 
 def _import(found: source.Source) -> ModuleType:
-    sys.path.insert(0, str(Path.cwd() if found.module else found.path.parent))
     if found.module:
         return importlib.import_module(found.module)
     name = found.path.stem if found.path.stem not in sys.modules else f"{found.path.stem}_{len(_modules)}"

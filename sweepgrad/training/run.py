@@ -1,6 +1,5 @@
 """One cell of a task, from its first evaluation to its record."""
 
-import json
 import math
 import os
 import time
@@ -11,7 +10,8 @@ import torch
 import torch.distributed as dist
 
 from sweepgrad import ledger
-from sweepgrad.folder.files import Json, finite, replacing, write_json, write_text
+from sweepgrad.folder import history
+from sweepgrad.folder.files import Json, replacing, write_json, write_text
 from sweepgrad.folder.round import Heartbeat
 from sweepgrad.folder.store import CellFolder
 from sweepgrad.recorder.sketch import Sketcher
@@ -21,6 +21,7 @@ from sweepgrad.spec.cell import Cell
 from sweepgrad.training import checkpoint
 from sweepgrad.training import step as training_step
 from sweepgrad.training.cache import RankCache
+from sweepgrad.training.data import Feed
 from sweepgrad.training.evaluation import Evaluator
 from sweepgrad.training.figures import Measured
 from sweepgrad.training.loading import build_optimizer
@@ -42,10 +43,10 @@ def lr_factor(cell: Cell, step: int, steps: int) -> float:
 class Run:
     """Every rank makes the same calls. Rank 0 writes the history and the record."""
 
-    def __init__(self, cell: Cell, source: str, folder: CellFolder, cache: RankCache, heartbeat: Heartbeat) -> None:
+    def __init__(self, cell: Cell, feed: Feed, folder: CellFolder, cache: RankCache, heartbeat: Heartbeat) -> None:
         self.cell, self.folder, self.cache, self.heartbeat, self.group = cell, folder, cache, heartbeat, cache.group
         self.rank = self.group.seat.rank
-        self.feed = cache.prepare(cell, source)
+        self.feed = feed
         self.meter = Meter(self.group.device)
         self.replica, self.preflight = cache.replica(cell)
         self.model = self.replica.objective.model
@@ -62,25 +63,25 @@ class Run:
         self._resume()
         first, saved = self.totals.step + 1, time.monotonic()
         self.heartbeat.announce(phase="train", step=self.totals.step, steps=self.steps)
-        with open(self.folder.history_file if self.rank == 0 else os.devnull, "a", buffering=1) as history:
+        with open(self.folder.history_file if self.rank == 0 else os.devnull, "a", buffering=1) as log:
             if first == 1 and self.feed.task.eval is not None:
-                _log(history, {"step": 0, "examples_seen": 0} | self._evaluate())
+                log.write(history.line({"step": 0, "examples_seen": 0} | self._evaluate()))
             for step in range(first, self.steps + 1):
                 due = self.rank == 0 and time.monotonic() - saved > checkpoint_every_s
                 signals = self._update(
-                    step, step - first >= WARM_UP, SAVE * due + PAUSE * self.heartbeat.told_to_pause, history
+                    step, step - first >= WARM_UP, SAVE * due + PAUSE * self.heartbeat.told_to_pause, log
                 )
                 self.heartbeat.beat(step=step)
                 if signals and step < self.steps:
-                    self._checkpoint(history)
+                    self._checkpoint(log)
                     saved = time.monotonic()
                     if signals >= PAUSE:
                         return False
-            _make_durable(history)
+            _make_durable(log)
         self._finish()
         return True
 
-    def _update(self, step: int, timed: bool, signals: int, history: IO[str]) -> int:
+    def _update(self, step: int, timed: bool, signals: int, log: IO[str]) -> int:
         update, cell, probed = self.feed.update(step), self.cell, {}
         if self.prober.wants(update):
             entries = self.prober.probe(update, self.scaler.get_scale(), self.folder.too_large_file.exists())
@@ -114,7 +115,7 @@ class Run:
         ):
             row |= self._evaluate()
         if self.rank == 0:
-            _log(history, row)
+            log.write(history.line(row))
         return signals
 
     def _evaluate(self) -> Json:
@@ -126,9 +127,9 @@ class Run:
             self.totals.ledger.append(ledger.encode(ledger.Evaluation(self.totals.metrics, exact)))
         return {f"eval/{name}": value for name, value in self.totals.metrics.items()}
 
-    def _checkpoint(self, history: IO[str]) -> None:
+    def _checkpoint(self, log: IO[str]) -> None:
         self.heartbeat.announce(phase="checkpoint")
-        _make_durable(history)
+        _make_durable(log)
         fingerprints: list[Any] = [None] * self.cell.world_size
         weights = self.replica.trainable
         dist.all_gather_object(fingerprints, Sketcher(weights)(weights).tobytes())
@@ -138,7 +139,6 @@ class Run:
             "probed": self.prober.kinds,
             "peak": self.meter.peak,
             "attributes": plain_attributes(self.model),
-            "inputs": self.cache.inputs,
         }
         model = {
             "weights": self.model.state_dict(),
@@ -150,9 +150,11 @@ class Run:
         self.heartbeat.announce(phase="train")
 
     def _resume(self) -> None:
+        # A requeued job has no driver to notice that the task's data changed while it waited.
+        if self.rank == 0 and self.folder.checkpoints.exists() and self.folder.inputs() != self.cache.inputs:
+            self.folder.start_over()
+        dist.barrier()
         saved = checkpoint.load(self.folder, self.group)
-        if saved and self.group.sum([float(saved[0]["inputs"] != self.cache.inputs)])[0]:
-            saved = None  # The task's data or config has changed since.
         if saved:
             own, model = saved
             self.totals, self.prober.kinds, self.meter.peak = Totals(**own["tally"]), own["probed"], own["peak"]
@@ -167,10 +169,10 @@ class Run:
             self.optimizer.load_state_dict(model["optimizer"])
             self.scaler.load_state_dict(own["scaler"])
         if self.rank == 0:
-            if self.cache.inputs:
+            if self.cache.inputs != self.folder.inputs():
                 write_json(self.folder.inputs_file, self.cache.inputs)
             kept = [row for row in self.folder.history() if row["step"] <= self.totals.step] if saved else []
-            write_text(self.folder.history_file, "".join(json.dumps(row) + "\n" for row in kept), durable=bool(saved))
+            history.write(self.folder.history_file, kept, durable=bool(saved))
 
     def _finish(self) -> None:
         totals, cell = self.totals, self.cell
@@ -207,16 +209,11 @@ class Run:
                     "syncs_per_step": totals.syncs / max(1, totals.stepped),
                     "clipped_steps": totals.clipped,
                     "skipped_steps": totals.skipped,
-                    "inputs": self.cache.inputs,
                 }
             )
         dist.barrier()  # No rank may fail in the next cell before this one is on disk.
 
 
-def _log(history: IO[str], row: Json) -> None:
-    history.write(json.dumps(finite(row)) + "\n")
-
-
-def _make_durable(history: IO[str]) -> None:
-    if history.name != os.devnull:
-        os.fsync(history.fileno())
+def _make_durable(log: IO[str]) -> None:
+    if log.name != os.devnull:
+        os.fsync(log.fileno())

@@ -4,7 +4,6 @@ import json
 
 import cases
 import pytest
-from judging import judged
 
 from sweepgrad.diagnosis.verdict import CATALOGUE
 from sweepgrad.spec import source
@@ -19,9 +18,9 @@ def test_a_recording_gets_the_known_answer(case, tmp_path, monkeypatch):
     entry = plan["entries"][plan["cells"][0]]
     monkeypatch.chdir(case.path.parent)
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    edited = source.fingerprint(Cell(**entry["settings"])) != entry["source"]
+    edited = source.fingerprint(Cell.restore(entry["settings"])) != entry["source"]
     assert not edited, f"The case has changed. Record it again: ./run test tests/ranks --record -k {case.path.stem}"
-    case.check(judged(tmp_path))
+    case.check(cases.judged(tmp_path))
 
 
 def test_every_cause_has_a_case_and_every_recording_too():
@@ -32,7 +31,7 @@ def test_every_cause_has_a_case_and_every_recording_too():
 
 def recorded(name, tmp_path):
     (case,) = (case for case in CASES if str(case) == name)
-    return judged(case.unpack(tmp_path / name))
+    return cases.judged(case.unpack(tmp_path / name))
 
 
 def test_a_fused_optimizer_skips_as_many_steps_as_the_scaler_does(tmp_path):

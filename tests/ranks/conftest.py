@@ -1,6 +1,5 @@
 import cases
 import pytest
-from judging import judged
 
 
 @pytest.fixture(scope="session")
@@ -22,6 +21,6 @@ def run_anew(request, tmp_path_factory):
         case.check(cells := case.cells_in(done))
         recorded = case.unpack(tmp_path_factory.mktemp("recorded"))
         stale = f"The recording is out of date: ./run test tests/ranks --record -k {case.path.stem}"
-        assert cases.observations(recorded, judged(recorded)) == cases.observations(done.folder, cells), stale
+        assert cases.observations(recorded, cases.judged(recorded)) == cases.observations(done.folder, cells), stale
 
     return run

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from driving import command, sweep_arguments
+from driving import ROOT, SCRIPTS, command, sweep, sweep_arguments
 
 
 def test_cuda_without_a_gpu_is_refused_and_the_driver_never_imports_torch(tmp_path):
@@ -20,6 +20,23 @@ def test_cuda_without_a_gpu_is_refused_and_the_driver_never_imports_torch(tmp_pa
     assert refused.returncode == 2 and "device=cuda is not valid" in refused.stderr
     whole = driver("task=digits", "steps=1")  # without -m, and with W&B left to choose its mode
     assert whole.returncode == 0 and "1 cell: 1 equivalent" in whole.stdout, whole.stderr
+
+
+def test_files_in_the_working_directory_do_not_replace_pythons_own_modules_but_a_task_may_import_them(tmp_path):
+    for name in ("statistics", "random", "yaml", "submitit", "logging"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
+    (tmp_path / "queue.py").write_text("MINE = True")
+    (tmp_path / "mine.py").write_text("from queue import MINE\n" + (ROOT / "examples" / "minimal.py").read_text())
+    tasks = sweep(tmp_path / "tasks", "task=digits,mine.py", "steps=2", "wandb.mode=offline")
+    script = sweep(tmp_path / "script", f"script={SCRIPTS}/correct.py {{micro_batch}} {{accum_steps}}", "steps=2")
+    assert [cell["verdict"] for cell in tasks.cells + script.cells] == ["equivalent"] * 3
+
+
+def test_a_batch_far_larger_than_the_data_is_skipped_at_once(tmp_path):
+    (cell,) = sweep(
+        tmp_path / "sweep", "task=digits", "effective_batch=1000000000", "accum_steps=1000000", "steps=3"
+    ).cells
+    assert cell["verdict"] == "skipped" and "accum_steps=1000000" in cell["reason"]
 
 
 def test_a_terminal_gets_a_live_display(tmp_path):

@@ -22,6 +22,8 @@ from pathlib import Path
 
 from driving import ROOT, Sweep, causes, sweep_arguments, sweepgrad
 
+from sweepgrad import load
+
 HOME = ROOT / "tests" / "causes"
 LAYOUTS = {
     "scripts": "world_size=2 accum_steps=2 effective_batch=16",
@@ -139,6 +141,10 @@ def run(cases, folder):
     done = sweepgrad(*sweep_arguments(folder, subjects, *keys), cwd=first.path.parent, timeout=1200)
     assert (folder / "results.json").exists(), done.stdout + done.stderr
     return Sweep(folder, done)
+
+
+def judged(folder):
+    return [cell.to_json() for cell in load(folder).cells]
 
 
 def observations(folder, cells):

@@ -8,8 +8,8 @@ import time
 import pytest
 from driving import Sweep, sweep, sweepgrad
 
+from sweepgrad import Results
 from sweepgrad.folder.files import write_text
-from sweepgrad.folder.store import Store
 from sweepgrad.report.page import html
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -95,7 +95,7 @@ def tile(page, cell):
 
 def rebuilt(ran, folder, document):
     shutil.copytree(ran.folder / "cells", folder / "cells", dirs_exist_ok=True)
-    write_text(folder / "report.html", html.render(Store(folder), document))
+    write_text(folder / "report.html", html.render(Results.from_json(document, folder)))
     return folder
 
 
@@ -174,6 +174,7 @@ def test_text_that_holds_html_stays_text(ran, visit, tmp_path):
     for cell in document["cells"] + document["references"]:
         cell["keys"]["loss_norm"] += "<i>x</i>%{y}"
         cell["notes"], cell["timing_caveat"] = [MARKUP], MARKUP
+        cell["remarks"] = [{"kind": "note", "id": "some_id", "text": MARKUP}]
     page = visit(rebuilt(ran, tmp_path, document))
     assert page.title().startswith(MARKUP)
     for selector in ("h1", "#findings", "#remarks"):

@@ -26,6 +26,8 @@ def test_the_wheel_runs_from_another_folder_and_adds_nothing_generic(tmp_path):
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", *tmp_path.glob("*.whl"))
     (packages,) = (tmp_path / "env").glob("lib/*/site-packages")
     assert {path.name.partition("-")[0] for path in packages.iterdir()} == {"sweepgrad", "hydra_plugins"}
+    sources = {path.relative_to(ROOT) for path in ROOT.glob("sweepgrad/**/*.py")}
+    assert [path for path in sources if not (packages / path).exists()] == [], "List its package in pyproject.toml."
 
     # The dependencies come from this environment. A path in a .pth file does not bring its editable installs along.
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))

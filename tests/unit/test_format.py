@@ -3,7 +3,10 @@
 import json
 import shutil
 
+import pytest
 from driving import ROOT, Sweep, causes, sweepgrad
+
+from sweepgrad import load
 
 FIXTURE = ROOT / "tests" / "fixtures" / "format-1"
 
@@ -30,3 +33,37 @@ def test_format_1_ledgers_can_be_judged_again(tmp_path):
             verdict.unlink()
         assert sweepgrad("report", folder).returncode == 0
         assert [(c["verdict"], causes(c)) for c in Sweep(folder).cells] == [(c["verdict"], causes(c)) for c in written]
+
+
+def test_a_key_that_is_added_to_cell_works_at_once_and_old_folders_still_open(tmp_path):
+    """The whole change is one field, in a copy of the package."""
+    package = shutil.copytree(ROOT / "sweepgrad", tmp_path / "sweepgrad", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "conf", package / "conf")
+    field = '    parallel: str = cell_key("ddp", choice("ddp", "fsdp"), "How the model is spread.", reference="ddp")\n'
+    declared = package / "spec" / "cell.py"
+    declared.write_text(declared.read_text().replace("    # The run\n", field))
+
+    def with_the_key(*arguments):
+        done = sweepgrad(*arguments, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    folder = shutil.copytree(FIXTURE, tmp_path / "old")
+    with_the_key("report", folder)
+    for old, new in zip(Sweep(FIXTURE).cells, Sweep(folder).cells, strict=True):
+        assert (new["verdict"], new["metrics"]) == (old["verdict"], old["metrics"])
+        assert new["config"] == old["config"] | {"parallel": "ddp"}
+    assert "ddp, fsdp. How the model is spread." in with_the_key("--help")
+
+    # The reference of the new value is the same cell as before the key existed, so a folder that holds it resumes.
+    reference, cell = with_the_key("--dry-run", "Parallel=FSDP").splitlines()[:2]
+    before = sweepgrad("--dry-run", cwd=folder).stdout.split()[0]
+    assert reference.split() == [before, "run", "reference"] and not cell.startswith(before)
+
+
+def test_a_folder_with_a_key_from_a_later_release_is_refused(tmp_path):
+    plan = json.loads((FIXTURE / "sweep.json").read_text())
+    next(iter(plan["entries"].values()))["settings"]["not_yet"] = 1
+    (tmp_path / "sweep.json").write_text(json.dumps(plan))
+    with pytest.raises(ValueError, match=r"not_yet=\. Upgrade sweepgrad"):
+        load(tmp_path)

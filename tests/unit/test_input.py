@@ -1,32 +1,18 @@
 """What people type: it works like the clean form, or is refused with the key, the value and the fix."""
 
 import json
-import sys
 
 import pytest
 from driving import ROOT, SCRIPTS, sweepgrad
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweepgrad import cli
+from sweepgrad.config import axes
 from sweepgrad.config.overrides import parse
+from sweepgrad.errors import BadInput
 from sweepgrad.spec import values
 
 LOOP = SCRIPTS / "correct.py"
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """The command, in this process: none of these gets as far as a job."""
-
-    def run(*arguments):
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", ["sweepgrad", *arguments])
-        monkeypatch.setattr("signal.signal", lambda *_: None)
-        status = cli.main()
-        return status, *capsys.readouterr()
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -80,11 +66,31 @@ def run(tmp_path, monkeypatch, capsys):
         ("hydra.sweep.dir=/dev/null/sweep", "is not a folder that you can write to"),
         ("status nowhere", "is not a sweep's folder"),
         ("--multi", "unrecognized arguments"),
+        ("task=~no_such_user/t.py", "there is no user no_such_user"),
+        ("script=~no_such_user/t.py", "there is no user no_such_user"),
+        ("hydra.sweep.dir=~no_such_user/x", "there is no user no_such_user"),
+        ("--config-dir ~no_such_user", "there is no user no_such_user"),
+        ("report ~no_such_user", "there is no user no_such_user"),
+        (f"hydra.sweep.dir={'x' * 300}", "too long"),
+        (f"task={'x' * 300}.py", "too long"),
+        ("-m seed=range(1,5,0)", "a step that is not 0"),
+        ("-m lr=range(0,inf,0.1)", "finite numbers"),
+        ("-m seed=range(5,1)", "has no values"),
+        ("-m seed=sort(range(1,5,0))", "seed=sort(range(1,5,0))"),
+        ("-m seed=shuffle(range(0,1000000000))", "past the limit of 10,000 cells"),
+        ("-m seed=int(range(1000000000,0,-1))", "past the limit of 10,000 cells"),
+        ("-m seed=range(a,b)", "cannot be read"),
+        ("-m seed=glob(*)", "is not a list of values"),
+        ("+task_args.width=[é,b]", "put text in quotes"),
+        ('+task_args.width="open', "put text in quotes"),
+        ("+task_args.größe=3", "cannot be a key's name"),
+        ("-m amp=fp32,é", "amp=é is not valid"),
+        (f"-m script={LOOP} probe=true,false", "It is for tasks only"),
     ],
 )
 def test_bad_input_exits_2_and_writes_nothing(run, tmp_path, arguments, words):
     status, _, error = run(*arguments.split())
-    assert status == 2 and words in error, error
+    assert status == 2 and words in error and error.count("\n") == 1, error
     assert not any(tmp_path.iterdir())
 
 
@@ -104,11 +110,42 @@ def cell_ids(run, *arguments):
         ("+world-size=2.0 lr=1e-3", "world_size=2 lr=0.001"),
         ("task=Digits task_args.width=8", "task=digits +task_args.width=8"),
         ("experiment=Tour.yaml hydra/launcher=LOCAL", "experiment=tour"),
+        ("-m world_size=1,2,", "-m world_size=1,2"),
+        ("world_size=2,", "world_size=2"),
         ("accum_steps=2 world_size=${accum_steps}", "accum_steps=2 world_size=2"),
     ],
 )
 def test_a_command_line_as_typed_names_the_same_cells(run, typed, clean):
     assert cell_ids(run, *typed.split()) == cell_ids(run, *clean.split()) != []
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("~/data.csv", ["~/data.csv"]),
+        ("données.csv", ["données.csv"]),
+        ("data (1).csv", ["data (1).csv"]),
+        ("data(1,2)", ["data(1,2)"]),
+        ("it's.csv", ["it's.csv"]),
+        ("a=b&c#d", ["a=b&c#d"]),
+        ('données.csv,3,"a,b",[1,2],data (1).csv,', ["données.csv", 3, "a,b", [1, 2], "data (1).csv"]),
+    ],
+)
+def test_text_needs_no_quotes(typed, meant):
+    (lines,) = axes.expand([f"task_args.x={typed}"]).values()
+    assert [override.value() for override in parse(lines)] == meant
+
+
+@given(st.text(st.sampled_from("a1 \\'\",=(){}[]:é$~"), max_size=12))
+def test_any_value_is_read_or_refused_in_our_own_words(value):
+    try:
+        assert all(parse(lines) for lines in axes.expand([f"task_args.x={value}"]).values())
+    except BadInput as error:
+        assert "cannot be read. Write a list" in str(error)
+
+
+def test_a_script_argument_may_be_longer_than_a_file_name(run):
+    assert cell_ids(run, f"script={LOOP} --config {'x' * 295}.yaml")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -143,18 +180,20 @@ def test_every_experiment_is_a_valid_grid_that_the_command_line_can_narrow(run):
     assert len(cell_ids(run, "experiment=full", "world_size=1")) == 48
 
 
-def test_help_and_cfg_name_every_key(run):
+def test_cfg_shows_the_grid_and_the_values(run):
     _, shown, _ = run("-m", "--cfg", "job", "amp=fp32,bf16", "seed=3")
-    assert "# swept: amp=fp32,bf16" in shown and "seed: 3" in shown
-    _, manual, _ = run("--help")
-    keys = [line.partition(":")[0] for line in shown.splitlines() if line[0].isalpha()]
-    documented = (ROOT / "docs" / "keys.md").read_text()
-    assert [key for key in keys if key not in manual or f"`{key}" not in documented] == []
+    assert "# swept: amp=fp32,bf16" in shown and "seed: 3" in shown and "steps: 100" in shown
+    assert "ranks_per_node: 8" in run("--cfg", "hydra", "hydra/launcher=slurm")[1]
 
 
-def test_a_folder_of_someone_elses_files_is_left_alone(run, tmp_path):
-    (tmp_path / "results.json").write_text("mine")
-    assert run("hydra.sweep.dir=.")[0] == 2 and (tmp_path / "results.json").read_text() == "mine"
+@pytest.mark.parametrize("name", ["results.json", "summary.md", "report.html"])
+@pytest.mark.parametrize("beside", ["data", "locks", "cells"])
+def test_a_folder_of_someone_elses_files_is_left_alone(run, tmp_path, name, beside):
+    (tmp_path / beside).mkdir()
+    (tmp_path / name).write_text("mine")
+    status, _, error = run("hydra.sweep.dir=.")
+    assert status == 2 and f"holds a {name} that is not a sweep's" in error
+    assert (tmp_path / name).read_text() == "mine" and len(list(tmp_path.rglob("*"))) == 2
 
 
 def test_a_later_format_is_refused(tmp_path):

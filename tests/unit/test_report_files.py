@@ -4,24 +4,29 @@ import json
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from sweepgrad import CellResult, Results
 from sweepgrad.folder.files import write_text
-from sweepgrad.folder.reader import MEASURED, UNJUDGED
 from sweepgrad.folder.store import Store
-from sweepgrad.report import markdown
+from sweepgrad.report import findings, markdown
 from sweepgrad.report.page import curves, html
+from sweepgrad.spec.cell import Cell
 
 MARKUP = "<b>x</b> *y* _z_ [a](b) `c` ``d`` | e \\ &amp; ~~f~~ #1"
 
 
 def cell(n, **fields):
-    blank = UNJUDGED | dict.fromkeys(MEASURED) | {"causes": [], "unjudged": [], "notes": [], "metric_changes": {}}
-    own = {"id": f"c{n}", "label": f"seed={n}", "keys": {"seed": n}, "reference": None, "command": "", "error": None}
-    return blank | own | {"verdict": "equivalent", "metrics": {"loss": 0.5}} | fields
+    own = {"id": f"c{n}", "label": f"seed={n}", "keys": {"seed": n}, "config": vars(Cell(seed=n))}
+    return CellResult.from_json(own | {"verdict": "equivalent", "metrics": {"loss": 0.5}} | fields)
+
+
+def remark(kind, text, id="some_id", about=""):
+    return {"kind": kind, "id": id, "text": text, "about": about}
 
 
 def differing(n, evidence="it is off", fix="Mend it.", **fields):
@@ -34,8 +39,8 @@ def failed(n, exception):
     return cell(n, verdict="failed", error=error, metrics={})
 
 
-def document(*cells, command="python -m sweepgrad -m seed=0,1"):
-    return {"name": "s", "command": command, "varying": ["seed"], "cells": list(cells), "references": []}
+def document(*cells, command="python -m sweepgrad -m seed=0,1", dir=Path("s")):
+    return Results(1, "s", command, ["seed"], list(cells), [], dir)
 
 
 def write_history(path, rows):
@@ -49,15 +54,37 @@ def points(found, name):
 
 
 def test_the_summary_keeps_evidence_effect_and_blind_spots_apart():
-    text = markdown.render(document(cell(0, unjudged=["the schedule"]), differing(1), cell(2, verdict=None)))
+    text = markdown.render(
+        document(cell(0, remarks=[remark("unjudged", "the schedule")]), differing(1), cell(2, verdict=None))
+    )
     assert "3 cells: 1 equivalent, 1 differs, 1 not finished" in text
     assert "**gradient_scale** (bug), 1 cell: `seed=1`\n\n- Evidence: it is off\n- Effect: final loss +0.25" in text
     assert "- Fix: Mend it." in text and "Not judged: the schedule" in text
     assert "No difference" not in text and "No difference" in markdown.render(document(cell(0)))
 
 
+def test_remarks_are_grouped_by_what_they_are_and_not_by_their_words():
+    same = [remark("note", text, "unused") for text in ("3 parameters got no gradient.", "One was left out.")]
+    apart = [remark("note", f"layer{n} got no gradient.", "frozen", about=f"layer{n}") for n in (1, 2)]
+    hidden = remark("note", "Any words at all.", "clip_rate")
+    cells = [cell(n, remarks=[said]) for n, said in enumerate([*same, *apart, hidden])]
+    assert findings.remarks(document(*cells)) == [
+        ("3 parameters got no gradient. The figures vary by cell.", 2),
+        ("layer1 got no gradient.", 1),
+        ("layer2 got no gradient.", 1),
+    ]
+
+
+def test_markup_in_a_notebooks_table_stays_text():
+    cells = failed(0, MARKUP), differing(1, MARKUP, keys={"seed": MARKUP}, metrics={"<i>": 1})
+    page = document(*cells, cell(2, remarks=[remark("note", MARKUP)]))._repr_html_()
+    assert "<table>" in page and page.count("&lt;b&gt;x&lt;/b&gt;") >= 4 and "<i>" not in page and "<b>x" not in page
+
+
 def test_the_summary_of_a_large_sweep_is_short():
-    cells = [differing(n, "long " * 500, f"Fix {n}.", notes=["note " + "x" * n]) for n in range(400)]
+    cells = [
+        differing(n, "long " * 500, f"Fix {n}.", remarks=[remark("note", "note", about=str(n))]) for n in range(400)
+    ]
     text = markdown.render(document(*cells))
     assert len(text) < 6000 and len(text.splitlines()) < 70
     assert "392 more in report.html" in text
@@ -72,7 +99,10 @@ def test_the_summary_names_no_folder():
 
 
 def test_markup_in_the_summary_stays_text():
-    cells = failed(0, MARKUP + "\n\n# x"), differing(1, MARKUP, label=MARKUP, notes=["> ask @ada"], metrics={"<i>|": 1})
+    cells = (
+        failed(0, MARKUP + "\n\n# x"),
+        differing(1, MARKUP, label=MARKUP, remarks=[remark("note", "> ask @ada")], metrics={"<i>|": 1}),
+    )
     blocks = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(markdown.render(document(*cells)))
     lines = [block.children for block in blocks if block.type == "inline"]
     assert {token.type for line in lines for token in line} == {"text", "code_inline", "strong_open", "strong_close"}
@@ -121,22 +151,22 @@ def test_a_torn_line_costs_only_itself(tmp_path):
 
 
 def test_a_rebuild_reads_only_the_histories_that_changed(tmp_path, monkeypatch):
-    store, sweep = Store(tmp_path), document(cell(0), cell(1), cell(2))
+    store, sweep = Store(tmp_path), document(cell(0), cell(1), cell(2), dir=tmp_path)
     paths = [write_history(store.cell(f"c{n}").history_file, [{"step": 1, "loss": n}]) for n in range(3)]
-    write_text(store.report_file, html.render(store, sweep))
+    html.render(sweep)
     write_history(paths[1], [{"step": 1, "loss": 1}, {"step": 2, "loss": 7}])
     asked, read = [], curves.read
     monkeypatch.setattr(curves, "read", lambda path, most: asked.append(path) or read(path, most))
-    again = html.render(store, sweep)
+    again = html.render(sweep)
     assert asked == [paths[1]]
-    store.report_file.write_bytes(b"\xff damaged\n")
-    assert html.render(store, sweep) == again and len(asked) == 4
+    store.cell("c2").curves_file.write_bytes(b"\xff damaged\n")
+    assert html.render(sweep) == again and asked == paths[1:]
 
 
 def test_writing_the_page_imports_nothing_heavy(tmp_path):
     code = (
-        "import sys; from sweepgrad.report.page import html; from sweepgrad.folder.store import Store\n"
-        f"page = html.render(Store('.'), {document(cell(0))!r})\n"
+        "import sys; from sweepgrad.report.page import html; from sweepgrad import Results\n"
+        f"page = html.render(Results.from_json({document(cell(0)).to_json()!r}, '.'))\n"
         "print('plotly.js v' in page, {'plotly', 'torch'} & set(sys.modules))"
     )
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)

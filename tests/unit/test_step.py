@@ -30,8 +30,7 @@ def reads(layers, accum_steps):
     group = Group(Seat(0, 1, 0, 1, "127.0.0.1", 1, 1), device, dist.group.WORLD, None)
     model = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(layers)))
     task = Task(lambda: model, [], lambda model, batch: model(batch).square().mean() / 1000)
-    settings = {"world_size": 1, "accum_steps": accum_steps, "amp": "fp16", "clip": "after_sync", "max_norm": 1.0}
-    cell = Cell(**dict.fromkeys(Cell.__dataclass_fields__) | settings | {"sync": "every", "loss_norm": "count"})
+    cell = Cell(accum_steps=accum_steps, amp="fp16", sync="every")
     update = GlobalBatch(1, [MicroBatch(torch.ones(3, 2), 3.0)] * accum_steps, 3 * accum_steps, [3.0] * accum_steps)
     replica, optimizer = Replica(Objective(task, model, device), group, False), torch.optim.SGD(model.parameters())
     with Reads() as counter:

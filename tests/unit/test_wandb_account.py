@@ -9,13 +9,20 @@ import pytest
 
 from sweepgrad import tracking
 from sweepgrad.errors import BadInput
+from sweepgrad.folder.history import History
+from sweepgrad.report import terminal
+from sweepgrad.spec.request import WandbKeys
 from sweepgrad.tracking import content
 
 KEY = "k" * 40
 
 
-def mode_for(mode, **names):
-    return tracking.resolve({"mode": mode, "project": "p", "entity": None} | names)["mode"]
+def resolve(**keys):
+    return tracking.resolve(WandbKeys(**keys), terminal.warn)
+
+
+def mode_for(mode, project="p"):
+    return resolve(mode=mode, project=project)["mode"]
 
 
 @pytest.mark.parametrize(
@@ -67,8 +74,8 @@ def test_the_sdks_variables_fill_in_what_the_keys_leave_open(monkeypatch):
     for name, value in {"API_KEY": KEY, "DISABLED": "True", "PROJECT": "theirs", "ENTITY": "team"}.items():
         monkeypatch.setenv(f"WANDB_{name}", value)
     unset, given = {"mode": "auto", "project": None, "entity": None}, {"mode": "online", "project": "p", "entity": "e"}
-    assert tracking.resolve(unset) == {"mode": "disabled", "project": "theirs", "entity": "team"}
-    assert tracking.resolve(given) == given
+    assert resolve(**unset) == {"mode": "disabled", "project": "theirs", "entity": "team"}
+    assert resolve(**given) == given
 
 
 def test_a_bad_wandb_mode_is_bad_input(monkeypatch):
@@ -87,7 +94,7 @@ def test_a_history_that_is_torn_cut_and_rewritten_gives_each_step_once(tmp_path)
         return "".join(json.dumps({"step": step, "padding": padding}) + "\n" for step in steps)
 
     path = tmp_path / "history.jsonl"
-    tail, seen = content.Tail(path), []
+    tail, seen = History(path), []
     for text in (lines(range(3)) + '{"step": 3', lines(range(4)), lines(range(2)), lines(range(7), "longer")):
         path.write_text(text)
         seen.append([row["step"] for row in tail.rows()])

@@ -1,2 +1,5 @@
+defaults:
+  - local_keys  # as declared in sweepgrad/spec/launchers.py
+  - _self_
+
 _target_: hydra_plugins.sweepgrad_launcher.local.LocalLauncher
-cpus_per_task: 1  # threads for each rank

@@ -1,4 +1,4 @@
-// The sweep's cells, unpacked from what page_data.py wrote.
+// The sweep's cells, unpacked from what data.py wrote.
 
 const sweep = JSON.parse(byId("sweep-data").textContent);
 for (const key of sweep.keys) key.brief = distinguished(key.values, 32);

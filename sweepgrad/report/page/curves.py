@@ -1,5 +1,6 @@
 """A cell's history, thinned to what a plot can show. Every spike, dip and gap keeps a point."""
 
+import contextlib
 import json
 from bisect import bisect_left
 from collections import defaultdict
@@ -7,7 +8,10 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 from pathlib import Path
 
-from sweepgrad.folder.files import Json, read_lines
+from sweepgrad.folder.files import Json, read_json, write_text
+from sweepgrad.folder.history import History
+from sweepgrad.folder.store import CellFolder
+from sweepgrad.spec.version import VERSION
 
 PAGE_POINTS = 60_000  # of one metric, over all cells
 FEWEST, MOST = 14, 600  # points of one curve
@@ -19,6 +23,21 @@ Point = tuple[int, int | None, float | None]  # step, examples seen, value
 
 def allowance(cells: int) -> int:
     return max(FEWEST, min(MOST, PAGE_POINTS // max(1, cells)))
+
+
+def of(folder: CellFolder, points: int) -> Json | None:
+    """Reading histories is most of a report's cost, so the curves are kept beside the history until that changes."""
+    try:
+        status = folder.history_file.stat()
+        basis = [VERSION, points, status.st_size, status.st_mtime_ns]
+        if (kept := read_json(folder.curves_file)) and kept.pop("basis", None) == basis:
+            return kept
+        found = read(folder.history_file, points)
+    except OSError:  # A history that is missing or unreadable must not cost the sweep its report.
+        return None
+    with contextlib.suppress(OSError):
+        write_text(folder.curves_file, json.dumps(found | {"basis": basis}, separators=(",", ":")), durable=False)
+    return found
 
 
 def read(history: Path, points: int) -> Json:
@@ -86,17 +105,6 @@ def _numeric(name: str, rows: list[Json]) -> bool:
 
 
 def _chunks(history: Path) -> Iterator[list[Json]]:
-    lines = read_lines(history)
-    try:
-        while chunk := list(islice(lines, CHUNK)):
-            yield [row for row in _parse(chunk) if isinstance(row, dict) and isinstance(row.get("step"), int)]
-    except (OSError, UnicodeDecodeError):  # One unreadable history must not cost the sweep its report.
-        return
-
-
-def _parse(lines: list[str]) -> list[object]:
-    try:
-        return list(json.loads(f"[{','.join(lines)}]", parse_constant=lambda _: None))
-    except ValueError:  # A job that was killed may have left a torn line among the whole ones.
-        half = len(lines) // 2
-        return _parse(lines[:half]) + _parse(lines[half:]) if half else []
+    rows = History(history).rows()
+    while chunk := list(islice(rows, CHUNK)):
+        yield chunk

@@ -21,6 +21,9 @@ function memory(bytes) {
   return bytes == null ? "" : `${figure(bytes / scale, 3)} ${unit}`;
 }
 
+// For each `format` of a Column in results.py.
+const FORMATS = { number: figure, rate: (value) => figure(value, 3), error: (value) => figure(value, 2), bytes: memory };
+
 // A key's values in at most `most` characters. Long ones lose first the words that they all begin and end with.
 function distinguished(values, most) {
   if (values.length < 2 || values.every((value) => value.length <= most)) return values.map((value) => shortened(value, most));

@@ -17,6 +17,17 @@ function figureColumn(title, value, show = (cell) => figure(value(cell))) {
   return { title, value, show, right: true };
 }
 
+// A field of CellResult, as its Column in results.py describes it.
+function fieldColumn({ name, title, format, timed }) {
+  const caveat = (cell) => (timed && cell[name] ? cell.caveat : null);
+  return figureColumn(title, (cell) => cell[name], (cell) => el("span", { title: caveat(cell) }, caveat(cell) && "~", FORMATS[format](cell[name])));
+}
+
+function metricColumns() {
+  if (!sweep.metrics.length) return figureColumn("last training loss", (cell) => cell.loss);
+  return sweep.metrics.map((name, place) => figureColumn(`final ${name}`, (cell) => cell.metrics[place], (cell) => finalMetric(cell, place)));
+}
+
 const tableColumns = [
   ...sweep.keys.map(keyColumn),
   {
@@ -24,15 +35,7 @@ const tableColumns = [
     value: (cell) => `${Object.keys(STATES).indexOf(cell.state)} ${cell.outcome}`,
     show: (cell) => badge(cell.state, outcomeText(cell)),
   },
-  figureColumn("gradient error", (cell) => cell.grad_error, (cell) => figure(cell.grad_error, 2)),
-  figureColumn("tolerance", (cell) => cell.tolerance, (cell) => figure(cell.tolerance, 2)),
-  figureColumn("batch", (cell) => cell.effective_batch),
-  ...sweep.metrics.map((name, place) => figureColumn(`final ${name}`, (cell) => cell.metrics[place], (cell) => finalMetric(cell, place))),
-  figureColumn("last training loss", (cell) => (sweep.metrics.length ? null : cell.loss)),
-  figureColumn("samples/s", (cell) => cell.samples_per_second, (cell) =>
-    el("span", { title: cell.caveat }, cell.caveat && cell.samples_per_second && "~", figure(cell.samples_per_second, 3))),
-  figureColumn("memory", (cell) => cell.peak_memory_bytes, (cell) => memory(cell.peak_memory_bytes)),
-  figureColumn("syncs", (cell) => cell.syncs_per_step),
+  ...sweep.columns.flatMap((column) => (column.name === "metrics" ? metricColumns() : fieldColumn(column))),
 ].filter((column) => !column.right || cells.some((cell) => column.value(cell) != null));
 
 // Cells without a value come last in either direction.

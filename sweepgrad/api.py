@@ -1,0 +1,63 @@
+"""sweepgrad from Python. docs/python.md is the manual."""
+
+import logging
+import os
+from typing import Any
+
+from sweepgrad.config import keywords
+from sweepgrad.driver import sweep
+from sweepgrad.folder.reader import Reader
+from sweepgrad.folder.store import Store
+from sweepgrad.report.progress import Progress
+from sweepgrad.results import Results
+from sweepgrad.spec import values
+
+_log = logging.getLogger("sweepgrad")
+
+
+def run(**keys: Any) -> Results:
+    """Runs a sweep to its end, and returns each cell's verdict and figures.
+
+        results = sweepgrad.run(task="digits", world_size=[1, 2], accum_steps=[1, 4], dir="out")
+        results.assert_equivalent()
+
+    It takes any key that `sweepgrad --help` lists. A list, tuple or range is an axis. `task` may be a top-level
+    function that returns a Task. These keywords stand in for the names that Python cannot spell:
+
+        dir             the sweep's folder; running into the same folder again resumes
+        task_args       a dict of arguments for the task's function; a list of dicts is an axis
+        wandb           a dict of mode, project and entity
+        launcher        "local" or "slurm", with that launcher's keys in the dict `launcher_args`
+        config_dir      a folder that holds experiment/NAME.yaml
+
+    It prints nothing: progress and warnings go to the logger "sweepgrad". A cell that fails does not raise, and gets
+    the verdict "failed".
+
+    Raises:
+        ValueError: for bad input, before anything has run.
+        AssertionError: with `strict=True`, as from `Results.assert_equivalent`.
+    """
+    __tracebackhide__ = True  # pytest then points at the caller's line.
+    request, functions = keywords.read(keys)
+    options = request.options
+    listener = sweep.Listener(_say, _warn, lambda reader: Progress(reader, _say, None))
+    with functions.on_disk(keep=not options.dry_run):
+        outcome = sweep.run(request, listener)
+    for line in outcome.links:
+        _say(line)
+    if options.strict and not (options.dry_run or options.detach):
+        outcome.results.assert_equivalent()
+    return outcome.results
+
+
+def load(dir: str | os.PathLike[str]) -> Results:
+    """The results in a sweep's folder, as they stand. Raises ValueError if it is not a sweep's folder."""
+    return Reader(Store(values.path("dir", dir))).results()
+
+
+def _say(message: str) -> None:
+    _log.info(values.printable(message.strip()))
+
+
+def _warn(message: str) -> None:
+    _log.warning(values.printable(message))

@@ -1,0 +1,118 @@
+"""Run a sweep on this machine.
+
+submitit's local executor has no queue, and each of its tasks would import torch anew. So the sweep is one submitit
+job, whose supervisor imports torch once and then forks each world size's ranks in turn.
+"""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+import psutil
+import submitit
+
+from sweepgrad.driver.gpus import has_gpu
+from sweepgrad.driver.placement import NewJob
+from sweepgrad.errors import BadInput
+from sweepgrad.folder.files import tail
+from sweepgrad.folder.plan import Plan
+from sweepgrad.jobs import watch
+from sweepgrad.jobs.job import Job
+from sweepgrad.jobs.supervisor import supervise
+from sweepgrad.spec import values
+from sweepgrad.spec.launchers import LocalKeys
+from sweepgrad.spec.request import Request
+
+MOST_RANKS = 256
+NO_TIME_LIMIT_MIN = 10**7
+STOP_WAIT_S = 15
+_environment_lock = threading.Lock()
+
+
+class Local:
+    """A Placement."""
+
+    poll_seconds = 0.0
+
+    def __init__(self, keys: LocalKeys) -> None:
+        self.keys = keys
+        self.submitted: dict[str, submitit.Job[None]] = {}
+
+    def check(self, request: Request, warn: Callable[[str], None]) -> None:
+        if request.options.detach:
+            raise BadInput(
+                "detach=true needs hydra/launcher=slurm: a local sweep ends with its driver. Use tmux or nohup."
+            )
+        largest = max((cell.world_size for cell in request.cells if not cell.impossible()), default=1)
+        if largest > MOST_RANKS:
+            raise values.refuse(
+                "world_size", largest, f"one machine takes {MOST_RANKS} ranks at most. Use hydra/launcher=slurm."
+            )
+        if any(cell.device == "cuda" for cell in request.cells) and not has_gpu():
+            raise values.refuse(
+                "device", "cuda", "torch has no GPU on this machine. Use device=cpu, or hydra/launcher=slurm."
+            )
+
+    def group(self, plan: Plan, cells: list[str], new_job: NewJob) -> list[Job]:
+        job = new_job(cells, self.keys.cpus_per_task)
+        with _environment_lock:  # submitit overwrites the first of these, and _starting_a_job the second.
+            environment = {name: os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "PYTHONSAFEPATH")}
+        job.local = {"pid": os.getpid(), "started": psutil.Process().create_time(), "environment": environment}
+        return [job]
+
+    def describe(self, plan: Plan, jobs: list[Job]) -> str:
+        sizes = Counter(plan.entries[cell].settings.world_size for job in jobs for cell in job.cells)
+        return "\n".join(
+            f"World size {size}, on this machine: {values.counted(n, 'cell')}" for size, n in sizes.items()
+        )
+
+    def submit(self, plan: Plan, jobs: list[Job]) -> None:
+        for job in jobs:
+            job.save()
+            executor = submitit.LocalExecutor(job.store.submitit)
+            executor.update_parameters(timeout_min=NO_TIME_LIMIT_MIN, stderr_to_stdout=True)
+            with _starting_a_job():
+                self.submitted[job.name] = executor.submit(supervise, job.folder, job.name)
+
+    def active(self, jobs: Sequence[Job]) -> dict[str, str]:
+        own = {job.name: "running" for job in jobs if job.local and not self.submitted[job.name].done()}
+        return own | watch.active([job for job in jobs if job.slurm])
+
+    def crash(self, job: Job) -> str | None:
+        stopped = job.slurm or job.state().get("state") == "interrupted"
+        return None if stopped else tail(self.submitted[job.name].paths.stdout, 4)
+
+    def leave(self, jobs: Sequence[Job]) -> str:
+        deadline = time.monotonic() + STOP_WAIT_S
+        # Again and again, because submitit ignores SIGTERM until the supervisor has started.
+        while (running := [job for job in self.submitted.values() if not job.done()]) and time.monotonic() < deadline:
+            for job in running:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(job.job_id), signal.SIGTERM)  # our own child, not yet reaped; it passes the signal on
+            time.sleep(0.2)
+        folder = f" with hydra.sweep.dir={jobs[0].folder}" if jobs else ""
+        return f"Stopped. Finished cells are kept: run the same command{folder} to go on."
+
+
+@contextlib.contextmanager
+def _starting_a_job() -> Iterator[None]:
+    """The job inherits both changes, which submitit offers no other way to make.
+
+    With SIGINT blocked, Ctrl-C reaches only the driver, which then ends the job in good order. With PYTHONSAFEPATH, a
+    file such as statistics.py in the working directory is not imported in place of Python's own.
+    """
+    with _environment_lock:
+        mask, before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT]), os.environ.get("PYTHONSAFEPATH")
+        os.environ["PYTHONSAFEPATH"] = "1"
+        try:
+            yield
+        finally:
+            if before is None:
+                del os.environ["PYTHONSAFEPATH"]
+            else:
+                os.environ["PYTHONSAFEPATH"] = before
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)

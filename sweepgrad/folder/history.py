@@ -1,0 +1,60 @@
+"""history.jsonl: a row for each update of a cell. All who read or write one do it through this module."""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from sweepgrad.folder.files import Json, finite, write_text
+
+CHUNK_BYTES = 2**18  # read at a time, so that memory does not grow with the number of steps
+
+
+def line(row: Json) -> str:
+    return json.dumps(finite(row)) + "\n"
+
+
+def write(path: Path, rows: Iterable[Json], durable: bool = True) -> None:
+    write_text(path, "".join(map(line, rows)), durable)
+
+
+class History:
+    """Reads a history that may be missing or still growing. Each call of `rows` gives the steps that are new.
+
+    A resumed cell replaces its file with a shorter one, and still no step is given twice. A line that a kill or a full
+    disk has torn costs only itself.
+    """
+
+    def __init__(self, path: Path, first_step: int = 0) -> None:
+        self.path, self.next_step = path, first_step
+        self.replaced = False  # If so, some of the rows given may since have been computed again.
+        self._offset, self._last_line = 0, b""
+
+    def rows(self) -> Iterator[Json]:
+        while lines := self._lines():
+            for row in _parse(lines):
+                if isinstance(row, dict) and isinstance(row.get("step"), int) and row["step"] >= self.next_step:
+                    self.next_step = row["step"] + 1
+                    yield row
+
+    def _lines(self) -> list[bytes]:
+        try:
+            with open(self.path, "rb") as file:
+                # An inode's number can be reused, so it is the last line read that tells whether the file is the same.
+                file.seek(self._offset - len(self._last_line))
+                if file.read(len(self._last_line)) != self._last_line:
+                    self._offset, self._last_line, self.replaced = file.seek(0), b"", True
+                lines = [line for line in file.readlines(CHUNK_BYTES) if line.endswith(b"\n")]
+        except FileNotFoundError:
+            return []
+        if lines:
+            self._offset, self._last_line = self._offset + sum(map(len, lines)), lines[-1]
+        return lines
+
+
+def _parse(lines: list[bytes]) -> list[object]:
+    """One call of the parser for all lines is much faster than one for each. A torn line is found by halving."""
+    try:
+        return list(json.loads(b"[" + b",".join(lines) + b"]", parse_constant=lambda _: None))
+    except ValueError:
+        half = len(lines) // 2
+        return _parse(lines[:half]) + _parse(lines[half:]) if half else []

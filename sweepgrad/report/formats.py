@@ -1,0 +1,42 @@
+"""Numbers, paths and the user's own text, as they are written for people."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+
+def short(path: Path | str) -> str:
+    return str(Path(path).relative_to(Path.cwd())) if Path(path).is_relative_to(Path.cwd()) else str(path)
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.{digits}g}"
+
+
+def error(value: float) -> str:
+    if 0.1 <= value < 100:
+        return f"{value:.2f}"
+    return f"{value:.0e}".replace("e-0", "e-") if value else "0"
+
+
+def size(count: int) -> str:
+    unit, scale = ("GiB", 2**30) if count >= 2**30 else ("MiB", 2**20) if count >= 2**20 else ("KiB", 1024)
+    return f"{count / scale:.{1 if count < 10 * scale else 0}f} {unit}"
+
+
+def metric(metrics: Mapping[str, float | None], name: str) -> str:
+    """Empty if the cell has no such metric. One that is there as None was not finite."""
+    if (value := metrics.get(name)) is None:
+        return "nan" if name in metrics else ""
+    return f"{value:#.4g}" if abs(value) < 1000 else number(value)
+
+
+# For each `format` of a Column in results.py. page/figures.js has the same four.
+FORMATS: dict[str, Callable[[Any], str]] = {
+    "number": number,
+    "rate": lambda value: number(value, 3),
+    "error": error,
+    "bytes": size,
+}

@@ -1,0 +1,68 @@
+"""A sweep's table and findings as lines of text, for the terminal and for `print(results)`."""
+
+import textwrap
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from sweepgrad.report import findings, table
+from sweepgrad.report.findings import Finding
+from sweepgrad.report.formats import short
+from sweepgrad.results import Results
+from sweepgrad.spec.values import counted, printable
+
+MOST_FINDINGS = 20
+PLAIN_WIDTH = 100  # of output that does not go to a terminal
+
+
+def plain(results: Results) -> str:
+    return "\n".join(line.plain for line in lines(results, {}, PLAIN_WIDTH)).rstrip()
+
+
+def lines(results: Results, activity: table.Activities, width: int) -> Iterator[Text]:
+    yield from table.lines(results, activity, width)
+    if setting := findings.setting(results):
+        yield paragraph(setting, width)
+    yield Text()
+    yield Text(findings.tally(results), "bold")
+    found, several = findings.findings(results), len(results.cells) > 1
+    for finding in found[:MOST_FINDINGS]:
+        yield Text()
+        yield from _finding(finding, several, width)
+    yield Text(f"\n{len(found) - MOST_FINDINGS} more findings are in the report.\n" if found[MOST_FINDINGS:] else "")
+    for text, count in findings.remarks(results)[:MOST_FINDINGS]:
+        yield paragraph(f"{text} [{counted(count, 'cell')}]" if several else text, width)
+    if fastest := findings.fastest(results):
+        yield paragraph(fastest, width)
+
+
+def paragraph(text: str, width: int, label: str = "") -> Text:
+    lead = f"  {label + ':':<10}" if label else ""
+    wrapped = textwrap.fill(
+        text,
+        min(width, 120),
+        initial_indent=lead,
+        subsequent_indent=" " * len(lead),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return Text(printable(wrapped))
+
+
+def _finding(finding: Finding, among_others: bool, width: int) -> Iterator[Text]:
+    count, evidence = len(finding.cells), finding.evidence
+    heading = f"{finding.heading}, {counted(count, 'cell')}" if among_others else finding.heading
+    yield Text(printable(heading), f"bold {table.COLOURS[finding.verdict]}")
+    if count > 1 and finding.verdict == "differs":
+        evidence += f" [{finding.example}]"
+    parts = {
+        "where": finding.where if among_others else None,
+        "evidence" if finding.kind else "why": evidence,
+        "effect": finding.effect,
+        "fix": finding.fix,
+    }
+    yield from (paragraph(text, width, label) for label, text in parts.items() if text)
+    if finding.traceback:
+        yield Text(printable(textwrap.indent(finding.traceback.rstrip(), "    ")))
+    if finding.log:
+        yield Text(printable(f"  log:      {short(finding.log)}"))

@@ -1,0 +1,265 @@
+"""What came of a sweep. These classes are results.json, with a type for each field.
+
+Each field of CellResult is declared once, here. The tables in the terminal and the report, the W&B summary,
+`to_pandas` and the table in docs/folder.md all follow from its declaration.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    import pandas
+
+VerdictName = Literal["equivalent", "differs", "inconclusive", "failed", "skipped"]
+
+
+class Config(dict[str, Any]):
+    """A cell's keys, which read as `config["world_size"]` or as `config.world_size`."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"There is no key {name}. The keys are: {', '.join(self)}.") from None
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Why a cell differs from its reference. docs/causes.md lists the ids."""
+
+    id: str
+    kind: Literal["bug", "recipe"]
+    evidence: str
+    fix: str
+    site: str | None = None  # a script's file and line
+
+
+@dataclass(frozen=True)
+class Remark:
+    """One sentence or two of `reason`, `unjudged` or `notes`, in a form that a program can tell apart.
+
+    A `doubt` rules out `equivalent`. What is `unjudged` is a blind spot that leaves the verdict standing. Two remarks
+    with the same `id` and `about` say the same, though their figures may differ.
+    """
+
+    kind: Literal["doubt", "unjudged", "note", "skip"]
+    id: str
+    text: str
+    about: str = ""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The error of the rank that failed first."""
+
+    rank: int | None
+    exception: str
+    traceback: str
+    log: str
+
+    @property
+    def signature(self) -> str:
+        """The same for one error in any layout: the sizes, steps and ranks in its message are left out."""
+        return re.sub(r"[\d.%]", "", self.exception)
+
+
+@dataclass(frozen=True)
+class Column:
+    """How a field appears in the tables of cells.
+
+    Attributes:
+        title: the heading in the report.
+        short: the heading in the terminal, if it must be shorter.
+        format: `error` is a small relative distance, and `rate` has three digits.
+        priority: a narrow terminal drops the columns with the highest numbers first.
+        priority_if_varying: takes the place of `priority` when the cells do not all have one value.
+        timed: the value is marked with ~ when the cell has a `timing_caveat`.
+    """
+
+    title: str
+    format: Literal["number", "rate", "error", "bytes"] = "number"
+    short: str | None = None
+    priority: int = 10
+    priority_if_varying: int | None = None
+    timed: bool = False
+
+
+@dataclass(frozen=True)
+class Declaration:
+    help: str
+    measured: bool  # It is copied from the field of this name in the cell's record.json.
+    figure: bool  # It is one number or one piece of text, and so goes into the W&B summary and `to_pandas`.
+    column: Column | None
+
+
+def _field(help: str, empty: type) -> Any:
+    return dataclasses.field(default_factory=empty, metadata={"result": Declaration(help, False, False, None)})
+
+
+def _judged(help: str, column: Column | None = None) -> Any:
+    """A figure that folder/verdicts.py takes from the diagnosis."""
+    return dataclasses.field(default=None, metadata={"result": Declaration(help, False, True, column)})
+
+
+def _measured(help: str, column: Column | None = None) -> Any:
+    """A figure that the ranks put into the cell's record. It is None in a folder from before it was measured."""
+    return dataclasses.field(default=None, metadata={"result": Declaration(help, True, True, column)})
+
+
+@dataclass(frozen=True)
+class CellResult:
+    """One cell. A number that was not finite is None."""
+
+    id: str = _field("The name of its folder under `cells/`.", str)
+    label: str = _field("Its name: the values of the keys that vary.", str)
+    keys: dict[str, Any] = _field("Its value for each key that varies.", dict)
+    config: Config = _field("Every key, resolved. A derived `micro_batch` is the largest one.", Config)
+    reference: str | None = _field("The id of its reference. Null for a script without a twin.", type(None))
+
+    verdict: VerdictName | None = _judged("Null until the cell and its reference have ended.")
+    reason: str | None = _judged("Why it is `inconclusive` or `skipped`.")
+    causes: list[Cause] = _field("`{id, kind, evidence, fix, site}`, the root cause first.", list)
+    unjudged: list[str] = _field("Blind spots.", list)
+    notes: list[str] = _field("Things worth knowing that are no fault.", list)
+    remarks: list[Remark] = _field("The texts of `reason`, `unjudged` and `notes` as `{kind, id, text, about}`.", list)
+    first_step: int | None = _judged("The first update that was seen to differ. 0 for a metric before the first.")
+    grad_error: float | None = _judged(
+        "The gradient's relative error.", Column("gradient error", "error", short="error", priority=2)
+    )
+    tolerance: float | None = _judged(
+        "The smallest error that would have been noticed.", Column("tolerance", "error", short="limit", priority=6)
+    )
+    precision_error: float | None = _judged("The low-precision gradient's distance from the fp32 one.")
+
+    effective_batch: int | None = _measured(
+        "Examples in a full update, counted over ranks.", Column("batch", priority=8, priority_if_varying=1)
+    )
+    examples_seen: int | None = _measured("Examples in all updates.")
+    loss: float | None = _measured("The last training loss.")
+    metrics: dict[str, float | None] = _field("The final evaluation, or a script's watched number.", dict)
+    metric_changes: dict[str, float] = _field("Each of those, minus the reference's.", dict)
+    samples_per_second: float | None = _measured(
+        "From forward to optimizer step, without collating, probes, evaluation, logging and the first two updates.",
+        Column("samples/s", "rate", priority=3, timed=True),
+    )
+    speed_error: float | None = _measured("The relative standard error of `samples_per_second`.")
+    timing_caveat: str | None = _measured("Why the timing is not representative, if it is not.")
+    peak_memory_bytes: int | None = _measured(
+        "The largest rank's tensors during updates: on a GPU from the allocator, on a CPU from profiling the second "
+        "update.",
+        Column("memory", "bytes", priority=7),
+    )
+    syncs_per_step: float | None = _measured(
+        "All-reduces of the gradient in an update, however many buckets.",
+        Column("syncs", "rate", priority_if_varying=5),
+    )
+    clipped_steps: int | None = _measured("Updates in which the clip fired.")
+    skipped_steps: int | None = _measured("Updates in which the optimizer's step was skipped.")
+
+    error: Failure | None = _field("`{rank, exception, traceback, log}` of the rank that failed first.", type(None))
+    command: str = _field("The command that runs this cell alone.", str)
+
+    @property
+    def is_reference(self) -> bool:
+        return self.reference == self.id
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        """The fields that are one number or one piece of text, and each final metric with its change."""
+        return {
+            **{name: getattr(self, name) for name, declared in FIELDS.items() if declared.figure},
+            **{f"eval/{name}": value for name, value in self.metrics.items()},
+            **{f"vs_reference/{name}": value for name, value in self.metric_changes.items()},
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> CellResult:
+        typed: dict[str, Any] = {
+            "config": Config(stored.get("config", {})),
+            "causes": [Cause(**cause) for cause in stored.get("causes", ())],
+            "remarks": [Remark(**remark) for remark in stored.get("remarks", ())],
+            "error": Failure(**stored["error"]) if stored.get("error") else None,
+        }
+        return cls(**{name: value for name, value in stored.items() if name in FIELDS} | typed)
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {
+            "config": dict(self.config),
+            "causes": [dict(vars(cause)) for cause in self.causes],
+            "remarks": [dict(vars(remark)) for remark in self.remarks],
+            "error": dict(vars(self.error)) if self.error else None,
+        }
+
+
+FIELDS: dict[str, Declaration] = {field.name: field.metadata["result"] for field in dataclasses.fields(CellResult)}
+
+
+@dataclass(frozen=True, repr=False)
+class Results:
+    """A sweep's cells in grid order, and the single-process runs that they were held against."""
+
+    format: int
+    name: str
+    command: str
+    varying: list[str]
+    cells: list[CellResult]
+    references: list[CellResult]
+    dir: Path
+
+    def assert_equivalent(self) -> None:
+        """Raises AssertionError, with the findings, unless every cell that could run is equivalent.
+
+        It also raises if no cell could run, or if a reference failed: then nothing was shown.
+        """
+        __tracebackhide__ = True  # pytest then points at the caller's line.
+        verdicts = {cell.verdict for cell in self.cells}
+        if verdicts - {"skipped"} != {"equivalent"} or any(cell.verdict == "failed" for cell in self.references):
+            raise AssertionError(f"The sweep in {self.dir} is not equivalent to its reference.\n\n{self}")
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """A row for each cell: its keys, then its results. A key that has a result's name gets `config.` before it."""
+        try:
+            import pandas
+        except ImportError:
+            raise ImportError("Results.to_pandas() needs pandas: pip install pandas") from None
+
+        def row(cell: CellResult) -> dict[str, Any]:
+            keys = {name: value for name, value in cell.config.items() if name != "task_args"}
+            return {
+                "id": cell.id,
+                "label": cell.label,
+                **{f"config.{name}" if name in FIELDS else name: value for name, value in keys.items()},
+                **{f"task_args.{name}": value for name, value in cell.config.task_args.items()},
+                **cell.figures,
+                "causes": ", ".join(cause.id for cause in cell.causes),
+                "error": cell.error.exception if cell.error else None,
+                "reference": cell.reference,
+            }
+
+        return pandas.DataFrame([row(cell) for cell in self.cells])
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any], dir: Path) -> Results:
+        cells, references = ([CellResult.from_json(cell) for cell in stored[part]] for part in ("cells", "references"))
+        return cls(stored["format"], stored["name"], stored["command"], stored["varying"], cells, references, dir)
+
+    def to_json(self) -> dict[str, Any]:
+        """What results.json holds."""
+        own = {name: value for name, value in vars(self).items() if name != "dir"}
+        return own | {part: [cell.to_json() for cell in own[part]] for part in ("cells", "references")}
+
+    # The report is built on these classes, so it is imported only when one of them is drawn.
+    def __repr__(self) -> str:
+        from sweepgrad.report import text
+
+        return text.plain(self)
+
+    def _repr_html_(self) -> str:
+        from sweepgrad.report import notebook
+
+        return notebook.render(self)

@@ -1,0 +1,203 @@
+"""`sweepgrad.run` up to the point where ranks would start, and `sweepgrad.load` on a finished folder."""
+
+import functools
+import itertools
+import json
+import logging
+import shlex
+import shutil
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from driving import ROOT
+from omegaconf import OmegaConf
+
+import sweepgrad
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def planned(**keys):
+    return sweepgrad.run(dry_run=True, **keys).cells
+
+
+def task(width=4, sizes=(), path=None):
+    raise AssertionError("A dry run calls no task.")
+
+
+def outer():
+    def inner():
+        pass
+
+    return inner
+
+
+@pytest.mark.parametrize(
+    ("keys", "typed"),
+    [
+        ({"task": "digits", "world_size": [1, 2], "accum_steps": (1, 4)}, "task=digits world_size=1,2 accum_steps=1,4"),
+        ({"seed": range(2), "lr": np.array([0.5, 0.25]), "amp": torch.bfloat16}, "seed=0,1 lr=0.5,0.25 amp=bf16"),
+        ({"AMP": False, "clip": None, "steps": OmegaConf.create([2, 3])}, "amp=off clip=none steps=2,3"),
+        ({"task_args": {"width": np.int64(8)}}, "+task_args.width=8"),
+        ({"task_args": [{"width": 8}, {"width": 16}]}, "+task_args.width=8,16"),
+        ({"task_args.width": [8, 16]}, "+task_args.width=8,16"),
+        ({"experiment": "Tour", "world_size": 2, "steps": 3}, "experiment=tour world_size=2 steps=3"),
+        ({"task": ROOT / "examples" / "minimal.py"}, f"task={ROOT}/examples/minimal.py"),
+    ],
+)
+def test_keywords_name_the_same_cells_as_a_command_and_as_the_one_that_is_shown(keys, typed, tmp_path, run):
+    results = sweepgrad.run(dry_run=True, **keys)
+    for arguments in (["-m", "--dry-run", *typed.split()], shlex.split(results.command)[3:]):
+        _, out, error = run(*arguments)
+        listed = [line.split()[0] for line in out.splitlines() if "  run  " in line]
+        assert listed == list(dict.fromkeys(cell.id for cell in results.references + results.cells)), error
+    assert {cell.verdict for cell in results.cells} == {None} and not any(tmp_path.iterdir())
+
+
+def test_a_tasks_arguments_arrive_as_they_were_given():
+    (cell,) = planned(task=task, task_args={"sizes": (1, 2), "path": Path("${HOME}/é,\\${x}")})
+    assert cell.config.task == f"{__file__}:task"
+    assert cell.config.task_args == {"sizes": [1, 2], "path": "${HOME}/é,\\${x}"}
+
+
+def test_slurm_and_wandb_keys_have_python_spellings(caplog, run):
+    caplog.set_level(logging.INFO, "sweepgrad")
+    slurm = {"partition": "gpu", "setup": ["module load cuda"], "additional_parameters": {"mail_type": "END"}}
+    (cell,) = planned(launcher="slurm", launcher_args=slurm, wandb={"mode": "off"}, wandb_project="p")
+    assert all(line in caplog.text for line in ("--partition=gpu", "\nmodule load cuda", "--mail-type=END"))
+    assert "--mail-type=END" in run("--dry-run", *shlex.split(cell.command)[3:])[1]
+
+
+def test_an_experiment_of_ones_own(tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment" / "mine.yaml").write_text("seed: [1, 2]\nsteps: ${seed}\ntask_args.width: 8\n")
+    cells = planned(experiment="mine", config_dir=tmp_path, task_args={"dropout": 0.5})
+    assert [(cell.config.steps, cell.config.task_args) for cell in cells] == [
+        (steps, {"width": 8, "dropout": 0.5}) for steps in (1, 2)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"wrld_size": 2}, "Did you mean world_size?"),
+        ({"learning_rate": 0.1}, "Did you mean lr?"),
+        ({"amp": ["fp32", "fp8"]}, "amp=fp8 is not valid"),
+        ({"world_size": []}, "has no values"),
+        ({"world_size": object()}, "use a whole number"),
+        ({"seed": range(10**12)}, "past the limit of 10,000 cells"),
+        ({"seed": itertools.count()}, "past the limit of 10,000 cells"),
+        ({"seed": range(101), "steps": range(1, 101)}, "101 seed x 100 steps"),
+        ({"strict": [True, False]}, "cannot be swept"),
+        ({"task": lambda: None}, "at the top level"),
+        ({"task": outer()}, "at the top level"),
+        ({"task": functools.partial(task, width=2)}, "Its arguments go in task_args"),
+        ({"task": sweepgrad.Task(None, None, None)}, "that returns a sweepgrad.Task"),
+        ({"task": torch.nn.Linear(1, 1)}, "that returns a sweepgrad.Task"),
+        ({"task": task, "task_args": {"widht": 2}}, "Did you mean width?"),
+        ({"task": task, "task_args": {"width": threading.Lock()}}, "keeps arguments as JSON"),
+        ({"task_args": 3}, "set its entries"),
+        ({"dir": 3}, "dir=3 is not valid"),
+        ({"dir": "~no_such_user/x"}, "there is no user"),
+        ({"wandb": {"mod": "offline"}}, "Did you mean wandb.mode?"),
+        ({"launcher": "pbs"}, "choose from local, slurm"),
+        ({"launcher_args": {"partition": "gpu"}}, "not a key of the local launcher"),
+        ({"launcher": "slurm", "launcher_args": {"partiton": "gpu"}}, "Did you mean partition?"),
+        ({"hydra.job.name": "x"}, "for the command line only"),
+        ({"experiment": "tuor"}, "Did you mean tour?"),
+        ({"config_dir": "nowhere"}, "there is no such folder"),
+    ],
+)
+def test_bad_input_is_a_value_error_and_writes_nothing(keys, words, tmp_path):
+    with pytest.raises(ValueError) as raised:
+        sweepgrad.run(**keys)
+    assert words in str(raised.value) and not any(tmp_path.iterdir())
+
+
+SCRIPT = """
+import sys, torch, sweepgrad
+
+WIDTH, DATA = {width}, torch.full((8, 2), {fill})
+
+class Net(torch.nn.Linear):
+    pass
+
+def task():
+    import helper
+    return sweepgrad.Task(lambda: Net(2, WIDTH), DATA, helper.loss)
+
+def planned():
+    return sweepgrad.run(task=task, dir="out", dry_run=True).cells[0].id
+
+print(planned())
+DATA[3, 1] = 7
+print(planned())
+WIDTH += 1
+print(planned())
+open("helper.py", "a").write("# edited")
+print(planned())
+"""
+
+
+def test_a_function_from_a_script_keeps_its_cells_until_something_that_it_uses_changes(tmp_path):
+    def ids(prefix):
+        (tmp_path / "helper.py").write_text("loss = None\n")
+        (tmp_path / "go.py").write_text(prefix + SCRIPT.format(width=3, fill=1.0))
+        return subprocess.check_output([sys.executable, "go.py"], text=True).split()
+
+    first = ids("")
+    assert len(set(first)) == 4 and ids("\n# Two more lines.\n") == first
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture
+def results(tmp_path):
+    return sweepgrad.load(shutil.copytree(ROOT / "tests" / "fixtures" / "format-1", tmp_path / "old"))
+
+
+def test_loaded_results_have_every_field_of_results_json_with_its_type(results):
+    written = json.loads((results.dir / "results.json").read_text())["cells"]
+    assert all(hasattr(cell, field) for cell, stored in zip(results.cells, written, strict=True) for field in stored)
+    wrong = next(cell for cell in results.cells if cell.verdict == "differs")
+    assert isinstance(wrong.causes[0], sweepgrad.Cause) and wrong.causes[0].id == "gradient_scale"
+    assert wrong.config.world_size == wrong.config["world_size"] == 2 and wrong.grad_error > wrong.tolerance
+    assert next(cell for cell in results.cells if cell.verdict == "failed").error.exception
+    with pytest.raises(ValueError, match="is not a sweep's folder"):
+        sweepgrad.load("nowhere")
+
+
+def test_assert_equivalent_passes_only_when_something_was_shown_to_be(results):
+    by_verdict = {cell.verdict: cell for cell in results.cells}
+    fine, skipped = by_verdict["equivalent"], by_verdict["skipped"]
+    references = [cell for cell in results.references if cell.verdict == "equivalent"]
+    replace(results, cells=[fine, skipped], references=references).assert_equivalent()
+    with pytest.raises(AssertionError, match=r"(?s)gradient_scale.*fix:"):
+        results.assert_equivalent()
+    for cells in ([skipped], [fine, replace(fine, verdict="inconclusive")], [fine, replace(fine, verdict=None)]):
+        with pytest.raises(AssertionError):
+            replace(results, cells=cells, references=references).assert_equivalent()
+    with pytest.raises(AssertionError):
+        replace(results, cells=[fine], references=[by_verdict["failed"]]).assert_equivalent()
+
+
+def test_to_pandas_has_a_row_for_each_cell(results, monkeypatch):
+    frame = results.to_pandas()
+    assert list(frame.verdict) == [cell.verdict for cell in results.cells] and set(frame.world_size) == {2}
+    assert set(frame[frame.verdict == "differs"].causes) == {"gradient_scale"} and frame.columns.is_unique
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    with pytest.raises(ImportError, match="pip install pandas"):
+        results.to_pandas()
+
+
+def test_importing_task_brings_nothing_heavy():
+    code = "import sys; from sweepgrad import Task; print({'hydra', 'torch', 'submitit', 'rich'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
