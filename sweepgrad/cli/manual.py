@@ -8,7 +8,7 @@ from sweepgrad.spec.keys import Key, keys_of
 from sweepgrad.spec.launchers import LAUNCHERS
 from sweepgrad.spec.request import Options
 
-WIDTH, INDENT = 100, 22
+WIDTH, INDENT = 100, 26
 TEMPLATE = """\
 sweepgrad: does your model train the same with DDP, accumulation, AMP and clipping as in one process?
 
@@ -20,17 +20,17 @@ usage: sweepgrad [-m] KEY=VALUE[,VALUE...] ...     run a sweep; -m allows lists 
   sweepgrad -m task=my_task.py world_size=1,2,4 accum_steps=1,4 amp=fp32,bf16,fp16
   sweepgrad -m 'script="train.py --batch {{micro_batch}} --accum {{accum_steps}}"' world_size=1,2 accum_steps=1,4
 
-keys of a cell, with the default first:
+keys of a cell, with their defaults:
 {cell}
 
 keys of the whole sweep:
 {sweep}
 
 options:
-  --dry-run           print the cells, the jobs and their sbatch scripts (dry_run=true)
-  --detach            submit to Slurm and return (detach=true)
-  --cfg job|hydra|all [--resolve]    print the composed config
-  --config-dir DIR    also look for DIR/experiment/NAME.yaml
+  --dry-run               print the cells, the jobs and their sbatch scripts (dry_run=true)
+  --detach                submit to Slurm and return (detach=true)
+  --cfg job|hydra|all     print the composed config; add --resolve to fill in ${{...}}
+  --config-dir DIR        also look for DIR/experiment/NAME.yaml
   --version
 
 exit status: 0 every cell ran, 1 a cell failed, 2 bad input, 3 strict=true and a cell is not equivalent
@@ -41,9 +41,9 @@ def text(experiments: Iterable[str]) -> str:
     of_launchers = " ".join(f"For {name}: {', '.join(keys_of(keys))}." for name, keys in LAUNCHERS.items())
     sweep = [
         _row("experiment", f"A ready grid: {', '.join(experiments)}."),
-        _row("hydra.sweep.dir", "sweeps/DATE_TIME. The sweep's folder. Running into the same folder again resumes."),
+        _row("hydra.sweep.dir", "The sweep's folder; unset, sweeps/DATE_TIME. Running into it again resumes."),
         *_rows(keys_of(Options)),
-        _row("hydra/launcher", f"{', '.join(LAUNCHERS)}. Where the jobs run."),
+        _row("hydra/launcher=local", f"Where the jobs run. Values: {', '.join(LAUNCHERS)}."),
         _row("hydra.launcher.KEY", of_launchers),
     ]
     return TEMPLATE.format(cell="\n".join(_rows(KEYS)), sweep="\n".join(sweep))
@@ -51,8 +51,9 @@ def text(experiments: Iterable[str]) -> str:
 
 def _rows(keys: Mapping[str, Key]) -> Iterator[str]:
     for name, key in keys.items():
-        sound = [choice for choice in key.choices if choice not in key.faults] or [key.shown_default]
-        yield _row(name, f"{', '.join(sound)}. {key.help}")
+        sound = [choice for choice in key.choices if choice not in key.faults]
+        listed = f" Values: {', '.join(sound)}." if len(sound) > 1 else ""
+        yield _row(name if key.default in (None, {}) else f"{name}={key.shown_default}", key.help + listed)
         if key.faults:
             yield _row("", f"Wrong on purpose: {', '.join(key.faults)}.")
 

@@ -187,7 +187,7 @@ class Cell:
     eval_every: int = cell_key(
         25, _interval, "Updates between evaluations. 0 evaluates only at the start and the end.", reference=SAME
     )
-    seed: int = cell_key(0, integer(0, 2**32 - 1), "Of the weights, the data's order and all draws.", reference=SAME)
+    seed: int = cell_key(0, integer(0, 2**32 - 1), "Seeds the weights, the data's order and dropout.", reference=SAME)
     lr: float | None = cell_key(
         None,
         optional(positive(or_zero=True), "auto"),
