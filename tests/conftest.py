@@ -23,6 +23,7 @@ def no_real_wandb(tmp_path_factory):
         home = tmp_path_factory.mktemp("wandb-home")
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         patch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{held.getsockname()[1]}")
+        patch.setenv("SWEEPGRAD_WANDB_WAIT_S", "60")  # W&B's worker has low priority, and other tests fill the cores.
         patch.setenv("NETRC", str(home / "netrc"))
         for name in ("CONFIG", "CACHE", "DATA"):
             patch.setenv(f"WANDB_{name}_DIR", str(home))

@@ -18,8 +18,9 @@ from sweepgrad.spec.cell import Cell
 
 
 def run_script(cell: Cell, fingerprint: str, folder: CellFolder, seat: Seat, heartbeat: Heartbeat, quiet: int) -> None:
-    """`quiet`: the updates of a quiet run; 0 for the main run."""
+    """`quiet` is 0 for the main run, and else the number of updates of a quiet run (see quiet.py)."""
     source.require_unchanged(cell, fingerprint)
+    own_files = source.own_files(source.locate(cell))
     store, port = open_store(seat, heartbeat.round)
     os.environ.update(
         MASTER_ADDR=seat.host,
@@ -39,7 +40,7 @@ def run_script(cell: Cell, fingerprint: str, folder: CellFolder, seat: Seat, hea
     baseline = _peak_resident()
     with open(folder.ledger(seat.rank, quiet > 0), "w") as file:
         os.register_at_fork(before=lambda: None if file.closed else file.flush())  # Or a child would write it again.
-        Watcher(file, quiet or cell.steps, cell.watch, quiet > 0, heartbeat.beat).run(cell.command())
+        Watcher(file, quiet or cell.steps, cell.watch, quiet > 0, heartbeat.beat).run(cell.command(), own_files)
         file.flush()
         os.fsync(file.fileno())
     gpus = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
@@ -47,7 +48,7 @@ def run_script(cell: Cell, fingerprint: str, folder: CellFolder, seat: Seat, hea
     write_json(
         heartbeat.round.file("done", seat.rank), {"memory": memory, "shared": sharing(seat, gpus)}, durable=False
     )
-    if store is not None:  # The other ranks may still need it.
+    if store is not None:  # Rank 0 hosts the rendezvous store, which the others may still need.
         if dist.is_initialized():
             dist.destroy_process_group()
         while len(heartbeat.round.read("done")) < seat.world_size:

@@ -1,6 +1,7 @@
-"""A script's quiet run: the conditions under which any two layouts of it must give the same numbers.
+"""The quiet run: a short second run of a script, in which any two layouts of it must give the same gradient.
 
-It is seeded and in fp32, every shuffle gives one order, other draws are held still, and the weights never move.
+It is seeded and in fp32, every shuffle gives the same order, other random numbers are replaced by constants, and the
+learning rate is 0.
 """
 
 from collections.abc import Callable

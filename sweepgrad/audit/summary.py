@@ -13,13 +13,13 @@ from sweepgrad.folder.plan import Entry
 from sweepgrad.folder.store import Store
 from sweepgrad.ledger import Printed, Row
 
-QUIET_UPDATES = 3  # The first may draw its batch before anything is held still.
+QUIET_UPDATES = 3  # The first may draw its batch before the random numbers are frozen.
 
 
 def quiet_updates(store: Store, cell: str, entry: Entry) -> int:
-    """How long a quiet run must be for this script to meet its twin; 0 if it needs none.
+    """The updates of this script's quiet run; 0 if its main run can be compared with the reference's as it is.
 
-    A twin cannot know whether its cells will need one, so it always has one.
+    A reference cannot know whether its cells will need a quiet run, so it always has one.
     """
     ledger = store.cell(cell).read_ledger(entry.settings.world_size)
     if ledger is None or entry.reference is None or ledger.facts("unjudgeable"):

@@ -1,4 +1,4 @@
-"""Run a user's script, unmodified, with the recorder and its helpers watching."""
+"""Run a user's script, unmodified, with the recorder and the observers watching."""
 
 import atexit
 import gc
@@ -40,7 +40,10 @@ class Stop(BaseException):
 
 
 class Watcher:
-    """One for the life of a process."""
+    """Installs the observers, runs the script, and writes what they report to the rank's ledger.
+
+    It patches torch for good, so a process can have only one.
+    """
 
     def __init__(self, file: IO[str], steps: int, watch: str | None, quiet: bool, beat: Callable[..., None]) -> None:
         self.file, self.steps, self.watch, self.beat = file, steps, watch, beat
@@ -54,7 +57,7 @@ class Watcher:
         self._facts: set[tuple[str, str]] = set()
         self._roots: list[torch.Tensor] = []
         self._squares: set[int] = set()
-        self._row: Row | None = None  # not yet written, as the optimizer may still hand its step on
+        self._row: Row | None = None  # not yet written: the optimizer may still call an inner optimizer's step
         self._pid = os.getpid()
         wrap(torch.optim.Optimizer, "__init__", self._new_optimizer)
         wrap(torch.optim.lr_scheduler.ReduceLROnPlateau, "step", partial(self._noting, "schedule_follows_a_metric"))
@@ -68,17 +71,17 @@ class Watcher:
             np.random.seed()
             random.seed()
         self._random_state = randomness.state()
-        self._state_at_rest: tuple[int, int] | None = None  # at the last fetch, backward or evaluating forward
+        self._state_at_rest: tuple[int, int] | None = None  # the RNGs at the last batch, backward or eval forward
 
-    def run(self, command: list[str]) -> None:
+    def run(self, command: list[str], own_files: list[Path]) -> None:
         """Raises what the script raised, or TaskError if it never stepped."""
-        atexit._clear()  # Those that came with the fork are not the script's.
+        atexit._clear()  # The exit handlers that came with the fork are not the script's.
         tees = [printing.Tee(stream, self._on_line) for stream in (sys.stdout, sys.stderr)] if self.watch else []
         if tees:
             sys.stdout, sys.stderr = tees
         with self.recorder:
             try:
-                _run_as_main(command)
+                _run_as_main(command, own_files)
                 self._fact("ended")
             except Stop:
                 pass
@@ -87,7 +90,7 @@ class Watcher:
                     raise TaskError(f"The script exited with {exit.code!r}.") from None
                 self._fact("ended")
             except Exception:
-                # A rank that joined early is behind the others, which stop under it.
+                # Under join(), a rank that ran out of data fails when the others reach `steps` and stop.
                 if (self.recorder.step or not self.limits.started_python) and not self.limits.joined_early:
                     raise
             for tee in tees:
@@ -163,6 +166,7 @@ class Watcher:
             self._look_closely()
 
     def _look_closely(self) -> None:
+        """The checks that are too slow for every update: the autograd graph, and whether random numbers were drawn."""
         self._squares = graph.square_sides(self._roots)
         if part := graph.hand_written_part(self._roots):
             self._fact("hand_written", part)
@@ -173,7 +177,7 @@ class Watcher:
             self._fact("random_outside_torch")
 
     def _meet_the_model(self) -> None:
-        """Before each update, since a script may add parameters to its optimizer as it goes."""
+        """Finds the parameters to record. It runs before each update, as a script may add some to its optimizer."""
         optimizers = [optimizer for ref in self._optimizers if (optimizer := ref())]
         parameters = {id(p): p for o in optimizers for group in o.param_groups for p in group["params"]}
         if not parameters or list(parameters) == list(map(id, self.recorder.parameters)):
@@ -233,14 +237,14 @@ def _never_stepped(backwards: int) -> str:
     return f"The script never stepped a torch.optim.Optimizer, in {backwards} backwards: there is no update to judge."
 
 
-def _run_as_main(command: list[str]) -> None:
+def _run_as_main(command: list[str], own_files: list[Path]) -> None:
     """As `python COMMAND` would."""
     if command[0] == "-m":
         sys.argv = command[1:]
-        imports.put_first(os.getcwd())
+        imports.put_first(os.getcwd(), own_files)
         runpy.run_module(command[1], run_name="__main__", alter_sys=True)
     else:
         path = Path(os.path.expanduser(command[0]))
         sys.argv = list(command)
-        imports.put_first(str(path.resolve().parent))
+        imports.put_first(str(path.resolve().parent), own_files)
         runpy.run_path(str(path.absolute()), run_name="__main__")

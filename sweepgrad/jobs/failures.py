@@ -1,4 +1,4 @@
-"""Which rank failed first, and why. The others only echo it: their collectives lose a peer."""
+"""Which rank failed first, and why. The others fail too, but only because their collectives lose a peer."""
 
 import contextlib
 import itertools

@@ -1,4 +1,4 @@
-"""A job: some cells and the terms on which they run, frozen at submission."""
+"""A job: some cells and the settings with which they run, frozen at submission."""
 
 from __future__ import annotations
 

@@ -89,7 +89,7 @@ def _tasks_on_this_node(node: int) -> int:
 
 
 def _host_one_rank(round: Round) -> int:
-    """The rank is a child, so that someone is left to say how it died."""
+    """The rank is a child process, so that this one can report the signal that killed it."""
     forwarded: list[int] = []
     for number in (signal.SIGTERM, signal.SIGUSR1):
         signal.signal(number, lambda number, _: forwarded.append(number))

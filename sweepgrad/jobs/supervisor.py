@@ -28,8 +28,8 @@ from sweepgrad.jobs.watch import alive
 from sweepgrad.spec.cell import Cell
 
 LOCAL_LOCK = "local-job"
-STARTING_S = 60  # more patience for ranks that are still importing
-GRACE_S = 20  # that preempted ranks get for a checkpoint
+STARTING_S = 60  # added to the hang timeout while ranks are still importing
+GRACE_S = 20  # the time that preempted ranks get for a checkpoint
 
 
 class Interrupted(Exception):
@@ -97,7 +97,7 @@ class Supervisor:
         return [cell for cell in self.job.cells if self.store.cell(cell).record() is None]
 
     def _next_round(self) -> list[str]:
-        """Cells that can share warm ranks. A script always gets new ones."""
+        """Cells that can run one after another in the same processes. A script always gets new ones."""
 
         def kind(cell: str) -> tuple[object, ...]:
             entry = self.plan.entries[cell]
@@ -119,7 +119,7 @@ class Supervisor:
             self._record(failure, cells)
         elif entry.settings.script and reports:
             quiet = summary.quiet_updates(self.store, cells[0], entry)
-            # With randomness held still, a loop that draws until it is lucky never ends.
+            # With frozen random numbers, a rejection-sampling loop never ends.
             patience = min(self.job.hang_timeout_s, 20 + time.monotonic() - started)
             if not (quiet and self._round(cells, patience, quiet)[1]):
                 for rank in range(entry.settings.world_size):

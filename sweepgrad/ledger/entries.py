@@ -30,9 +30,9 @@ class Term:
     """One loss value that a backward passed through."""
 
     key: str  # the same for the same term in every backward and layout
-    count: float  # what it averaged or summed over: examples, tokens, class weights
+    count: float  # the units that it averaged or summed over: examples, tokens or class weights
     weight: float  # the weights of all those units, summed, without the loss scale
-    even: bool = True  # whether all its units weighed the same
+    even: bool = True  # whether all its units had the same weight
     epsilon: float = 0.0  # of the type that the weight was rounded to
     value: float | None = None  # the mean over its units
     reduction: str = "mean"
@@ -42,7 +42,7 @@ class Term:
 @_entry
 @dataclass
 class Piece:
-    """The examples behind one forward of a script."""
+    """A micro-batch of a script: the examples that went into one forward."""
 
     shape: list[int]  # of the model's first input
     inputs: list[int]  # a hash of each row of that input
@@ -59,6 +59,8 @@ class Piece:
 @_entry
 @dataclass
 class Backward:
+    """One call of backward()."""
+
     before: Sketch  # what .grad held
     own: Sketch  # this backward's gradient, before accumulation and all-reduce
     after: Sketch
@@ -74,6 +76,8 @@ class Backward:
 @_entry
 @dataclass
 class Clip:
+    """One call that clips gradients."""
+
     before: Sketch
     after: Sketch
     scale: float  # the loss scale that the gradient carried, 1 once unscaled
@@ -86,6 +90,8 @@ class Clip:
 @_entry
 @dataclass
 class Mark:
+    """Another call that bears on the gradient. Its place among a Row's events is what matters."""
+
     what: str  # all_reduce, unscale or clear
     site: str | None = None
 
@@ -146,7 +152,7 @@ class Probe:
     row: Row
     precision: str
     own_precision: bool
-    threshold: float | None  # the clip that was meant; None with clipping off
+    threshold: float | None  # the max_norm of this trial; None with clipping off
     whole: Gap
     worst_tensor: Gap
     expected: Sketch
@@ -159,21 +165,21 @@ class State:
     """What a task's forward changes in its own model."""
 
     names: list[str]
-    felt: Gap  # how far that moves the next piece's gradient
-    from_the_data: bool  # two pieces leave different things behind
+    felt: Gap  # how far that changes the next micro-batch's gradient
+    from_the_data: bool  # what it changes depends on the examples
     in_the_weights: bool
 
 
 @_entry
 @dataclass
 class Split:
-    """Whether a task's objective is the weighted sum of its pieces."""
+    """Whether a task's objective is the weighted sum of its micro-batches."""
 
     gap: Gap
     precision: str
     examples: int  # in the batch that was taken apart; fewer than an update's if those did not fit
     whole_update: bool
-    weights: list[float]  # that the pieces were given
+    weights: list[float]  # that the micro-batches were given
     fitted: list[float] | None  # weights that reproduce the whole batch, if any do
     batch_norms: list[str]  # modules that normalised over the batch
     repeatable: bool  # the whole batch gave one gradient under two seeds
@@ -188,8 +194,8 @@ class Start:
 
     weights: Sketch
     data: int  # a hash of the first examples
-    gradient: Sketch | None  # of the first update, replayed in fp32 with randomness held still
-    magnitude: float  # the sum of its pieces' norms
+    gradient: Sketch | None  # of the first update, replayed in fp32 with frozen random numbers
+    magnitude: float  # the sum of its micro-batches' norms
 
 
 @_entry
@@ -198,7 +204,7 @@ class Batches:
     """Examples per update, counted over ranks, and the learning rates of a task's cell."""
 
     examples: int  # in the typical update
-    trusted: int  # in the reference's
+    trusted: int  # in the reference's typical update
     seen: int
     updates: int
     clipped: int  # updates in which the user's own threshold fired

@@ -13,7 +13,7 @@ from sweepgrad.ledger import Gap
 from sweepgrad.runtime.numerics import CLIP_EPSILON, DTYPES
 
 FLOORS = 4  # how many noise floors apart two gradients must be to differ
-ODD_SCALE = 0.7319  # no power of two, so that every product rounds anew
+ODD_SCALE = 0.7319  # a loss scale that is no power of two: the gradient is the same, but its rounding is not
 
 
 def norms(tensors: Iterable[Tensor]) -> Tensor:
@@ -84,11 +84,11 @@ class Expected:
         kept, noise = 1.0, self.noise
         if threshold is not None:
             kept = min(1.0, threshold / (self.norm + CLIP_EPSILON))
-            # A clip of scaled gradients that allows for the scale rightly loses torch's epsilon.
+            # torch adds an epsilon to the norm. A correct clip of scaled gradients divides that by the scale.
             noise = noise + self.norms * (self.norm_noise + CLIP_EPSILON / self.norm)
         errors = (self.total.distances(got, kept) / kept).nan_to_num(math.inf, math.inf)
         whole = Gap(float(errors.norm()) / self.norm, FLOORS * float(noise.norm()) / self.norm)
-        # The measured noise of a small tensor is a small sample. It gets at least its share of the whole.
+        # Noise measured on a few elements can be too low by chance, so each tensor gets its share of the total.
         sizes = torch.tensor([max(16, tensor.numel()) for tensor in self.total.tensors], dtype=torch.float64)
         floors = torch.maximum(noise, noise.norm() * (sizes / sizes.sum()).sqrt())
         worst = int((errors / floors).argmax())
@@ -97,7 +97,7 @@ class Expected:
 
 
 class Replay:
-    """One rank's pieces of an update. Every rank must make the same calls."""
+    """One rank's micro-batches of an update. Every rank must make the same calls."""
 
     def __init__(
         self,
@@ -144,7 +144,7 @@ class Replay:
             for batch, share in self.pieces:
                 with torch.autocast(self.parameters[0].device.type, dtype, enabled=dtype is not None):
                     loss = self.loss(batch)
-                # Times `ranks`, as under DDP's mean: equal factors round alike, which keeps honest cells near zero.
+                # Times `ranks`, as under DDP's mean: equal factors round alike, so a correct cell's error is 0.
                 (loss * (share * ranks) * scale).backward()
                 total.absorb(1 / (scale * ranks))
         except Exception:

@@ -1,4 +1,4 @@
-"""Ask whether an objective splits at all: the weighted pieces against the whole batch."""
+"""The split check: do the gradients of the micro-batches, weighted, add up to that of the whole batch?"""
 
 import contextlib
 import copy
@@ -24,7 +24,7 @@ from sweepgrad.task import Task
 FLOORS = 8
 # Models cast to float32 inside even when they run in float64, so less than this is never held against them.
 LEAST_TOLERANCE = {"float64": 1e-6, "fp32": 1e-5}
-COIN_TOSSES = 8  # tries of a loss that draws for its batch as a whole
+COIN_TOSSES = 8  # seeds to try if one random number decides for the whole batch, as it does in mixup
 Examples = list[Any]
 
 
@@ -65,7 +65,7 @@ def check_split(
 
 
 def loss_gap(task: Task, model: nn.Module, parts: Sequence[Examples], draws: bool) -> float:
-    """A cheap look, with no backward: how far the pieces' mean loss is from the whole batch's."""
+    """A cheap look, with no backward: how far the micro-batches' mean loss is from the whole batch's."""
     device, losses = next(model.parameters()).device, []
     for examples in ([example for part in parts for example in part], *parts):
         seed_all("still", 0)
@@ -81,7 +81,7 @@ class _Check:
         named = dict(model.named_parameters())
         self.parameters: list[Tensor] = [named[name] for name in names]
         seed_all("split")
-        for parameter in self.parameters:  # A layer that starts at zero hides the terms behind it, for one update.
+        for parameter in self.parameters:  # A layer of zeros would pass no gradient to the layers before it.
             if parameter.dim() > 1 and not parameter.any():
                 nn.init.normal_(parameter, std=0.02)
         self.snapshot = Snapshot(model)
@@ -148,7 +148,7 @@ class _Check:
         )
 
     def _state(self, pieces: list[tuple[Any, range, float]], tolerance: float) -> State | None:
-        """What a forward leaves behind in the model, and whether the next one feels it."""
+        """What a forward changes in the model, and whether that changes the next micro-batch's gradient."""
         (first, first_rows, _), (second, second_rows, _) = pieces[:2]
         alone, _ = self._gradient(second, second_rows, 0)
         left_by_second = self.snapshot.changes()
@@ -165,7 +165,7 @@ class _Check:
     def _collate(self, examples: Examples, parts: Sequence[Examples], rows: list[range]) -> tuple[Any, list[Any]]:
         if not collates_at_random(self.task, examples):
             return collate(self.task, examples), [collate(self.task, part) for part in parts]
-        # A collate that masks at random would mask each piece anew. Cut the whole batch into pieces instead.
+        # A collate that masks at random would mask each micro-batch anew. Cut up the whole batch instead.
         whole = collate(self.task, examples)
         if any(tensor.shape[:1] != (len(examples),) for tensor in batches.tensors(whole)):
             raise _Unjudged("collate draws random numbers, and its batch cannot be cut into rows")
@@ -181,7 +181,7 @@ class _Check:
         return total, loss
 
     def _backward(self, batch: Any, rows: range | None, seed: int, scale: float = 1.0) -> float:
-        """`rows`: the batch's place in the whole; None to draw for the whole anew."""
+        """`rows` are those of the whole batch that this one holds. With None, new random numbers are drawn."""
         self.beat()
         batch = batches.fresh(batch, self.parameters[0].device)
         if self.precision == "float64":
@@ -197,7 +197,7 @@ class _Check:
 
 
 def _fit(pieces: Any, whole: Any, tolerance: float) -> list[float] | None:
-    """Weights under which the pieces do add up to the whole, if the fit is too good to be chance."""
+    """Weights under which the micro-batches do add up to the whole, if the fit is too good to be chance."""
     if not np.isfinite(pieces).all():
         return None
     weights = np.linalg.lstsq(pieces.T, whole, rcond=None)[0]

@@ -28,8 +28,8 @@ Call = Callable[..., Any]
 class Recorder:
     """Active inside `with`. `on_backward` may call `watch`, and `on_gradient` may add to the event.
 
-    An optimizer may sync or clip, and then hand the step on to another. `on_row` then gets the same step again, and
-    the last row holds.
+    An optimizer may sync or clip, and then call another optimizer's step. `on_row` then gets the same update again,
+    and the later row replaces the earlier.
     """
 
     active: ClassVar[Recorder | None] = None
@@ -50,7 +50,7 @@ class Recorder:
         self._hooks: dict[int, Any] = {}
         self._terms: list[tuple[int, Term]] = []
         self._losses = 0
-        self._scale = 1.0  # that the gradients carry now
+        self._scale = 1.0  # the loss scale that the gradients carry now
         self._epsilon = 0.0
         self._ddp: DistributedDataParallel | None = None
         self._will_sync = False

@@ -37,7 +37,7 @@ class Seat:
 class Group:
     seat: Seat
     device: torch.device
-    gradients: Any  # NCCL if each rank has a GPU, else gloo. The default group is gloo, for counts and small talk.
+    gradients: Any  # NCCL if each rank has a GPU, else gloo. The default group is gloo, for small CPU tensors.
     shared: str | None  # what the ranks have to share, which makes timings unrepresentative
 
     def sum(self, numbers: list[float]) -> list[float]:

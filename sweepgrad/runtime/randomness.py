@@ -1,4 +1,4 @@
-"""Seed every generator that a model may draw from, notice a draw, or hold randomness still."""
+"""Seed every generator that a model may draw from, notice a draw, or replace random numbers by constants."""
 
 import random
 import zlib
@@ -52,16 +52,16 @@ class Listener(TorchDispatchMode):
 
 
 class Misaligned(Exception):
-    """A piece's draws are not rows of the whole batch's."""
+    """A micro-batch's draws are not rows of the whole batch's."""
 
 
 class Tape:
-    """The whole batch's draws, so that each piece can get its own rows of them."""
+    """The whole batch's draws, so that each micro-batch can get its own rows of them."""
 
     def __init__(self, examples: int) -> None:
         self.examples = examples
         self.draws: list[Tensor] = []
-        self.shared = False  # some draw is for the batch as a whole, like the coin that turns mixup on
+        self.shared = False  # some draw is for the batch as a whole, like the one that turns mixup on
         self._rows: range | None = None
         self._place = 0
 
@@ -130,7 +130,7 @@ def _typical(name: str, given: dict[str, Any]) -> Any:
     if name in ("rand", "uniform"):
         return (given.get("from", 0.0) + given.get("to", 1.0)) / 2
     if name in ("randn", "normal"):
-        return given.get("mean", 0.0) + 0.5 * given.get("std", 1.0)  # not the mean: zero noise would hide a path
+        return given.get("mean", 0.0) + 0.5 * given.get("std", 1.0)  # not the mean, which would turn the noise off
     if name == "randint":
         return (given.get("low", 0) + given["high"]) // 2
     return 1.0 if name == "exponential" else None

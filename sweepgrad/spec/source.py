@@ -38,7 +38,7 @@ def locate(cell: Cell, import_path: Sequence[str] = ()) -> Source:
 
 def fingerprint(cell: Cell, import_path: Sequence[str] = ()) -> str:
     """A hash of the entry file, of the user's modules that it imports, and of config files among its arguments."""
-    files = set(_with_imports(locate(cell, import_path), import_path))
+    files = set(own_files(locate(cell, import_path), import_path))
     if cell.script:
         named = (Path(word.rpartition("=")[2]) for word in cell.command())
         files |= {path.resolve() for path in named if path.suffix in CONFIG_SUFFIXES and os.path.isfile(path)}
@@ -163,7 +163,7 @@ def _may_define(path: Path, name: str) -> bool:
     return False
 
 
-def _with_imports(source: Source, import_path: Sequence[str]) -> list[Path]:
+def own_files(source: Source, import_path: Sequence[str] = ()) -> list[Path]:
     """The entry file and what it imports from the user's own folders, nearest first. Libraries are left out."""
     search = [Path(entry).absolute() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     roots = [source.path.parent, Path.cwd(), *map(Path, import_path), *search]

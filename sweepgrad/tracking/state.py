@@ -49,7 +49,7 @@ def editing_notes(store: Store) -> Iterator[Json]:
 
 
 def edition(store: Store, plan: Plan, cell: str) -> list[str | None] | None:
-    """Changes whenever the cell's run would: with its name, its result or its reference's. None until it has ended."""
+    """A version of the cell's run, made of its name, its result and its reference's. None until it has ended."""
     entry = plan.entries[cell]
     if entry.skipped:
         return [plan.label(cell), None, None]

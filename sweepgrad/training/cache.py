@@ -1,4 +1,4 @@
-"""What a warm rank keeps from one cell to the next. None of it is trained, so no cell can change another's numbers."""
+"""What a rank keeps from one cell to the next. None of it is trained, so no cell can change another's numbers."""
 
 import gc
 import json
@@ -71,4 +71,4 @@ class RankCache:
         return self._first_metrics[1]
 
     def _any_batch(self) -> Any:
-        return next((piece.batch for piece in self.feed.update(1).micro_batches if piece.batch is not None), None)
+        return next((micro.batch for micro in self.feed.update(1).micro_batches if micro.batch is not None), None)

@@ -1,6 +1,6 @@
 """Save a cell between two updates, so that it can go on to the same result.
 
-The schedule, the data position and the random streams all follow from the step, so the step stands for them.
+The schedule, the data position and the random streams all follow from the step, so they are not saved.
 """
 
 import shutil

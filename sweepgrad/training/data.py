@@ -1,4 +1,4 @@
-"""Which examples go into which update and piece. Every layout sees the same examples in each update."""
+"""Which examples go into which update and micro-batch. Every layout sees the same examples in each update."""
 
 import math
 from collections.abc import Callable
@@ -32,8 +32,8 @@ class MicroBatch:
 class GlobalBatch:
     step: int  # from 1
     micro_batches: list[MicroBatch]  # this rank's
-    examples: int  # over all ranks, like all below
-    counts: list[float]  # of every piece
+    examples: int  # over all ranks
+    counts: list[float]  # of every micro-batch on every rank
 
     @property
     def count(self) -> float:
@@ -88,7 +88,7 @@ class Feed:
         return Skip("too_few_examples", f"The task's {examples} examples cannot fill {cell.layout}. Lower accum_steps.")
 
     def indices(self, step: int) -> list[list[int]]:
-        """The examples of every piece. MicroBatch i is micro-batch i // world_size of rank i % world_size."""
+        """The examples of every micro-batch. Number i goes to rank i % world_size."""
         epoch, place = divmod(step - 1, self.per_epoch)
         if self._order[0] != epoch:
             self._order = (epoch, np.random.default_rng([self.seed, epoch]).permutation(len(self.task.train)))
@@ -102,34 +102,34 @@ class Feed:
         return self._cache.get(step) or (self._begun.pop(step, None) or self._begin(step))()
 
     def look_ahead(self, step: int) -> None:
-        """The counts then travel during the update before.
+        """Starts the all-reduce of a later update's counts, so that it overlaps with the present update.
 
-        To wait for them between two updates would line the ranks up, and hide a slow one from the timing.
+        To wait for it between two updates would act as a barrier, and hide a slow rank from the timing.
         """
         if step not in self._cache:
             self._begun = {step: self._begin(step)}
 
     def _begin(self, step: int) -> Callable[[], GlobalBatch]:
         seat, every = self.group.seat, self.indices(step)
-        pieces, counts, examples, size = [], [0.0] * len(every), 0, 0
+        micro_batches, counts, examples, size = [], [0.0] * len(every), 0, 0
         for place in range(seat.rank, len(every), seat.world_size):
             batch = None
             if own := self.examples(step, every[place]):
                 randomness.seed_all(self.seed, "collate", step, place)
                 batch = collate(self.task, own)
                 counts[place] = count_of(self.task, batch, len(own))
-            pieces.append(MicroBatch(batch if counts[place] else None, counts[place]))
+            micro_batches.append(MicroBatch(batch if counts[place] else None, counts[place]))
             examples += len(own)
             held = batches.tensors(batch)
-            size += (
-                sum(t.numel() * t.element_size() + TENSOR_OVERHEAD for t in held) if held else CACHE_BYTES * bool(own)
-            )
+            size += sum(t.numel() * t.element_size() + TENSOR_OVERHEAD for t in held)
+            if own and not held:  # Its size cannot be told, so it is not kept.
+                size += CACHE_BYTES
         summed = self.group.start_sum(torch.tensor([*counts, examples, size], dtype=torch.float64))
-        return lambda: self._complete(step, pieces, summed().tolist())
+        return lambda: self._complete(step, micro_batches, summed().tolist())
 
-    def _complete(self, step: int, pieces: list[MicroBatch], sums: list[float]) -> GlobalBatch:
+    def _complete(self, step: int, micro_batches: list[MicroBatch], sums: list[float]) -> GlobalBatch:
         *counts, examples, size = sums
-        update = GlobalBatch(step, pieces, int(examples), counts)
+        update = GlobalBatch(step, micro_batches, int(examples), counts)
         # Decided from the sum over ranks: all must agree on which updates need no collective next time.
         self._cached_bytes += size / self.group.seat.world_size
         if self._cached_bytes <= CACHE_BYTES:

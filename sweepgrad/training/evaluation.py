@@ -35,7 +35,7 @@ class Evaluator:
         if self.preflight.collectives:  # Every rank must then make the same calls.
             return self.exact()
         if self.cell.metrics != "rank_local" and not repeats:
-            # Whole batches are dealt out, so even a metric that does not split is the same at any world size.
+            # Ranks get whole batches, so even a metric that depends on its batch is the same at any world size.
             own = self._batches(everything)[self.rank :: ranks]
         else:
             own = self._batches((everything + (everything * ranks)[:repeats])[self.rank :: ranks])
@@ -57,7 +57,7 @@ class Evaluator:
     def _sums(self, batches: list[list[int]]) -> Sums:
         modes = [(module, module.training) for module in self.objective.model.modules()]
         self.objective.model.eval()
-        # An evaluation must not steer the training, nor one batch the next: ranks get different ones.
+        # A forward may change the model. That must reach neither training nor the next batch.
         snapshot, sums = Snapshot(self.objective.model, weights=self.preflight.changes_weights), []
         try:
             for indices in batches:

@@ -49,7 +49,7 @@ class Figures:
         vector[1 + seat.rank] = self.own_norm
         self.summed = functools.cache(replica.group.start_sum(vector))
         if not all(used):
-            # One process leaves None in a parameter that no example reached, and weight decay then passes it by.
+            # In one process an unused parameter has grad=None, and so gets no weight decay. DDP gives it zeros.
             for parameter, users in zip(replica.trainable, self.summed()[-len(used) :].tolist(), strict=True):
                 if not users:
                     parameter.grad = None

@@ -43,7 +43,8 @@ def load_task(entry: Entry) -> tuple[Task, dict[str, str]]:
         source.require_unchanged(cell, entry.source, entry.import_path)
         if cell.task not in BUILT_IN:
             sys.path[:0] = [str(Path.cwd()), *(folder for folder in entry.import_path if folder not in sys.path)]
-            imports.put_first(str(Path.cwd() if found.module else found.path.parent))
+            home = Path.cwd() if found.module else found.path.parent
+            imports.put_first(str(home), source.own_files(found, entry.import_path))
         seed_all(0)  # Data that is made on import is the same on every rank, whichever cell comes first.
         with blaming_the_task(f"Importing {found.path}"), inputs.noting() as read:
             _modules[key] = _import(found), read

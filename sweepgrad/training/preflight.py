@@ -20,8 +20,8 @@ class Preflight:
 
     arrives_twice: bool  # weights are shared between reentrant checkpoints
     collectives: bool  # the loss talks to other ranks, so no rank may call it alone
-    draws: bool
-    changes_weights: bool  # a forward does, as Embedding(max_norm) does
+    draws: bool  # the loss draws random numbers
+    changes_weights: bool  # a forward changes weights, as Embedding(max_norm) does
     unrepeatable: bool  # the same seeds, weights and batch gave another loss
 
 
@@ -37,7 +37,7 @@ def run_preflight(objective: Objective, update: GlobalBatch, amp: str, group: Gr
             return objective(batch)
 
     batch, drew = None, False
-    for batch in (piece.batch for piece in update.micro_batches if piece.batch is not None):
+    for batch in (micro.batch for micro in update.micro_batches if micro.batch is not None):
         randomness.seed_all("try out")
         before = randomness.state()
         with listener:

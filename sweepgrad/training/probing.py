@@ -1,4 +1,4 @@
-"""Try a cell's own step on the side, under the recorder, and hold it against the replay."""
+"""Probes: run a cell's own step without changing the model, and compare its gradient with the replay's."""
 
 import contextlib
 import functools
@@ -27,7 +27,7 @@ from sweepgrad.training.data import Feed, GlobalBatch
 from sweepgrad.training.preflight import Preflight
 from sweepgrad.training.replica import Replica
 
-TIGHT = 0.01  # of the gradient's norm: a threshold that fires wherever the clip stands
+TIGHT = 0.01  # times the gradient's norm: a max_norm so low that the clip fires, wherever it is placed
 SCANNED, SCAN_SECONDS = 12, 10  # later updates whose losses are looked at, while time allows
 RETRIES = 3  # updates to try while the gradient is zero or not finite
 
@@ -53,7 +53,7 @@ class StandIn(torch.optim.Optimizer):
 
 
 class Prober:
-    """Probes the first update, and the first of each new kind: a fault in the weights shows only on uneven pieces."""
+    """Probes the first update, and the first with uneven or empty micro-batches: a wrong loss weight needs those."""
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class Prober:
         self.names: list[str] = list(named)
         self.parameters: list[Tensor] = list(named.values())
         self.sketcher = Sketcher(self.parameters)
-        self.kinds: list[str] = []  # of the updates probed so far; "wasted" where nothing could be told
+        self.kinds: list[str] = []  # of the updates probed so far; "wasted" if the gradient was zero or not finite
 
     def wants(self, update: GlobalBatch) -> bool:
         return self.cell.probe and update.count > 0 and _kind(update) not in self.kinds
@@ -89,7 +89,7 @@ class Prober:
 
         shared = self._shared_probes(update)
         pieces = [
-            (piece.batch, piece.count / update.count) for piece in update.micro_batches if piece.batch is not None
+            (micro.batch, micro.count / update.count) for micro in update.micro_batches if micro.batch is not None
         ]
         replay = Replay(self.replica.objective, self.parameters, pieces, reset)
         precisions = list(dict.fromkeys([self.cell.amp, "fp32"]))
@@ -120,14 +120,16 @@ class Prober:
             self.shared.expected.clear()  # Their memory is needed now.
             return SharedProbes()
         weights = self.sketcher(self.parameters).tobytes() + repr(self.names).encode()
-        if self.group.sum([float(weights != self.shared.weights)])[0]:  # Replays hold collectives: all or none.
+        if self.group.sum([float(weights != self.shared.weights)])[0]:  # All ranks must replay, or none.
             self.shared.weights, self.shared.expected, self.shared.entries = weights, {}, None
         return self.shared
 
     def _trials(
         self, update: GlobalBatch, name: str, found: dict[str, Expected | None], reset: Callable[[], None]
     ) -> list[Any]:
-        """One with clipping off, as an active clip hides a wrong scale; one with a tight clip, as an idle one hides."""
+        """Two runs of the step. A clip that fires hides a wrong scale, so one has clipping off. A clip that does not
+        fire hides where it was placed, so the other has a very low threshold.
+        """
         expected, exact = found[name], found["fp32"]
         if expected is None:
             return [Fact("no_fp32_probe")]
@@ -179,7 +181,7 @@ class Prober:
         return rows[0], gaps[0]
 
     def _start(self, update: GlobalBatch, replay: Replay) -> Start:
-        """The first gradient in a form that any layout must reproduce: fp32, with randomness held still."""
+        """The first gradient in a form that any layout must reproduce: fp32, with frozen random numbers."""
 
         def seeded_loss(batch: Any) -> Tensor:
             seed_all("still", 0)
@@ -220,7 +222,9 @@ class Prober:
         return [found]
 
     def _suspect_update(self, after: int, reset: Callable[[], None]) -> int | None:
-        """With no `count`, a mean over something else hides in a batch in which every example happens to count."""
+        """A later update whose loss does not split. A loss that ignores some labels looks like a mean over examples in
+        any batch that happens to have none of them.
+        """
         deadline = time.monotonic() + SCAN_SECONDS
         for step in range(after + 1, after + 1 + SCANNED):
             reset()

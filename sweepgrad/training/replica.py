@@ -1,4 +1,4 @@
-"""A task's model under DistributedDataParallel, made exact for empty pieces and unused parameters."""
+"""A task's model under DistributedDataParallel, made exact for empty micro-batches and unused parameters."""
 
 import contextlib
 import functools

@@ -68,9 +68,8 @@ class Run:
                 log.write(history.line({"step": 0, "examples_seen": 0} | self._evaluate()))
             for step in range(first, self.steps + 1):
                 due = self.rank == 0 and time.monotonic() - saved > checkpoint_every_s
-                signals = self._update(
-                    step, step - first >= WARM_UP, SAVE * due + PAUSE * self.heartbeat.told_to_pause, log
-                )
+                own = (SAVE if due else 0) + (PAUSE if self.heartbeat.told_to_pause else 0)
+                signals = self._update(step, step - first >= WARM_UP, own, log)
                 self.heartbeat.beat(step=step)
                 if signals and step < self.steps:
                     self._checkpoint(log)
@@ -190,7 +189,7 @@ class Run:
         write_text(
             self.folder.ledger(self.rank), "".join(line + "\n" for line in [*totals.ledger, ledger.encode(batches)])
         )
-        peaks = self.group.sum([self.meter.peak * (rank == self.rank) for rank in range(cell.world_size)])
+        peaks = self.group.sum([self.meter.peak if rank == self.rank else 0 for rank in range(cell.world_size)])
         if self.rank == 0:  # The sum above was also the barrier: every rank's ledger is written.
             if cell.save_weights:
                 with replacing(self.folder.weights_file) as file:

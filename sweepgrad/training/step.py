@@ -20,7 +20,8 @@ SYNC: dict[str, Callable[[bool], bool]] = {
     "never": lambda last: False,  # deliberate fault
 }
 
-# The weight of a piece's mean loss. `share` is its part of the update's count, times the ranks that DDP averages over.
+# The weight of a micro-batch's mean loss. `share` is its part of the update's count, times the world size, because DDP
+# averages over ranks.
 WEIGHT: dict[str, Callable[[float, int], float]] = {
     "count": lambda share, accum_steps: share,
     "mean_of_means": lambda share, accum_steps: 1 / accum_steps,  # deliberate fault
@@ -37,20 +38,20 @@ def step(
     update: GlobalBatch,
     signals: int = 0,
 ) -> tuple[Measured, int]:
-    """`signals` is summed over the ranks and returned: it rides along with the update's figures."""
+    """`signals` is summed over the ranks and returned, in the same all-reduce as the loss."""
     dtype, total = DTYPES[cell.amp], update.count
     clip = Clipper(cell, replica, optimizer, scaler.get_scale())
     figures = Figures(replica, signals)
 
-    for i, piece in enumerate(update.micro_batches):
+    for i, micro in enumerate(update.micro_batches):
         last = i == len(update.micro_batches) - 1
         sync = SYNC[cell.sync](last)
         clip_first = last and cell.clip == "before_sync"
         with torch.autocast(replica.group.device.type, dtype, enabled=dtype is not None):
-            loss = replica.forward(piece.batch, piece.count, sync and not clip_first)
-        weight = WEIGHT[cell.loss_norm](piece.count / total * cell.world_size, cell.accum_steps)
+            loss = replica.forward(micro.batch, micro.count, sync and not clip_first)
+        weight = WEIGHT[cell.loss_norm](micro.count / total * cell.world_size, cell.accum_steps)
         replica.backward(scaler.scale(loss * weight))
-        figures.add_loss(loss, piece.count / total)
+        figures.add_loss(loss, micro.count / total)
         clip.at("each_micro")  # deliberate fault
         clip.at("each_micro_growing", times=i + 1)  # deliberate fault
         if clip_first:

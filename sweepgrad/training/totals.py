@@ -36,7 +36,8 @@ class Totals:
         self.clipped += measured.clipped
         self.skipped += measured.skipped
         self.seconds += seconds
-        self.lr += [lr] * (len(self.lr) < LR_KEPT)
+        if len(self.lr) < LR_KEPT:
+            self.lr.append(lr)
         if update.count:
             self.loss = measured.loss
             self.diverged_at = None if math.isfinite(self.loss) else self.diverged_at or self.step

@@ -19,7 +19,7 @@ from sweepgrad.runtime import randomness
 from sweepgrad.runtime.batches import tensors_within
 
 PRECISIONS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16", torch.float64: "fp64"}
-CLOSE_LOOK = 2  # updates in which the costlier things are looked at
+CLOSE_LOOK = 2  # The slower checks run in this many updates, from the first.
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Forwards:
         self.recorder, self.loaders, self.fact, self.begin = recorder, loaders, fact, begin
         self._depth = self._number = 0
         self._thread = threading.get_ident()
-        self._reached: list[Forward] = []  # by the backward that is running
+        self._reached: list[Forward] = []  # the forwards that the running backward has passed through
         self._running: Forward | None = None
         self._seen_any = False
         wrap(nn.Module, "_call_impl", self._call)
@@ -79,7 +79,7 @@ class Forwards:
     def _describe(self, module: nn.Module, inputs: list[Tensor]) -> Forward | None:
         first = _examples_among([tensor for tensor in inputs if tensor.dim() and not tensor.is_nested])
         if first is None or first.grad_fn is not None or torch._C._functorch.is_functorch_wrapped_tensor(first):
-            return None  # A later stage of the model, not its entrance.
+            return None  # Its input was computed by other layers, so it is not the batch.
         self._number += 1
         return Forward(self._number, id(module), content_of(first), Piece(list(first.shape), row_hashes(first)))
 
@@ -114,8 +114,8 @@ class Forwards:
             self._reached.append(forward)
 
     def pieces(self, squares: set[int]) -> list[Piece]:
-        """The examples behind the backward that has just ended. `squares`: the sides of its graph's square matrices."""
-        if self._running and not self._running.claimed:  # The forward holds the backward, as a training_step may.
+        """The micro-batches whose loss the last backward started from. `squares` is from graph.square_sides."""
+        if self._running and not self._running.claimed:  # backward() was called inside the forward.
             self._running.claimed = True
             self._reached.append(self._running)
         reached, self._reached = sorted(self._reached, key=lambda forward: forward.number), []

@@ -33,7 +33,7 @@ def hand_written_part(roots: list[Tensor]) -> str | None:
 
 
 def square_sides(roots: list[Tensor]) -> set[int]:
-    """The sides of the square matrices near the loss: in-batch negatives leave one of examples by examples."""
+    """The sizes of the square matrices near the loss. With in-batch negatives, one of them is batch x batch."""
 
     def is_a_weight(node: Any) -> bool:
         return not node.next_functions or node.name().startswith(("TBackward", "ToCopyBackward"))

@@ -1,7 +1,7 @@
 """Watch a script's DataLoaders: which examples each batch holds, and which pass over the data it belongs to.
 
 A batch is fetched some time before it is used (prefetching, `list(loader)`), and not every batch is for training. So
-batches wait here until a forward that led to a backward claims them.
+batches wait here until one turns up as the input of a forward that led to a backward.
 """
 
 import itertools
@@ -118,7 +118,7 @@ class Loaders:
         return data
 
     def claim(self, content: int, shape: Sequence[int], guess: bool) -> Batch | None:
-        """The batch behind a model's input: the one that holds it, or at a `guess` the training loader's next."""
+        """The batch that holds a model's input. If none does, `guess` allows the training loader's next batch."""
         newest_first = list(reversed(self.passes))
         for current in filter(None, [self._training, *newest_first]):
             for place, batch in enumerate(itertools.islice(current.waiting, LOOK_AHEAD)):

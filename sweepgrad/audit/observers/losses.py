@@ -104,7 +104,7 @@ def _describer(name: str, given: dict[str, Any], loss: Tensor, key: str, site: s
 
 
 def _counted(name: str, given: dict[str, Any]) -> Tensor | None:
-    """Which class targets count."""
+    """A mask of the class targets that are not `ignore_index`."""
     by_index = name in BY_CLASS and not given["target"].is_floating_point()
     return given["target"] != given["ignore_index"] if by_index else None
 
