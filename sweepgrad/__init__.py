@@ -1,7 +1,10 @@
 """Find out whether DDP, gradient accumulation, AMP and clipping changed your training, and why."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+
+from sweepgrad.spec.version import VERSION as __version__
+
+TYPE_CHECKING = False  # Under `python -m`, importing typing here would find a typing.py in the working directory.
 
 if TYPE_CHECKING:
     from sweepgrad.api import load, run
@@ -9,13 +12,11 @@ if TYPE_CHECKING:
     from sweepgrad.results import Cause, CellResult, Failure, Remark, Results
     from sweepgrad.task import Task
 
-from sweepgrad.spec.version import VERSION as __version__
-
 __all__ = ["BadInput", "Cause", "CellResult", "Failure", "Remark", "Results", "Task", "__version__", "load", "run"]
 _HOMES = {"load": "api", "run": "api", "BadInput": "errors", "Task": "task"}  # The rest are in results.py.
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     """Each name is imported on first use, so that a task's file does not import Hydra and the driver with `Task`."""
     if name not in __all__:
         raise AttributeError(f"module 'sweepgrad' has no attribute {name!r}")

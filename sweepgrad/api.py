@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 from typing import Any
 
 from sweepgrad.config import keywords
@@ -42,6 +43,8 @@ def run(**keys: Any) -> Results:
     options = request.options
     listener = sweep.Listener(_say, _warn, lambda reader: Progress(reader, _say, None))
     with functions.on_disk(keep=not options.dry_run):
+        for message in functions.check_modules():
+            warnings.warn(message, stacklevel=2)  # Unlike a log's, pytest shows it when the test passes.
         outcome = sweep.run(request, listener)
     for line in outcome.links:
         _say(line)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -220,6 +221,11 @@ class Results:
         verdicts = {cell.verdict for cell in self.cells}
         if verdicts - {"skipped"} != {"equivalent"} or any(cell.verdict == "failed" for cell in self.references):
             raise AssertionError(f"The sweep in {self.dir} is not equivalent to its reference.\n\n{self}")
+        if all(cell.is_reference or cell.verdict == "skipped" for cell in self.cells):
+            advice = (
+                "Every cell that ran is its own reference, so no layout was compared. Set world_size or accum_steps."
+            )
+            warnings.warn(advice, stacklevel=2)
 
     def to_pandas(self) -> pandas.DataFrame:
         """A row for each cell: its keys, then its results. A key that has a result's name gets `config.` before it."""

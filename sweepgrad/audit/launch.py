@@ -13,7 +13,7 @@ from sweepgrad.folder.files import write_json
 from sweepgrad.folder.round import Heartbeat
 from sweepgrad.folder.store import CellFolder
 from sweepgrad.runtime.group import Seat, open_store, sharing
-from sweepgrad.spec import source
+from sweepgrad.spec import inputs, source
 from sweepgrad.spec.cell import Cell
 
 
@@ -37,12 +37,14 @@ def run_script(cell: Cell, fingerprint: str, folder: CellFolder, seat: Seat, hea
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     torch.set_num_threads(seat.threads)
     heartbeat.announce(phase="train", steps=cell.steps)
-    baseline = _peak_resident()
+    baseline, modules = _peak_resident(), inputs.Modules()
     with open(folder.ledger(seat.rank, quiet > 0), "w") as file:
         os.register_at_fork(before=lambda: None if file.closed else file.flush())  # Or a child would write it again.
         Watcher(file, quiet or cell.steps, cell.watch, quiet > 0, heartbeat.beat).run(cell.command(), own_files)
         file.flush()
         os.fsync(file.fileno())
+    if seat.rank == 0 and not quiet and (stamps := modules.stamps()):
+        write_json(folder.inputs_file, stamps)
     gpus = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
     memory = torch.cuda.max_memory_allocated() if gpus else _peak_resident() - baseline
     write_json(

@@ -51,7 +51,9 @@ class Composer:
                         f"{line}: {key} holds for the whole sweep, so it cannot be swept. Give it one value."
                     )
                 if not multirun:
-                    raise BadInput(f"{line} is a list of values. Add -m to sweep over them.")
+                    raise BadInput(
+                        f"{line} is a list of values. Add -m to sweep over them, or quote it if it is one text."
+                    )
                 self.swept.append(line)
             if key == "experiment":
                 known = self.hydra.config_loader.get_group_options(key)
@@ -117,5 +119,9 @@ def _plain_errors() -> Iterator[None]:
             message = (
                 f"There is no key {found[1]} in this launcher. Slurm's keys need hydra/launcher=slurm, and "
                 "`--cfg hydra` lists them. Other sbatch options go under hydra.launcher.additional_parameters."
+            )
+        elif found := re.match(r"Error merging override (.*)", message):
+            message = (
+                f"{found[1]} cannot be set. If it holds a ${{, close it with }}, or write \\${{ for the text itself."
             )
         raise BadInput(" ".join(message.split())) from None

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from sweepgrad.config import pickling
+from sweepgrad.config import loaded, pickling
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import replacing
 from sweepgrad.folder.store import Store
@@ -32,15 +32,20 @@ class Functions:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._saved: dict[str, Callable[..., Any]] = {}  # by the text that names it
+        self._named: set[str] = set()
         self._files: dict[Path, bytes] = {}
 
     def name(self, function: Any) -> str:
+        self._named.add(text := self._name(function))
+        return text
+
+    def _name(self, function: Any) -> str:
         name = getattr(function, "__qualname__", "")
         if not (inspect.isfunction(inspect.unwrap(function)) and name.isidentifier()):
             raise BadInput(
                 f"task={name or type(function).__name__} is not valid: give a function that is defined with `def` at "
                 "the top level of a module, a script or a notebook, and that returns a sweepgrad.Task. Its arguments "
-                "go in task_args."
+                "go in task_args, and a decorator on it must use functools.wraps."
             )
         module = sys.modules.get(function.__module__)
         file = getattr(module, "__file__", None)
@@ -66,11 +71,16 @@ class Functions:
     def check_arguments(self, cells: Sequence[Cell]) -> None:
         """As source.check_arguments does for a function that it can read in a file."""
         for cell in cells:
-            if cell.task in self._saved:
-                function = self._saved[cell.task]
+            if inspect.isfunction(function := self._saved.get(cell.task or "")):
                 parameters = inspect.signature(function, follow_wrapped=False).parameters
                 if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
                     source.refuse_other_arguments(function.__name__, list(parameters), cell.task_args)
+
+    def check_modules(self) -> Iterator[str]:
+        """Once they are on disk: are the modules that ranks will import the ones that these functions use here?"""
+        folders = import_path()
+        found = (source.locate(Cell(task=text), folders) for text in self._named)
+        return loaded.check({path for entry in found for path in source.own_files(entry, folders)})
 
     @contextlib.contextmanager
     def on_disk(self, keep: bool) -> Iterator[None]:

@@ -40,7 +40,9 @@ def lay_over(base: Mapping[str, Any], point: Mapping[str, Any]) -> dict[str, Any
         *parents, name = key.split(".")
         place = settings
         for parent in parents:
-            place[parent] = values.mapping(parent, place.get(parent))
+            if not isinstance(place.get(parent), dict | None):
+                raise values.refuse(parent, place[parent], f"{key} is set too. Write each as {parent}.NAME=VALUE.")
+            place[parent] = dict(place.get(parent) or {})
             place = place[parent]
         place[name] = value
     return settings

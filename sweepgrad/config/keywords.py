@@ -14,6 +14,7 @@ from sweepgrad.config.overrides import parse
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.store import Store
 from sweepgrad.spec import values
+from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.launchers import Launcher, choose_launcher, launcher_overrides, read_launcher
 from sweepgrad.spec.request import Request
 from sweepgrad.task import Task
@@ -33,6 +34,10 @@ def read(keywords: Mapping[str, Any]) -> tuple[Request, Functions]:
     """Writes nothing. The Functions must be put on disk before the request is run."""
     given = dict(_named(keywords))
     experiment, chosen_by = _experiment(given.pop("experiment", None), given.pop("config_dir", None))
+    if given.get("task") is not None and isinstance(given.get("script"), str):
+        raise BadInput(
+            f"task and script={given['script']} were both given, but a cell runs only one. Remove the other."
+        )
     hydra = experiment.pop("hydra", {})
     folder, launcher = _folder(given, hydra), _launcher(given, hydra)
     functions = Functions(Store(folder))
@@ -64,7 +69,10 @@ def _named(keywords: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         elif word == "config_dir":
             yield word, value
         else:
-            key = KEYWORDS.get(word) or names.clean_key(typed.lstrip("+"), f"{typed}={value}")
+            try:
+                key = KEYWORDS.get(word) or names.clean_key(typed.lstrip("+"), f"{typed}={value}")
+            except BadInput as error:
+                raise BadInput(f"{error} A task's own arguments go in task_args.") from None
             if key.startswith("hydra") and key not in KEYWORDS.values() and not key.startswith(LAUNCHER_KEY):
                 raise BadInput(f"{typed}={value}: this key is for the command line only. Remove it.")
             yield key, value
@@ -92,7 +100,7 @@ def _folder(given: dict[str, Any], hydra: dict[str, Any]) -> Path:
 
 
 def _launcher(given: dict[str, Any], hydra: dict[str, Any]) -> Launcher:
-    name = choose_launcher("launcher", given.pop(names.LAUNCHER, None) or "local")
+    name = choose_launcher("launcher", str(given.pop(names.LAUNCHER, None) or "local"))
     typed = [key for key in given if key.startswith(LAUNCHER_KEY)]
     own = {key.removeprefix(LAUNCHER_KEY): _plain(given.pop(key)) for key in typed}
     return read_launcher(name, grid.lay_over(grid.resolved(values.mapping(names.LAUNCHER, hydra.get("launcher"))), own))
@@ -101,6 +109,8 @@ def _launcher(given: dict[str, Any], hydra: dict[str, Any]) -> Launcher:
 def _axis(key: str, value: Any, functions: Functions) -> list[Any]:
     """The key's values: several if it was given a list, a range or the like, and else one."""
     value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, str) and "," in value and key in KEYS and not KEYS[key].text:  # as on the command line
+        value = value.removesuffix(",").split(",")
     several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
     choices = list(itertools.islice(value, axes.MOST_CELLS + 1)) if several else [value]
     if len(choices) > axes.MOST_CELLS:
@@ -119,6 +129,8 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Mapping):
+        for name in (name for name in value if not isinstance(name, str)):
+            raise BadInput(f"The key {name!r} in {value} would reach the ranks as text. Use strings as a dict's keys.")
         return {name: _plain(entry) for name, entry in value.items()}
     if isinstance(value, Sequence) and not isinstance(value, str | bytes | range):
         return [_plain(entry) for entry in value]

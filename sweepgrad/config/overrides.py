@@ -35,6 +35,10 @@ def _hydra_reads(line: str) -> Override | None:
 
 def _parse(line: str) -> Override:
     typed, equals, value = line.partition("=")
+    if not equals and not typed.lstrip("+~")[:1].isalpha():
+        raise BadInput(
+            f"{line} is not KEY=VALUE. Leave no space in a list or around the =, and quote text that has one."
+        )
     key = names.clean_key(typed.lstrip("+~"), line)
     if line.startswith("~"):
         raise BadInput(f"{line}: keys cannot be removed. Give it a value instead, such as {key}=null.")
@@ -42,7 +46,7 @@ def _parse(line: str) -> Override:
         raise BadInput(f"{line} has no value. Write {key}=VALUE, with no space around the =.")
     if key in ("experiment", names.LAUNCHER):
         value = value.lower().removesuffix(".yaml") if key == names.LAUNCHER else value.removesuffix(".yaml")
-    if key.startswith((names.TASK_ARGUMENT, names.SBATCH_OPTION)):
+    if key.startswith(("task_args", names.SBATCH_OPTION)):
         prefix = "++"
     else:
         prefix = "" if key in names.NAMES else typed[: len(typed) - len(typed.lstrip("+"))]

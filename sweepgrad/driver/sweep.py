@@ -91,7 +91,7 @@ class Sweep:
         lines = [f"{cell}  {fates[cell]:<4}  {self.plan.label(cell)}" for cell in cells]
         total = f"Dry run: {len(todo)} of {len(cells)} cells would run. Nothing was written."
         self.listener.say("\n".join([*lines, "", self.placement.describe(self.plan, self._group(todo)), total]))
-        return Outcome(self.reader.results(), [])
+        return Outcome(Reader(self.store, self.plan, outdated=set(todo)).results(), [])
 
     def run(self) -> Outcome:
         self._reattach()

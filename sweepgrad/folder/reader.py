@@ -1,5 +1,7 @@
 """Each cell's result, read from a sweep's folder. A driver, a job or a later command may ask at any time."""
 
+from collections.abc import Collection
+
 from sweepgrad.folder.files import Json
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import FORMAT, Store
@@ -11,7 +13,9 @@ from sweepgrad.spec.cell import Skip
 class Reader:
     """Keeps the results that are final, so it can be asked again and again while a sweep runs."""
 
-    def __init__(self, store: Store, plan: Plan | None = None) -> None:
+    def __init__(self, store: Store, plan: Plan | None = None, outdated: Collection[str] = ()) -> None:
+        """Cells that are `outdated` are read as if they had not run."""
+        self._outdated = outdated
         self.store, self.plan = store, plan or store.plan()
         self._verdicts = Verdicts(store, self.plan)
         self._final: dict[str, CellResult] = {}
@@ -40,13 +44,16 @@ class Reader:
             self._final[cell] = result
         return result
 
+    def _record(self, cell: str) -> Json | None:
+        return None if cell in self._outdated else self.store.cell(cell).record()
+
     def _found(self, cell: str) -> Json:
         """The fields that the cell's run and its verdict have filled in so far."""
         entry = self.plan.entries[cell]
         if entry.skipped:
             why = entry.settings.impossible()
             return _skipped(Skip(why.id if why else "skipped", entry.skipped))
-        record = self.store.cell(cell).record()
+        record = self._record(cell)
         if record is None:
             return {}
         if record.get("skipped"):
@@ -55,7 +62,7 @@ class Reader:
             return {"verdict": "failed", "error": error | {"log": str(self.store.path / error["log"])}}
         found = {name: record.get(name) for name, declared in FIELDS.items() if declared.measured}
         found |= {"metrics": record["metrics"], "resolved": record["resolved"]}
-        reference = self.store.cell(entry.reference).record() if entry.reference else None
+        reference = self._record(entry.reference) if entry.reference else None
         if reference or not entry.reference:
             found |= self._verdicts.of(cell, record, reference)
             found["metric_changes"] = _changes(record["metrics"], (reference or {}).get("metrics", {}))

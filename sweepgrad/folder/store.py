@@ -21,6 +21,7 @@ from sweepgrad.ledger import Ledger, decode
 from sweepgrad.spec import values
 
 FORMAT = 1
+PLAN_START = b'{"format"'  # A sweep.json that starts otherwise is someone else's, and not a damaged one.
 
 
 class CellFolder:
@@ -33,7 +34,7 @@ class CellFolder:
         self.weights_file = path / "weights.pt"
         self.checkpoints = path / "checkpoints"
         self.published_file = path / "published.json"  # what W&B has of this cell
-        self.inputs_file = path / "inputs.json"  # the files that its task read
+        self.inputs_file = path / "inputs.json"  # the files that it used
         self.generation_file = path / "generation.json"
         self.too_large_file = path / "split-check-was-killed"
 
@@ -71,7 +72,7 @@ class CellFolder:
         return History(self.history_file).rows()
 
     def inputs(self) -> dict[str, str]:
-        """A stamp of each data file that the task read when this cell last started."""
+        """A stamp of each data file and module that this cell used when it last ran."""
         return read_json(self.inputs_file) or {}
 
     def generation(self) -> int:
@@ -107,13 +108,15 @@ class Store:
     def plan(self) -> Plan:
         data = read_json(self.plan_file)
         damaged = BadInput(f"{self.plan_file} is damaged. Delete it and run the sweep again: finished cells are kept.")
-        if data is None and self.plan_file.exists():
-            raise damaged
-        if data is None:
+        if data is None and self.plan_file.is_file():
+            with open(self.plan_file, "rb") as file:
+                if PLAN_START.startswith(file.read(len(PLAN_START)).rstrip(b"\0")):
+                    raise damaged
+        if not self.plan_file.exists():
             newest = max(self.path.glob("*/sweep.json"), key=os.path.getmtime, default=None)
             fix = f"The newest sweep in it is {newest.parent}" if newest else "Give the hydra.sweep.dir."
             raise BadInput(f"{self.path} is not a sweep's folder: it has no sweep.json. {fix}")
-        if "format" not in data:
+        if data is None or "format" not in data:
             raise BadInput(f"{self.plan_file} is not a sweep's. Choose another folder.")
         if (found := data.pop("format")) != FORMAT:
             raise BadInput(f"{self.path} has format {found}, and this sweepgrad reads {FORMAT}. Upgrade sweepgrad.")

@@ -98,7 +98,10 @@ def read_keys(keys: type[T], given: Mapping[str, Any], prefix: str = "") -> T:
             hint = values.suggestion(str(name), fields) or f" The keys are: {', '.join(fields)}."
             raise BadInput(f"{typed}={value}: there is no key {typed}.{hint}")
         if "group" in fields[name]:
-            clean[name] = read_keys(fields[name]["group"], values.mapping(typed, value), f"{typed}.")
+            inner = fields[name]["group"]
+            if value is not None and not isinstance(value, dict):  # `wandb=off` sets the first key, `wandb.mode`.
+                value = {next(iter(keys_of(inner))): value}
+            clean[name] = read_keys(inner, value or {}, f"{typed}.")
         else:
             clean[name] = fields[name]["key"].read(typed, value)
     return keys(**clean)

@@ -13,6 +13,7 @@ from sweepgrad.ledger import Sketch
 from sweepgrad.recorder import wiring
 from sweepgrad.runtime import randomness
 from sweepgrad.runtime.group import Group
+from sweepgrad.spec import inputs
 from sweepgrad.spec.cell import Cell
 from sweepgrad.training.data import Feed
 from sweepgrad.training.loading import build_model, load_task
@@ -32,7 +33,8 @@ class RankCache:
         self.shared = SharedProbes()
         self._task_key = self._layout_key = ""
         self.preflight: Preflight | None = None
-        self.inputs: dict[str, str] = {}
+        self.inputs: dict[str, str] = {}  # a stamp of each file that the task has used
+        self._modules = inputs.Modules()
         self._first_metrics: tuple[Any, dict[str, float]] = (None, {})
         self._model_size = 0
 
@@ -53,7 +55,8 @@ class RankCache:
         return self.feed
 
     def replica(self, cell: Cell) -> tuple[Replica, Preflight]:
-        model = build_model(self.task, cell.seed, self.group.device)
+        with inputs.noting() as read:
+            model = build_model(self.task, cell.seed, self.group.device)
         objective = Objective(self.task, model, self.group.device)
         if any(nn.parameter.is_lazy(p) for p in model.parameters()):
             with torch.no_grad():
@@ -62,6 +65,7 @@ class RankCache:
                 objective(batch)
         self._model_size = sum(p.numel() for p in model.parameters())
         self.preflight = self.preflight or run_preflight(objective, self.feed.update(1), cell.amp, self.group)
+        self.inputs = read | self._modules.stamps() | self.inputs
         return Replica(objective, self.group, self.preflight.arrives_twice), self.preflight
 
     def first_metrics(self, cell: Cell, weights: Sketch, evaluate: Callable[[], dict[str, float]]) -> dict[str, float]:

@@ -17,6 +17,7 @@ from sweepgrad.folder.store import CellFolder
 from sweepgrad.recorder.sketch import Sketcher
 from sweepgrad.runtime.randomness import seed_all
 from sweepgrad.runtime.snapshot import is_dense, plain_attributes
+from sweepgrad.spec import inputs
 from sweepgrad.spec.cell import Cell
 from sweepgrad.training import checkpoint
 from sweepgrad.training import step as training_step
@@ -150,7 +151,7 @@ class Run:
 
     def _resume(self) -> None:
         # A requeued job has no driver to notice that the task's data changed while it waited.
-        if self.rank == 0 and self.folder.checkpoints.exists() and self.folder.inputs() != self.cache.inputs:
+        if self.rank == 0 and inputs.changed(self.folder.inputs(), dict(self.cache.inputs)):
             self.folder.start_over()
         dist.barrier()
         saved = checkpoint.load(self.folder, self.group)

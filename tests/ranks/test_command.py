@@ -23,7 +23,7 @@ def test_cuda_without_a_gpu_is_refused_and_the_driver_never_imports_torch(tmp_pa
 
 
 def test_files_in_the_working_directory_do_not_replace_pythons_own_modules_but_a_task_may_import_them(tmp_path):
-    for name in ("statistics", "random", "yaml", "submitit", "logging"):
+    for name in ("statistics", "random", "yaml", "submitit", "logging", "typing"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
     (tmp_path / "profile.py").write_text("MINE = True")
     (tmp_path / "mine.py").write_text("from profile import MINE\n" + (ROOT / "examples" / "minimal.py").read_text())

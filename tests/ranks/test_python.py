@@ -17,7 +17,7 @@ import sweepgrad
 
 QUIET = {"device": "cpu", "wandb_mode": "disabled", "steps": 3}
 DEFINITIONS = """
-import torch, sweepgrad
+import functools, torch, sweepgrad
 
 class Net(torch.nn.Sequential):
     def __init__(self, width):
@@ -25,8 +25,12 @@ class Net(torch.nn.Sequential):
 
 DATA = torch.randn(128, 4, generator=torch.Generator().manual_seed(0))
 
+@functools.cache
+def data():
+    return DATA
+
 def task(width=3):
-    return sweepgrad.Task(lambda: Net(width), DATA, lambda model, batch: (model(batch) - 1).square().mean())
+    return sweepgrad.Task(lambda: Net(width), data(), lambda model, batch: (model(batch) - 1).square().mean())
 """
 
 
@@ -74,6 +78,35 @@ def test_from_a_script_with_no_main_guard_that_resumes(tmp_path):
     (tmp_path / "go.py").write_text(f"{DEFINITIONS}\ncell = {call}\nprint(cell.verdict, cell.samples_per_second)")
     first = python("go.py", cwd=tmp_path)
     assert first.startswith("equivalent") and python("go.py", cwd=tmp_path) == first
+
+
+def test_a_change_that_the_tasks_source_does_not_show_runs_its_cells_again(tmp_path, monkeypatch):
+    file = tmp_path / "by_name.py"
+    file.write_text("""
+import importlib, torch, sweepgrad
+
+def model():
+    normalise = importlib.import_module("settings").NORMALISE != (open("flip.txt").read() == "yes")
+    return torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4) if normalise else torch.nn.Tanh())
+
+def task():
+    return sweepgrad.Task(model, torch.randn(64, 4), lambda model, batch: (model(batch) - batch).abs().mean())
+""")
+
+    def verdict(**keys):
+        return sweepgrad.run(task=file, accum_steps=2, dir=tmp_path / "out", **QUIET, **keys).cells[0].verdict
+
+    for folder, flip in (("a", "no"), ("b", "yes")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "flip.txt").write_text(flip)
+    (tmp_path / "settings.py").write_text("NORMALISE = False")
+    monkeypatch.chdir(tmp_path / "a")
+    assert verdict() == verdict(dry_run=True) == "equivalent"
+    monkeypatch.chdir(tmp_path / "b")
+    assert verdict(dry_run=True) is None
+    monkeypatch.chdir(tmp_path / "a")
+    (tmp_path / "settings.py").write_text("NORMALISE = True")
+    assert verdict() == "differs"
 
 
 def test_a_task_that_starts_a_sweep_when_it_is_imported_is_told_so(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """`sweepgrad.run` up to the point where ranks would start, and `sweepgrad.load` on a finished folder."""
 
 import functools
+import importlib
 import itertools
 import json
 import logging
@@ -46,6 +47,7 @@ def outer():
     [
         ({"task": "digits", "world_size": [1, 2], "accum_steps": (1, 4)}, "task=digits world_size=1,2 accum_steps=1,4"),
         ({"seed": range(2), "lr": np.array([0.5, 0.25]), "amp": torch.bfloat16}, "seed=0,1 lr=0.5,0.25 amp=bf16"),
+        ({"world_size": "1, 2", "wandb": False}, "world_size=1,2"),
         ({"AMP": False, "clip": None, "steps": OmegaConf.create([2, 3])}, "amp=off clip=none steps=2,3"),
         ({"task_args": {"width": np.int64(8)}}, "+task_args.width=8"),
         ({"task_args": [{"width": 8}, {"width": 16}]}, "+task_args.width=8,16"),
@@ -105,6 +107,9 @@ def test_an_experiment_of_ones_own(tmp_path):
         ({"task": torch.nn.Linear(1, 1)}, "that returns a sweepgrad.Task"),
         ({"task": task, "task_args": {"widht": 2}}, "Did you mean width?"),
         ({"task": task, "task_args": {"width": threading.Lock()}}, "keeps arguments as JSON"),
+        ({"task": task, "task_args": {"sizes": {1: True}}}, "Use strings as a dict's keys"),
+        ({"task": task, "width": 2}, "go in task_args"),
+        ({"task": task, "script": "train.py"}, "runs only one"),
         ({"task_args": 3}, "set its entries"),
         ({"dir": 3}, "dir=3 is not valid"),
         ({"dir": "~no_such_user/x"}, "there is no user"),
@@ -124,7 +129,7 @@ def test_bad_input_is_a_value_error_and_writes_nothing(keys, words, tmp_path):
 
 
 SCRIPT = """
-import sys, torch, sweepgrad
+import sys, torch, sweepgrad, helper
 
 WIDTH, DATA = {width}, torch.full((8, 2), {fill})
 
@@ -132,7 +137,6 @@ class Net(torch.nn.Linear):
     pass
 
 def task():
-    import helper
     return sweepgrad.Task(lambda: Net(2, WIDTH), DATA, helper.loss)
 
 def planned():
@@ -160,6 +164,35 @@ def test_a_function_from_a_script_keeps_its_cells_until_something_that_it_uses_c
 
 
 @pytest.fixture
+def module(tmp_path, monkeypatch):
+    """Imported, with a second module that holds its model."""
+    (tmp_path / "own_model.py").write_text(
+        "WIDTH, SEEN = 1, []\nDEPTH = 1\nclass Net:\n    def forward(self): return 1\n"
+    )
+    (tmp_path / "own_task.py").write_text("import own_model\ndef task(): return own_model.Net()\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    yield importlib.import_module("own_task")
+    del sys.modules["own_task"], sys.modules["own_model"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_module_that_was_edited_since_its_import_is_refused_until_it_is_reloaded(module, tmp_path):
+    (before,) = planned(task=module.task)
+    file = tmp_path / "own_model.py"
+    file.write_text(file.read_text().replace("return 1", "return 22"))
+    with pytest.raises(ValueError, match=r"importlib\.reload\(own_model\)"):
+        planned(task=module.task)
+    importlib.reload(module.own_model)
+    assert planned(task=module.task)[0].id != before.id
+
+
+def test_a_patched_constant_that_ranks_will_not_see_gets_a_warning(module):
+    module.own_model.DEPTH = 2
+    with pytest.warns(UserWarning, match=r"own_model\.DEPTH has another value"):
+        planned(task=module.task)
+
+
+@pytest.fixture
 def results(tmp_path):
     return sweepgrad.load(shutil.copytree(ROOT / "tests" / "fixtures" / "format-1", tmp_path / "old"))
 
@@ -180,6 +213,8 @@ def test_assert_equivalent_passes_only_when_something_was_shown_to_be(results):
     fine, skipped = by_verdict["equivalent"], by_verdict["skipped"]
     references = [cell for cell in results.references if cell.verdict == "equivalent"]
     replace(results, cells=[fine, skipped], references=references).assert_equivalent()
+    with pytest.warns(UserWarning, match="no layout was compared"):
+        replace(results, cells=[references[0], skipped], references=references).assert_equivalent()
     with pytest.raises(AssertionError, match=r"(?s)gradient_scale.*fix:"):
         results.assert_equivalent()
     for cells in ([skipped], [fine, replace(fine, verdict="inconclusive")], [fine, replace(fine, verdict=None)]):

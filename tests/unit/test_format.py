@@ -20,7 +20,7 @@ def test_a_format_1_folder_gives_the_results_that_it_was_written_with(tmp_path):
     for old, new in zip(written["cells"] + written["references"], read["cells"] + read["references"], strict=True):
         if old["error"]:
             assert new["error"].pop("log").startswith(str(folder)) and old["error"].pop("log")
-        assert old.items() <= new.items()
+        assert old.pop("config").items() <= new["config"].items() and old.items() <= new.items()
     assert {cell["verdict"] for cell in read["cells"]} == {"equivalent", "differs", "failed", "skipped"}
     assert "gradient_scale" in sweepgrad("status", folder).stdout and (folder / "report.html").stat().st_size > 10**6
 
@@ -39,7 +39,7 @@ def test_a_key_that_is_added_to_cell_works_at_once_and_old_folders_still_open(tm
     """The whole change is one field, in a copy of the package."""
     package = shutil.copytree(ROOT / "sweepgrad", tmp_path / "sweepgrad", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copytree(ROOT / "conf", package / "conf")
-    field = '    parallel: str = cell_key("ddp", choice("ddp", "fsdp"), "How the model is spread.", reference="ddp")\n'
+    field = '    added_key: str = cell_key("ddp", choice("ddp", "fsdp"), "How the model is spread.", reference="ddp")\n'
     declared = package / "spec" / "cell.py"
     declared.write_text(declared.read_text().replace("    # The run\n", field))
 
@@ -52,11 +52,11 @@ def test_a_key_that_is_added_to_cell_works_at_once_and_old_folders_still_open(tm
     with_the_key("report", folder)
     for old, new in zip(Sweep(FIXTURE).cells, Sweep(folder).cells, strict=True):
         assert (new["verdict"], new["metrics"]) == (old["verdict"], old["metrics"])
-        assert new["config"] == old["config"] | {"parallel": "ddp"}
-    assert "ddp, fsdp. How the model is spread." in with_the_key("--help")
+        assert new["config"].items() >= (old["config"] | {"added_key": "ddp"}).items()
+    assert "How the model is spread. Values: ddp, fsdp." in with_the_key("--help")
 
     # The reference of the new value is the same cell as before the key existed, so a folder that holds it resumes.
-    reference, cell = with_the_key("--dry-run", "Parallel=FSDP").splitlines()[:2]
+    reference, cell = with_the_key("--dry-run", "Added-Key=FSDP").splitlines()[:2]
     before = sweepgrad("--dry-run", cwd=folder).stdout.split()[0]
     assert reference.split() == [before, "run", "reference"] and not cell.startswith(before)
 

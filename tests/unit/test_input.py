@@ -84,6 +84,10 @@ LOOP = SCRIPTS / "correct.py"
         ("+task_args.width=[é,b]", "put text in quotes"),
         ('+task_args.width="open', "put text in quotes"),
         ("+task_args.größe=3", "cannot be a key's name"),
+        ("seed=${", "close it with }"),
+        ("-m world_size=1, 2", "Leave no space in a list"),
+        ("wandb=maybe", "wandb.mode=maybe is not valid"),
+        ("wandb=false wandb.project=p", "wandb"),
         ("-m amp=fp32,é", "amp=é is not valid"),
         (f"-m script={LOOP} probe=true,false", "It is for tasks only"),
     ],
@@ -111,6 +115,7 @@ def cell_ids(run, *arguments):
         ("task=Digits task_args.width=8", "task=digits +task_args.width=8"),
         ("experiment=Tour.yaml hydra/launcher=LOCAL", "experiment=tour"),
         ("-m world_size=1,2,", "-m world_size=1,2"),
+        ("+task_args={width:8} wandb=off", "+task_args.width=8"),
         ("world_size=2,", "world_size=2"),
         ("accum_steps=2 world_size=${accum_steps}", "accum_steps=2 world_size=2"),
     ],
@@ -166,7 +171,15 @@ def test_an_experiment_file_may_hold_lists_and_dotted_keys(run, tmp_path):
     assert cell_ids(run, "--config-dir", str(tmp_path), "experiment=mine") == clean and len(clean) == 4
 
 
-@pytest.mark.parametrize(("text", "words"), [('{"format": 1}', "is damaged"), ('{"a": 1}', "is not a sweep's")])
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('{"format": 1}', "is damaged"),
+        ('{"format": 1, "na', "is damaged"),
+        ('{"a": 1}', "is not a sweep's"),
+        ("[]", "is not a sweep's"),
+    ],
+)
 def test_a_sweep_file_that_is_not_ours_is_refused(run, tmp_path, text, words):
     (tmp_path / "sweep.json").write_text(text)
     status, _, error = run("status", ".")
