@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import cluster
 import pytest
@@ -39,6 +40,24 @@ def test_jobs_take_their_shape_from_the_world_size(slurm, tmp_path):
     assert shapes == {("1", "1", "1"), ("2", "1", "2"), ("6", "2", "3")}
     assert not any("TresPerNode" in job for job in jobs)
     assert all("set up by the user" in path.read_text() for path in folder.glob("jobs/submitit/*.out"))
+
+
+def test_a_scripts_own_function_is_sent_to_slurm_from_python(slurm, tmp_path):
+    (tmp_path / "statistics.py").write_text("raise SystemExit('the wrong module')")
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src" / "go.py").write_text("""
+import sweepgrad
+
+def task():
+    import torch
+    return sweepgrad.Task(lambda: torch.nn.Linear(2, 1), torch.randn(64, 2), lambda model, x: model(x).square().mean())
+
+keys = dict(task=task, world_size=2, steps=2, device="cpu", wandb="off", dir="out", launcher="slurm")
+print(*(sweepgrad.run(detach=detach, **keys).cells[0].verdict for detach in (True, False)))
+""")
+    environment = os.environ | slurm.env
+    out = subprocess.check_output([sys.executable, "src/go.py"], cwd=tmp_path, env=environment, text=True)
+    assert out == "None equivalent\n" and len(slurm.jobs(nonce(tmp_path / "out"))) == 2
 
 
 def test_gpu_requests_arrays_reattaching_and_cancelling(slurm, tmp_path):
