@@ -1,4 +1,4 @@
-"""Writes the docs' tables of keys and result fields from their declarations: `./run docs`.
+"""Writes the docs' tables of keys, causes and result fields from their declarations: `./run docs`.
 
 Each stands in a page between `<!-- generated: NAME -->` and `<!-- end -->`. A test fails when one is out of date.
 """
@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from sweepgrad.diagnosis.causes import CAUSES
 from sweepgrad.results import FIELDS
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.keys import SAME, Key, keys_of
@@ -51,6 +52,19 @@ TABLES = {
     ),
     "keys of a sweep": keys(keys_of(Options) | {f"hydra.launcher.{n}": key for n, key in keys_of(LocalKeys).items()}),
     "slurm keys": keys(keys_of(SlurmKeys)),
+    "causes": table(
+        ["cause", "check", "symptom", "what was measured", "usual fix"],
+        (
+            [
+                f"`{c.id}`{' (recipe)' if c.kind == 'recipe' else ''}",
+                c.check,
+                c.symptom,
+                " ".join(c.meaning.split()),
+                c.fix,
+            ]
+            for c in CAUSES
+        ),
+    ),
     "result fields": table(["field", "meaning"], ([f"`{name}`", field.help] for name, field in FIELDS.items())),
 }
 

@@ -30,6 +30,25 @@ class Config(dict[str, Any]):
 
 
 @dataclass(frozen=True)
+class Line:
+    """A line of source code, as it stood when the cell ran."""
+
+    site: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Check:
+    """One of the questions that a verdict rests on. docs/verdicts.md lists the names."""
+
+    name: str
+    answer: Literal["agrees", "differs", "unknown", "does not apply"]
+    error: float | None = None  # relative
+    limit: float | None = None  # the smallest error that would have been noticed
+    detail: str = ""  # what was compared
+
+
+@dataclass(frozen=True)
 class Cause:
     """Why a cell differs from its reference. docs/causes.md lists the ids."""
 
@@ -38,6 +57,7 @@ class Cause:
     evidence: str
     fix: str
     site: str | None = None  # a script's file and line
+    lines: list[Line] = dataclasses.field(default_factory=list)  # that line, and then the library's that it calls
 
 
 @dataclass(frozen=True)
@@ -124,18 +144,25 @@ class CellResult:
 
     verdict: VerdictName | None = _judged("Null until the cell and its reference have ended.")
     reason: str | None = _judged("Why it is `inconclusive` or `skipped`.")
-    causes: list[Cause] = _field("`{id, kind, evidence, fix, site}`, the root cause first.", list)
+    causes: list[Cause] = _field("`{id, kind, evidence, fix, site, lines}`, the root cause first.", list)
+    checks: list[Check] = _field("`{name, answer, error, limit, detail}` for each check. Empty in format 1.", list)
     unjudged: list[str] = _field("Blind spots.", list)
     notes: list[str] = _field("Things worth knowing that are no fault.", list)
     remarks: list[Remark] = _field("The texts of `reason`, `unjudged` and `notes` as `{kind, id, text, about}`.", list)
     first_step: int | None = _judged("The first update that was seen to differ. 0 for a metric before the first.")
     grad_error: float | None = _judged(
-        "The gradient's relative error.", Column("gradient error", "error", short="error", priority=2)
+        "The relative error in the comparison that decided the verdict: the gradient's, unless a cause was found in "
+        "another. Null if that cause has no such figure.",
+        Column("gradient error", "error", short="error", priority=2),
     )
     tolerance: float | None = _judged(
-        "The smallest error that would have been noticed.", Column("tolerance", "error", short="limit", priority=6)
+        "The smallest error that this comparison would have noticed.",
+        Column("tolerance", "error", short="limit", priority=6),
     )
-    precision_error: float | None = _judged("The low-precision gradient's distance from the fp32 one.")
+    precision_error: float | None = _judged(
+        "The low-precision gradient's distance from the fp32 one.",
+        Column("from fp32", "error", short="vs fp32", priority=2),
+    )
 
     effective_batch: int | None = _measured(
         "Examples in a full update, counted over ranks.", Column("batch", priority=8, priority_if_varying=1)
@@ -182,7 +209,11 @@ class CellResult:
     def from_json(cls, stored: dict[str, Any]) -> CellResult:
         typed: dict[str, Any] = {
             "config": Config(stored.get("config", {})),
-            "causes": [Cause(**cause) for cause in stored.get("causes", ())],
+            "causes": [
+                Cause(**cause | {"lines": [Line(**line) for line in cause.get("lines", ())]})
+                for cause in stored.get("causes", ())
+            ],
+            "checks": [Check(**check) for check in stored.get("checks", ())],
             "remarks": [Remark(**remark) for remark in stored.get("remarks", ())],
             "error": Failure(**stored["error"]) if stored.get("error") else None,
         }
@@ -191,7 +222,8 @@ class CellResult:
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {
             "config": dict(self.config),
-            "causes": [dict(vars(cause)) for cause in self.causes],
+            "causes": [dataclasses.asdict(cause) for cause in self.causes],
+            "checks": [dict(vars(check)) for check in self.checks],
             "remarks": [dict(vars(remark)) for remark in self.remarks],
             "error": dict(vars(self.error)) if self.error else None,
         }

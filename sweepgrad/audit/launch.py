@@ -8,17 +8,21 @@ import time
 import torch
 import torch.distributed as dist
 
+from sweepgrad.audit.replay.tape import Tape
 from sweepgrad.audit.watcher import Watcher
 from sweepgrad.folder.files import write_json
 from sweepgrad.folder.round import Heartbeat
 from sweepgrad.folder.store import CellFolder
+from sweepgrad.ledger import Replay
 from sweepgrad.runtime.group import Seat, open_store, sharing
 from sweepgrad.spec import inputs, source
 from sweepgrad.spec.cell import Cell
 
 
-def run_script(cell: Cell, fingerprint: str, folder: CellFolder, seat: Seat, heartbeat: Heartbeat, quiet: int) -> None:
-    """`quiet` is 0 for the main run, and else the number of updates of a quiet run (see quiet.py)."""
+def run_script(
+    cell: Cell, fingerprint: str, folder: CellFolder, seat: Seat, heartbeat: Heartbeat, replay: Replay | None
+) -> None:
+    """The main run, unless it is a `replay`."""
     source.require_unchanged(cell, fingerprint)
     own_files = source.own_files(source.locate(cell))
     store, port = open_store(seat, heartbeat.round)
@@ -36,14 +40,18 @@ def run_script(cell: Cell, fingerprint: str, folder: CellFolder, seat: Seat, hea
     if cell.device == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     torch.set_num_threads(seat.threads)
-    heartbeat.announce(phase="train", steps=cell.steps)
+    heartbeat.announce(phase="probe" if replay else "train", steps=cell.steps)
     baseline, modules = _peak_resident(), inputs.Modules()
-    with open(folder.ledger(seat.rank, quiet > 0), "w") as file:
+    with open(folder.ledger(seat.rank, replay.name if replay else None), "w") as file:
         os.register_at_fork(before=lambda: None if file.closed else file.flush())  # Or a child would write it again.
-        Watcher(file, quiet or cell.steps, cell.watch, quiet > 0, heartbeat.beat).run(cell.command(), own_files)
+        watcher = Watcher(file, replay.steps if replay else cell.steps, cell.watch, heartbeat.beat)
+        if replay:
+            watcher.make_it_a_replay(replay, Tape(folder.tape, replay.ranks))
+        twin = cell.reference() if replay and replay.alone else None
+        watcher.run((twin or cell).command(), own_files)
         file.flush()
         os.fsync(file.fileno())
-    if seat.rank == 0 and not quiet and (stamps := modules.stamps()):
+    if seat.rank == 0 and not replay and (stamps := modules.stamps()):
         write_json(folder.inputs_file, stamps)
     gpus = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
     memory = torch.cuda.max_memory_allocated() if gpus else _peak_resident() - baseline

@@ -5,31 +5,13 @@ This runs in the supervisor once the ranks have ended, because sweepgrad adds no
 
 import statistics
 
-from sweepgrad.diagnosis import samples, twin
-from sweepgrad.diagnosis.update import Update
+from sweepgrad.diagnosis.evidence import samples
+from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.folder.files import Json
 from sweepgrad.folder.history import write as write_history
 from sweepgrad.folder.plan import Entry
 from sweepgrad.folder.store import Store
-from sweepgrad.ledger import Printed, Row
-
-QUIET_UPDATES = 3  # The first may draw its batch before the random numbers are frozen.
-
-
-def quiet_updates(store: Store, cell: str, entry: Entry) -> int:
-    """The updates of this script's quiet run; 0 if its main run can be compared with the reference's as it is.
-
-    A reference cannot know whether its cells will need a quiet run, so it always has one.
-    """
-    ledger = store.cell(cell).read_ledger(entry.settings.world_size)
-    if ledger is None or entry.reference is None or ledger.facts("unjudgeable"):
-        return 0
-    if entry.reference != cell and store.cell(entry.reference).record():
-        reference = store.cell(entry.reference).read_ledger(1)
-        if reference is None or (twin.meet_as_they_are(ledger, reference) and not ledger.facts("random_evaluation")):
-            return 0
-    printed = [number.step for rank in range(ledger.world_size) for number in ledger.of(Printed, rank) if number.step]
-    return max(QUIET_UPDATES, min(printed, default=0))
+from sweepgrad.ledger import Printed, Row, Seen
 
 
 def finish(store: Store, cell: str, entry: Entry, reports: dict[int, Json]) -> None:
@@ -54,7 +36,7 @@ def finish(store: Store, cell: str, entry: Entry, reports: dict[int, Json]) -> N
     shared = next((report["shared"] for report in reports.values() if report["shared"]), None)
     folder.finish(
         {
-            "resolved": {fact.name: fact.value for fact in ledger.facts("device")},
+            "resolved": {fact.name: fact.value for fact in ledger.facts(Seen.DEVICE)},
             "effective_batch": samples.typical([row["effective_batch"] for row in rows]) if rows else 0,
             "examples_seen": seen,
             "loss": rows[-1]["loss"] if rows else None,

@@ -18,16 +18,19 @@ import torch
 import torch.distributed as dist
 
 from sweepgrad import ledger
-from sweepgrad.audit import quiet as quiet_run
-from sweepgrad.audit.observers import graph, hooks, limits, printing
+from sweepgrad.audit.observers import graph, habits, hooks, limits, printing
 from sweepgrad.audit.observers.forwards import CLOSE_LOOK, Forwards
 from sweepgrad.audit.observers.loaders import Loaders
 from sweepgrad.audit.observers.losses import Losses
+from sweepgrad.audit.replay.replayer import Replayer
+from sweepgrad.audit.replay.tape import Tape
 from sweepgrad.errors import TaskError
-from sweepgrad.ledger import Backward, Fact, Printed, Row
+from sweepgrad.ledger import Backward, Fact, Parameters, Printed, Replay, Row, Seen
 from sweepgrad.recorder import wiring
-from sweepgrad.recorder.patching import user_site, wrap
+from sweepgrad.recorder.movement import Mover
+from sweepgrad.recorder.patching import LINES, user_site, wrap
 from sweepgrad.recorder.recorder import Recorder
+from sweepgrad.recorder.sketch import EACH, Sketcher, SketchOfEach
 from sweepgrad.runtime import imports, randomness
 from sweepgrad.runtime.batches import tensors
 
@@ -45,33 +48,35 @@ class Watcher:
     It patches torch for good, so a process can have only one.
     """
 
-    def __init__(self, file: IO[str], steps: int, watch: str | None, quiet: bool, beat: Callable[..., None]) -> None:
+    def __init__(self, file: IO[str], steps: int, watch: str | None, beat: Callable[..., None]) -> None:
         self.file, self.steps, self.watch, self.beat = file, steps, watch, beat
-        self.quiet = quiet_run.Quiet() if quiet else None
         self.recorder = Recorder(self._on_row, self._on_backward, self._on_gradient)
-        self.limits = limits.Limits(self._give_up, partial(self._fact, "unjudgeable"))
+        self.limits = limits.Limits(self._give_up, partial(self._fact, Seen.UNJUDGEABLE))
         self.losses = Losses(self.recorder)
-        self.loaders = Loaders(self._write, self._fact, self._on_fetch)
+        self.loaders = Loaders(self._write, self._on_fetch)
         self.forwards = Forwards(self.recorder, self.loaders, self._fact, self._on_forward)
+        self.replayer: Replayer | None = None
+        self._mover = Mover([])
         self._optimizers: list[weakref.ref[torch.optim.Optimizer]] = []
+        self._built_at: dict[int, str | None] = {}  # by each optimizer's id
         self._facts: set[tuple[str, str]] = set()
         self._roots: list[torch.Tensor] = []
-        self._squares: set[int] = set()
         self._row: Row | None = None  # not yet written: the optimizer may still call an inner optimizer's step
         self._pid = os.getpid()
         wrap(torch.optim.Optimizer, "__init__", self._new_optimizer)
-        wrap(torch.optim.lr_scheduler.ReduceLROnPlateau, "step", partial(self._noting, "schedule_follows_a_metric"))
-        wrap(torch.optim.lr_scheduler.LRScheduler, "step", partial(self._noting, "scheduler_step"))
-        hooks.watch(lambda: self.recorder.step < CLOSE_LOOK, partial(self._fact, "hook_clips", True))
+        hooks.watch(lambda: self.recorder.step < CLOSE_LOOK, partial(self._fact, Seen.HOOK_CLIPS, True))
+        self.habits = habits.Habits(self.recorder, self._fact)
         wiring.install()
         if watch:
-            self._fact("watch", watch)
-        if not quiet:  # A forked process would repeat its parent's numbers, and its siblings'.
-            torch.default_generator.seed()
-            np.random.seed()
-            random.seed()
-        self._random_state = randomness.state()
+            self._fact(Seen.WATCH, watch)
+        torch.default_generator.seed()  # A forked process would repeat its parent's numbers, and its siblings'.
+        np.random.seed()
+        random.seed()
         self._state_at_rest: tuple[int, int] | None = None  # the RNGs at the last batch, backward or eval forward
+
+    def make_it_a_replay(self, order: Replay, tape: Tape) -> None:
+        observers = (self.recorder, self.loaders, self.forwards)
+        self.replayer = Replayer(order, tape, observers, self._parameters, self._write, self._fact)
 
     def run(self, command: list[str], own_files: list[Path]) -> None:
         """Raises what the script raised, or TaskError if it never stepped."""
@@ -82,13 +87,13 @@ class Watcher:
         with self.recorder:
             try:
                 _run_as_main(command, own_files)
-                self._fact("ended")
+                self._fact(Seen.ENDED)
             except Stop:
                 pass
             except SystemExit as exit:
                 if exit.code not in (0, None):
                     raise TaskError(f"The script exited with {exit.code!r}.") from None
-                self._fact("ended")
+                self._fact(Seen.ENDED)
             except Exception:
                 # Under join(), a rank that ran out of data fails when the others reach `steps` and stop.
                 if (self.recorder.step or not self.limits.started_python) and not self.limits.joined_early:
@@ -100,28 +105,42 @@ class Watcher:
         gc.collect()  # Closes the files that the script left open.
 
     def _conclude(self) -> None:
-        if self._row:
-            self._write(self._row)
+        self._write_row()
+        self.habits.conclude()
         left_over = _backwards(self.recorder)
-        if ("ended", "True") in self._facts and left_over:
-            self._fact("left_over", left_over)
-        if self.recorder.step or any(name == "unjudgeable" for name, _ in self._facts):
+        if (Seen.ENDED, "True") in self._facts and left_over:
+            self._fact(Seen.LEFT_OVER, left_over)
+        names, parameters = self.forwards.names(), self.recorder.parameters
+        if movement := self._mover.result(names):
+            self._write(movement)
+        if self.replayer:
+            named = [names.get(id(p), f"parameter {n} of shape {list(p.shape)}") for n, p in enumerate(parameters)]
+            self._write(Parameters(named, [p.numel() for p in parameters], EACH))
+        for line in list(LINES.items()):
+            self._write(Fact(Seen.LINE, line))
+        if self.recorder.step or any(name == Seen.UNJUDGEABLE for name, _ in self._facts):
             return
         if self.limits.started_python and not left_over:
-            return self._fact("unjudgeable", limits.SPAWNS)
+            return self._fact(Seen.UNJUDGEABLE, limits.SPAWNS)
         raise TaskError(_never_stepped(left_over))
 
     def _write(self, entry: Any) -> None:
         if os.getpid() == self._pid:  # not from a forked worker
             self.file.write(ledger.encode(entry) + "\n")
 
-    def _fact(self, name: str, value: Any = True, site: str | None = None) -> None:
-        if (name, repr(value)) not in self._facts:
-            self._facts.add((name, repr(value)))
+    def _write_row(self) -> None:
+        if self._row and (self.replayer is None or self.replayer.is_read(self._row.step)):
+            self._write(self._row)
+
+    def _fact(self, name: Seen, value: Any = True, site: str | None = None, each_site: bool = False) -> None:
+        """Each value is written once, or once for `each_site`."""
+        key = repr((value, user_site()) if each_site else value)
+        if (name, key) not in self._facts:
+            self._facts.add((name, key))
             self._write(Fact(name, value, site or user_site()))
 
     def _give_up(self, reason: str) -> NoReturn:
-        self._fact("unjudgeable", reason)
+        self._fact(Seen.UNJUDGEABLE, reason)
         raise Stop
 
     def _new_optimizer(self, original: Call, optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any) -> None:
@@ -129,27 +148,24 @@ class Watcher:
         wiring.watch_inherited_step(type(optimizer))
         self._optimizers = [ref for ref in self._optimizers if ref()] + [weakref.ref(optimizer)]
         self.limits.check_parameters([p for group in optimizer.param_groups for p in group["params"]])
-        if self.quiet:
-            self.quiet.meet(optimizer)
+        self._built_at[id(optimizer)] = user_site()
+        if self.replayer:
+            self.replayer.new_optimizer()
 
-    def _noting(self, name: str, original: Call, *args: Any, **kwargs: Any) -> Any:
-        if self.recorder.sketcher:  # A scheduler also steps once when it is built.
-            self._fact(name)
-        return original(*args, **kwargs)
+    def _parameters(self) -> list[torch.Tensor]:
+        optimizers = [optimizer for ref in self._optimizers if (optimizer := ref())]
+        return list({id(p): p for o in optimizers for group in o.param_groups for p in group["params"]}.values())
 
     def _on_fetch(self) -> None:
-        self._random_state = self._state_at_rest = randomness.state()
-        if self.quiet and self._optimizers:
-            self.quiet.begin()
+        if self.watch:
+            self._state_at_rest = randomness.state()
 
     def _on_forward(self, training: bool) -> None:
         self.beat()
-        if self.watch and not training:
+        if self.watch and not training and not self.replayer:
             before, self._state_at_rest = self._state_at_rest, randomness.state()
             if before and before != self._state_at_rest:
-                self._fact("random_evaluation", "torch" if before[1] == self._state_at_rest[1] else "outside")
-        if self.quiet and self._optimizers:
-            self.quiet.begin()
+                self._fact(Seen.RANDOM_EVALUATION, "torch" if before[1] == self._state_at_rest[1] else "outside")
 
     def _on_backward(self, roots: Any) -> None:
         if os.getpid() != self._pid:
@@ -159,44 +175,43 @@ class Watcher:
             raise Stop
         if (backwards := _backwards(self.recorder)) > MOST_BACKWARDS:
             raise TaskError(_never_stepped(backwards))
+        self._roots = tensors(roots)
         if backwards == 0:
             self._meet_the_model()
-        self._roots = tensors(roots)
-        if self.recorder.step < CLOSE_LOOK:
-            self._look_closely()
+        if backwards == 0 and self.recorder.step < CLOSE_LOOK:
+            self._look_at_the_graph(self.recorder.step + 1)
+        if self.replayer:
+            self.replayer.before_backward()
 
-    def _look_closely(self) -> None:
-        """The checks that are too slow for every update: the autograd graph, and whether random numbers were drawn."""
-        self._squares = graph.square_sides(self._roots)
-        if part := graph.hand_written_part(self._roots):
-            self._fact("hand_written", part)
-        now, past_setup = randomness.state(), self.recorder.step or _backwards(self.recorder)
-        if past_setup and now != self._random_state:
-            self._fact("random")
-        if (past_setup and now[1] != self._random_state[1]) or (self.quiet and self.quiet.still.escaped):
-            self._fact("random_outside_torch")
+    def _look_at_the_graph(self, step: int) -> None:
+        if precision := graph.precision(self._roots):
+            self._fact(Seen.PRECISION, precision)
+        stepped = {id(parameter) for parameter in self.recorder.parameters}
+        if stale := [id(source) for source in graph.stale_casts(self._roots, step) if id(source) in stepped]:
+            self._fact(Seen.STALE_CAST, [step, [name for key, name in self.forwards.names().items() if key in stale]])
 
     def _meet_the_model(self) -> None:
         """Finds the parameters to record. It runs before each update, as a script may add some to its optimizer."""
-        optimizers = [optimizer for ref in self._optimizers if (optimizer := ref())]
-        parameters = {id(p): p for o in optimizers for group in o.param_groups for p in group["params"]}
-        if not parameters or list(parameters) == list(map(id, self.recorder.parameters)):
+        parameters = self._parameters()
+        if not parameters or list(map(id, parameters)) == list(map(id, self.recorder.parameters)):
             return
+        self.limits.check_parameters(parameters)
         if self.recorder.sketcher is None:
-            self._fact("shapes", zlib.crc32(repr([tuple(p.shape) for p in parameters.values()]).encode()))
-            self._fact("device", next(iter(parameters.values())).device.type)
-            self._fact("group", dist.get_world_size() if dist.is_initialized() else 0)
-        self.limits.check_parameters(list(parameters.values()))
-        self.recorder.watch(list(parameters.values()))
+            self._fact(Seen.SHAPES, zlib.crc32(repr([tuple(p.shape) for p in parameters]).encode()))
+            self._fact(Seen.DEVICE, parameters[0].device.type)
+            self._fact(Seen.GROUP, dist.get_world_size() if dist.is_initialized() else 0)
+            self._mover = Mover(parameters)
+        self.recorder.watch(parameters, (SketchOfEach if self.replayer else Sketcher)(parameters))
 
     def _on_gradient(self, event: Backward) -> None:
         self.losses.name_terms(event)
-        event.pieces = self.forwards.pieces(self._squares)
+        event.pieces = self.forwards.pieces()
         if len(self._roots) == 1 and self._roots[0].numel() == 1:
             event.loss = float(self._roots[0].detach()) / event.scale
-        self._roots, self._squares = [], set()
-        if self.recorder.step < CLOSE_LOOK or self.watch:
-            self._random_state = self._state_at_rest = randomness.state()
+        self._roots = []
+        self._on_fetch()
+        if self.replayer:
+            self.replayer.after_backward()
 
     def _on_row(self, row: Row, optimizer: torch.optim.Optimizer) -> None:
         if os.getpid() != self._pid:
@@ -211,20 +226,24 @@ class Watcher:
                 {k: v for k, v in g.items() if isinstance(v, float | tuple) and "lr" not in k}
                 for g in optimizer.param_groups
             ]
-            self._fact("optimizer", f"{type(optimizer).__name__} {plain}")
+            self._fact(Seen.OPTIMIZER, f"{type(optimizer).__name__} {plain}", self._built_at.get(id(optimizer)))
         held = [p.grad for p in self.recorder.parameters if p.grad is not None and not p.grad.is_sparse]
         scale = getattr(optimizer, "grad_scale", None)
         row.norm = float(torch.nn.utils.get_total_norm(held)) / (1.0 if scale is None else float(scale))
         if self._row and self._row.step < row.step:
-            self._write(self._row)
+            self._write_row()
         self._row = row
         self.beat(step=row.step)
-        if self.quiet:
-            self.quiet.hold_weights(optimizer)
+        if not row.skipped:
+            self._mover.before_step(optimizer)
+        if self.replayer:
+            self.replayer.before_step(row, optimizer)
+        self.loaders.taken = []
 
     def _on_line(self, line: str) -> None:
         for value, resolution in printing.numbers(self.watch or "", line):
-            weights = self.recorder.weights() if self.recorder.sketcher and not self.recorder.in_backward else None
+            parameters = self.recorder.parameters
+            weights = Sketcher(parameters)(parameters) if parameters and not self.recorder.in_backward else None
             self._write(Printed(self.recorder.step, value, resolution, weights, user_site()))
 
 

@@ -5,7 +5,8 @@ from sweepgrad.driver import control
 from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
 from sweepgrad.jobs.slurm import SlurmError
-from sweepgrad.report import terminal, write_files
+from sweepgrad.report import table, terminal, write_files
+from sweepgrad.report.findings import unique
 
 
 def status(store: Store) -> int:
@@ -28,8 +29,15 @@ def cancel(store: Store) -> int:
     return 0
 
 
-def report(store: Store) -> int:
-    write_files(Reader(store))
+def report(store: Store, rejudge: bool = False) -> int:
+    before = Reader(store).results() if rejudge else None
+    write_files(reader := Reader(store, rejudge=rejudge))
+    if before:
+        after = reader.results()
+        pairs = zip(unique(before.references + before.cells), unique(after.references + after.cells), strict=True)
+        outcomes = [(old.label, *(table.outcome(cell, {}) for cell in (old, new))) for old, new in pairs]
+        changed = [f"{label}: {old} -> {new}" for label, old, new in outcomes if old != new]
+        terminal.say("\n".join([*changed, f"Judged again: {len(changed)} of {len(outcomes)} verdicts changed."]))
     terminal.say(f"{store.report_file}\n{store.summary_file}")
     return 0
 

@@ -68,6 +68,8 @@ def _folder_command(command: str, arguments: list[str]) -> int:
 
     parser = Parser(prog=f"sweepgrad {command}", description=FOLDER_COMMANDS[command])
     parser.add_argument("folder", metavar="DIR", help="the sweep's folder")
+    if command == "report":
+        parser.add_argument("--rejudge", action="store_true", help="judge its ledgers again, by this release's rules")
     if command == "sync":
         parser.add_argument("--project", help="default: the sweep's wandb.project")
         parser.add_argument("--entity", help="default: the sweep's wandb.entity")

@@ -1,1 +1,1 @@
-"""From ledgers to a verdict and its causes. Nothing here sees a cell's settings or imports torch."""
+"""From ledgers to a verdict: evidence/, then checks/ and causes/, then resolve.py. `judge.py` is the way in."""

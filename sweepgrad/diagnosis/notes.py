@@ -1,44 +1,99 @@
-"""What is worth knowing about a script, and is no fault."""
+"""What is worth knowing, and is no fault."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator
 
-from sweepgrad.diagnosis import samples
-from sweepgrad.diagnosis.update import Update, real_clips
-from sweepgrad.diagnosis.verdict import Verdict
+from sweepgrad.diagnosis.evidence import Course, Evidence, samples
+from sweepgrad.diagnosis.evidence.update import Update
+from sweepgrad.diagnosis.verdict import Remark
+from sweepgrad.ledger import Batches, Epoch, Seen
 
 
-def take(verdict: Verdict, updates: Sequence[Update], twin: Sequence[Update]) -> None:
+def take(evidence: Evidence) -> Iterator[Remark]:
+    if evidence.obstacle:
+        return
+    if evidence.batches:
+        yield from _on_a_task(evidence, evidence.batches)
+    for course in evidence.courses[:1]:
+        yield from _on_ranks(evidence, course.updates)
+        yield from _on_steps(evidence, course)
+
+
+def _at(site: str | None) -> str:
+    return f" ({site.partition(' > ')[0]})" if site else ""
+
+
+def _on_a_task(evidence: Evidence, batches: Batches) -> Iterator[Remark]:
+    if batches.skipped:
+        text = f"{batches.skipped} of {batches.updates} steps were skipped: an overflow, or nothing to count."
+        yield Remark("skipped_steps", text)
+    if batches.diverged_at and not evidence.diverged_alone:
+        yield Remark("diverged", f"The loss has not been finite since update {batches.diverged_at}.")
+    if evidence.split and evidence.split.precision != "float64":
+        text = "The task did not run in float64, so the split check ran in fp32 against a measured floor."
+        yield Remark("split_in_fp32", text)
+    if any(comparison.threshold for comparison in evidence.comparisons):
+        yield Remark("clip_rate", f"Your own threshold fired in {batches.clipped} of {batches.updates} updates.")
+
+
+def _on_ranks(evidence: Evidence, updates: list[Update]) -> Iterator[Remark]:
     first = updates[0]
-    if first.ranks > 1:
-        _note_slow_syncing(verdict, max(updates, key=lambda update: update.window))
-        states = [[piece.random_state for piece in samples.pieces(first, rank)[:1]] for rank in range(first.ranks)]
-        if any(states[0]) and states.count(states[0]) == first.ranks:
-            verdict.note(
-                "same_dropout_masks",
-                "All ranks draw the same dropout masks. Seed with seed + rank once the model is built.",
-            )
-    if skipped := sum(update.rows[0].skipped for update in updates):
-        verdict.note("skipped_steps", f"{skipped} of {len(updates)} steps were skipped for an overflow.")
-    if twin and len(updates) != len(twin) and not verdict.causes:
-        verdict.note("number_of_updates", f"The script made {len(updates)} updates, and its twin {len(twin)}.")
-    clips = [real_clips(update.rows[0]) for update in updates]
-    fired = sum(any(clip.norm > clip.threshold for clip in row) for row in clips)
-    for cause in verdict.causes:
-        if cause.id.startswith("clip_") and any(clips):
-            cause.evidence += f"; the clip fired in {fired} of {len(clips)} updates"
-
-
-def _note_slow_syncing(verdict: Verdict, update: Update) -> None:
+    if evidence.data_parallel:
+        text = "The script uses nn.DataParallel, so it was audited as the one process that it is."
+        yield Remark("data_parallel", text)
+    if evidence.own_reference:
+        yield Remark("own_reference", "One process with no accumulation: the script is its own reference.")
+    if first.ranks == 1:
+        return
+    update = max(updates, key=lambda update: update.window)
     backwards = update.backwards[0]
     if any(backward.synced and backward.inside_no_sync for backward in backwards):
-        verdict.note(
+        yield Remark(
             "no_sync_around_backward",
             "no_sync() covers the backward alone, so every micro-batch still syncs. That is correct but slow: "
-            f"put the forward inside it too ({backwards[0].site}).",
-            about=str(backwards[0].site),
+            f"put the forward inside it too{_at(update.backward_site)}.",
+            about=str(update.backward_site),
         )
     elif update.rows[0].syncs >= len(backwards) > 1:
-        verdict.note(
-            "syncs_every_micro_batch",
-            "Gradients are synced on every micro-batch. That is correct but slow: only the last one needs it.",
+        text = "Gradients are synced on every micro-batch. That is correct but slow: only the last one needs it."
+        yield Remark("syncs_every_micro_batch", text)
+    states = [[piece.random_state for piece in samples.pieces(first, rank)[:1]] for rank in range(first.ranks)]
+    if any(states[0]) and states.count(states[0]) == first.ranks:
+        text = "All ranks draw the same dropout masks. Seed with seed + rank once the model is built."
+        yield Remark("same_dropout_masks", text)
+    # A replay is seeded by sweepgrad, so the main run must show that the script's own seeds are equal too.
+    draws = [fact.value for fact in evidence.exact.facts(Seen.DATA_DRAWS)] if evidence.exact else []
+    passes = next(iter(evidence.cell.across(Epoch)), ())
+    alike = [draw[0] for draw in draws[0] if all(draw in own for own in draws)] if len(draws) == first.ranks else []
+    seeds = [[(epoch.seeds or [])[number : number + 1] for epoch in passes] for number in alike]
+    if any(own and own[0] and own.count(own[0]) == first.ranks for own in seeds):
+        yield Remark(
+            "same_augmentation",
+            "All ranks draw the same random numbers while loading data, so they augment their examples alike. Seed "
+            f"with seed + rank before the loop over the DataLoader{_at(passes[0].site)}.",
+        )
+
+
+def _on_steps(evidence: Evidence, course: Course) -> Iterator[Remark]:
+    rows = [update.rows[0] for update in course.updates]
+    if skipped := sum(row.skipped for row in rows):
+        yield Remark("skipped_steps", f"{skipped} of {len(rows)} steps were skipped for an overflow.")
+    if moved := sum(row.skipped and row.lr != following.lr for row, following in itertools.pairwise(rows)):
+        site = next((fact.site for fact in course.ledger.facts(Seen.SCHEDULER_STEP)), None)
+        yield Remark(
+            "schedule_over_skipped_steps",
+            f"The schedule moved on over {moved} of the skipped steps, so the learning rate runs ahead of the weights. "
+            f"To hold it back, step the scheduler only if scaler.get_scale() did not fall{_at(site)}.",
+        )
+    if course.twin_updates and len(rows) != len(course.twin_updates) and not evidence.other_batch:
+        yield Remark(
+            "number_of_updates", f"The script made {len(rows)} updates, and its twin {len(course.twin_updates)}."
+        )
+    idle = [clip for row in rows if row.gradient.any() for clip in row.clips if clip.norm == 0]
+    if idle and not any(clip.norm for row in rows for clip in row.clips if clip.site == idle[0].site):
+        yield Remark(
+            "clip_without_gradient",
+            f"The clip was given no gradient, so it does nothing{_at(idle[0].site)}. Give it a fresh "
+            "model.parameters(), between the last backward and the step: a generator can be read only once.",
+            about=str(idle[0].site),
         )

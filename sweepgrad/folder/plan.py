@@ -9,6 +9,8 @@ from sweepgrad.folder.files import Json
 from sweepgrad.spec.cell import LAYOUT_KEYS, Cell
 from sweepgrad.spec.values import show
 
+FORMAT = 2  # It only adds to format 1, whose folders are read as they are.
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -39,6 +41,7 @@ class Plan:
     varying: list[str]  # keys that differ between them; `task_args.NAME` for a task's argument
     entries: dict[str, Entry]  # by id. Those of earlier grids in this folder stay, since their jobs may still run.
     wandb: Json  # mode, project, entity
+    format: int = FORMAT
 
     @classmethod
     def from_json(cls, stored: Json) -> Plan:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from sweepgrad.folder.files import Json
 from sweepgrad.folder.plan import Plan
-from sweepgrad.folder.store import FORMAT, Store
+from sweepgrad.folder.store import Store
 from sweepgrad.folder.verdicts import Verdicts
 from sweepgrad.results import FIELDS, CellResult, Results
 from sweepgrad.spec.cell import Skip
@@ -13,17 +13,19 @@ from sweepgrad.spec.cell import Skip
 class Reader:
     """Keeps the results that are final, so it can be asked again and again while a sweep runs."""
 
-    def __init__(self, store: Store, plan: Plan | None = None, outdated: Collection[str] = ()) -> None:
+    def __init__(
+        self, store: Store, plan: Plan | None = None, outdated: Collection[str] = (), rejudge: bool = False
+    ) -> None:
         """Cells that are `outdated` are read as if they had not run."""
         self._outdated = outdated
         self.store, self.plan = store, plan or store.plan()
-        self._verdicts = Verdicts(store, self.plan)
+        self._verdicts = Verdicts(store, self.plan, rejudge)
         self._final: dict[str, CellResult] = {}
 
     def results(self) -> Results:
         plan = self.plan
         cells, references = ([self.cell(cell) for cell in some] for some in (plan.cells, plan.references))
-        return Results(FORMAT, plan.name, plan.command, plan.varying, cells, references, self.store.path)
+        return Results(plan.format, plan.name, plan.command, plan.varying, cells, references, self.store.path)
 
     def cell(self, cell: str) -> CellResult:
         """Its `verdict` is None until the cell and its reference have ended."""

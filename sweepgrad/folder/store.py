@@ -9,6 +9,7 @@ import os
 import shutil
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -16,11 +17,10 @@ from typing import IO
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json, read_json, read_lines, write_json
 from sweepgrad.folder.history import History
-from sweepgrad.folder.plan import Plan
+from sweepgrad.folder.plan import FORMAT, Plan
 from sweepgrad.ledger import Ledger, decode
 from sweepgrad.spec import values
 
-FORMAT = 1
 PLAN_START = b'{"format"'  # A sweep.json that starts otherwise is someone else's, and not a damaged one.
 
 
@@ -33,17 +33,21 @@ class CellFolder:
         self.curves_file = path / "curves.json"  # the history, thinned for the report
         self.weights_file = path / "weights.pt"
         self.checkpoints = path / "checkpoints"
+        self.tape = path / "tape"  # a script's weights and examples, while its replays run
         self.published_file = path / "published.json"  # what W&B has of this cell
         self.inputs_file = path / "inputs.json"  # the files that it used
         self.generation_file = path / "generation.json"
         self.too_large_file = path / "split-check-was-killed"
 
-    def log(self, rank: int, quiet: bool = False) -> Path:
-        return self.path / (f"quiet-rank{rank}.log" if quiet else f"rank{rank}.log")
+    def log(self, rank: int, replay: str | None = None) -> Path:
+        return self.path / (f"{replay}-rank{rank}.log" if replay else f"rank{rank}.log")
 
-    def ledger(self, rank: int, quiet: bool = False) -> Path:
-        """`quiet` is a script's short second run, in fp32 and with its randomness frozen."""
-        return self.path / (f"quiet-ledger{rank}.jsonl" if quiet else f"ledger{rank}.jsonl")
+    def ledger(self, rank: int, replay: str | None = None) -> Path:
+        """`replay` is the name of one of a script's short runs."""
+        return self.path / (f"{replay}-ledger{rank}.jsonl" if replay else f"ledger{rank}.jsonl")
+
+    def replay_files(self, replay: str = "*") -> list[Path]:
+        return sorted(self.path.glob(f"{replay}-ledger*.jsonl"))
 
     def finish(self, record: Json) -> None:
         """Writing the record is what finishes a cell. It lists the size of each file, so that a cut one is noticed."""
@@ -62,10 +66,15 @@ class CellFolder:
             return None
         return record if whole else None
 
-    def read_ledger(self, ranks: int, quiet: bool = False) -> Ledger | None:
+    def read_ledger(self, ranks: int, replay: str | None = None) -> Ledger | None:
         """None unless every rank has written one."""
-        paths = [self.ledger(rank, quiet) for rank in range(ranks)]
+        paths = [self.ledger(rank, replay) for rank in range(ranks)]
         return Ledger(map(decode, read_lines(path)) for path in paths) if all(map(Path.exists, paths)) else None
+
+    def read_replays(self) -> dict[str, Ledger]:
+        """By name. Format 1 had one, called `quiet`."""
+        ranks = Counter(path.name.partition("-")[0] for path in self.replay_files())
+        return {name: ledger for name, count in ranks.items() if (ledger := self.read_ledger(count, name))}
 
     def history(self) -> Iterator[Json]:
         """A row for each update so far, and a row 0 if there was an evaluation before the first."""
@@ -118,8 +127,10 @@ class Store:
             raise BadInput(f"{self.path} is not a sweep's folder: it has no sweep.json. {fix}")
         if data is None or "format" not in data:
             raise BadInput(f"{self.plan_file} is not a sweep's. Choose another folder.")
-        if (found := data.pop("format")) != FORMAT:
-            raise BadInput(f"{self.path} has format {found}, and this sweepgrad reads {FORMAT}. Upgrade sweepgrad.")
+        if (found := data["format"]) not in range(1, FORMAT + 1):
+            raise BadInput(
+                f"{self.path} has format {found}, and this sweepgrad reads up to {FORMAT}. Upgrade sweepgrad."
+            )
         try:
             return Plan.from_json(data)
         except (AttributeError, KeyError, TypeError):
@@ -153,7 +164,7 @@ class Store:
         )
 
     def save_plan(self, plan: Plan) -> None:
-        write_json(self.plan_file, {"format": FORMAT} | plan.to_json())
+        write_json(self.plan_file, {"format": plan.format} | plan.to_json())
 
     @contextlib.contextmanager
     def lock(self, name: str, wait: bool = True) -> Iterator[bool]:

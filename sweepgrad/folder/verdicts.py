@@ -3,8 +3,9 @@
 import contextlib
 import re
 
-from sweepgrad.diagnosis import script, task
-from sweepgrad.diagnosis.verdict import Verdict
+from sweepgrad.diagnosis.evidence import Evidence, of_script, of_task
+from sweepgrad.diagnosis.judge import judge
+from sweepgrad.diagnosis.verdict import Remark, Verdict
 from sweepgrad.folder.files import Json, finite, read_json, write_json
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
@@ -12,58 +13,82 @@ from sweepgrad.ledger import Ledger
 
 
 class Verdicts:
-    def __init__(self, store: Store, plan: Plan) -> None:
-        self.store, self.plan = store, plan
+    def __init__(self, store: Store, plan: Plan, rejudge: bool = False) -> None:
+        """`rejudge`: apply today's rules to cells that have a verdict already."""
+        self.store, self.plan, self.rejudge = store, plan, rejudge
         # Cells that share a reference mostly come one after another, so the last one's ledgers are kept.
-        self._reference: tuple[str, Ledger | None, Ledger | None] | None = None
+        self._reference: tuple[str, Ledger | None, dict[str, Ledger]] | None = None
 
     def of(self, cell: str, record: Json, reference: Json | None) -> Json:
         """The verdict's fields of a result. They stand until the cell or its reference runs again."""
         basis, file = [record["stamp"], reference and reference["stamp"]], self.store.cell(cell).verdict_file
-        kept = read_json(file)
-        if kept is None or kept.get("basis") != basis:
-            kept = finite({"basis": basis} | _fields(self._judge(cell, reference)))
+        kept = read_json(file) or {}
+        if self.rejudge or kept.get("basis") != basis:
+            new = finite({"basis": basis} | self._judge(cell, reference))
+            # Format 1 named some faults by rules whose measurements today's judge no longer accepts as enough.
+            found_before = kept.get("basis") == basis and kept["verdict"] == "differs" and "checks" not in kept
+            kept = kept if found_before and new["verdict"] == "inconclusive" else new
             with contextlib.suppress(OSError):  # A folder that is full or someone else's can still be read.
                 write_json(file, kept, durable=False)
         return kept if "remarks" in kept else kept | {"remarks": _remarks_of_an_early_verdict(kept)}
 
-    def _judge(self, cell: str, reference_record: Json | None) -> Verdict:
+    def _judge(self, cell: str, reference: Json | None) -> Json:
+        evidence = self.evidence(cell, reference)
+        verdict, notes = judge(evidence), []
+        asked, used = self.plan.entries[cell].settings.amp, evidence.precision.used
+        if evidence.courses and used and asked not in ("fp32", used):
+            text = f"amp={asked} was asked for, but the script's forward ran in {used}."
+            notes.append(Remark("precision_unused", text, about=text))
+        return _fields(verdict, notes)
+
+    def evidence(self, cell: str, reference_record: Json | None) -> Evidence:
         entry, folder = self.plan.entries[cell], self.store.cell(cell)
         own = folder.read_ledger(entry.settings.world_size)
         assert own is not None
-        reference, quiet_reference = None, None
+        reference: Ledger | None = None
+        its_replays: dict[str, Ledger] = {}
         failed = bool(reference_record and reference_record.get("error"))
-        if entry.reference and reference_record and not failed:
+        if entry.reference == cell:
+            reference = own
+        elif entry.reference and reference_record and not failed:
             if self._reference is None or self._reference[0] != reference_record["stamp"]:
-                read = self.store.cell(entry.reference).read_ledger
-                self._reference = (reference_record["stamp"], read(1), read(1, quiet=True))
-            _, reference, quiet_reference = self._reference
+                other = self.store.cell(entry.reference)
+                self._reference = (reference_record["stamp"], other.read_ledger(1), other.read_replays())
+            _, reference, its_replays = self._reference
         if entry.settings.script is None:
-            return task.judge(own, reference)
-        runs = script.Runs(own, folder.read_ledger(entry.settings.world_size, quiet=True))
-        verdict = script.judge(runs, script.Runs(reference, quiet_reference) if reference else None, failed)
-        asked, used = entry.settings.amp, {fact.value for fact in own.facts("precision")}
-        if used and asked != "fp32" and asked not in used:
-            text = f"amp={asked} was asked for, but the script's forward ran in {', '.join(sorted(used))}."
-            verdict.note("precision_unused", text, about=text)
-        return verdict
+            return of_task.gather(own, reference)
+        return of_script.gather(own, folder.read_replays(), reference, its_replays, failed)
 
 
-def _fields(verdict: Verdict) -> Json:
-    kinds = {"doubt": verdict.doubts, "unjudged": verdict.unjudged, "note": verdict.notes}
+def _fields(verdict: Verdict, more_notes: list[Remark]) -> Json:
+    answers = verdict.answers.values()
+    doubts = list(dict.fromkeys(remark for answer in answers if answer.status == "unknown" for remark in answer.doubts))
+    unjudged, notes = [remark for answer in answers for remark in answer.unjudged], verdict.notes + more_notes
+    kinds = {"doubt": doubts, "unjudged": unjudged, "note": notes}
     return {
         "verdict": verdict.word,
-        "reason": " ".join(doubt.text for doubt in verdict.doubts) if verdict.word == "inconclusive" else None,
+        "reason": " ".join(doubt.text for doubt in doubts) if verdict.word == "inconclusive" else None,
         "causes": [
             {name: getattr(cause, name) for name in ("id", "kind", "evidence", "fix", "site")}
+            | {"lines": [{"site": site, "text": text} for site, text in cause.lines]}
             for cause in verdict.causes
+        ],
+        "checks": [
+            {
+                "name": name,
+                "answer": answer.status,
+                "error": answer.gap and answer.gap.error,
+                "limit": answer.gap and answer.gap.tolerance,
+                "detail": answer.detail,
+            }
+            for name, answer in verdict.answers.items()
         ],
         "first_step": min((cause.step for cause in verdict.causes), default=None),
         "grad_error": verdict.gap and verdict.gap.error,
         "tolerance": verdict.gap and verdict.gap.tolerance,
         "precision_error": verdict.precision_error,
-        "unjudged": list(dict.fromkeys(remark.text for remark in verdict.doubts + verdict.unjudged)),
-        "notes": list(dict.fromkeys(remark.text for remark in verdict.notes)),
+        "unjudged": list(dict.fromkeys(remark.text for remark in doubts + unjudged)),
+        "notes": list(dict.fromkeys(remark.text for remark in notes)),
         "remarks": [{"kind": kind} | vars(remark) for kind, some in kinds.items() for remark in dict.fromkeys(some)],
     }
 

@@ -15,6 +15,7 @@ from sweepgrad.folder.round import Heartbeat, Round
 from sweepgrad.folder.store import Store
 from sweepgrad.jobs import failures
 from sweepgrad.jobs.forked import Forked, import_torch
+from sweepgrad.ledger import Replay
 from sweepgrad.spec.request import INSIDE_A_RANK
 
 
@@ -40,8 +41,9 @@ def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size
             from sweepgrad.audit.launch import run_script
 
             name, entry = cells[0]
-            heartbeat.enter(name, store.cell(name).log(rank, orders["quiet"] > 0))
-            run_script(entry.settings, entry.source, store.cell(name), seat, heartbeat, orders["quiet"])
+            replay = Replay(**orders["replay"]) if orders["replay"] else None
+            heartbeat.enter(name, store.cell(name).log(rank, replay.name if replay else None))
+            run_script(entry.settings, entry.source, store.cell(name), seat, heartbeat, replay)
         else:
             from sweepgrad.training.job import run_cells
 

@@ -77,9 +77,11 @@ def cancel(jobs: Sequence[Job]) -> list[str]:
 class Step:
     """One srun inside the job: a task for each rank. It has the same methods as Forked."""
 
-    def __init__(self, job: Job, round: Round) -> None:
+    def __init__(self, job: Job, round: Round, alone: bool) -> None:
+        """`alone`: one task, however many the job has."""
         assert job.slurm is not None
         flags = ["--kill-on-bad-exit=1", "--unbuffered", "--export=ALL", *job.slurm["srun"]]
+        flags += ["--nodes=1", "--ntasks=1"] if alone else []
         command = ["srun", *flags, sys.executable, "-P", "-u", "-m", "sweepgrad.jobs.rank", str(round.path)]
         self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL)
 

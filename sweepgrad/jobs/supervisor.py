@@ -9,12 +9,14 @@ import shutil
 import signal
 import sys
 import time
+from dataclasses import replace
 
 import psutil
 import submitit
 
 from sweepgrad import report, tracking
 from sweepgrad.audit import summary
+from sweepgrad.audit.replay.plan import Replays
 from sweepgrad.folder.files import Json, write_json
 from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.round import SPLIT_PHASE, Round
@@ -25,6 +27,7 @@ from sweepgrad.jobs.forked import Forked, import_torch
 from sweepgrad.jobs.job import Job, load_job
 from sweepgrad.jobs.rank import rank_main
 from sweepgrad.jobs.watch import alive
+from sweepgrad.ledger import Replay
 from sweepgrad.spec.cell import Cell
 
 LOCAL_LOCK = "local-job"
@@ -118,20 +121,22 @@ class Supervisor:
         if failure:
             self._record(failure, cells)
         elif entry.settings.script and reports:
-            quiet = summary.quiet_updates(self.store, cells[0], entry)
             # With frozen random numbers, a rejection-sampling loop never ends.
             patience = min(self.job.hang_timeout_s, 20 + time.monotonic() - started)
-            if not (quiet and self._round(cells, patience, quiet)[1]):
-                for rank in range(entry.settings.world_size):
-                    folder.ledger(rank, quiet=True).unlink(missing_ok=True)
+            Replays(folder, entry, lambda replay: bool(self._round(cells, patience, replay)[1])).run()
+            if self.out_of_time and self.ended_any:  # Its replays were cut short, so it starts again in the next job.
+                return
             summary.finish(self.store, cells[0], entry, reports)
         elif not self.out_of_time and self.store.cell(cells[0]).record() is None and not folder.checkpoints.exists():
             self._record(Failure(cells[0], None, "The ranks ended without a result."), cells)
 
-    def _round(self, cells: list[str], patience: float, quiet: int = 0) -> tuple[Failure | None, dict[int, Json]]:
+    def _round(
+        self, cells: list[str], patience: float, replay: Replay | None = None
+    ) -> tuple[Failure | None, dict[int, Json]]:
         """The first failure if there was one, and what the ranks of a script reported."""
         round, settings = self.job.new_round(), self.plan.entries[cells[0]].settings
-        ranks = self._launch(round, cells, quiet)
+        settings = replace(settings, world_size=1) if replay and replay.alone else settings
+        ranks = self._launch(round, cells, settings.world_size, replay)
         try:
             failure = self._watch(ranks, round, settings, patience)
         finally:
@@ -146,19 +151,18 @@ class Supervisor:
         shutil.rmtree(round.path, ignore_errors=True)
         return failure, reports if len(reports) == settings.world_size else {}
 
-    def _launch(self, round: Round, cells: list[str], quiet: int) -> Forked | slurm.Step:
-        size = self.plan.entries[cells[0]].settings.world_size
+    def _launch(self, round: Round, cells: list[str], size: int, replay: Replay | None) -> Forked | slurm.Step:
         orders = {
             "folder": str(self.store.path),
             "cells": [(cell, self.plan.entries[cell].to_json()) for cell in cells],
             "world_size": size,
             "threads": self.job.threads,
             "checkpoint_every_s": self.job.checkpoint_every_s,
-            "quiet": quiet,
+            "replay": replay and vars(replay),
         }
         if self.job.slurm:
             write_json(round.orders_file, orders | {"host": submitit.JobEnvironment().hostnames[0], "cores": None})
-            return slurm.Step(self.job, round)
+            return slurm.Step(self.job, round, alone=bool(replay and replay.alone))
         import_torch(self.job.threads)
         self._check_interrupted()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

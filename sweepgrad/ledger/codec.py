@@ -40,4 +40,7 @@ def _revive(value: dict[str, Any]) -> Any:
         return np.frombuffer(base64.b64decode(value["float64"]), "<f8")
     if kind == "float":
         return float(value["text"])
-    return dict(value["items"]) if kind == "dict" else KINDS[kind](**value)
+    if kind == "dict":
+        return dict(value["items"])
+    known = KINDS[kind].__dataclass_fields__  # type: ignore[attr-defined]
+    return KINDS[kind](**{name: item for name, item in value.items() if name in known})  # Format 1 had more fields.

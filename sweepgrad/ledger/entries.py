@@ -14,17 +14,19 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from sweepgrad.ledger.facts import Seen
+
 Sketch = NDArray[np.float64]
 T = TypeVar("T")
 KINDS: dict[str, type] = {}  # by class name. These names and their fields are part of the folder's format.
 
 
-def _entry(cls: type[T]) -> type[T]:
+def entry(cls: type[T]) -> type[T]:
     KINDS[cls.__name__] = cls
     return cls
 
 
-@_entry
+@entry
 @dataclass
 class Term:
     """One loss value that a backward passed through."""
@@ -39,7 +41,7 @@ class Term:
     site: str | None = None  # the user's file and line
 
 
-@_entry
+@entry
 @dataclass
 class Piece:
     """A micro-batch of a script: the examples that went into one forward."""
@@ -51,12 +53,11 @@ class Piece:
     indices: list[int] | None = None
     labels: list[int] | None = None  # a hash of each example's smallest field, which augmentation leaves alone
     contents: list[int] | None = None  # a hash of each example's fields, all together
-    outputs: list[float] | None = None  # a digest of each row of the model's output
-    square: bool = False  # the graph holds an examples-by-examples matrix
     random_state: int | None = None  # a hash of the generator's state, if the forward drew from it
+    in_eval_mode: list[str] | None = None  # the outermost modules of the model that were not training
 
 
-@_entry
+@entry
 @dataclass
 class Backward:
     """One call of backward()."""
@@ -73,7 +74,7 @@ class Backward:
     site: str | None = None
 
 
-@_entry
+@entry
 @dataclass
 class Clip:
     """One call that clips gradients."""
@@ -87,7 +88,7 @@ class Clip:
     site: str | None = None
 
 
-@_entry
+@entry
 @dataclass
 class Mark:
     """Another call that bears on the gradient. Its place among a Row's events is what matters."""
@@ -96,7 +97,7 @@ class Mark:
     site: str | None = None
 
 
-@_entry
+@entry
 @dataclass
 class Row:
     """One rank's view of one update."""
@@ -130,7 +131,7 @@ class Row:
         return self.syncs_by_hand + sum(isinstance(e, Backward) and e.synced for e in self.events)
 
 
-@_entry
+@entry
 @dataclass
 class Gap:
     """A distance between two gradients, and the distance that rounding could explain. Both are relative."""
@@ -144,7 +145,7 @@ class Gap:
         return self.error / self.tolerance if self.tolerance else (math.inf if self.error else 0.0)
 
 
-@_entry
+@entry
 @dataclass
 class Probe:
     """One trial of a task's update, against its replay at the same weights."""
@@ -156,10 +157,10 @@ class Probe:
     whole: Gap
     worst_tensor: Gap
     expected: Sketch
-    precision_error: float | None = None  # the replay in this precision against the replay in fp32
+    precision_error: float | None = None  # format 1 only; it is now a Precision entry
 
 
-@_entry
+@entry
 @dataclass
 class State:
     """What a task's forward changes in its own model."""
@@ -170,7 +171,7 @@ class State:
     in_the_weights: bool
 
 
-@_entry
+@entry
 @dataclass
 class Split:
     """Whether a task's objective is the weighted sum of its micro-batches."""
@@ -187,7 +188,7 @@ class Split:
     step: int = 1
 
 
-@_entry
+@entry
 @dataclass
 class Start:
     """What a task's cell began with, to compare with its reference."""
@@ -198,7 +199,7 @@ class Start:
     magnitude: float  # the sum of its micro-batches' norms
 
 
-@_entry
+@entry
 @dataclass
 class Batches:
     """Examples per update, counted over ranks, and the learning rates of a task's cell."""
@@ -211,9 +212,10 @@ class Batches:
     skipped: int
     lr: list[float]  # of the first updates
     diverged_at: int | None  # the update since which the loss has not been finite
+    evaluated: bool = False  # the task has held-out examples
 
 
-@_entry
+@entry
 @dataclass
 class Evaluation:
     """Metrics before the first update: as the cell reports them, and from one process at the same weights."""
@@ -222,7 +224,7 @@ class Evaluation:
     exact: dict[str, float]
 
 
-@_entry
+@entry
 @dataclass
 class Epoch:
     """One pass of a script over a DataLoader."""
@@ -230,11 +232,54 @@ class Epoch:
     number: int
     dataset_size: int | None
     shuffles: bool
-    varies: bool  # an example may differ from one fetch to the next: workers, or a random draw
-    site: str | None = None
+    site: str | None = None  # of the loop
+    batches: int | None = None  # len(loader)
+    seeds: list[int] | None = None  # as the pass began: a hash of the state of each generator that its data set sees
+    made_at: str | None = None  # the site at which the loader was built
 
 
-@_entry
+@entry
+@dataclass
+class Trace:
+    """What went into and came out of each module in an update's first forward, in order."""
+
+    step: int
+    places: list[str]  # such as "the input of head"
+    sites: list[str | None]
+    heads: list[Sketch]  # the first few numbers, which belong to the first example
+    sketches: list[Sketch]
+
+
+@entry
+@dataclass
+class Precision:
+    """One batch's gradient in low precision against fp32, at the same weights. The lists have a number per name."""
+
+    precision: str
+    epsilon: float
+    names: list[str]
+    norms: list[float]  # of the fp32 gradient
+    noise: list[float]  # how far fp32's own rounding moves it
+    errors: list[float]  # its distance from the low-precision gradient
+    kept: list[float]  # the norm of the low-precision gradient
+    floors: list[float] | None = None  # its largest change when the weights are nudged; None if there was no need
+    loss_scale: float = 1.0
+    traces: list[Trace] = field(default_factory=list)  # in fp32, in low precision, and then with nudged weights
+
+
+@entry
+@dataclass
+class Movement:
+    """Whether weights that are stored in half precision moved."""
+
+    precision: str
+    updates: int  # that had a learning rate above zero
+    stuck: float  # the share of the weights with a gradient that no update changed
+    names: list[str]  # the parameters with the largest such share
+    plain: bool  # the optimizer is one of torch's, and so keeps no remainder for later
+
+
+@entry
 @dataclass
 class Printed:
     """The watched number, as the script printed it."""
@@ -246,10 +291,10 @@ class Printed:
     site: str | None = None
 
 
-@_entry
+@entry
 @dataclass
 class Fact:
-    """Something seen once, such as `precision`, `batch_norm` or `unjudged`."""
+    """Something seen once. `name` is one of facts.Seen."""
 
     name: str
     value: Any = True
@@ -267,7 +312,7 @@ class Ledger:
         return len(self.ranks)
 
     def of(self, kind: type[T], rank: int = 0) -> list[T]:
-        return [entry for entry in self.ranks[rank] if isinstance(entry, kind)]
+        return [found for found in self.ranks[rank] if isinstance(found, kind)]
 
     def first(self, kind: type[T]) -> T | None:
         return next(iter(self.of(kind)), None)
@@ -276,5 +321,5 @@ class Ledger:
         """The n-th entry of every rank, for each n that all ranks reached."""
         return list(zip(*(self.of(kind, rank) for rank in range(self.world_size)), strict=False))
 
-    def facts(self, name: str) -> list[Fact]:
+    def facts(self, name: Seen) -> list[Fact]:
         return [e for entries in self.ranks for e in entries if isinstance(e, Fact) and e.name == name]

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -11,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sweepgrad.ledger import Fact, Gap, Split, State
+from sweepgrad.ledger import Fact, Gap, Seen, Split, State
 from sweepgrad.probes.replay import ODD_SCALE, Total, norms
 from sweepgrad.recorder.sketch import Sketcher
-from sweepgrad.runtime import batches
-from sweepgrad.runtime.batches import collate, collates_at_random
+from sweepgrad.runtime import batches, collating
+from sweepgrad.runtime.batches import collate
 from sweepgrad.runtime.numerics import out_of_memory
 from sweepgrad.runtime.randomness import FrozenRandomness, Misaligned, Tape, seed_all
 from sweepgrad.runtime.snapshot import Snapshot
@@ -54,14 +55,14 @@ def check_split(
             subject = model if snapshot else copy.deepcopy(model).double()
             return _Check(task, subject, names, precision, beat).run(parts, whole_update=parts is pieces)
         except _Unjudged as error:
-            return Fact("split_unjudged", str(error))
+            return Fact(Seen.SPLIT_UNJUDGED, str(error))
         except Exception as error:
             if not out_of_memory(error):
                 reason = f"the pieces did not run as one batch ({type(error).__name__}: {str(error)[:200]})"
         finally:
             if snapshot:
                 snapshot.restore()
-    return Fact("split_unjudged", reason)
+    return Fact(Seen.SPLIT_UNJUDGED, reason)
 
 
 def loss_gap(task: Task, model: nn.Module, parts: Sequence[Examples], draws: bool) -> float:
@@ -163,13 +164,13 @@ class _Check:
         return State(weights or list(left), Gap(felt, tolerance), left != left_by_second, bool(weights))
 
     def _collate(self, examples: Examples, parts: Sequence[Examples], rows: list[range]) -> tuple[Any, list[Any]]:
-        if not collates_at_random(self.task, examples):
-            return collate(self.task, examples), [collate(self.task, part) for part in parts]
-        # A collate that masks at random would mask each micro-batch anew. Cut up the whole batch instead.
-        whole = collate(self.task, examples)
-        if any(tensor.shape[:1] != (len(examples),) for tensor in batches.tensors(whole)):
-            raise _Unjudged("collate draws random numbers, and its batch cannot be cut into rows")
-        return whole, [batches.rows_of(whole, own) for own in rows]
+        join = functools.partial(collate, self.task)
+        at_random = collating.is_random(join, examples)
+        whole, pieces = join(examples), [join(part) for part in parts]
+        if not at_random:
+            return whole, pieces
+        # It would draw anew for each micro-batch. So each gets its own rows of the whole, with its own padding.
+        return whole, [_cut(whole, piece, own) for piece, own in zip(pieces, rows, strict=True)]
 
     def _count(self, batch: Any, examples: int) -> float:
         return float(self.task.count(batches.fresh(batch, torch.device("cpu")))) if self.task.count else examples
@@ -194,6 +195,21 @@ class _Check:
             if loss.requires_grad:
                 (loss * scale).backward()
         return float(loss.detach())
+
+
+def _cut(whole: Any, piece: Any, rows: range) -> Any:
+    """`piece` with the values that its examples have in `whole`."""
+    fields = iter(batches.tensors(whole))
+
+    def cut(own: Tensor) -> Tensor:
+        field = next(fields, own)
+        if (place := collating.region(field, own, rows)) is None:
+            raise _Unjudged("collate draws random numbers, and its batch cannot be cut into rows")
+        if not collating.rest_is_padding(field[rows.start : rows.stop], place):
+            raise _Unjudged("collate draws random numbers for the padding too, or crops by the batch")
+        return place.clone()
+
+    return batches.map_tensors(piece, cut)
 
 
 def _fit(pieces: Any, whole: Any, tolerance: float) -> list[float] | None:

@@ -1,10 +1,12 @@
 """Wrap a library's function in place, and find the user's own line behind a call."""
 
 import functools
+import linecache
 import os
 import sys
 import sysconfig
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -14,6 +16,7 @@ _NOT_THE_USERS = (
     str(Path(__file__).parents[1]) + os.sep,
     "<",
 )
+LINES: dict[str, str] = {}  # the text at each site that was asked for
 
 
 def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
@@ -28,12 +31,32 @@ def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
     setattr(owner, name, wrapper)
 
 
+def is_the_users(file: str) -> bool:
+    return not file.startswith(_NOT_THE_USERS) and "-packages/" not in file
+
+
+def users_frames() -> Iterator[FrameType]:
+    """From the innermost outwards."""
+    return (frame for frame, _ in traceback.walk_stack(sys._getframe(1)) if is_the_users(frame.f_code.co_filename))
+
+
 def user_site() -> str | None:
-    """`file:line` of the innermost caller outside the libraries."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        name = frame.f_code.co_filename
-        if not name.startswith(_NOT_THE_USERS) and "-packages/" not in name:
-            return f"{name.removeprefix(os.getcwd() + os.sep)}:{frame.f_lineno}"
-        frame = frame.f_back
+    """`file:line` of the innermost caller outside the libraries. If that line called a library other than torch, the
+    library's innermost line follows, after " > ".
+    """
+    library = ""
+    for frame, number in traceback.walk_stack(sys._getframe(1)):
+        file = frame.f_code.co_filename
+        if is_the_users(file):
+            return site_of(file, number) + library
+        package = file.partition("-packages/")[2].partition("/")[0]
+        if not library and package not in ("", "torch", "sweepgrad", "tqdm"):
+            library = " > " + site_of(file, number)
     return None
+
+
+@functools.cache
+def site_of(file: str, number: int) -> str:
+    name = file.removeprefix(os.getcwd() + os.sep) if is_the_users(file) else file.rpartition("-packages/")[2]
+    LINES[f"{name}:{number}"] = linecache.getline(file, number).strip()[:200]
+    return f"{name}:{number}"

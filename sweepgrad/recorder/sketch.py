@@ -1,5 +1,6 @@
 """A fixed random linear map from one tensor per parameter to a few numbers (a sampled CountSketch)."""
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -11,6 +12,8 @@ from sweepgrad.ledger import Sketch
 
 WIDTH = 61
 SAMPLED = 2**17  # elements read per sketch, shared among the tensors, so its cost does not grow with the model
+EACH = 19  # numbers in the sketch of a single tensor
+ROWS = 2**14  # of that many elements, read at once
 
 
 class Sketcher:
@@ -55,3 +58,36 @@ def _stride(size: int, most: int) -> int:
     while size and math.gcd(stride, size) != 1:
         stride += 1
     return stride
+
+
+def sketch_of(tensor: Tensor) -> Tensor:
+    """EACH numbers that depend on every element of one tensor. A tensor of no more than that is kept exactly."""
+    dense = tensor.detach().to_dense() if tensor.is_sparse else tensor.detach()
+    flat = (dense.real + dense.imag if dense.is_complex() else dense).reshape(-1)
+    sketch = torch.zeros(EACH, dtype=torch.float64, device=flat.device)
+    for number, block in enumerate(flat.split(EACH * ROWS)):
+        rows = torch.nn.functional.pad(block.double(), (0, -len(block) % EACH)).view(-1, EACH)
+        sketch += (rows * _signs(flat.device)[number * 7919 % ROWS :][: len(rows)]).sum(0)
+    return sketch
+
+
+@functools.cache
+def _signs(device: torch.device) -> Tensor:
+    return torch.from_numpy(np.random.default_rng(0).integers(2, size=(2 * ROWS, EACH)) * 2.0 - 1).to(device)
+
+
+class SketchOfEach(Sketcher):
+    """A sketch of each parameter, side by side. It reads every element, so it reads nothing unless it is `on`."""
+
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
+        self.on = False
+        self._sums = torch.zeros(len(parameters), EACH, dtype=torch.float64, device=parameters[0].device)
+
+    def add(self, index: int, tensor: Tensor) -> None:
+        if self.on:
+            self._sums[index] += sketch_of(tensor).to(self._sums.device)
+
+    def take(self) -> Sketch:
+        sketch = self._sums.flatten().cpu().numpy().copy()
+        self._sums.zero_()
+        return sketch

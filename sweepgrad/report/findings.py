@@ -3,18 +3,19 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import get_args
 
-from sweepgrad.diagnosis.verdict import CATALOGUE
-from sweepgrad.results import CellResult, Remark, Results, VerdictName
+from sweepgrad.diagnosis.causes import CAUSES
+from sweepgrad.report import formats
+from sweepgrad.results import CellResult, Line, Remark, Results, VerdictName
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.keys import SAME
 from sweepgrad.spec.values import counted, show
 
 TIED = 0.05  # Timings closer than this, or than twice their standard error, are tied.
 ONLY_FOR_ITS_CELL = ("clip_rate",)  # Remarks that nearly every cell has, and that say nothing about the sweep.
-ORDER = ["failed", *CATALOGUE, "inconclusive", "skipped"]
+ORDER = ["failed", *(cause.id for cause in CAUSES), "inconclusive", "skipped"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Finding:
     kind: str | None = None  # bug or recipe
     fix: str | None = None
     effect: str | None = None  # on the final metrics, which is another matter than whether the gradient is right
+    lines: list[Line] = field(default_factory=list)  # the line to change, and a library's that it calls
     traceback: str | None = None
     log: str | None = None
 
@@ -64,10 +66,10 @@ def setting(results: Results) -> str | None:
 def findings(results: Results) -> list[Finding]:
     """Failures first, then causes from upstream down, then what could not be judged."""
     groups: dict[tuple[str, str], list[CellResult]] = defaultdict(list)
-    for cell in unique(results.cells + [other for other in results.references if other.verdict == "failed"]):
+    for cell in unique(results.cells + [other for other in results.references if other.error or other.causes]):
         for group in _groups_of(cell):
             groups[group].append(cell)
-    ordered = sorted(groups, key=lambda group: (ORDER.index(group[0]) if group[0] in ORDER else len(CATALOGUE), group))
+    ordered = sorted(groups, key=lambda group: (ORDER.index(group[0]) if group[0] in ORDER else len(CAUSES), group))
     return [_finding(group[0], groups[group], results) for group in ordered]
 
 
@@ -91,7 +93,9 @@ def _finding(title: str, cells: list[CellResult], results: Results) -> Finding:
         return Finding(title, title, cells, place, first.label, first.reason or "")
     cause = next(cause for cause in first.causes if cause.id == title)
     effect = _effect(cells, results)
-    return Finding("differs", title, cells, place, first.label, cause.evidence, cause.kind, cause.fix, effect)
+    return Finding(
+        "differs", title, cells, place, first.label, cause.evidence, cause.kind, cause.fix, effect, cause.lines
+    )
 
 
 def where(cells: list[CellResult], results: Results) -> str:
@@ -123,6 +127,19 @@ def _effect(cells: list[CellResult], results: Results) -> str | None:
         noise = max(abs(cell.metric_changes.get(names[0], 0)) for cell in fine)
         text += f" (equivalent cells moved {names[0]} by up to {noise:.1g})"
     return text
+
+
+def checks(cell: CellResult) -> str:
+    """Which checks agreed, each with the smallest error that it would have noticed, and which did not."""
+    parts = []
+    for answer, title in (("agrees", "Agreed"), ("differs", "Differed"), ("unknown", "Unknown")):
+        names = [
+            f"{check.name} (to {formats.error(check.limit)})" if check.limit and answer == "agrees" else check.name
+            for check in cell.checks
+            if check.answer == answer
+        ]
+        parts += [f"{title}: {', '.join(names)}."] if names else []
+    return " ".join(parts)
 
 
 def metric_names(results: Results) -> list[str]:

@@ -1,8 +1,10 @@
 """Numbers, paths and the user's own text, as they are written for people."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from sweepgrad.results import Line
 
 
 def short(path: Path | str) -> str:
@@ -19,6 +21,11 @@ def error(value: float) -> str:
     if 0.1 <= value < 100:
         return f"{value:.2f}"
     return f"{value:.0e}".replace("e-0", "e-") if value else "0"
+
+
+def source(lines: Sequence[Line]) -> str:
+    """Each line's place, and its text."""
+    return "\n".join(f"{line.site}  {line.text}" for line in lines)
 
 
 def size(count: int) -> str:

@@ -44,6 +44,8 @@ def _finding(finding: Finding) -> list[str]:
     points += [
         f"- {label}: {_prose(text)}" for label, text in (("Effect", finding.effect), ("Fix", finding.fix)) if text
     ]
+    labelled = zip(("Line", "Calls"), finding.lines, strict=False)
+    points += [f"- {label}: {_code(line.site)} {_code(line.text)}" for label, line in labelled]
     return [f"{heading}, {counted(len(finding.cells), 'cell')}: {_code(finding.where)}", "\n".join(points)]
 
 

@@ -4,6 +4,7 @@ from html import escape
 
 from sweepgrad.report import findings
 from sweepgrad.report.findings import Finding
+from sweepgrad.report.formats import source
 from sweepgrad.report.table import Table, Texts
 from sweepgrad.report.text import MOST_FINDINGS
 from sweepgrad.results import Results
@@ -44,5 +45,6 @@ def _finding(finding: Finding) -> str:
     heading = f"<b>{escape(finding.heading)}</b>, {counted(len(finding.cells), 'cell')}"
     points = {"Evidence" if finding.kind else "Why": finding.evidence, "Effect": finding.effect, "Fix": finding.fix}
     items = "".join(f"<li>{label}: {escape(text)}</li>" for label, text in points.items() if text)
-    traceback = f"<pre>{escape(finding.traceback)}</pre>" if finding.traceback else ""
+    code = finding.traceback or source(finding.lines)
+    traceback = f"<pre>{escape(code)}</pre>" if code else ""
     return f"<p>{heading}: <code>{escape(finding.where)}</code></p><ul>{items}</ul>{traceback}"

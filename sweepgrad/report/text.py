@@ -25,6 +25,8 @@ def lines(results: Results, activity: table.Activities, width: int) -> Iterator[
         yield paragraph(setting, width)
     yield Text()
     yield Text(findings.tally(results), "bold")
+    if len(results.cells) == 1 and (checks := findings.checks(results.cells[0])):
+        yield paragraph(checks, width)
     found, several = findings.findings(results), len(results.cells) > 1
     for finding in found[:MOST_FINDINGS]:
         yield Text()
@@ -62,6 +64,8 @@ def _finding(finding: Finding, among_others: bool, width: int) -> Iterator[Text]
         "fix": finding.fix,
     }
     yield from (paragraph(text, width, label) for label, text in parts.items() if text)
+    for label, line in zip(("line:", "calls:"), finding.lines, strict=False):
+        yield Text(printable(f"  {label:<10}{line.site}\n{' ' * 14}{line.text}"))
     if finding.traceback:
         yield Text(printable(textwrap.indent(finding.traceback.rstrip(), "    ")))
     if finding.log:

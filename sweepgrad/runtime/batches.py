@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sweepgrad.runtime.randomness import seed_all
 from sweepgrad.task import Task
 
 
@@ -73,19 +72,7 @@ def digest(batch: Any) -> int:
     return result
 
 
-def rows_of(batch: Any, rows: range) -> Any:
-    return map_tensors(batch, lambda tensor: tensor[rows.start : rows.stop])
-
-
 def collate(task: Task, examples: list[Any]) -> Any:
     if task.collate is None:
         return torch.utils.data.default_collate(examples)
     return task.collate(map_tensors(examples, lambda tensor: tensor))  # It may pop from its examples.
-
-
-def collates_at_random(task: Task, examples: list[Any]) -> bool:
-    def once(seed: int) -> int:
-        seed_all("collate", seed)
-        return digest(collate(task, examples))
-
-    return once(0) != once(1)

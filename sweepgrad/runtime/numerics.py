@@ -1,11 +1,58 @@
 """Facts about torch that the training step and the probes must agree on."""
 
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
 import torch
 
 CLIP_EPSILON = 1e-6  # clip_grad_norm_ adds this to the norm before it divides
 DTYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}  # autocast's, for each value of amp
+PRECISIONS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16", torch.float64: "fp64"}
 
 
 def out_of_memory(error: BaseException) -> bool:
     phrases = ("out of memory", "can't allocate memory", "not enough memory")
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(p in str(error).lower() for p in phrases)
+
+
+def _tf32_switches() -> list[Any]:
+    """One for each kind of kernel. torch has had them since 2.9."""
+    kernels = {"cudnn": ("conv", "rnn"), "cuda": ("matmul",), "mkldnn": ("matmul", "conv", "rnn")}
+    found = (getattr(getattr(torch.backends, backend), kind, None) for backend in kernels for kind in kernels[backend])
+    return [switch for switch in found if hasattr(switch, "fp32_precision")]
+
+
+def turn_off_tf32() -> None:
+    """Sets the old flags and the new ones: torch refuses to read the old ones while the two disagree."""
+    torch.backends.cudnn.allow_tf32 = False
+    torch.set_float32_matmul_precision("highest")
+    for switch in _tf32_switches():
+        switch.fp32_precision = "ieee"
+
+
+@contextlib.contextmanager
+def without_tf32() -> Iterator[None]:
+    """TF32 keeps 10 bits of its inputs, so two ways to compute one gradient differ far more than in true fp32."""
+    switches, convolutions, products = [(s, s.fp32_precision) for s in _tf32_switches()], True, "highest"
+    with contextlib.suppress(RuntimeError):
+        convolutions = torch.backends.cudnn.allow_tf32
+    with contextlib.suppress(RuntimeError):
+        products = torch.get_float32_matmul_precision()
+    turn_off_tf32()
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = convolutions
+        torch.set_float32_matmul_precision(products)
+        for switch, precision in switches:
+            switch.fp32_precision = precision
+
+
+def nudge(parameters: list[torch.Tensor], epsilon: float, draw: int) -> None:
+    """Moves each weight about as far as rounding it to a type with this epsilon would."""
+    generator = np.random.default_rng(draw)
+    for parameter in parameters:
+        change = torch.from_numpy(generator.random(parameter.numel(), dtype=np.float32) - 0.5).view(parameter.shape)
+        parameter.data.addcmul_(parameter.data, change.to(parameter), value=epsilon)

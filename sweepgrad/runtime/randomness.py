@@ -9,8 +9,11 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-OWN_GENERATORS: list[torch.Generator] = []  # that the task in this process was seen to draw from
+from sweepgrad.runtime import generators
+
+OWN_GENERATORS: list[Any] = []  # that the model, the data or the loss in this process holds; see generators.py
 DROPOUT = ("bernoulli_", "native_dropout")
+PICKING = ("randint", "randint_like")
 HALF = (torch.float16, torch.bfloat16)
 
 
@@ -23,16 +26,19 @@ def seed_all(*parts: int | str) -> None:
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed(seed)
     for number, generator in enumerate(OWN_GENERATORS, 1):
-        generator.manual_seed(seed + number)
+        generators.seed(generator, (seed + number) % 2**32)
+
+
+def every_generator() -> list[Any]:
+    on_gpu = [torch.cuda.default_generators[torch.cuda.current_device()]] if torch.cuda.is_initialized() else []
+    return [torch.default_generator, *on_gpu, *generators.GLOBAL, *OWN_GENERATORS]
 
 
 def state() -> tuple[int, int]:
     """Of torch's generators, and of NumPy's and `random`'s. Each changes when anything draws from them."""
-    own = zlib.crc32(torch.get_rng_state().numpy().tobytes())
-    if torch.cuda.is_initialized():
-        own = zlib.crc32(torch.cuda.get_rng_state().numpy().tobytes(), own)
-    _, keys, position, *_ = np.random.get_state()
-    return own, hash((random.getstate()[1], zlib.crc32(np.asarray(keys).tobytes()), int(position)))
+    every = every_generator()
+    in_torch = hash(tuple(generators.digest(g) for g in every if isinstance(g, torch.Generator)))
+    return in_torch, hash(tuple(generators.digest(g) for g in every if not isinstance(g, torch.Generator)))
 
 
 class Listener(TorchDispatchMode):
@@ -94,11 +100,14 @@ class FrozenRandomness(TorchDispatchMode):
         super().__init__()
         self.tape = tape
         self.escaped = False  # some draw has no typical value, and stayed random
-        self.keep_fp32 = False  # ignore casts to half precision
+        self.gathered = False  # tensors came from other ranks
+        self.keep_fp32 = False  # ignore requests for half precision
+        self.holds = "all"  # or only "noise", which leaves draws that may pick examples, or only "dropout"
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
         name, schema = func.overloadpacket.__name__, func._schema.arguments
+        self.gathered |= "allgather" in name.replace("_", "")
         if name == "native_dropout":
             keep = 1 - args[1] if args[2] is not False and args[1] < 1 else 1
             return args[0] / keep, torch.ones_like(args[0], dtype=torch.bool)
@@ -106,10 +115,12 @@ class FrozenRandomness(TorchDispatchMode):
             rates = ("dropout_p", "dropout")
             args = [0.0 if argument.name in rates else value for argument, value in zip(schema, args, strict=False)]
             return func(*args, **kwargs | {key: 0.0 for key in rates if key in kwargs})
-        if self.keep_fp32 and name == "_to_copy" and kwargs.get("dtype") in HALF:
+        if self.keep_fp32 and kwargs.get("dtype") in HALF:
             kwargs["dtype"] = torch.float32
         result = func(*args, **kwargs)
         if torch.Tag.nondeterministic_seeded not in func.tags or not isinstance(result, Tensor):
+            return result
+        if (self.holds == "dropout" and name not in DROPOUT) or (self.holds == "noise" and name in PICKING):
             return result
         if self.tape is not None and name not in (*DROPOUT, "randperm") and "rrelu" not in name:
             self.tape.play(result)

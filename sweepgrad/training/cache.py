@@ -1,5 +1,6 @@
 """What a rank keeps from one cell to the next. None of it is trained, so no cell can change another's numbers."""
 
+import contextlib
 import gc
 import json
 from collections.abc import Callable
@@ -11,10 +12,12 @@ from torch import nn
 from sweepgrad.folder.plan import Entry
 from sweepgrad.ledger import Sketch
 from sweepgrad.recorder import wiring
-from sweepgrad.runtime import randomness
+from sweepgrad.runtime import generators, randomness
+from sweepgrad.runtime.batches import collate
 from sweepgrad.runtime.group import Group
 from sweepgrad.spec import inputs
 from sweepgrad.spec.cell import Cell
+from sweepgrad.task import Task
 from sweepgrad.training.data import Feed
 from sweepgrad.training.loading import build_model, load_task
 from sweepgrad.training.preflight import Preflight, run_preflight
@@ -37,6 +40,7 @@ class RankCache:
         self._modules = inputs.Modules()
         self._first_metrics: tuple[Any, dict[str, float]] = (None, {})
         self._model_size = 0
+        self._generators: list[Any] = []  # that the task's data and functions hold
 
     def prepare(self, entry: Entry) -> Feed:
         cell = entry.settings
@@ -48,7 +52,9 @@ class RankCache:
         if task_key != self._task_key or (self.preflight and self.preflight.unrepeatable):
             randomness.OWN_GENERATORS.clear()
             self.task, self.inputs = load_task(entry)
+            self._generators = _generators_of(self.task)
             self._task_key, self._layout_key, self.preflight, self._first_metrics = task_key, "", None, (None, {})
+        randomness.OWN_GENERATORS[:] = self._generators
         if layout_key != self._layout_key:
             self.feed, self.shared = Feed(self.task, cell, self.group), SharedProbes()
             self._layout_key = layout_key
@@ -58,6 +64,9 @@ class RankCache:
         with inputs.noting() as read:
             model = build_model(self.task, cell.seed, self.group.device)
         objective = Objective(self.task, model, self.group.device)
+        known = set(map(id, self._generators))
+        randomness.OWN_GENERATORS += [own for own in generators.held_by(model) if id(own) not in known]
+        randomness.OWN_GENERATORS += self.preflight.hidden_generators if self.preflight else []
         if any(nn.parameter.is_lazy(p) for p in model.parameters()):
             with torch.no_grad():
                 batch = self._any_batch()
@@ -76,3 +85,11 @@ class RankCache:
 
     def _any_batch(self) -> Any:
         return next((micro.batch for micro in self.feed.update(1).micro_batches if micro.batch is not None), None)
+
+
+def _generators_of(task: Task) -> list[Any]:
+    """They are seeded along with the global ones. Some data sets and collators make theirs at their first call."""
+    for data in (task.train, task.eval):
+        with contextlib.suppress(Exception):  # What goes wrong here is for the first update to report.
+            collate(task, [data[0]])
+    return generators.held_by(task)

@@ -23,6 +23,7 @@ class Preflight:
     draws: bool  # the loss draws random numbers
     changes_weights: bool  # a forward changes weights, as Embedding(max_norm) does
     unrepeatable: bool  # the same seeds, weights and batch gave another loss
+    hidden_generators: list[torch.Generator]  # this rank's loss drew from them, and no search of the task found them
 
 
 def run_preflight(objective: Objective, update: GlobalBatch, amp: str, group: Group) -> Preflight:
@@ -49,14 +50,18 @@ def run_preflight(objective: Objective, update: GlobalBatch, amp: str, group: Gr
         if arrivals.counts:
             break
     changed = set(snapshot.changes()) & {name for name, _ in objective.model.named_parameters()}
-    randomness.OWN_GENERATORS[:] = listener.generators.values()
+    known = {getattr(generator, "_cdata", None) for generator in randomness.OWN_GENERATORS}
+    hidden = [generator for address, generator in listener.generators.items() if address not in known]
+    randomness.OWN_GENERATORS += hidden
     first, second = (float(forward(batch).detach()) for _ in range(2))
     snapshot.restore()
     noise = 1e-6 if group.device.type == "cpu" else 1e-3
     unrepeatable = math.isfinite(first) and not math.isclose(first, second, rel_tol=noise)
     twice = max(arrivals.counts.values(), default=0) > 1
     seen = [bool(arrivals.counts), twice, listener.collectives, drew, bool(changed), unrepeatable]
-    has_gradient, *preflight = (total > 0 for total in group.sum([float(flag) for flag in seen]))
+    has_gradient, twice, collectives, drew, changes, unrepeatable = (
+        total > 0 for total in group.sum([float(flag) for flag in seen])
+    )
     if update.count and not has_gradient:
         raise TaskError("Task.loss returned a tensor with no gradient for any parameter. Do not detach it.")
-    return Preflight(*preflight)
+    return Preflight(twice, collectives, drew, changes, unrepeatable, hidden)

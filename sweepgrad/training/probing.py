@@ -11,14 +11,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sweepgrad.diagnosis.evidence.precision import BATCHES
 from sweepgrad.folder.round import SPLIT_PHASE, Heartbeat
-from sweepgrad.ledger import Fact, Gap, Probe, Row, Split, Start, Term
+from sweepgrad.ledger import Fact, Gap, Precision, Probe, Row, Seen, Split, Start, Term
+from sweepgrad.probes import precision
 from sweepgrad.probes.replay import Expected, Replay
 from sweepgrad.probes.split import check_split, loss_gap
 from sweepgrad.recorder.recorder import Recorder
 from sweepgrad.recorder.sketch import Sketcher
-from sweepgrad.runtime import batches
-from sweepgrad.runtime.batches import collate, collates_at_random
+from sweepgrad.runtime import batches, collating
+from sweepgrad.runtime.batches import collate
+from sweepgrad.runtime.numerics import without_tf32
 from sweepgrad.runtime.randomness import FrozenRandomness, seed_all
 from sweepgrad.runtime.snapshot import Snapshot
 from sweepgrad.spec.cell import Cell
@@ -39,6 +42,7 @@ class SharedProbes:
     weights: bytes = b""
     expected: dict[str, Expected | None] = field(default_factory=dict)  # fp32 and at most one other precision
     entries: list[Start | Split | Fact] | None = None
+    precisions: dict[str, list[Precision]] = field(default_factory=dict)
 
 
 class StandIn(torch.optim.Optimizer):
@@ -77,6 +81,7 @@ class Prober:
     def wants(self, update: GlobalBatch) -> bool:
         return self.cell.probe and update.count > 0 and _kind(update) not in self.kinds
 
+    @without_tf32()
     def probe(self, update: GlobalBatch, scale: float, small_split: bool) -> list[Any]:
         """Ledger entries. Weights, buffers, optimizer and scaler are left as they were; each update seeds itself."""
         self.heartbeat.announce(phase="probe")
@@ -88,10 +93,7 @@ class Prober:
             seed_all(self.cell.seed, "update", update.step, self.group.seat.rank)
 
         shared = self._shared_probes(update)
-        pieces = [
-            (micro.batch, micro.count / update.count) for micro in update.micro_batches if micro.batch is not None
-        ]
-        replay = Replay(self.replica.objective, self.parameters, pieces, reset)
+        replay = Replay(self.replica.objective, self.parameters, _weighted(update), reset)
         precisions = list(dict.fromkeys([self.cell.amp, "fp32"]))
         shared.expected = {name: found for name, found in shared.expected.items() if name in precisions}
         for name in precisions:
@@ -106,10 +108,9 @@ class Prober:
         if set(self.kinds) <= {"wasted"} and told:
             if shared.entries is None:
                 shared.entries = [self._start(update, replay), *self._split(update, small_split, reset)]
-                shared.entries += [
-                    Fact(name) for name in ("collectives", "unrepeatable") if getattr(self.preflight, name)
-                ]
-            entries += shared.entries
+                seen = {Seen.COLLECTIVES: self.preflight.collectives, Seen.UNREPEATABLE: self.preflight.unrepeatable}
+                shared.entries += [Fact(name) for name, holds in seen.items() if holds]
+            entries += shared.entries + self._precision(update, replay, shared)
         self.kinds.append(_kind(update) if told or self.kinds.count("wasted") >= RETRIES else "wasted")
         snapshot.restore()
         self.heartbeat.announce(phase="train")
@@ -122,7 +123,18 @@ class Prober:
         weights = self.sketcher(self.parameters).tobytes() + repr(self.names).encode()
         if self.group.sum([float(weights != self.shared.weights)])[0]:  # All ranks must replay, or none.
             self.shared.weights, self.shared.expected, self.shared.entries = weights, {}, None
+            self.shared.precisions = {}
         return self.shared
+
+    def _precision(self, update: GlobalBatch, replay: Replay, shared: SharedProbes) -> list[Precision]:
+        amp, exact, low = self.cell.amp, shared.expected["fp32"], shared.expected[self.cell.amp]
+        if amp == "fp32" or self.preflight.unrepeatable or not (exact and low and exact.usable):
+            return []
+        if amp not in shared.precisions:
+            updates = (self.feed.update(update.step + later) if later else update for later in range(BATCHES))
+            pieces = (_weighted(one) for one in updates if one.count)
+            shared.precisions[amp] = precision.measure(replay, self.model, self.names, amp, (exact, low), pieces)
+        return shared.precisions[amp]
 
     def _trials(
         self, update: GlobalBatch, name: str, found: dict[str, Expected | None], reset: Callable[[], None]
@@ -130,16 +142,13 @@ class Prober:
         """Two runs of the step. A clip that fires hides a wrong scale, so one has clipping off. A clip that does not
         fire hides where it was placed, so the other has a very low threshold.
         """
-        expected, exact = found[name], found["fp32"]
+        expected = found[name]
         if expected is None:
-            return [Fact("no_fp32_probe")]
+            return [Fact(Seen.NO_FP32_PROBE)]
         if not expected.usable:
-            return [Fact("unusable_gradient", {"step": update.step, "precision": name, "zero": expected.norm == 0})]
+            return [Fact(Seen.UNUSABLE_GRADIENT, {"step": update.step, "precision": name, "zero": expected.norm == 0})]
         thresholds = [None] if self.cell.clip == "none" else [None, TIGHT * expected.norm]
-        probes = [self._trial(update, name, expected, threshold, reset) for threshold in thresholds]
-        if name != "fp32" and exact is not None and exact.usable:
-            probes[0].precision_error = float(exact.total.distances(expected.total.tensors).norm()) / exact.norm
-        return probes
+        return [self._trial(update, name, expected, threshold, reset) for threshold in thresholds]
 
     def _trial(
         self, update: GlobalBatch, name: str, expected: Expected, threshold: float | None, reset: Callable[[], None]
@@ -189,7 +198,7 @@ class Prober:
 
         task = self.feed.task
         examples = self.feed.examples(1, [index for part in self.feed.indices(1) for index in part][:8])
-        at_random = collates_at_random(task, examples)
+        at_random = collating.is_random(functools.partial(collate, task), examples)
         seed_all("collate", 0)
         data = batches.digest(collate(task, examples[:1]))
         with FrozenRandomness() as still:
@@ -215,6 +224,10 @@ class Prober:
             found = check_split(self.feed.task, self.model, self.names, self._pieces(step), small, self.heartbeat.beat)
             return replace(found, step=step) if isinstance(found, Split) else found
 
+        join = functools.partial(collate, self.feed.task)
+        examples = [example for piece in self._pieces(update.step) for example in piece]
+        if collating.is_random(join, examples[:64]) and collating.uses_the_batch(join, examples):
+            return [check(update.step), Fact(Seen.COLLATE_USES_THE_BATCH)]
         found = check(update.step)
         if isinstance(found, Split) and found.gap.score <= 1 and found.whole_update and self.feed.task.count is None:
             later = check(step) if (step := self._suspect_update(update.step, reset)) else found
@@ -237,6 +250,10 @@ class Prober:
 
     def _pieces(self, step: int) -> list[list[Any]]:
         return [self.feed.examples(step, part) for part in self.feed.indices(step) if part]
+
+
+def _weighted(update: GlobalBatch) -> precision.Pieces:
+    return [(micro.batch, micro.count / update.count) for micro in update.micro_batches if micro.batch is not None]
 
 
 def _kind(update: GlobalBatch) -> str:

@@ -14,6 +14,7 @@ from sweepgrad.folder import history
 from sweepgrad.folder.files import Json, replacing, write_json, write_text
 from sweepgrad.folder.round import Heartbeat
 from sweepgrad.folder.store import CellFolder
+from sweepgrad.recorder.movement import Mover
 from sweepgrad.recorder.sketch import Sketcher
 from sweepgrad.runtime.randomness import seed_all
 from sweepgrad.runtime.snapshot import is_dense, plain_attributes
@@ -56,6 +57,9 @@ class Run:
         self.scaler = torch.amp.GradScaler(self.group.device.type, enabled=cell.amp == "fp16")
         self.prober = Prober(cell, self.replica, self.optimizer, self.feed, cache.shared, self.preflight, heartbeat)
         self.evaluator = Evaluator(self.replica.objective, cell, self.rank, self.preflight, heartbeat.beat)
+        self.mover = Mover(self.prober.parameters if cell.probe else [])
+        if self.mover.halves:
+            self.optimizer.register_step_pre_hook(lambda optimizer, *_: self.mover.before_step(optimizer))
         self.steps = cell.epochs * self.feed.per_epoch if cell.epochs else cell.steps
         self.totals = Totals()
 
@@ -186,10 +190,11 @@ class Run:
             totals.skipped,
             totals.lr,
             totals.diverged_at,
+            evaluated=self.feed.task.eval is not None,
         )
-        write_text(
-            self.folder.ledger(self.rank), "".join(line + "\n" for line in [*totals.ledger, ledger.encode(batches)])
-        )
+        movement = self.mover.result({id(p): name for name, p in self.model.named_parameters()})
+        last = [ledger.encode(entry) for entry in (movement, batches) if entry]
+        write_text(self.folder.ledger(self.rank), "".join(line + "\n" for line in totals.ledger + last))
         peaks = self.group.sum([self.meter.peak if rank == self.rank else 0 for rank in range(cell.world_size)])
         if self.rank == 0:  # The sum above was also the barrier: every rank's ledger is written.
             if cell.save_weights:

@@ -5,7 +5,7 @@ import json
 import cases
 import pytest
 
-from sweepgrad.diagnosis.verdict import CATALOGUE
+from sweepgrad.diagnosis.causes import CAUSES
 from sweepgrad.spec import source
 from sweepgrad.spec.cell import Cell
 
@@ -25,7 +25,7 @@ def test_a_recording_gets_the_known_answer(case, tmp_path, monkeypatch):
 
 def test_every_cause_has_a_case_and_every_recording_too():
     expected = {word for case in CASES for line in case.header("expect") for word in line.split()}
-    assert set(CATALOGUE) <= expected
+    assert {cause.id for cause in CAUSES} <= expected
     assert set((cases.HOME / "recordings").glob("*/*")) == {case.recording for case in CASES}
 
 

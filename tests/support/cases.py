@@ -86,6 +86,7 @@ class Case:
             for number, line in enumerate(self.path.read_text().splitlines(), 1):
                 if line.endswith("# <- the fault"):
                     assert cell["causes"][0]["site"] == f"{self.path.name}:{number}"
+                    assert cell["causes"][0]["lines"][0]["text"] == line.strip()
                     assert f"({self.path.name}:{number})" in cell["causes"][0]["evidence"]
             self._check_figures(cell)
 
@@ -95,8 +96,10 @@ class Case:
         if cell["verdict"] == "equivalent":
             assert cell["grad_error"] <= cell["tolerance"]
             assert self.kind == "scripts" or cell["tolerance"] < (1e-4 if cell["config"]["amp"] == "fp32" else 0.05)
-        elif self.kind == "tasks" and set(causes(cell)) - {"effective_batch", "metric_mismatch"}:
-            assert cell["grad_error"] > cell["tolerance"]
+            assert {check["answer"] for check in cell["checks"]} <= {"agrees", "does not apply"} or cell["unjudged"]
+        elif cell["verdict"] == "differs":  # It never shows the figures of a comparison that it passed.
+            assert cell["grad_error"] is None or cell["grad_error"] > cell["tolerance"]
+            assert "differs" in [check["answer"] for check in cell["checks"]]
 
     def unpack(self, folder):
         """The recording, as a sweep's folder in which nothing has been judged yet."""

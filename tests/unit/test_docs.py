@@ -7,7 +7,7 @@ import pytest
 from driving import ROOT
 
 from sweepgrad.config.names import DECLARED
-from sweepgrad.diagnosis.verdict import CATALOGUE
+from sweepgrad.diagnosis.checks import CHECKS
 
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
 
@@ -26,8 +26,9 @@ def test_the_help_has_a_row_for_every_key(run):
     assert set(DECLARED) <= set(rows)
 
 
-def test_the_causes_page_lists_every_cause_in_order():
-    assert re.findall(r"^\| `(\w+)`", (ROOT / "docs" / "causes.md").read_text(), re.MULTILINE) == list(CATALOGUE)
+def test_the_method_page_lists_every_check_in_order():
+    page = (ROOT / "docs" / "verdicts.md").read_text().partition("| check |")[2]
+    assert re.findall(r"^\| `(\w+)`", page, re.MULTILINE)[: len(CHECKS)] == list(CHECKS)
 
 
 def test_the_architecture_page_names_all_that_lies_at_the_top_of_the_package():

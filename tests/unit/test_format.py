@@ -20,6 +20,7 @@ def test_a_format_1_folder_gives_the_results_that_it_was_written_with(tmp_path):
     for old, new in zip(written["cells"] + written["references"], read["cells"] + read["references"], strict=True):
         if old["error"]:
             assert new["error"].pop("log").startswith(str(folder)) and old["error"].pop("log")
+        assert all(a.items() <= b.items() for a, b in zip(old.pop("causes"), new["causes"], strict=True))
         assert old.pop("config").items() <= new["config"].items() and old.items() <= new.items()
     assert {cell["verdict"] for cell in read["cells"]} == {"equivalent", "differs", "failed", "skipped"}
     assert "gradient_scale" in sweepgrad("status", folder).stdout and (folder / "report.html").stat().st_size > 10**6

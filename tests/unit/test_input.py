@@ -210,7 +210,7 @@ def test_a_folder_of_someone_elses_files_is_left_alone(run, tmp_path, name, besi
 
 
 def test_a_later_format_is_refused(tmp_path):
-    (tmp_path / "sweep.json").write_text(json.dumps({"format": 2}))
+    (tmp_path / "sweep.json").write_text(json.dumps({"format": 99}))
     done = sweepgrad("report", tmp_path)
     assert done.returncode == 2 and "Upgrade sweepgrad" in done.stderr
 

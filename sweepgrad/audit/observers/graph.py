@@ -1,43 +1,37 @@
-"""What the autograd graph behind a loss shows."""
+"""What the autograd graph behind a loss shows: its precision, and casts of the weights that are out of date."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch import Tensor
 
-WATCHED = "sweepgrad"  # in a node's metadata: it is the result of one of torch's loss functions
-ARITHMETIC = re.compile("(Abs|Add|Cat|Clone|Div|LinalgVectorNorm|Mean|Mul|Norm|Pow|Sqrt|Stack|Sub|Sum|View)Backward")
+from sweepgrad.runtime.numerics import PRECISIONS
+
+MADE_IN = "sweepgrad"  # in a node's metadata: the first update whose graph held it
+MOST_NODES = 100_000
 
 
-def _walk(roots: list[Tensor], stop: Callable[[Any], bool], most: int) -> Iterator[Any]:
+def _walk(roots: list[Tensor]) -> Iterator[Any]:
     todo = [root.grad_fn for root in roots if root.grad_fn]
     seen: set[object] = set()
-    while todo and len(seen) < most:
-        node = todo.pop(0)
-        if node not in seen and not stop(node):
+    while todo and len(seen) < MOST_NODES:
+        node = todo.pop()
+        if node not in seen:
             seen.add(node)
             yield node
             todo += [parent for parent, _ in node.next_functions if parent is not None]
 
 
-def hand_written_part(roots: list[Tensor]) -> str | None:
-    """What reaches a parameter without passing through one of torch's loss functions.
-
-    `penalty` if that is plain arithmetic on the weights, and `loss` if it may have seen the examples.
-    """
-    nodes = list(_walk(roots, lambda node: WATCHED in node.metadata, 100_000))
-    if all(node.next_functions for node in nodes):
-        return None
-    return "penalty" if all(ARITHMETIC.match(node.name()) for node in nodes if node.next_functions) else "loss"
+def precision(roots: list[Tensor]) -> str | None:
+    """The coarsest type in the graph."""
+    kinds = {metadata.dtype for node in _walk(roots) for metadata in getattr(node, "_input_metadata", ())}
+    known = kinds & PRECISIONS.keys()
+    return PRECISIONS[max(known, key=lambda kind: torch.finfo(kind).eps)] if known else None
 
 
-def square_sides(roots: list[Tensor]) -> set[int]:
-    """The sizes of the square matrices near the loss. With in-batch negatives, one of them is batch x batch."""
-
-    def is_a_weight(node: Any) -> bool:
-        return not node.next_functions or node.name().startswith(("TBackward", "ToCopyBackward"))
-
-    inputs = [metadata for node in _walk(roots, is_a_weight, 64) for metadata in getattr(node, "_input_metadata", ())]
-    shapes = [metadata.shape for metadata in inputs if not metadata.is_nested_tensor]
-    return {shape[0] for shape in shapes if len(shape) == 2 and shape[0] == shape[1]}
+def stale_casts(roots: list[Tensor], step: int) -> list[Tensor]:
+    """The parameters whose cast to another type was made in an earlier update, and so holds their old values."""
+    casts = (node for node in _walk(roots) if node.name().startswith("ToCopyBackward"))
+    sources = ((node, getattr(node.next_functions[0][0], "variable", None)) for node in casts)
+    return [source for node, source in sources if source is not None and node.metadata.setdefault(MADE_IN, step) < step]

@@ -4,12 +4,13 @@ A batch is fetched some time before it is used (prefetching, `list(loader)`), an
 batches wait here until one turns up as the input of a forward that led to a backward.
 """
 
+import contextlib
 import itertools
 import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -18,7 +19,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from sweepgrad.ledger import Epoch
 from sweepgrad.recorder.patching import user_site, wrap
-from sweepgrad.runtime import randomness
+from sweepgrad.runtime import generators, randomness
 from sweepgrad.runtime.batches import tensors_within
 
 Call = Callable[..., Any]
@@ -50,37 +51,70 @@ class Batch:
     labels: list[int] | None
     rows: list[int]  # a hash of each example's fields, all together
     contents: set[int]
+    cargo: Any = None  # a replay's own
 
 
 @dataclass
 class Pass:
     epoch: Epoch
-    loader: int
+    loader: DataLoader
     waiting: deque[Batch] = field(default_factory=lambda: deque(maxlen=100_000))
     fetched: int = 0
     claimed: int = 0
 
 
+class Stagehand(Protocol):
+    """A replay's way in."""
+
+    def around_loader(self, current: Pass, beginning: bool) -> contextlib.AbstractContextManager[None]: ...
+
+    def exchange(self, current: Pass, data: Any) -> tuple[Any, Any, int | None]: ...
+
+
 class Loaders:
-    def __init__(self, write: Callable[[Any], None], fact: Callable[[str], None], fetched: Callable[[], None]) -> None:
-        self.write, self.fact, self.fetched = write, fact, fetched
+    def __init__(self, write: Callable[[Any], None], fetched: Callable[[], None]) -> None:
+        self.write, self.fetched = write, fetched
         self.passes: deque[Pass] = deque(maxlen=PASSES_KEPT)
+        self.taken: list[Batch] = []  # in the update in progress
+        self.stagehand: Stagehand | None = None
         self._numbers = itertools.count()
+        self._made_at: dict[int, str | None] = {}  # by a data set's id, since frameworks build a loader anew
         self._training: Pass | None = None
         self._last: Batch | None = None
+        wrap(DataLoader, "__init__", self._new)
         wrap(DataLoader, "__iter__", self._begin)
         wrap(_BaseDataLoaderIter, "_reset", self._reset)
         wrap(_BaseDataLoaderIter, "_next_index", self._next_index)
         wrap(_BaseDataLoaderIter, "__next__", self._next)
 
+    def _new(self, original: Call, loader: DataLoader, *args: Any, **kwargs: Any) -> None:
+        original(loader, *args, **kwargs)
+        self._made_at.setdefault(id(loader.dataset), user_site())
+
+    def _around(self, current: Pass | None, beginning: bool) -> contextlib.AbstractContextManager[None]:
+        if self.stagehand and current:
+            return self.stagehand.around_loader(current, beginning)
+        return contextlib.nullcontext()
+
     def _begin(self, original: Call, loader: DataLoader) -> Any:
         self.fetched()
-        iterator = original(loader)
         indexed = not isinstance(loader.dataset, IterableDataset) and hasattr(loader.dataset, "__len__")
-        size = len(loader.dataset) if indexed else None  # type: ignore[arg-type]
-        epoch = Epoch(next(self._numbers), size, _asked_to_shuffle(loader), loader.num_workers > 0, user_site())
+        epoch = Epoch(
+            next(self._numbers),
+            len(loader.dataset) if indexed else None,  # type: ignore[arg-type]
+            _asked_to_shuffle(loader),
+            user_site(),
+            batches=_length(loader) if indexed else None,
+            seeds=list(map(generators.digest, randomness.every_generator())),
+            made_at=self._made_at.get(id(loader.dataset)),
+        )
+        current = Pass(epoch, loader)
+        with self._around(current, beginning=True):
+            iterator = original(loader)
         if isinstance(iterator, _BaseDataLoaderIter):
-            vars(iterator)["_sweepgrad_pass"] = Pass(epoch, id(loader))
+            vars(iterator)["_sweepgrad_pass"] = current
+            if loader.num_workers and epoch.seeds:  # A worker seeds each of them from this one number.
+                epoch.seeds = [iterator._base_seed] * len(epoch.seeds)
         self.fetched()
         return iterator
 
@@ -94,23 +128,25 @@ class Loaders:
         return index
 
     def _next(self, original: Call, iterator: Any) -> Any:
-        before = randomness.state()
-        data = original(iterator)
         current: Pass | None = vars(iterator).get("_sweepgrad_pass")
+        cargo = other_size = None
+        with self._around(current, beginning=False):
+            data = original(iterator)
+            if self.stagehand and current:
+                data, cargo, other_size = self.stagehand.exchange(current, data)
         asked = vars(iterator).get("_sweepgrad_indices")
         index = asked.popleft() if asked else None
         fields = [tensor for tensor in tensors_within(data) if tensor.dim() and not tensor.is_nested]
         indexed = current and current.epoch.dataset_size and getattr(iterator, "_in_order", True)
-        indices = _whole_numbers(index) if indexed and isinstance(index, list) else None
-        if current is not None and (fields or indices):
-            if current.fetched and randomness.state() != before:  # The first fetch also shuffles.
-                current.epoch.varies = True
-            size = len(indices) if indices else len(fields[0])
+        indices = _whole_numbers(index) if indexed and isinstance(index, list) and not other_size else None
+        if current is not None and (fields or indices or cargo):
+            size = len(indices) if indices else (indexed and other_size) or (len(fields[0]) if fields else 1)
             by_example = sorted((tensor for tensor in fields[:8][::-1] if len(tensor) == size), key=Tensor.numel)
             hashes = [row_hashes(tensor) for tensor in by_example]
             rows = [sum(row) for row in zip(*filter(None, hashes), strict=True)]
             contents = set(map(content_of, fields[:8]))
-            current.waiting.append(Batch(current.epoch, size, indices, hashes[0] if hashes else None, rows, contents))
+            labels = hashes[0] if hashes else None
+            current.waiting.append(Batch(current.epoch, size, indices, labels, rows, contents, cargo))
             current.fetched += 1
             if not any(current is known for known in self.passes):
                 self.passes.append(current)
@@ -131,7 +167,7 @@ class Loaders:
     def guess(self, shape: Sequence[int] | None = None) -> Batch | None:
         """The training loader's next batch, if an input of this shape can have come from it."""
         newest_first = list(reversed(self.passes))
-        same_loader = [p for p in newest_first if self._training and p.loader == self._training.loader][:1]
+        same_loader = [p for p in newest_first if self._training and p.loader is self._training.loader][:1]
         if likely := next((p for p in same_loader + newest_first if p.waiting), None):
             size = likely.waiting[0].size
             if shape is None or size in shape[:2] or shape[0] % size == 0:
@@ -143,10 +179,16 @@ class Loaders:
         del current.waiting[place]
         if not current.claimed:
             self.write(current.epoch)
-        if current.epoch.varies:
-            self.fact("varying_data")
+        self.taken.append(self._last)
         current.claimed += 1
         return self._last
+
+
+def _length(loader: DataLoader) -> int | None:
+    try:
+        return len(loader)
+    except (TypeError, NotImplementedError):
+        return None
 
 
 def _whole_numbers(indices: Any) -> list[int] | None:

@@ -11,7 +11,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sweepgrad.audit.observers import graph
 from sweepgrad.ledger import Backward, Term
 from sweepgrad.recorder.patching import user_site, wrap
 from sweepgrad.recorder.recorder import Recorder
@@ -53,8 +52,6 @@ class Losses:
         finally:
             self._inside.active = False
         if type(loss) is Tensor and loss.requires_grad and not torch._C._functorch.is_functorch_wrapped_tensor(loss):
-            if loss.grad_fn is not None:
-                loss.grad_fn.metadata[graph.WATCHED] = True  # type: ignore[index]
             given = signature.bind(*args, **kwargs)
             given.apply_defaults()
             caller = sys._getframe(2)

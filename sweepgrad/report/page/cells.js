@@ -17,7 +17,8 @@ const STATES = {
 function unpack(packed) {
   const text = (place) => sweep.texts[place];
   const cell = { findings: [], metrics: [], changes: [], not_finite: [], ...packed };
-  cell.causes = (packed.causes ?? []).map(([id, kind, evidence, fix]) => ({ id, kind, evidence: text(evidence), fix: text(fix) }));
+  cell.causes = (packed.causes ?? []).map(([id, kind, evidence, fix, lines]) => ({ id, kind, evidence: text(evidence), fix: text(fix), lines: text(lines) }));
+  cell.checks = (packed.checks ?? []).map(([name, answer, error, limit, detail]) => ({ name, answer, error, limit, detail: text(detail) }));
   for (const name of ["notes", "unjudged"]) cell[name] = (packed[name] ?? []).map(text);
   for (const name of ["reason", "caveat"]) cell[name] = text(packed[name]);
   if (packed.error) {

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from sweepgrad.folder.files import Json
 from sweepgrad.report import findings
+from sweepgrad.report.formats import source
 from sweepgrad.report.page.curves import rounded
 from sweepgrad.results import FIELDS, CellResult, Results
 from sweepgrad.spec.cell import LAYOUT_KEYS
 from sweepgrad.spec.values import show
 
 COLUMNS = {name: declared.column for name, declared in FIELDS.items() if declared.column}
-FIGURES = (*COLUMNS, "precision_error", "first_step", "loss")  # The last three are in a cell's details.
+FIGURES = (*COLUMNS, "first_step", "loss")  # The last two are in a cell's details.
 
 
 def describe(results: Results) -> Json:
@@ -49,7 +50,14 @@ def describe(results: Results) -> Json:
             "reference": cell.reference,
             "verdict": cell.verdict,
             "findings": numbers.get(cell.id),
-            "causes": [[cause.id, cause.kind, text(cause.evidence), text(cause.fix)] for cause in cell.causes],
+            "causes": [
+                [cause.id, cause.kind, text(cause.evidence), text(cause.fix), text(source(cause.lines))]
+                for cause in cell.causes
+            ],
+            "checks": [
+                [check.name, check.answer, rounded(check.error), rounded(check.limit), text(check.detail)]
+                for check in cell.checks
+            ],
             "reason": text(cell.reason),
             "unjudged": [text(remark.text) for remark in findings.blind_spots(cell)],
             "notes": [text(words) for words in cell.notes],
@@ -76,7 +84,9 @@ def describe(results: Results) -> Json:
             for name in FIELDS
             if name in COLUMNS or name == "metrics"
         ],
-        "findings": [vars(f) | {"cells": len(f.cells), "log": f.log and inside(f.log)} for f in found],
+        "findings": [
+            vars(f) | {"cells": len(f.cells), "lines": source(f.lines), "log": f.log and inside(f.log)} for f in found
+        ],
         "remarks": findings.remarks(results),
         "fastest": findings.fastest(results),
         "cells": described,

@@ -11,6 +11,12 @@ function gradientText(cell) {
   ].filter(Boolean).join(", ");
 }
 
+function checkText({ name, answer, error, limit, detail }) {
+  const figures = error != null && limit != null && `error ${figure(error, 2)}, limit ${figure(limit, 2)}`;
+  const more = [figures, detail].filter(Boolean).join("; ");
+  return `${name}: ${answer}${more ? ` (${more})` : ""}`;
+}
+
 function metricsText(cell) {
   return sweep.metrics.map((name, place) => {
     const change = cell.changes[place] == null || cell.isReference ? "" : ` (${signed(cell.changes[place])} against the reference)`;
@@ -29,11 +35,12 @@ function costText(cell) {
 function detail(cell) {
   const { error } = cell;
   return facts([
-    ...cell.causes.flatMap((cause) => [["Cause", [badge(cause.kind, `${cause.id} (${cause.kind})`), ` ${cause.evidence}`]], ["Fix", cause.fix]]),
+    ...cell.causes.flatMap((cause) => [["Cause", [badge(cause.kind, `${cause.id} (${cause.kind})`), ` ${cause.evidence}`]], ["Fix", cause.fix], ["Line", sourceLines(cause.lines)]]),
     ["Why", cell.reason],
     ["Error", error && el("code", {}, error.rank == null ? "" : `rank ${error.rank}: `, error.exception)],
     ["Log", error && [el("code", {}, error.log), folded("Traceback", error.traceback)]],
-    ["Gradient", gradientText(cell)],
+    ["Decided by", gradientText(cell)],
+    ["Checks", cell.checks.length && cell.checks.map((check) => el("div", {}, checkText(check)))],
     ["Final", metricsText(cell)],
     ["Cost", costText(cell)],
     ...cell.unjudged.map((text) => ["Not judged", text]),

@@ -3,6 +3,10 @@
 const FIRST_FINDINGS = 10;
 const FIRST_REMARKS = 6;
 
+function sourceLines(lines) {
+  return lines && lines.split("\n").map((line) => el("div", {}, el("code", {}, line)));
+}
+
 function findingCard(finding, place) {
   const state = finding.kind ?? finding.verdict;
   const onclick = () => {
@@ -21,6 +25,7 @@ function findingCard(finding, place) {
       [finding.kind ? "Evidence" : "Why", [evidence, finding.cells > 1 && el("small", {}, `from ${shortened(finding.example, 160)}`)]],
       ["Effect", finding.effect],
       ["Fix", finding.fix && el("b", {}, finding.fix)],
+      ["Line", sourceLines(finding.lines)],
       ["Log", finding.log && [el("code", {}, finding.log), folded("Traceback", finding.traceback)]],
     ]));
 }

@@ -2,6 +2,7 @@
 
 # keys: amp=fp16
 # expect: equivalent
+# says: The schedule moved on over
 # says: steps were skipped for an overflow
 
 import sys

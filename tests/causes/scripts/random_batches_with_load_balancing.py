@@ -1,6 +1,6 @@
 """Batches are drawn with randint, and a hand-written term depends on the whole batch."""
 
-# expect: inconclusive
+# expect: differs batch_dependent
 
 import sys
 

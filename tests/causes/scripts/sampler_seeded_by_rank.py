@@ -1,7 +1,7 @@
 """Each rank shuffles in its own way, so the shares overlap."""
 
 # keys: watch=accuracy
-# expect: differs duplicated_samples
+# expect: differs samples_dropped duplicated_samples
 
 import sys
 from contextlib import nullcontext

@@ -1,6 +1,6 @@
 """The inputs are standardised by their own batch before the model sees them."""
 
-# expect: inconclusive
+# expect: differs batch_dependent
 
 import sys
 

@@ -1,6 +1,7 @@
 """The Trainer divides the loss by accum, and so does this subclass."""
 
 # expect: differs gradient_scale
+# says: Take this division by 2 out
 
 import sys
 import tempfile

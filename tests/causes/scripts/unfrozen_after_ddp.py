@@ -1,6 +1,7 @@
 """A layer is unfrozen after DDP has chosen what to sync."""
 
 # expect: differs ranks_not_synced
+# says: the all-reduce left out 0.weight
 
 import sys
 

@@ -1,0 +1,124 @@
+"""Keep chance and low precision out of a replay, so that any two layouts must give the same gradient.
+
+Outside the code that picks the examples, torch's draws are replaced by constants, and every other generator starts
+each micro-batch from one seed. The code that picks the examples keeps the stream that it would have had.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sweepgrad.ledger import Replay, Role, Seen
+from sweepgrad.recorder.patching import users_frames, wrap
+from sweepgrad.runtime import generators, randomness
+from sweepgrad.runtime.numerics import turn_off_tf32
+
+
+class Holding:
+    def __init__(self, order: Replay, fact: Callable[..., None]) -> None:
+        self.fact = fact
+        self._seeded = (0, 0)  # the generators' state when they were last held
+        self.order, self.exact, self.begun = order, order.role != Role.LOW, False
+        self.frozen = randomness.FrozenRandomness()
+        self.frozen.keep_fp32 = self.exact
+        self._own_states: list[tuple[Any, Any]] = []  # of the script's generators, while they are held
+        randomness.seed_all(0)
+        if self.exact:
+            wrap(torch.autocast, "__enter__", _without_autocast)
+            wrap(nn.parallel.DistributedDataParallel, "__init__", self._new_ddp)
+
+    def _new_ddp(self, original: Callable[..., Any], ddp: Any, module: nn.Module, *args: Any, **kwargs: Any) -> None:
+        self.widen([*module.parameters(), *module.buffers()])
+        original(ddp, module, *args, **kwargs)
+
+    def widen(self, tensors: Iterable[Tensor]) -> None:
+        """Weights and inputs in half precision become fp32."""
+        for tensor in tensors if self.exact else ():
+            if tensor.dtype in randomness.HALF and tensor.grad_fn is None:
+                tensor.data = tensor.data.float()
+
+    def begin(self) -> None:
+        """The model and the data, which need real randomness, exist by now."""
+        self.begun = True
+        self.frozen.__enter__()
+        self.between_micro_batches()
+
+    def adopt(self, *roots: Any) -> None:
+        """Finds the generators that these objects, and the script's variables, hold."""
+        held = bool(self._own_states)
+        self._release()
+        variables = [value for frame in users_frames() for value in frame.f_locals.values()]
+        known = {id(generator) for generator in randomness.OWN_GENERATORS}
+        randomness.OWN_GENERATORS += [g for g in generators.held_by(*roots, *variables) if id(g) not in known]
+        if held:
+            self._hold()
+
+    def _hold(self) -> None:
+        self._own_states = self._own_states or [(g, generators.get_state(g)) for g in randomness.every_generator()]
+        randomness.seed_all("held", self.order.delay)
+        self._seeded = randomness.state()
+
+    def _note_draws(self, before_the_model: bool) -> None:
+        """Since the generators were last held."""
+        now = randomness.state() if self._own_states else self._seeded
+        if now != self._seeded and before_the_model:
+            self.fact(Seen.DRAWS, "before the model")
+        if now[1] != self._seeded[1] or self.frozen.escaped:
+            self.fact(Seen.DRAWS, "not held")
+
+    def _release(self) -> None:
+        while self._own_states:
+            generators.set_state(*self._own_states.pop())
+
+    def _in_the_loop(self, holds: str) -> None:
+        """With no DataLoader, the loop's own code picks the examples."""
+        self.frozen.holds = holds if self.order.at_the_model else "all"
+        if self.order.passes and self.begun:
+            self._hold()
+        else:
+            self._release()
+
+    def between_micro_batches(self) -> None:
+        self._in_the_loop("dropout")
+
+    def before_forward(self, training: bool) -> None:
+        if training:
+            self._note_draws(before_the_model=True)
+        turn_off_tf32()  # Each time, since a script may turn it on at any point.
+        self.frozen.holds = "all"
+        self._hold()
+
+    def after_forward(self, training: bool) -> None:
+        if training:
+            self._note_draws(before_the_model=False)
+        self._in_the_loop("noise" if training else "dropout")
+
+    def before_backward(self) -> None:
+        self._note_draws(before_the_model=False)
+        self.frozen.holds = "all"  # Checkpointing runs the forward again.
+
+    @contextlib.contextmanager
+    def picking_examples(self) -> Iterator[None]:
+        holds, self.frozen.holds = self.frozen.holds, "dropout"
+        self._release()
+        try:
+            yield
+        finally:
+            self._in_the_loop(holds)
+
+    @contextlib.contextmanager
+    def collating(self) -> Iterator[None]:
+        """For sweepgrad's own calls of a collate_fn, inside `picking_examples`."""
+        self._hold()
+        try:
+            yield
+        finally:
+            self._release()
+
+
+def _without_autocast(original: Callable[..., Any], context: torch.autocast) -> Any:
+    context._enabled = False
+    return original(context)

@@ -1,0 +1,168 @@
+"""Hand examples from one replay to another where no DataLoader gives them: as the tensors that reach the model.
+
+Those are the model's arguments, the script's variables at that moment, and whatever meets the model's output on its way
+to the loss. The receiving script's own tensors take on the others' values in place, so all names for them follow.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
+
+from sweepgrad.audit.observers.forwards import examples_among
+from sweepgrad.audit.replay.tape import Key
+from sweepgrad.ledger import Seen
+from sweepgrad.recorder.patching import user_site, users_frames
+from sweepgrad.runtime.batches import tensors, tensors_within
+from sweepgrad.runtime.collating import region
+
+REDUCING = {"sum", "mean", "std", "var", "std_mean", "var_mean", "max", "min", "amax", "amin", "median", "norm"}
+JOINING = {"cat", "concat", "repeat"}
+MOST_ITEMS = 16  # in a list or dict that may be a batch
+MOST_TIMES_THE_INPUT = 64  # A variable with more elements is a data set.
+
+
+def _is_data(tensor: Tensor) -> bool:
+    plain = tensor.layout == torch.strided and not tensor.is_nested and not isinstance(tensor, nn.Parameter)
+    return plain and tensor.dim() > 0 and tensor.grad_fn is None
+
+
+def _within(value: Any, depth: int) -> Iterator[tuple[Key, Tensor]]:
+    if issubclass(type(value), Tensor):
+        yield (), value
+    elif depth and issubclass(type(value), Mapping | list | tuple) and len(value) <= MOST_ITEMS:
+        for place, item in enumerate(value.values() if isinstance(value, Mapping) else value):
+            yield from (((place, *path), tensor) for path, tensor in _within(item, depth - 1))
+
+
+class Inputs:
+    """Finds a micro-batch's tensors, and calls `meet` with each."""
+
+    def __init__(self) -> None:
+        self.on = False
+        self.first: Key | None = None  # of the input that holds the examples
+        self._calls = self._operations = 0
+
+    def meet(self, key: Key, tensor: Tensor) -> None:
+        raise NotImplementedError
+
+    def next_micro_batch(self) -> None:
+        self.first, self._calls, self._operations = None, 0, 0
+
+    def forward(self, arguments: Any) -> None:
+        given = [tensor for tensor in tensors_within(arguments) if _is_data(tensor)]
+        if not self.on or (first := examples_among(given)) is None:
+            return
+        self._calls += 1
+        if self.first is None:
+            self.first = ("argument", self._calls, next(n for n, tensor in enumerate(given) if tensor is first))
+            shape, most = first.shape[:2], MOST_TIMES_THE_INPUT * max(1024, first.numel())
+            self.meet(self.first, first)
+            variables = [
+                (("variable", frame.f_code.co_name, name, *path), tensor)
+                for frame in users_frames()
+                for name, value in list(frame.f_locals.items())
+                for path, tensor in _within(value, depth=2)
+                if _is_data(tensor) and tensor.numel() <= most and not any(tensor is other for other in given)
+            ]
+            for key, tensor in sorted(variables, key=lambda pair: -len(pair[0])):  # A plain name has the last word.
+                self.meet_variable(key, tensor, shape)
+        for number, tensor in enumerate(given):
+            if ("argument", self._calls, number) != self.first:
+                self.meet(("argument", self._calls, number), tensor)
+
+    def meet_variable(self, key: Key, tensor: Tensor, shape: Sequence[int]) -> None:
+        self.meet(key, tensor)
+
+    def operation(self, arguments: Any) -> None:
+        """One that runs outside the model."""
+        if self.on and self.first and any(tensor.requires_grad for tensor in tensors(arguments)):
+            data = [tensor for tensor in tensors(arguments) if _is_data(tensor) and not tensor.requires_grad]
+            self._operations += bool(data)
+            for number, tensor in enumerate(data):
+                self.meet(("operand", self._operations, number), tensor)
+
+
+class Keeper(Inputs):
+    """The exact replay's side. A tensor that was computed from its whole batch is not kept: the twin must compute it
+    from its own, or the dependence would be hidden.
+    """
+
+    def __init__(self, fact: Callable[..., None]) -> None:
+        super().__init__()
+        self.fact = fact
+        self.kept: dict[Key, Tensor] = {}
+        self._mixed: Any = WeakIdKeyDictionary()  # tensor: {a number of rows that were mixed to make it: where}
+
+    def follow(self, name: str, arguments: Any, result: Any) -> None:
+        given = [tensor for tensor in tensors(arguments) if not tensor.is_nested]
+        made = [tensor for tensor in tensors(result) if not (tensor.requires_grad or tensor.is_nested)]
+        if not (given and made) or name.endswith("_like") or name.startswith("new_"):
+            return
+        mixed = {rows: site for tensor in given for rows, site in self._mixed.get(tensor, {}).items()}
+        if given[0].dim() and len(given[0]) > 1 and made[0].shape[:1] != given[0].shape[:1]:
+            if name in REDUCING:
+                mixed[len(given[0])] = user_site()
+            elif name in JOINING:
+                mixed[len(made[0])] = user_site()
+        for tensor in made if mixed else ():
+            self._mixed[tensor] = mixed
+
+    def meet(self, key: Key, tensor: Tensor) -> None:
+        if len(tensor) not in (mixed := self._mixed.get(tensor, {})):
+            self.kept[key] = tensor.detach().to("cpu", copy=True)
+        elif key[0] != "variable":
+            self.fact(Seen.BATCH_STATISTICS, True, mixed[len(tensor)])
+
+    def meet_variable(self, key: Key, tensor: Tensor, shape: Sequence[int]) -> None:
+        if set(tensor.shape[:2]) & set(shape):
+            self.meet(key, tensor)
+
+
+class Giver(Inputs):
+    """The other replays' side."""
+
+    def __init__(self, only_first: bool, padded: bool) -> None:
+        """`padded`: a DataLoader has given this script the same examples, so its tensors have the right padding."""
+        super().__init__()
+        self.only_first, self.padded = only_first, padded
+        self.micro_batches: list[dict[Key, Tensor]] = []  # to be joined into the next one
+        self.gave = False  # the input that holds the examples
+        self._axis = 0
+
+    def meet(self, key: Key, tensor: Tensor) -> None:
+        if not self.micro_batches or any(key not in kept for kept in self.micro_batches):
+            return
+        parts = [kept[key] for kept in self.micro_batches]
+        if key != self.first and len(parts) > 1 and all(torch.equal(part, parts[0]) for part in parts):
+            return  # such as arange(len(batch))
+        if self.only_first and tensor.shape == parts[0].shape:
+            parts = parts[:1]
+        if (joined := self._join(tensor, parts, key == self.first)) is not None:
+            tensor.data = (parts[0] if self.only_first else joined).to(tensor, copy=True)
+            self.gave |= key == self.first
+
+    def _join(self, own: Tensor, parts: list[Tensor], first: bool) -> Tensor | None:
+        """Only if the result has the shape of the script's own tensor."""
+        if any(part.dim() != own.dim() for part in parts):
+            return None
+        if len(parts) == 1:
+            return parts[0] if parts[0].shape == own.shape else None
+        axes = [axis for axis in range(own.dim()) if any(part.shape[axis] != own.shape[axis] for part in parts)]
+        if not axes or sum(part.shape[axes[0]] for part in parts) != own.shape[axes[0]]:
+            return None
+        self._axis = axes[0] if first else self._axis
+        rows = self.micro_batches[0].get(self.first or (), parts[0]).shape[self._axis]
+        if self._axis and parts[0].shape[axes[0]] != rows:
+            return None  # Flattened with time first, the examples' values are interleaved.
+        if len(axes) == 1:
+            return torch.cat(parts, axes[0])
+        joined = own.detach().to("cpu", copy=True)
+        for part, ends in zip(parts, itertools.pairwise([0, *itertools.accumulate(map(len, parts))]), strict=True):
+            if not self.padded or (place := region(joined, part, range(*ends))) is None:
+                return None
+            place.copy_(part)
+        return joined

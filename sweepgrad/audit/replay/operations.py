@@ -1,0 +1,40 @@
+"""See each call of a torch function in a replay. It serves to point at a line that rescales, and to follow inputs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+MULTIPLYING = {"mul", "mul_", "__mul__", "__rmul__", "__imul__"}
+DIVIDING = {"div", "div_", "true_divide", "__truediv__", "__itruediv__"}
+
+
+class Operations(TorchFunctionMode):
+    def __init__(self, before: Callable[[str, Any], None], after: Callable[[str, Any, Any], None]) -> None:
+        super().__init__()
+        self.before, self.after = before, after
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, arguments = getattr(func, "__name__", ""), (*args, *(kwargs or {}).values())
+        self.before(name, arguments)
+        result = func(*args, **kwargs or {})
+        self.after(name, arguments, result)
+        return result
+
+
+def rescaling(name: str, arguments: Sequence[Any], parameters: Sequence[Tensor]) -> tuple[str, float] | None:
+    """("loss" or "gradient", the factor), if this call multiplies or divides one of those by a number."""
+    if name not in MULTIPLYING | DIVIDING or len(arguments) < 2 or not isinstance(arguments[0], Tensor):
+        return None
+    subject, number = arguments[:2]
+    if isinstance(number, Tensor) and not number.requires_grad and number.numel() == 1 and not number.is_complex():
+        number = float(number)
+    if not isinstance(number, int | float) or number in (0, 1):
+        return None
+    factor = float(number) if name in MULTIPLYING else 1 / number
+    if subject.requires_grad:
+        return ("loss", factor) if subject.numel() == 1 else None
+    gradient = next((p.grad for p in parameters if p.grad is not None and not p.grad.is_sparse), None)
+    same = gradient is not None and not subject.is_sparse and subject.data_ptr() == gradient.data_ptr()
+    return ("gradient", factor) if same else None

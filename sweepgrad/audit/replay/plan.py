@@ -1,0 +1,167 @@
+"""Choose a script's replays, one after another, from what the runs so far have shown. It runs in the supervisor.
+
+Nearly every cell needs two: its own layout in fp32, and the twin that is fed from it. The rest only settle a doubt.
+"""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
+
+from sweepgrad.diagnosis import tolerances
+from sweepgrad.diagnosis.causes import uneven_window
+from sweepgrad.diagnosis.evidence import Course, gradients, of_script, precision, printed, samples
+from sweepgrad.diagnosis.evidence.comparison import Comparison
+from sweepgrad.folder.plan import Entry
+from sweepgrad.folder.store import CellFolder
+from sweepgrad.ledger import Epoch, Kept, Ledger, Replay, Role, Seen
+
+FIRST_UPDATES = 3  # are always compared. Up to a watched number, the weights then rest.
+LATER_UPDATE = 10  # is compared too, in a script whose epochs cannot be seen
+SHORT_EPOCH = 3  # full updates
+
+
+class Replays:
+    def __init__(self, folder: CellFolder, entry: Entry, launch: Callable[[Replay], bool]) -> None:
+        """`launch` runs one, and says whether it finished."""
+        self.folder, self.launch, self.ranks = folder, launch, entry.settings.world_size
+        self.has_twin = entry.reference not in (None, folder.path.name)
+
+    def run(self) -> None:
+        self._forget()
+        cell = self.folder.read_ledger(self.ranks)
+        if cell is None or of_script.find_obstacle(cell, None):
+            return
+        main = of_script.course(Ledger(cell.ranks[:1]) if of_script.trains_alone(cell) else cell, None)
+        self.ranks, self.used = main.ledger.world_size, of_script.used_precision(cell)
+        self.main = main
+        first = _first_order(main)
+        if not (self.has_twin or first.skipped_updates or self.used in precision.EPSILONS):
+            return
+        try:
+            self._choose(first)
+        finally:
+            shutil.rmtree(self.folder.tape, ignore_errors=True)
+
+    def _choose(self, order: Replay) -> None:
+        self._attempt(order)
+        if order.skipped_updates and self._trouble_at_the_end():
+            # The script may not have noticed the cut. It is at fault only if it fails with another kind of cut too.
+            if not self._better(replace(order, counts_on=True), lambda: not self._trouble_at_the_end()):
+                if Role.EXACT not in self._read():
+                    self._attempt(order := _first_order(self.main, shorten=False))
+            else:
+                order = replace(order, counts_on=True)
+        if self.has_twin and Role.EXACT in self._read() and not order.at_the_model and not self._decided():
+            self._better(replace(order, at_the_model=True), self._decided)
+
+    def _better(self, order: Replay, good: Callable[[], bool]) -> bool:
+        """Tries another way, and goes back to the earlier ledgers unless it is `good`."""
+        earlier = {path: path.read_bytes() for path in self.folder.replay_files()}
+        self._attempt(order)
+        if good():
+            return True
+        self._forget()
+        for path, content in earlier.items():
+            path.write_bytes(content)
+        return False
+
+    def _attempt(self, order: Replay) -> None:
+        self._forget()
+        if not self._launch(order):
+            return
+        exact = self._read()[Role.EXACT]
+        fed = replace(
+            order,
+            passes=[epoch.number for epoch in exact.of(Epoch)] if order.passes else [],
+            batches=[kept.batches for kept in exact.of(Kept)],
+        )
+        if self.has_twin and self._launch(replace(fed, role=Role.TWIN)):
+            self._settle_the_gradient(fed)
+        if self.used in precision.EPSILONS:
+            self._measure_the_precision(fed, self.used)
+
+    def _settle_the_gradient(self, fed: Replay) -> None:
+        if not (out := [found.update.step for found in self._comparisons() if found.out]):
+            return
+        self._launch(replace(fed, role=Role.AGAIN, steps=max(out) + 1, watched_until=0, nudge=tolerances.NUDGE))
+        first = next((found for found in self._comparisons() if found.outcome == "differs"), None)
+        if first and not first.explained and first.update.intact:
+            self._launch(replace(fed, role=Role.PIECE, steps=first.update.step, watched_until=0))
+
+    def _measure_the_precision(self, fed: Replay, used: str) -> None:
+        compared = fed.compared[: precision.BATCHES]
+        usable = [update for update in self.main.updates if update.finite] or self.main.updates[-1:]
+        scales = [next((u for u in usable if u.step >= step), usable[-1]).loss_scale for step in compared]
+        order = replace(fed, compared=compared, steps=compared[-1], watched_until=0)
+        self._launch(replace(order, role=Role.LOW, scales=scales))
+        for draw in range(1, precision.DRAWS + 1):
+            if precision.of_replays(used, self._read()).suspect:
+                self._launch(replace(order, role=Role.NUDGED, nudge=precision.EPSILONS[used], draw=draw))
+
+    def _trouble_at_the_end(self) -> bool:
+        courses = of_script.shortened(self._read())
+        if not courses:
+            return True
+        comparisons = self._comparisons()
+        late = any(found.outcome != "agrees" for found in comparisons) and comparisons[0].outcome == "agrees"
+        return late or any(uneven_window.in_course(courses[0]))
+
+    def _decided(self) -> bool:
+        return any(found.outcome in ("agrees", "differs") for found in self._comparisons()[:1])
+
+    def _comparisons(self) -> list[Comparison]:
+        return gradients.compare(self._read())
+
+    def _read(self) -> dict[str, Ledger]:
+        return {name: Ledger(ledger.ranks[: self.ranks]) for name, ledger in self.folder.read_replays().items()}
+
+    def _launch(self, order: Replay) -> bool:
+        if finished := self.launch(order):
+            return finished
+        for path in self.folder.replay_files(order.name):
+            path.unlink()
+        return False
+
+    def _forget(self) -> None:
+        shutil.rmtree(self.folder.tape, ignore_errors=True)
+        for path in self.folder.replay_files():
+            path.unlink()
+
+
+def _first_order(main: Course, shorten: bool = True) -> Replay:
+    ledger, updates = main.ledger, main.updates
+    from_a_loader = all(piece.epoch is not None for piece in samples.pieces(updates[0])) and bool(ledger.of(Epoch))
+    passes = ledger.of(Epoch) if from_a_loader else []
+    watched = min((step for step in printed.by_step(ledger) if step), default=0)
+    compared, skipped = _updates_to_compare(main), 0
+    steps = max(*compared, watched)
+    if shorten and len(passes) == 1 and passes[0].batches and not ledger.facts(Seen.ENDED):
+        whole, rest = divmod(passes[0].batches, main.window)
+        one_each = len(samples.epochs(updates, 0)[0]) == sum(len(update.backwards[0]) for update in updates)
+        if one_each and whole > max(SHORT_EPOCH, len(updates) - 1):
+            skipped, end = whole - SHORT_EPOCH, SHORT_EPOCH + bool(rest)
+            compared, steps = list(range(1, end + 2)), end + 2
+            watched = steps if ledger.facts(Seen.WATCH) else 0
+    return Replay(
+        Role.EXACT,
+        steps,
+        compared,
+        watched_until=watched,
+        passes=[epoch.number for epoch in passes],
+        at_the_model=not passes,
+        ranks=ledger.world_size,
+        skipped_updates=skipped,
+        window=main.window,
+        dataset_size=passes[0].dataset_size if passes else None,
+    )
+
+
+def _updates_to_compare(main: Course) -> list[int]:
+    """The first few, an uneven one, and a later one: the first that went wrong, or else the next epoch's first."""
+    updates = main.updates
+    size = samples.typical([samples.examples(update) for update in updates])
+    uneven = (u.step for u in updates if u.window != main.window or samples.examples(u) != size)
+    wrong = (update.step for update in updates[FIRST_UPDATES:] if not update.synced and updates[0].synced)
+    next_epoch = (pairs[0][0] for pairs in samples.epochs(updates, 0)[1:2])
+    later = next(wrong, None) or next(next_epoch, LATER_UPDATE)
+    return sorted({min(step, len(updates)) for step in (*range(1, FIRST_UPDATES + 1), next(uneven, 1), later)})

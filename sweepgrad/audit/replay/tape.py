@@ -1,0 +1,68 @@
+"""The weights and examples that a cell's exact replay puts aside for the other replays. The supervisor deletes them."""
+
+import io
+import pickle
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Key = tuple[str | int, ...]  # where in a micro-batch's code a tensor turned up
+
+
+@dataclass
+class Fetched:
+    """One batch of a DataLoader, packed before the script could change it."""
+
+    examples: bytes  # as they went into collate_fn
+    batch: bytes  # as it came out
+
+
+@dataclass
+class Share:
+    """What one rank had in one update."""
+
+    batches: list[Fetched] = field(default_factory=list)
+    micro_batches: list[dict[Key, Tensor]] = field(default_factory=list)
+
+
+class _Packer(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """A row of a large tensor would take all of that tensor with it."""
+        dense = isinstance(value, Tensor) and value.layout == torch.strided
+        if dense and value.untyped_storage().nbytes() > value.nbytes:
+            return value.detach().clone().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+        return NotImplemented
+
+
+def pack(value: Any) -> bytes:
+    buffer = io.BytesIO()
+    _Packer(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
+    return buffer.getvalue()
+
+
+class Tape:
+    def __init__(self, path: Path, ranks: int) -> None:
+        self.path, self.ranks = path, ranks
+        self.written = 0  # bytes, by this rank
+
+    def save(self, name: str, value: Any) -> None:
+        self.path.mkdir(exist_ok=True)
+        torch.save(value, self.path / name)
+        self.written += (self.path / name).stat().st_size
+
+    def load(self, name: str) -> Any:
+        """None if it was not saved."""
+        path = self.path / name
+        return torch.load(path, "cpu", weights_only=False) if path.exists() else None
+
+    def save_share(self, step: int, rank: int, share: Share) -> None:
+        self.path.mkdir(exist_ok=True)
+        self.written += (self.path / f"examples-{step}-{rank}").write_bytes(pack(share))
+
+    def shares(self, step: int, rank: int | None) -> list[Share]:
+        """One rank's, or with None every rank's. Empty unless all of those were saved."""
+        paths = [self.path / f"examples-{step}-{own}" for own in (range(self.ranks) if rank is None else [rank])]
+        return [pickle.loads(path.read_bytes()) for path in paths] if all(map(Path.exists, paths)) else []

@@ -1,0 +1,48 @@
+"""A file for each cause: what it means, how it is found, and what to change."""
+
+from sweepgrad.diagnosis.causes import (
+    batch_dependent,
+    clip_before_sync,
+    clip_before_unscale,
+    clip_each_micro,
+    duplicated_samples,
+    effective_batch,
+    gradient_scale,
+    gradients_dropped,
+    gradients_not_cleared,
+    lr_schedule,
+    mean_of_means,
+    metric_mismatch,
+    precision_loss,
+    ranks_not_synced,
+    same_order_each_epoch,
+    samples_dropped,
+    state_differs,
+    uneven_window,
+    unexplained,
+    updates_rounded_away,
+)
+
+# Upstream first: a result lists its causes in this order.
+CAUSES = [
+    effective_batch.CAUSE,
+    samples_dropped.CAUSE,
+    duplicated_samples.CAUSE,
+    same_order_each_epoch.CAUSE,
+    uneven_window.CAUSE,
+    gradient_scale.CAUSE,
+    mean_of_means.CAUSE,
+    gradients_dropped.CAUSE,
+    gradients_not_cleared.CAUSE,
+    ranks_not_synced.CAUSE,
+    clip_before_unscale.CAUSE,
+    clip_each_micro.CAUSE,
+    clip_before_sync.CAUSE,
+    batch_dependent.CAUSE,
+    precision_loss.CAUSE,
+    updates_rounded_away.CAUSE,
+    state_differs.CAUSE,
+    lr_schedule.CAUSE,
+    metric_mismatch.CAUSE,
+    unexplained.CAUSE,
+]

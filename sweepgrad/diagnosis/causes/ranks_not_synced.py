@@ -1,0 +1,90 @@
+"""Ranks step with different gradients, or hold different weights."""
+
+from collections.abc import Iterator
+
+from sweepgrad.diagnosis import tolerances, wording
+from sweepgrad.diagnosis.evidence import Course, Evidence, gradients
+from sweepgrad.diagnosis.evidence.sketches import distance
+from sweepgrad.diagnosis.evidence.update import Update, after_last_backward
+from sweepgrad.diagnosis.verdict import Cause, Finding
+from sweepgrad.ledger import Parameters
+
+
+def find(evidence: Evidence) -> Iterator[Finding]:
+    if evidence.never_joined:
+        text = f"the script never joined a process group, so its {evidence.cell.world_size} ranks each trained alone"
+        fix = "Call init_process_group and wrap the model in DDP. On a CPU, a framework may need telling (cpu=True)."
+        yield Finding(text, 1, fix=fix)
+    for update, _ in evidence.flows:
+        if not update.synced:
+            yield _other_gradients(evidence, update)
+            break
+    for course in evidence.courses[:1]:
+        yield from _other_weights(course)
+
+
+def _other_gradients(evidence: Evidence, update: Update) -> Finding:
+    text, last = f"the {update.ranks} ranks stepped with different gradients: ", update.backwards[0][-1:]
+    site, fix = next((backward.site for backward in last), None), ""
+    if update.rows[0].syncs:
+        names = _unsynced_parameters(evidence)
+        text += f"the all-reduce left out {wording.listed(names) or 'a part of the gradient'}"
+        if names and evidence.uses("DDP"):
+            fix = (
+                "DDP syncs only the parameters that were inside it and required a gradient when it was built. Wrap the "
+                "model anew after unfreezing or adding any, or freeze them only after wrapping."
+            )
+        elif names:
+            fix = "All-reduce the gradients of these parameters too, after the last backward."
+        return Finding(text, update.step, site, fix)
+    if evidence.courses and any(backward.inside_no_sync for backward in last):
+        fix = "Run the last micro-batch of each update outside no_sync()."
+    elif evidence.courses and evidence.uses("DDP"):
+        fix = "Call the DDP wrapper itself, outside no_sync(), for the last micro-batch: not .module or a method of it."
+    elif evidence.courses:
+        fix = "Wrap the model in DistributedDataParallel, or all-reduce every gradient before the step."
+    return Finding(text + "no all-reduce of the gradient was seen", update.step, site, fix)
+
+
+def _unsynced_parameters(evidence: Evidence) -> list[str]:
+    """Empty if it is all of them, or if no replay showed it."""
+    parameters = evidence.exact.first(Parameters) if evidence.exact else None
+    for update in gradients.by_source(evidence.exact).values():
+        if parameters and not update.synced:
+            # A clip that follows scales all of a rank's gradient by that rank's own factor.
+            first, *others = (next((c.before for c in after_last_backward(row)), row.gradient) for row in update.rows)
+            names = [
+                name
+                for name, place in zip(parameters.names, gradients.places(parameters, first), strict=False)
+                if any(distance(other[place], first[place]) > update.tolerance for other in others)
+            ]
+            return names if len(names) < len(parameters.names) else []
+    return []
+
+
+def _other_weights(course: Course) -> Iterator[Finding]:
+    for update in course.updates:
+        first = update.rows[0]
+        if any(row.lr != first.lr for row in update.rows):
+            return  # lr_schedule explains what follows.
+        if max(distance(row.weights, first.weights) for row in update.rows) > tolerances.SAME_WEIGHTS:
+            if update.step == 1:
+                fix = "Broadcast rank 0's weights before training, as DDP does, or build the model under one seed."
+                yield Finding("the ranks started from different weights", 1, fix=fix)
+            else:
+                text = f"the ranks' weights had parted by update {update.step}, though their gradients were the same"
+                fix = "Whatever changes the weights besides the optimizer must do the same on every rank."
+                yield Finding(text, update.step, first.site, fix)
+            return
+
+
+CAUSE = Cause(
+    id="ranks_not_synced",
+    kind="bug",
+    check="ranks",
+    symptom="N GPUs learn like one with an N-th of the batch.",
+    meaning=__doc__,
+    fix="Run the last micro-batch's forward and backward through the DDP wrapper (not .module) and outside "
+    "no_sync(), or all-reduce every gradient before the step.",
+    find=find,
+)

@@ -1,0 +1,57 @@
+"""Does each update hold as many examples as the reference's, and each epoch the same ones?"""
+
+from sweepgrad.diagnosis.evidence import Course, Evidence, samples
+from sweepgrad.diagnosis.evidence.of_task import same_weights
+from sweepgrad.diagnosis.verdict import Answer, Remark, unknown
+from sweepgrad.ledger import Epoch, Seen, Start
+
+
+def check(evidence: Evidence) -> Answer:
+    return _of_a_script(evidence, evidence.courses[0]) if evidence.courses else _of_a_task(evidence)
+
+
+def _of_a_script(evidence: Evidence, main: Course) -> Answer:
+    if not all(samples.pieces(run[0]) for run in (main.updates, main.twin_updates) if run):
+        return unknown(
+            "examples_unseen",
+            "The examples behind an update could not be seen, so the batch's size and repeats are unjudged. Take "
+            "them from a DataLoader, or hand them to a torch.nn.Module as tensors.",
+        )
+    if evidence.data_parallel and evidence.other_batch:
+        text = "The batch was divided among ranks that this script does not have. Use world_size=1."
+        return unknown("batch_divided_for_nothing", text)
+    if not (main.twin_updates or evidence.own_reference):
+        return Answer("unknown")
+    ended = [c for c in evidence.courses if len(samples.epochs(c.updates, 0)) > 1 or c.ledger.facts(Seen.ENDED)]
+    unjudged, detail = [], "the batch's size, and repeats"
+    if not main.ledger.of(Epoch):
+        text = "The order of examples from one epoch to the next: no DataLoader fed the model."
+        unjudged.append(Remark("order_unseen", text))
+    elif not ended:
+        text = "The end of an epoch and the next one's order: the script was stopped in its first. Raise steps."
+        unjudged.append(Remark("stopped_in_first_epoch", text))
+    else:
+        detail = "the batch's size, repeats, and an epoch's end" + (
+            ", with its middle cut out" if ended[0].shortened else ""
+        )
+    return Answer("agrees", detail, unjudged=unjudged)
+
+
+def _of_a_task(evidence: Evidence) -> Answer:
+    starts = [start for ranks in evidence.cell.across(Start) for start in ranks]
+    meant = evidence.reference.first(Start) if evidence.reference else None
+    if evidence.batches is None or (evidence.comparisons and not starts):
+        return unknown("examples_unseen", "The examples were not recorded. Run the cell again in a new folder.")
+    if len({start.data for start in (*starts, meant) if start}) > 1:
+        return unknown(
+            "other_examples",
+            "The task gave other examples in another process, so the layouts did not see the same data. Seed what "
+            "makes its data, and do not let it depend on the rank.",
+        )
+    unjudged = []
+    if starts and meant is None:
+        unjudged.append(Remark("no_reference", "The comparison with the single-process run, which did not finish."))
+    elif starts and meant and not same_weights(starts[0], meant):
+        text = "Curves and final metrics: the model does not start from the reference's weights."
+        unjudged.append(Remark("other_first_weights", text))
+    return Answer("agrees", f"{evidence.batches.examples} in an update", unjudged=unjudged)

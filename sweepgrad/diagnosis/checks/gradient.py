@@ -1,0 +1,86 @@
+"""Does the optimizer get the gradient that an independent computation gives, in every parameter?"""
+
+import math
+
+from sweepgrad.diagnosis import wording
+from sweepgrad.diagnosis.evidence import Evidence, gradients
+from sweepgrad.diagnosis.evidence.comparison import Comparison
+from sweepgrad.diagnosis.verdict import Answer, Remark, unknown
+from sweepgrad.ledger import Seen
+
+FIRST_UPDATES = 3  # After them, a script's twin has missed updates, and so may carry other state in its own variables.
+
+
+def check(evidence: Evidence) -> Answer:
+    if evidence.own_reference:
+        return Answer("does not apply", "the script is its own reference")
+    if evidence.differing:
+        first = evidence.differing[0]
+        return Answer("differs", f"in update {first.update.step}", first.gap)
+    own = [found for found in evidence.comparisons if found.own_precision]
+    if not own:
+        return Answer("unknown", doubts=[evidence.not_compared] if evidence.not_compared else [])
+    return _of_a_script(own) if own[0].twin else _of_a_task(evidence, own)
+
+
+def _of_a_task(evidence: Evidence, own: list[Comparison]) -> Answer:
+    sharp = [found for found in own if found.outcome == "agrees"]
+    if not sharp:
+        text = (
+            f"The gradient's own noise in {own[0].precision} would hide an error of {own[0].gap.tolerance:.0%}. "
+            "Start from weights further from a minimum, and draw random numbers only from torch's default generator."
+        )
+        return unknown("too_noisy", text, own[0].precision, own[0].gap)
+    unjudged = []
+    if evidence.cell.facts(Seen.NO_FP32_PROBE):
+        text = "Faults smaller than this precision's noise: the model did not run in fp32."
+        unjudged.append(Remark("no_fp32_probe", text))
+    # The first has clipping off. A clip adds the rounding of its norm to the limit.
+    return Answer("agrees", f"every parameter, in {_updates(sharp)}, against a replay", sharp[0].gap, unjudged=unjudged)
+
+
+def _of_a_script(every: list[Comparison]) -> Answer:
+    open_ = [found for found in every if found.outcome != "agrees"]
+    agreeing = [found for found in every if found.outcome == "agrees"]
+    for found in open_:
+        if found.outcome == "unsure" or found.update.step <= FIRST_UPDATES or not agreeing:
+            return _not_told(found)
+    unjudged = []
+    if open_:
+        text = f"The gradient of {_updates(open_)}: the twin's did not repeat there, so it depends on earlier updates."
+        unjudged.append(Remark("later_update_unrepeatable", text))
+    clear = [found for found in agreeing if not found.out] or agreeing
+    gap = max((found.whole for found in clear), key=lambda gap: gap.score)
+    if not clear[0].parts:
+        unjudged.append(Remark("whole_gradient_only", "Each parameter's own gradient: only the whole was recorded."))
+        return Answer("agrees", f"the whole gradient, in {_updates(clear)}, against the twin", gap, unjudged=unjudged)
+    whole = math.hypot(*(part.size for part in clear[0].parts))
+    telling = [part for part in clear[0].parts if part.size > gradients.NEGLIGIBLE * whole]
+    loosest = max(telling, key=lambda part: part.gap.tolerance).gap
+    detail = (
+        f"every parameter, in {_updates(clear)}, against the fed twin; the loosest limit is {loosest.tolerance:.1g}, "
+        f"for {loosest.tensor}"
+    )
+    return Answer("agrees", detail, gap, unjudged=unjudged)
+
+
+def _not_told(found: Comparison) -> Answer:
+    gap = max(found.whole, found.worst, key=lambda gap: gap.error) if found.outcome == "unsure" else found.whole
+    where = f"In update {found.update.step} the gradient{f' of {gap.tensor}' if gap.tensor else ''}"
+    if found.outcome == "blind":
+        text = (
+            f"{where} is {wording.share(gap.error)} from the twin's, but the twin's own does not repeat on the same "
+            "weights and examples. For the audit, turn off what is drawn at random between the loader and the loss, "
+            "and take all examples from one DataLoader."
+        )
+        return unknown("gradient_does_not_repeat", text, gap=gap)
+    text = (
+        f"{where} is {wording.share(gap.error)} from the twin's, which one flipped ReLU or maximum could explain. Run "
+        "it again with another seed or effective_batch, and enough steps for four updates: luck does not repeat."
+    )
+    return unknown("gradient_within_luck", text, gap=gap)
+
+
+def _updates(comparisons: list[Comparison]) -> str:
+    steps = list(dict.fromkeys(str(found.update.step) for found in comparisons))
+    return f"update{'s' if len(steps) > 1 else ''} {wording.listed(steps, 6)}"

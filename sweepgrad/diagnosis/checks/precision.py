@@ -1,0 +1,46 @@
+"""Is low precision's gradient as close to fp32's as rounding allows, and do the weights move?"""
+
+from sweepgrad.diagnosis import tolerances
+from sweepgrad.diagnosis.evidence import Evidence
+from sweepgrad.diagnosis.evidence.precision import EPSILONS
+from sweepgrad.diagnosis.verdict import Answer, unknown
+from sweepgrad.ledger import Movement, Seen
+
+
+def check(evidence: Evidence) -> Answer:
+    low = evidence.precision
+    if evidence.diverged_alone and evidence.batches:
+        return unknown(
+            "diverged_alone",
+            f"The loss has not been finite since update {evidence.batches.diverged_at}, while the reference's stayed "
+            "finite. The probes came earlier. Try bf16 or fp32, or a lower learning rate.",
+        )
+    for movement in evidence.cell.of(Movement):
+        if not movement.plain and movement.stuck > tolerances.STUCK:
+            return unknown(
+                "weights_at_rest",
+                f"{movement.stuck:.0%} of the {movement.precision} weights did not move, but this optimizer may keep "
+                "small steps for later. Raise steps, or hold the weights in fp32.",
+            )
+    if low.used is None:
+        text = "The precision that the script computes in was not seen. Let its loss come from torch's operations."
+        return unknown("precision_unseen", text) if evidence.courses else Answer("unknown")
+    if low.used not in EPSILONS:
+        return Answer("does not apply", f"it ran in {low.used}")
+    if low.lost:
+        return Answer("differs", f"{low.used} against fp32", low.gap)
+    if low.gap and not low.suspect:
+        return Answer("agrees", f"{low.used} against fp32, at the same weights and examples", low.gap)
+    if evidence.cell.facts(Seen.NO_FP32_PROBE):
+        text = f"Whether {low.used} is precise enough could not be judged: the model does not run without autocast."
+        return unknown("no_fp32_gradient", text + " Let it run in fp32 too.")
+    if evidence.courses and not any(update.finite for update in evidence.courses[0].updates):
+        text = f"None of the {len(evidence.courses[0].updates)} updates had a finite gradient."
+        return unknown("no_usable_gradient", text + " Raise steps, so that the loss scale can settle.")
+    why = "too few batches gave a usable gradient in both" if low.batches else "it could not be run in both"
+    return unknown(
+        "precision_not_compared",
+        f"The {low.used} gradient could not be held against fp32's: {why}. The cell's logs may say why; a folder from "
+        "an earlier release must be run again.",
+        why,
+    )

@@ -1,0 +1,20 @@
+"""Do buffers and copies of the model change as they do in one process?"""
+
+from sweepgrad.diagnosis.evidence import Evidence
+from sweepgrad.diagnosis.verdict import Answer, Remark
+
+
+def check(evidence: Evidence) -> Answer:
+    if not evidence.courses:
+        return Answer("does not apply", "in a task, the split check follows what a forward changes")
+    if evidence.own_reference:
+        return Answer("does not apply", "the script is its own reference")
+    if evidence.state is None:
+        text = "Buffers and averaged copies of the model: the twin did not follow the cell from its first update on."
+        unjudged = [Remark("state_unseen", text)] if evidence.comparisons else []
+        return Answer("unknown", unjudged=unjudged, required=False)
+    if not evidence.state:
+        return Answer("agrees", "it holds no buffer and no copy of the model")
+    worst = max((found.gap for found in evidence.state), key=lambda gap: gap.score)
+    count = len({found.name for found in evidence.state})
+    return Answer("agrees" if worst.score <= 1 else "differs", f"{count} tensors beside the parameters", worst)

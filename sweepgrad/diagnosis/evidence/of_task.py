@@ -1,0 +1,111 @@
+"""The evidence on a task's cell: its trials against their replays, its split check, and its reference."""
+
+import numpy as np
+
+from sweepgrad.diagnosis.evidence.bundle import Evidence, FirstGradient
+from sweepgrad.diagnosis.evidence.comparison import Comparison, Outcome
+from sweepgrad.diagnosis.evidence.precision import EPSILONS, Batch, LowPrecision
+from sweepgrad.diagnosis.evidence.sketches import distance, length, multiple
+from sweepgrad.diagnosis.evidence.update import Update
+from sweepgrad.diagnosis.tolerances import BLIND, EXACT, KINK_IN_A_TASK, ROUNDING
+from sweepgrad.diagnosis.verdict import Remark
+from sweepgrad.ledger import Batches, Evaluation, Gap, Ledger, Precision, Probe, Seen, Split, Start
+
+UNREPEATABLE = Remark(
+    "unrepeatable",
+    "The same weights, batch and seeds gave two different losses, so nothing can be replayed. Keep counters in the "
+    "model, not in a closure, and do not make a new generator without a seed in each call.",
+)
+
+
+def gather(cell: Ledger, reference: Ledger | None) -> Evidence:
+    batches, meant = cell.first(Batches), reference.first(Batches) if reference else None
+    other_batch = (batches.examples, batches.trusted) if batches and batches.examples != batches.trusted else None
+    if cell.facts(Seen.UNREPEATABLE):
+        return Evidence(
+            cell, reference, UNREPEATABLE, other_batch=other_batch, batches=batches, reference_batches=meant
+        )
+    comparisons = [_comparison(trial) for trial in cell.across(Probe)]
+    first = comparisons[0].update if comparisons else None
+    clip_rate = ""
+    if batches:
+        clip_rate = f"; your own threshold fired in {batches.clipped} of {batches.updates} updates"
+        clip_rate += "" if batches.clipped else ", so this showed only at a trial's lower one"
+    return Evidence(
+        cell,
+        reference,
+        comparisons=comparisons,
+        not_compared=_why_not_compared(cell),
+        precision=_precision(cell),
+        pieces=sum(map(len, first.backwards)) if first else 1,
+        other_batch=other_batch,
+        clip_rate=clip_rate,
+        batches=batches,
+        reference_batches=meant,
+        split=cell.first(Split),
+        evaluation=cell.first(Evaluation),
+        first_gradient=_first_gradient(cell, reference, first) if first and reference else None,
+    )
+
+
+def _comparison(trial: tuple[Probe, ...]) -> Comparison:
+    """One probe, on every rank."""
+    probe, update = trial[0], Update(tuple(own.row for own in trial))
+    whole = max((own.whole for own in trial), key=lambda gap: gap.score)
+    worst = max((own.worst_tensor for own in trial), key=lambda gap: gap.score)
+    outcome: Outcome = "blind" if whole.tolerance > BLIND else "agrees"
+    return Comparison(
+        update,
+        np.mean([row.gradient for row in update.rows], axis=0),
+        probe.expected,
+        whole,
+        worst,
+        "differs" if max(whole.score, worst.score) > 1 else outcome,
+        precision=probe.precision,
+        own_precision=probe.own_precision,
+        threshold=probe.threshold,
+    )
+
+
+def _precision(cell: Ledger) -> LowPrecision:
+    if measured := cell.of(Precision):
+        return LowPrecision(measured[0].precision, [Batch(entry) for entry in measured])
+    own = next((probe for probe in cell.of(Probe) if probe.own_precision), None)
+    if own is None or own.precision_error is None:
+        return LowPrecision(own.precision if own else None)
+    # Format 1 measured the distance alone, which is enough where it is small.
+    error, epsilon = own.precision_error, EPSILONS[own.precision]
+    return LowPrecision(own.precision, [Batch(Precision(own.precision, epsilon, [""], [1.0], [1.0], [error], [1.0]))])
+
+
+def _why_not_compared(cell: Ledger) -> Remark:
+    for fact in cell.facts(Seen.UNUSABLE_GRADIENT):
+        found = fact.value
+        return Remark(
+            "no_usable_gradient",
+            f"The {found['precision']} gradient of update {found['step']} was "
+            f"{'zero' if found['zero'] else 'not finite'} in the replay too, so there was nothing to compare. Make the "
+            "first loss and gradient finite and not zero.",
+            about=f"{found['precision']} {found['zero']}",
+        )
+    return Remark("not_probed", "No update was probed. Run with probe=true, on data that has something to count.")
+
+
+def same_weights(start: Start, other: Start) -> bool:
+    return start.weights.shape == other.weights.shape and distance(start.weights, other.weights) <= 1e-9
+
+
+def _first_gradient(cell: Ledger, reference: Ledger, update: Update) -> FirstGradient | None:
+    own, meant, split = cell.first(Start), reference.first(Start), cell.first(Split)
+    if own is None or meant is None or own.gradient is None or meant.gradient is None:
+        return None
+    same_data = all(start.data == meant.data for starts in cell.across(Start) for start in starts)
+    splits = not cell.facts(Seen.SPLIT_UNJUDGED) and (split is None or (split.repeatable and split.gap.score <= 1))
+    if not (same_data and splits and same_weights(own, meant)):
+        return None
+    size = max(length(meant.gradient), 0.1 * own.magnitude)
+    error = length(own.gradient - meant.gradient) / size if size else 0.0
+    factor, rest = multiple(own.gradient, meant.gradient)
+    if error > ROUNDING and rest < EXACT * error:
+        return FirstGradient(Gap(error, ROUNDING), factor, update)
+    return FirstGradient(Gap(error, KINK_IN_A_TASK), None, update)

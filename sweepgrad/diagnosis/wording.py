@@ -1,0 +1,43 @@
+"""Phrases that several causes use."""
+
+import math
+from collections.abc import Sequence
+
+from sweepgrad.diagnosis.evidence.update import Update
+
+MICRO_BATCHES, RANKS, BOTH, LOSS_SCALE = (
+    "the number of micro-batches",
+    "the number of ranks",
+    "micro-batches times ranks",
+    "the loss scale",
+)
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    """ "a, b, c and 4 more"."""
+    shown = [*names[:most], f"{len(names) - most} more"] if len(names) > most + 1 else list(names)
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def meanings(factor: float, update: Update) -> list[str]:
+    """What the factor is, or is one over."""
+    size = max(factor, 1 / factor) if factor > 0 else 0.0
+    amounts = {MICRO_BATCHES: update.window, RANKS: update.ranks, LOSS_SCALE: update.loss_scale}
+    found = [name for name, amount in amounts.items() if amount > 1 and math.isclose(size, amount, rel_tol=0.02)]
+    pieces = update.window * update.ranks
+    return found or ([BOTH] if pieces > 1 and math.isclose(size, pieces, rel_tol=0.02) else [])
+
+
+def times(factor: float, update: Update) -> str:
+    """A factor in the user's terms: "4.00 times the reference's, which is the number of micro-batches"."""
+    if factor == 0:
+        return "zero"
+    digits = 2 if abs(factor - 1) > 0.05 else math.ceil(-math.log10(abs(factor - 1) or 1e-9)) + 1
+    text = f"{factor:.{digits}f} times the reference's" if abs(factor) >= 0.1 else f"{factor:.3g} times the reference's"
+    if names := meanings(factor, update):
+        text += f", which is {'one over ' if factor < 1 else ''}{' and also '.join(names)}"
+    return text
+
+
+def share(error: float) -> str:
+    return f"{error:.0%}" if error >= 0.095 else f"{100 * error:.2g}%"

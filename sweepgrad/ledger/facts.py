@@ -1,0 +1,49 @@
+"""The things that a rank notes once. Their values are part of the folder's format."""
+
+from enum import StrEnum
+
+
+class Seen(StrEnum):
+    """The name of a Fact. Where it has a value other than True, the comment begins with that."""
+
+    # A script's setup
+    DEVICE = "device"  # its type
+    GROUP = "group"  # the size of the process group, or 0
+    SHAPES = "shapes"  # a hash of the parameters' shapes
+    OPTIMIZER = "optimizer"  # its class and settings; the site is where it was built
+    DATA_PARALLEL = "data_parallel"
+    WATCH = "watch"  # the name of the printed number to compare
+    USES = "uses"  # something that a fix might otherwise advise, such as set_epoch
+    LINE = "line"  # [a file and line, its text]
+
+    # What a script did
+    PRECISION = "precision"  # fp32, bf16, fp16 or fp64
+    BATCH_NORM = "batch_norm"  # the class of a layer that normalised over its batch
+    FROZEN = "frozen"  # [a module's class, a hash of its parameters that are not trained]
+    RANDOM_EVALUATION = "random_evaluation"  # "torch", or "outside" if they came from NumPy or Python
+    STALE_CAST = "stale_cast"  # [update, names]: it used copies of these weights that an earlier update had made
+    HOOK_CLIPS = "hook_clips"  # a hook on a parameter clips its gradient
+    RESCALED = "rescaled"  # ["loss" or "gradient", factor]
+    AUTOCAST = "autocast"  # its site is that of the outermost block that was entered first
+    HALVED = "halved"  # its site is where a module's weights were cast to half precision
+    STATE_CHANGED = "state_changed"  # its site is where a buffer or a copy of the model was changed in place
+    SCHEDULER = "scheduler"  # its site is where one was built
+    SCHEDULER_STEP = "scheduler_step"
+    SCHEDULER_STEPS = "scheduler_steps"  # how many came between the first two updates
+    SCHEDULE_FOLLOWS_A_METRIC = "schedule_follows_a_metric"
+    DRAWS = "draws"  # "before the model", or "not held" if a draw had no constant to take its place
+    DATA_DRAWS = "data_draws"  # [its number, a hash of its state] for each generator that the first batch drew from
+    BATCH_STATISTICS = "batch_statistics"  # an input was computed from its whole batch, so the twin was not given it
+    LEFT_OVER = "left_over"  # the backwards that no step followed
+    ENDED = "ended"  # by itself, before it was stopped
+    UNJUDGEABLE = "unjudgeable"  # why
+
+    # A task
+    UNREPEATABLE = "unrepeatable"
+    NO_FP32_PROBE = "no_fp32_probe"
+    UNUSABLE_GRADIENT = "unusable_gradient"  # {step, precision, zero}
+    SPLIT_UNJUDGED = "split_unjudged"  # why
+
+    # Both
+    COLLECTIVES = "collectives"  # the loss talks to other ranks
+    COLLATE_USES_THE_BATCH = "collate_uses_the_batch"  # one example comes out otherwise among other examples

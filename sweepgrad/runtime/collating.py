@@ -1,0 +1,73 @@
+"""A collate function that draws random numbers gives each batch other draws. These line a part up with the whole."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sweepgrad.runtime.batches import digest, tensors_within
+from sweepgrad.runtime.randomness import seed_all
+
+Collate = Callable[[list[Any]], Any]
+COMPANIONS = 4  # Mixup takes one or two of them; a statistic of the batch takes all.
+
+
+def is_random(collate: Collate, examples: list[Any]) -> bool:
+    """Several seeds, since a rare draw may change nothing in two batches."""
+
+    def once(seed: int) -> int:
+        seed_all("collate", seed)
+        return digest(tensors_within(collate(examples)))
+
+    first = once(0)
+    return any(once(seed) != first for seed in range(1, 4))
+
+
+def region(whole: Tensor, part: Tensor, rows: range) -> Tensor | None:
+    """A view of the place in `whole` that holds `part`'s examples, less the padding that the longer batch added."""
+    if whole.dim() != part.dim() or not part.dim() or len(part) != len(rows) or len(whole) < rows.stop:
+        return None
+    view = whole[rows.start : rows.stop]
+    if any(own > room for own, room in zip(part.shape, view.shape, strict=True)):
+        return None
+    padded_right = view[tuple(slice(size) for size in part.shape)]
+    padded_left = view[tuple(slice(room - size, None) for size, room in zip(part.shape, view.shape, strict=True))]
+    return padded_left if _distance(padded_left, part) < _distance(padded_right, part) else padded_right
+
+
+def rest_is_padding(rows: Tensor, place: Tensor) -> bool:
+    """All that `rows` holds beyond its `region` is one value."""
+    values, counts = rows.unique(return_counts=True)
+    extra = rows.numel() - place.numel()
+    return not extra or any(
+        int((rows == value).sum() - (place == value).sum()) == extra for value in values[counts >= extra]
+    )
+
+
+def _distance(tensor: Tensor, other: Tensor) -> float:
+    other = other.to(tensor)
+    return float((tensor - other).abs().sum() if tensor.is_floating_point() else (tensor != other).sum())
+
+
+def uses_the_batch(collate: Collate, examples: Sequence[Any]) -> bool:
+    """Under one seed, does the first example come out otherwise whichever of its companions is exchanged?"""
+    if len(examples) < COMPANIONS + 2:
+        return False
+    batch, spare = list(examples[: COMPANIONS + 1]), examples[COMPANIONS + 1]
+
+    def fields(batch: list[Any]) -> list[Tensor]:
+        seed_all("collate", 0)
+        return [tensor for tensor in tensors_within(collate(batch)) if tensor.dim()]
+
+    def changes_the_first(place: int) -> bool:
+        pairs = zip(usual, fields([*batch[:place], spare, *batch[place + 1 :]]), strict=False)
+        return any(
+            a.shape == b.shape and a.is_floating_point() and not torch.allclose(a[0], b[0], 1e-5, 1e-7, equal_nan=True)
+            for a, b in pairs
+            if len(a) == len(batch)
+        )
+
+    usual = fields(batch)
+    repeats = digest(usual) == digest(fields(batch))
+    return repeats and all(changes_the_first(place) for place in range(1, len(batch)))

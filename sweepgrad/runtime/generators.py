@@ -1,0 +1,90 @@
+"""Random generators of every kind (torch's, NumPy's and Python's), and finding those that an object holds."""
+
+import gc
+import itertools
+import logging
+import pickle
+import random
+import types
+import zlib
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+
+GLOBAL = [random._inst, np.random.mtrand._rand]
+KINDS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
+NOT_ENTERED = (types.ModuleType, torch.Tensor, np.ndarray, str, bytes, int, float, types.FrameType, logging.Logger)
+MOST_OBJECTS, MOST_ITEMS = 50_000, 64  # to look at in all, and in one list
+
+
+def seed(generator: Any, number: int) -> None:
+    if isinstance(generator, torch.Generator):
+        generator.manual_seed(number)
+    elif isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(number).state
+    else:
+        generator.seed(number)
+
+
+def get_state(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
+
+
+def set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif isinstance(generator, random.Random):
+        generator.setstate(state)
+    else:
+        generator.set_state(state)
+
+
+def digest(generator: Any) -> int:
+    state = get_state(generator)
+    if isinstance(generator, random.Random):
+        return hash(state[1])
+    return zlib.crc32(state.numpy().tobytes() if isinstance(state, torch.Tensor) else pickle.dumps(state))
+
+
+def held_by(*roots: Any) -> list[Any]:
+    """The generators that can be reached from these objects, through attributes, containers, closures and the global
+    variables that their functions name. The order is the same in every process.
+    """
+    known = [*GLOBAL, torch.default_generator]
+    found, todo, seen = [], deque(roots), {id(generator): generator for generator in known}
+    while todo and len(seen) < MOST_OBJECTS:
+        thing = todo.popleft()
+        if id(thing) in seen or issubclass(type(thing), NOT_ENTERED):
+            continue
+        seen[id(thing)] = thing
+        if not issubclass(type(thing), KINDS):
+            todo.extend(_parts(thing))
+        elif not isinstance(thing, random.SystemRandom):
+            found.append(thing)
+    return found
+
+
+def _parts(thing: Any) -> Iterable[Any]:
+    kind = type(thing)
+    if kind in (list, tuple, deque):
+        return itertools.islice(thing, MOST_ITEMS)
+    if kind is dict:
+        return itertools.islice(thing.values(), 16 * MOST_ITEMS)
+    if kind is types.FunctionType:
+        if "-packages/" in thing.__code__.co_filename:  # A library's functions would lead through all of it.
+            return thing.__closure__ or ()
+        named = [thing.__globals__.get(name) for name in _names(thing.__code__)]
+        return [*(thing.__closure__ or ()), thing.__defaults__, *named]
+    if issubclass(kind, type):
+        return [*vars(thing).values(), *thing.__bases__]
+    return () if kind in (set, frozenset) else gc.get_referents(thing)[: 16 * MOST_ITEMS]
+
+
+def _names(code: types.CodeType) -> list[str]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return [*code.co_names, *(name for constant in inner for name in _names(constant))]

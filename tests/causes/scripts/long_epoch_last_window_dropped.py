@@ -1,0 +1,34 @@
+"""The last micro-batch of a long epoch never gets its own step."""
+
+# keys: steps=8
+# expect: differs uneven_window
+# says: middle of the epoch cut out
+
+import sys
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+from toys import classifier
+
+batch, accum = int(sys.argv[1]), int(sys.argv[2])
+dist.init_process_group("gloo")
+torch.manual_seed(0)
+inputs = torch.randn(40_008, 5)
+rows = TensorDataset(inputs, inputs[:, :3].argmax(1))
+net = classifier()
+model = DistributedDataParallel(net)
+optimizer = torch.optim.AdamW(net.parameters(), lr=0.01)
+sampler = DistributedSampler(rows)
+loader = DataLoader(rows, batch, sampler=sampler)
+
+for epoch in range(2):
+    sampler.set_epoch(epoch)
+    for i, (x, y) in enumerate(loader, 1):
+        loss = F.cross_entropy(model(x), y)
+        (loss / accum).backward()
+        if i % accum == 0:
+            optimizer.step()
+            optimizer.zero_grad()
