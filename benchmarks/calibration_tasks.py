@@ -1,6 +1,7 @@
-"""Correct tasks of five shapes, and a way to put a known error into the gradient that the optimizer gets."""
+"""Correct tasks of six shapes, and a way to put a known error into the gradient that the optimizer gets."""
 
 import dataclasses
+import random
 
 import torch
 from torch import nn
@@ -17,6 +18,17 @@ def _convolutional() -> nn.Module:
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(36, 10))
 
 
+class _Noisy(list):
+    def __getitem__(self, index: int):
+        image, label = super().__getitem__(index)
+        return image.roll(random.randint(-1, 1)) + 0.1 * torch.randn_like(image), label
+
+
+def _augmented() -> Task:
+    plain = digits.task(dropout=0.1)
+    return dataclasses.replace(plain, train=_Noisy(plain.train[index] for index in range(len(plain.train))))
+
+
 def _regression() -> Task:
     """One output: its bias is a tensor of one element, whose noise is the hardest to measure."""
     rows = torch.randn(150, 5)
@@ -27,13 +39,13 @@ def _regression() -> Task:
     )
 
 
-def _inject(error: float, only_in_low_precision: bool) -> None:
+def _inject(error: float, where: str) -> None:
     """Noise of a given relative size, in a direction that no rule knows."""
 
     def unscaled(clip: Clipper) -> None:
-        if clip.low_precision or not only_in_low_precision:
+        if clip.low_precision or where != "low precision":
             generator = torch.Generator().manual_seed(0)
-            for gradient in clip.gradients():
+            for gradient in clip.gradients()[-1 if where == "last bias" else 0 :]:
                 noise = torch.randn(gradient.shape, generator=generator).to(gradient)
                 gradient.add_(noise, alpha=error * float(gradient.norm() / noise.norm()))
         _unscaled(clip)
@@ -45,12 +57,13 @@ def _inject(error: float, only_in_low_precision: bool) -> None:
     Clipper.unscaled, Clipper.__init__ = unscaled, init
 
 
-def task(model: str, error: float = 0.0, only_in_low_precision: bool = False) -> Task:
+def task(model: str, error: float = 0.0, where: str = "every tensor") -> Task:
     if error:
-        _inject(error, only_in_low_precision)
+        _inject(error, where)
     tasks = {
         "mlp": digits.task,
         "dropout": lambda: digits.task(dropout=0.3),
+        "augmented": _augmented,
         "cnn": lambda: dataclasses.replace(digits.task(), model=_convolutional),
         "transformer": lambda: text.task(width=16, length=12, dropout=0.1),
         "regression": _regression,

@@ -111,8 +111,7 @@ class Watcher:
         if (Seen.ENDED, "True") in self._facts and left_over:
             self._fact(Seen.LEFT_OVER, left_over)
         names, parameters = self.forwards.names(), self.recorder.parameters
-        if movement := self._mover.result(names):
-            self._write(movement)
+        self._write(self._mover.result(names))
         if self.replayer:
             named = [names.get(id(p), f"parameter {n} of shape {list(p.shape)}") for n, p in enumerate(parameters)]
             self._write(Parameters(named, [p.numel() for p in parameters], EACH))
@@ -187,8 +186,10 @@ class Watcher:
         if precision := graph.precision(self._roots):
             self._fact(Seen.PRECISION, precision)
         stepped = {id(parameter) for parameter in self.recorder.parameters}
-        if stale := [id(source) for source in graph.stale_casts(self._roots, step) if id(source) in stepped]:
-            self._fact(Seen.STALE_CAST, [step, [name for key, name in self.forwards.names().items() if key in stale]])
+        stale = stepped.intersection(map(id, graph.stale_casts(self._roots, step)))
+        if step > 1:
+            names = self.forwards.names() if stale else {}
+            self._fact(Seen.STALE_CASTS, sorted(names.get(key, "a parameter") for key in stale))
 
     def _meet_the_model(self) -> None:
         """Finds the parameters to record. It runs before each update, as a script may add some to its optimizer."""

@@ -25,6 +25,10 @@ def resolve(evidence: Evidence, answers: dict[str, Answer], findings: list[Found
         gaps = (_gap(evidence, cause, finding) for cause, finding in standing)
         return Verdict("differs", named, answers, next(filter(None, gaps), None), error, notes)
     if unknown := [answer for answer in answers.values() if answer.status == "unknown" and answer.required]:
+        if not any(answer.doubts for answer in unknown):
+            name = next(name for name, answer in answers.items() if answer is unknown[0])
+            doubt = Remark("not_observed", f"The {name} check could not be made: nothing of it was recorded.", name)
+            answers = answers | {name: replace(unknown[0], doubts=[doubt])}
         return Verdict("inconclusive", [], answers, next((a.gap for a in unknown if a.gap), None), error, notes)
     return Verdict("equivalent", [], answers, answers["gradient"].gap, error, notes)
 

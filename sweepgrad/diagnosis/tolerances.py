@@ -1,4 +1,4 @@
-"""Every limit that decides a verdict, with its reason. tests/causes/test_tolerances.py names a case that pins each."""
+"""The limits that decide a verdict, with their reasons. tests/causes/test_tolerances.py names cases that pin them."""
 
 # Sums of the same numbers in another order. Faults in clearing, syncing or clipping are near 1.
 SAME_SUM = 2e-5

@@ -25,11 +25,12 @@ from sweepgrad.ledger.entries import (
     Trace,
 )
 from sweepgrad.ledger.facts import Seen
-from sweepgrad.ledger.replays import Coverage, Fed, Held, Kept, Parameters, Replay, Role
+from sweepgrad.ledger.replays import Begun, Coverage, Fed, Held, Kept, Parameters, Replay, Role
 
 __all__ = [
     "Backward",
     "Batches",
+    "Begun",
     "Clip",
     "Coverage",
     "Epoch",

@@ -186,6 +186,7 @@ class Split:
     repeatable: bool  # the whole batch gave one gradient under two seeds
     state: State | None = None
     step: int = 1
+    collate_uses_the_batch: bool = False  # under one seed, an example comes out otherwise among other examples
 
 
 @entry
@@ -272,7 +273,7 @@ class Precision:
 class Movement:
     """Whether weights that are stored in half precision moved."""
 
-    precision: str
+    precision: str | None  # None if there are no such weights
     updates: int  # that had a learning rate above zero
     stuck: float  # the share of the weights with a gradient that no update changed
     names: list[str]  # the parameters with the largest such share

@@ -21,7 +21,7 @@ class Seen(StrEnum):
     BATCH_NORM = "batch_norm"  # the class of a layer that normalised over its batch
     FROZEN = "frozen"  # [a module's class, a hash of its parameters that are not trained]
     RANDOM_EVALUATION = "random_evaluation"  # "torch", or "outside" if they came from NumPy or Python
-    STALE_CAST = "stale_cast"  # [update, names]: it used copies of these weights that an earlier update had made
+    STALE_CASTS = "stale_casts"  # the weights, if any, of which the second update used the first one's copies
     HOOK_CLIPS = "hook_clips"  # a hook on a parameter clips its gradient
     RESCALED = "rescaled"  # ["loss" or "gradient", factor]
     AUTOCAST = "autocast"  # its site is that of the outermost block that was entered first
@@ -31,7 +31,7 @@ class Seen(StrEnum):
     SCHEDULER_STEP = "scheduler_step"
     SCHEDULER_STEPS = "scheduler_steps"  # how many came between the first two updates
     SCHEDULE_FOLLOWS_A_METRIC = "schedule_follows_a_metric"
-    DRAWS = "draws"  # "before the model", or "not held" if a draw had no constant to take its place
+    DRAWS = "draws"  # "in collate", "before the model", or "not held" if a draw had no constant to take its place
     DATA_DRAWS = "data_draws"  # [its number, a hash of its state] for each generator that the first batch drew from
     BATCH_STATISTICS = "batch_statistics"  # an input was computed from its whole batch, so the twin was not given it
     LEFT_OVER = "left_over"  # the backwards that no step followed
@@ -46,4 +46,3 @@ class Seen(StrEnum):
 
     # Both
     COLLECTIVES = "collectives"  # the loss talks to other ranks
-    COLLATE_USES_THE_BATCH = "collate_uses_the_batch"  # one example comes out otherwise among other examples

@@ -30,6 +30,7 @@ class Replay:
     watched_until: int  # up to this update, all examples are handed on and the weights rest, for the watched number
     passes: list[int]  # the numbers of the passes over a DataLoader that fed the model; none if no loader did
     at_the_model: bool  # hand on the tensors that reach the model and the loss, not only the data set's examples
+    holds_collate: bool = False  # replace collate_fn's draws by constants too
     ranks: int = 1  # whose examples make up an update
     skipped_updates: int = 0  # cut out of each epoch, so that its end comes soon
     window: int = 1  # the cell's usual number of micro-batches
@@ -72,6 +73,16 @@ class Fed:
 
     step: int
     source: int
+    collate_uses_the_batch: bool = False  # as in Split
+
+
+@entry
+@dataclass
+class Begun:
+    """The weights before an update's first forward. Its Row has those just before its step."""
+
+    step: int
+    weights: Sketch
 
 
 @entry

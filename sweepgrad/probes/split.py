@@ -87,6 +87,7 @@ class _Check:
                 nn.init.normal_(parameter, std=0.02)
         self.snapshot = Snapshot(model)
         self.tape: Tape | None = None
+        self.uses_the_batch = False
 
     def run(self, parts: Sequence[Examples], whole_update: bool) -> Split:
         examples = [example for part in parts for example in part]
@@ -107,7 +108,7 @@ class _Check:
         except (Misaligned, IndexError):
             self.tape = None
             split = self._compare(whole, len(examples), kept, 0)
-        split.whole_update = whole_update
+        split.whole_update, split.collate_uses_the_batch = whole_update, self.uses_the_batch
         split.state = self._state(kept, split.gap.tolerance) if len(kept) > 1 else None
         return split
 
@@ -166,6 +167,7 @@ class _Check:
     def _collate(self, examples: Examples, parts: Sequence[Examples], rows: list[range]) -> tuple[Any, list[Any]]:
         join = functools.partial(collate, self.task)
         at_random = collating.is_random(join, examples)
+        self.uses_the_batch = at_random and collating.uses_the_batch(join, examples)
         whole, pieces = join(examples), [join(part) for part in parts]
         if not at_random:
             return whole, pieces

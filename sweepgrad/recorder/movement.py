@@ -44,17 +44,15 @@ class Mover:
         self.updates += any(pushed is not False for _, pushed in self._before)
         self._before = []
 
-    def result(self, names: dict[int, str]) -> Movement | None:
+    def result(self, names: dict[int, str]) -> Movement:
         """`names` are by each parameter's id."""
         self._settle()
-        if not self.updates:
-            return None
         each = [p.numel() / len(mask) for p, mask in zip(self.halves, self.pushed, strict=True)]
         pushed = [float(mask.sum()) * weight for mask, weight in zip(self.pushed, each, strict=True)]
         stuck = [float((a & ~b).sum()) * weight for a, b, weight in zip(self.pushed, self.moved, each, strict=True)]
         worst = sorted((i for i, count in enumerate(stuck) if count), key=lambda i: -stuck[i] / pushed[i])
         return Movement(
-            PRECISIONS[self.halves[0].dtype],
+            PRECISIONS[self.halves[0].dtype] if self.halves else None,
             self.updates,
             sum(stuck) / (sum(pushed) or 1),
             [names.get(id(self.halves[i]), f"parameter {i}") for i in worst[:3]],

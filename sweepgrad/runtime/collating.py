@@ -1,7 +1,7 @@
 """A collate function that draws random numbers gives each batch other draws. These line a part up with the whole."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from sweepgrad.runtime.batches import digest, tensors_within
 from sweepgrad.runtime.randomness import seed_all
 
 Collate = Callable[[list[Any]], Any]
-COMPANIONS = 4  # Mixup takes one or two of them; a statistic of the batch takes all.
+COMPANIONS = 5  # Mixup takes one or two of them, and may need an even batch. A statistic of the batch takes all.
 
 
 def is_random(collate: Collate, examples: list[Any]) -> bool:
@@ -38,11 +38,27 @@ def region(whole: Tensor, part: Tensor, rows: range) -> Tensor | None:
 
 def rest_is_padding(rows: Tensor, place: Tensor) -> bool:
     """All that `rows` holds beyond its `region` is one value."""
+    if not (extra := rows.numel() - place.numel()):
+        return True
     values, counts = rows.unique(return_counts=True)
-    extra = rows.numel() - place.numel()
-    return not extra or any(
-        int((rows == value).sum() - (place == value).sum()) == extra for value in values[counts >= extra]
-    )
+    return any(int((rows == value).sum() - (place == value).sum()) == extra for value in values[counts >= extra])
+
+
+def paste(whole: Any, parts: Sequence[tuple[Any, range]]) -> bool:
+    """Gives each part's rows of `whole` that part's values. False, with nothing changed, if they do not line up."""
+    pairs = [
+        (field, own, rows)
+        for part, rows in parts
+        for field, own in zip(tensors_within(whole), tensors_within(part), strict=False)
+        if field.dim() and not (field.shape == own.shape and torch.equal(field, own.to(field)))
+    ]
+    places = [region(field, own, rows) for field, own, rows in pairs]
+    for place, (field, _, rows) in zip(places, pairs, strict=True):
+        if place is None or not rest_is_padding(field[rows.start : rows.stop], place):
+            return False
+    for place, (_, own, _) in zip(places, pairs, strict=True):
+        cast(Tensor, place).copy_(own)
+    return True
 
 
 def _distance(tensor: Tensor, other: Tensor) -> float:
@@ -68,6 +84,9 @@ def uses_the_batch(collate: Collate, examples: Sequence[Any]) -> bool:
             if len(a) == len(batch)
         )
 
-    usual = fields(batch)
-    repeats = digest(usual) == digest(fields(batch))
-    return repeats and all(changes_the_first(place) for place in range(1, len(batch)))
+    try:
+        usual = fields(batch)
+        repeats = digest(usual) == digest(fields(batch))
+        return repeats and all(changes_the_first(place) for place in range(1, len(batch)))
+    except Exception:  # It takes no batch of this size.
+        return False

@@ -224,10 +224,6 @@ class Prober:
             found = check_split(self.feed.task, self.model, self.names, self._pieces(step), small, self.heartbeat.beat)
             return replace(found, step=step) if isinstance(found, Split) else found
 
-        join = functools.partial(collate, self.feed.task)
-        examples = [example for piece in self._pieces(update.step) for example in piece]
-        if collating.is_random(join, examples[:64]) and collating.uses_the_batch(join, examples):
-            return [check(update.step), Fact(Seen.COLLATE_USES_THE_BATCH)]
         found = check(update.step)
         if isinstance(found, Split) and found.gap.score <= 1 and found.whole_update and self.feed.task.count is None:
             later = check(step) if (step := self._suspect_update(update.step, reset)) else found

@@ -193,7 +193,7 @@ class Run:
             evaluated=self.feed.task.eval is not None,
         )
         movement = self.mover.result({id(p): name for name, p in self.model.named_parameters()})
-        last = [ledger.encode(entry) for entry in (movement, batches) if entry]
+        last = [ledger.encode(entry) for entry in (movement, batches)]
         write_text(self.folder.ledger(self.rank), "".join(line + "\n" for line in totals.ledger + last))
         peaks = self.group.sum([self.meter.peak if rank == self.rank else 0 for rank in range(cell.world_size)])
         if self.rank == 0:  # The sum above was also the barrier: every rank's ledger is written.

@@ -36,6 +36,30 @@ def test_format_1_ledgers_can_be_judged_again(tmp_path):
         assert [(c["verdict"], causes(c)) for c in Sweep(folder).cells] == [(c["verdict"], causes(c)) for c in written]
 
 
+def test_a_format_2_folder_gives_the_results_that_it_was_written_with_and_again_when_rejudged(tmp_path):
+    folder = shutil.copytree(FIXTURE.with_name("format-2"), tmp_path / "moved")
+    written = Sweep(folder).results
+    assert sweepgrad("report", folder).returncode == 0
+    read = Sweep(folder).results
+    assert read["format"] == 2 and all(
+        a.items() <= b.items() for a, b in zip(written["cells"], read["cells"], strict=True)
+    )
+    assert "0 of 3 verdicts changed" in sweepgrad("report", "--rejudge", folder).stdout
+
+
+def test_rejudge_applies_todays_rules_and_a_plain_report_does_not(tmp_path):
+    folder = shutil.copytree(FIXTURE.with_name("format-1-script"), tmp_path / "old")
+    (cell,) = Sweep(folder).cells
+    file = folder / "cells" / cell["id"] / "verdict.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"verdict": "failed", "causes": []}))
+    assert sweepgrad("report", folder).returncode == 0 and Sweep(folder).cells[0]["verdict"] == "failed"
+    done = sweepgrad("report", "--rejudge", folder)
+    assert f"failed -> {cell['verdict']}" in done.stdout and "1 of 2 verdicts changed" in done.stdout
+    (again,) = Sweep(folder).cells
+    assert causes(again) == causes(cell) and again["checks"] and Sweep(folder).results["format"] == 1
+    assert load(folder).cells[0].verdict == cell["verdict"]
+
+
 def test_a_key_that_is_added_to_cell_works_at_once_and_old_folders_still_open(tmp_path):
     """The whole change is one field, in a copy of the package."""
     package = shutil.copytree(ROOT / "sweepgrad", tmp_path / "sweepgrad", ignore=shutil.ignore_patterns("__pycache__"))

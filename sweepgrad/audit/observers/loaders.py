@@ -114,7 +114,7 @@ class Loaders:
         if isinstance(iterator, _BaseDataLoaderIter):
             vars(iterator)["_sweepgrad_pass"] = current
             if loader.num_workers and epoch.seeds:  # A worker seeds each of them from this one number.
-                epoch.seeds = [iterator._base_seed] * len(epoch.seeds)
+                epoch.seeds = [int(iterator._base_seed)] * len(epoch.seeds)
         self.fetched()
         return iterator
 

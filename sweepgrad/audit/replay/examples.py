@@ -19,7 +19,6 @@ from sweepgrad.audit.replay.tape import Fetched, pack
 from sweepgrad.ledger import Seen
 from sweepgrad.recorder.patching import wrap
 from sweepgrad.runtime import collating, generators, randomness
-from sweepgrad.runtime.batches import tensors_within
 
 Call = Callable[..., Any]
 
@@ -31,12 +30,14 @@ class _Parcel:
     batch: Any
     examples: bytes | None  # None if they cannot be pickled
     draws: list[list[int]]  # as in Seen.DATA_DRAWS
+    collate_drew: bool
 
 
 class Collector:
     """The exact replay's side."""
 
-    def __init__(self, fact: Callable[..., None]) -> None:
+    def __init__(self, holding: Holding, fact: Callable[..., None]) -> None:
+        self.holding = holding
         self.fact, self.wanted, self._first = fact, False, True  # A worker inherits `wanted` when it is forked.
         for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
             wrap(fetcher, "fetch", self._fetch)
@@ -44,12 +45,16 @@ class Collector:
     def _fetch(self, original: Call, fetcher: Any, index: Any) -> Any:
         if not (self.wanted and fetcher.auto_collation):
             return original(fetcher, index)
-        collate, packed = fetcher.collate_fn, []
+        collate, packed, in_collate = fetcher.collate_fn, [], []
 
         def pack_and_collate(examples: Any) -> Any:
             with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):
                 packed.append(pack(examples))
-            return collate(examples)
+            state = randomness.state()
+            with self.holding.collating() if self.holding.order.holds_collate else contextlib.nullcontext():
+                batch = collate(examples)
+            in_collate.append(state != randomness.state())
+            return batch
 
         before = list(map(generators.digest, randomness.every_generator()))
         fetcher.collate_fn, self.wanted = pack_and_collate, False  # A data set may hold a loader of its own.
@@ -59,13 +64,15 @@ class Collector:
             fetcher.collate_fn, self.wanted = collate, True
         after = map(generators.digest, randomness.every_generator())
         changed = [[number, new] for number, (old, new) in enumerate(zip(before, after, strict=True)) if old != new]
-        return _Parcel(batch, next(iter(packed), None), changed)
+        return _Parcel(batch, next(iter(packed), None), changed, any(in_collate))
 
     def unwrap(self, data: Any) -> tuple[Any, Fetched | None]:
         if not isinstance(data, _Parcel):
             return data, None
         if self._first and data.draws:
             self.fact(Seen.DATA_DRAWS, data.draws)
+        if data.collate_drew:
+            self.fact(Seen.DRAWS, "in collate")
         self._first = False
         with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):
             return data.batch, Fetched(data.examples, pack(data.batch)) if data.examples else None
@@ -75,12 +82,12 @@ class Collector:
 class Joiner:
     """The other replays' side."""
 
-    def __init__(self, holding: Holding, fact: Callable[..., None]) -> None:
-        self.holding, self.fact = holding, fact
+    def __init__(self, holding: Holding) -> None:
+        self.holding, self.uses_the_batch = holding, False
         self._random: bool | None = None
 
-    def batch(self, loader: DataLoader, parts: Sequence[Fetched]) -> tuple[Any, int]:
-        """One batch of all these parts' examples, and their number."""
+    def batch(self, loader: DataLoader, parts: Sequence[Fetched]) -> tuple[Any, int] | None:
+        """One batch of all these parts' examples, and their number. None if its random draws cannot be the cell's."""
         lists = [pickle.loads(part.examples) for part in parts]
         if len(parts) == 1:
             return pickle.loads(parts[0].batch), len(lists[0])
@@ -94,14 +101,12 @@ class Joiner:
             if self._random is None:
                 self.holding.adopt(loader.collate_fn)  # Some make their generator at their first call.
                 self._random = collating.is_random(collate, examples)
-                if self._random and collating.uses_the_batch(collate, examples):
-                    self.fact(Seen.COLLATE_USES_THE_BATCH)
+                self.uses_the_batch = self._random and collating.uses_the_batch(collate, examples)
+        ends = itertools.pairwise([0, *itertools.accumulate(map(len, lists))])
         if self._random:  # Its padding stays, and each example gets the draws that it had in the cell.
-            ends = itertools.pairwise([0, *itertools.accumulate(map(len, lists))])
-            for part, (start, stop) in zip(parts, ends, strict=True):
-                for field, own in zip(tensors_within(whole), tensors_within(pickle.loads(part.batch)), strict=False):
-                    if (place := collating.region(field, own, range(start, stop))) is not None:
-                        place.copy_(own)
+            batches = [(pickle.loads(part.batch), range(*rows)) for part, rows in zip(parts, ends, strict=True)]
+            if not collating.paste(whole, batches):
+                return None
         return whole, len(examples)
 
 

@@ -111,11 +111,13 @@ class Holding:
 
     @contextlib.contextmanager
     def collating(self) -> Iterator[None]:
-        """For sweepgrad's own calls of a collate_fn, inside `picking_examples`."""
+        """Inside `picking_examples`."""
+        self.frozen.holds = "all" if self.order.holds_collate else "dropout"
         self._hold()
         try:
             yield
         finally:
+            self.frozen.holds = "dropout"
             self._release()
 
 

@@ -51,7 +51,11 @@ class Replays:
                     self._attempt(order := _first_order(self.main, shorten=False))
             else:
                 order = replace(order, counts_on=True)
-        if self.has_twin and Role.EXACT in self._read() and not order.at_the_model and not self._decided():
+        exact = self._read().get(Role.EXACT)
+        if not self.has_twin or exact is None or order.at_the_model or self._decided():
+            return
+        random_collate = any(fact.value == "in collate" for fact in exact.facts(Seen.DRAWS))
+        if not (random_collate and self._better(replace(order, holds_collate=True), self._decided)):
             self._better(replace(order, at_the_model=True), self._decided)
 
     def _better(self, order: Replay, good: Callable[[], bool]) -> bool:

@@ -17,10 +17,10 @@ from sweepgrad.audit.replay.holding import Holding
 from sweepgrad.audit.replay.plan import FIRST_UPDATES
 from sweepgrad.audit.replay.state import State
 from sweepgrad.audit.replay.tape import Share, Tape
-from sweepgrad.ledger import Fed, Kept, Replay, Role, Row, Seen
+from sweepgrad.ledger import Begun, Fed, Kept, Replay, Role, Row, Seen
 from sweepgrad.recorder.patching import wrap
 from sweepgrad.recorder.recorder import Recorder
-from sweepgrad.recorder.sketch import SketchOfEach
+from sweepgrad.recorder.sketch import Sketcher, SketchOfEach
 from sweepgrad.recorder.trace import Tracer, names_of, plain_name
 from sweepgrad.runtime.batches import tensors_within
 from sweepgrad.runtime.numerics import nudge
@@ -45,8 +45,8 @@ class Replayer:
         self.loaders.stagehand = self.forwards.escort = self
         self.rank, self.keeps = int(os.environ["RANK"]), order.role == Role.EXACT
         self.holding, self.epochs = Holding(order, fact), Epochs(order, write)
-        self.collector = examples.Collector(fact) if self.keeps else None
-        self.joiner = examples.Joiner(self.holding, fact)
+        self.collector = examples.Collector(self.holding, fact) if self.keeps else None
+        self.joiner = examples.Joiner(self.holding)
         self.keeper = inputs.Keeper(fact)
         self.giver = inputs.Giver(order.role == Role.PIECE, padded=bool(order.passes))
         self.inputs: inputs.Inputs = self.keeper if self.keeps else self.giver
@@ -100,8 +100,11 @@ class Replayer:
         if self.keeps and self.rank == 0 and self.source in self.order.compared:
             self.tape.save(f"weights-{self.source}", [None if _lazy(p) else p.detach() for p in self.parameters()])
         self._load_weights()
-        if self.recorder.step == 0 and self.rank == 0 and self.order.role in (Role.EXACT, Role.TWIN):
-            self._state = State([p for p in self.parameters() if not _lazy(p)] or [torch.zeros(1)])
+        built = [p for p in self.parameters() if not _lazy(p)]
+        if self.recorder.step == 0 and built:
+            self.write(Begun(1, Sketcher(built)(built)))
+        if self.recorder.step == 0 and built and self.rank == 0 and self.order.role in (Role.EXACT, Role.TWIN):
+            self._state = State(built)
             self.write(self._state.now(0))
         self._next_micro_batch()
 
@@ -206,10 +209,8 @@ class Replayer:
         source = step - self.order.delay
         parts = [batch for share in self._shares_of(source) for batch in share.batches]
         parts = parts if self.order.alone and self.order.role != Role.PIECE else parts[number:][:1]
-        if not parts:
-            return data, None, None
-        batch, size = self.joiner.batch(current.loader, parts)
-        return batch, (source, number), size
+        joined = self.joiner.batch(current.loader, parts) if parts else None
+        return (joined[0], (source, number), joined[1]) if joined else (data, None, None)
 
     # The watcher's calls
     def new_optimizer(self) -> None:
@@ -270,7 +271,7 @@ class Replayer:
             count = 1 if self.order.alone else sum(len(share.batches) for share in shares)
             fed = all(share.batches for share in shares) and cargo == [(source, number) for number in range(count)]
         if shares and fed:
-            self.write(Fed(step, source))
+            self.write(Fed(step, source, self.joiner.uses_the_batch))
 
     def _after_step(self) -> None:
         while self._resting:

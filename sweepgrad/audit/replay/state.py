@@ -35,7 +35,7 @@ class State:
         self._addresses = {t.data_ptr() for h in self.holders.values() for _, t, _ in self._tensors(h) if _is_dense(t)}
 
     def is_changed_by(self, operation: str, arguments: Sequence[Any]) -> bool:
-        in_place = operation.startswith("__i") or (operation.endswith("_") and not operation.endswith("__"))
+        in_place = operation in ("__iadd__", "__isub__", "__imul__") or (operation[-1:] == "_" != operation[-2:-1])
         return in_place and any(_is_dense(t) and t.data_ptr() in self._addresses for t in tensors(arguments[:1])[:1])
 
     def _name(self, holder: Any, variables: dict[int, str]) -> str:

@@ -9,7 +9,7 @@ from sweepgrad.diagnosis.evidence.sketches import alike
 from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.diagnosis.evidence.weighting import adds_up, by_rank, equal_counts
 from sweepgrad.diagnosis.verdict import ANY, Cause, Finding
-from sweepgrad.ledger import Seen, Split
+from sweepgrad.ledger import Epoch, Fed, Role, Seen, Split
 
 TIES = (
     "Find what ties examples together: in-batch negatives, batch statistics, unmasked padding, the root or logarithm "
@@ -23,10 +23,11 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     for comparison in evidence.suspects:
         if comparison.twin:
             yield from _against_the_twin(evidence, comparison)
-    for ledger in (evidence.cell, *evidence.replays.values()):
-        if ledger.facts(Seen.COLLATE_USES_THE_BATCH):
-            text = "under one seed, the collate function gives an example other values when its companions change"
-            yield Finding(text, 1, fix="Normalise by statistics of the data set, or of each example, not of the batch.")
+    fed = evidence.replays[Role.TWIN].of(Fed) if Role.TWIN in evidence.replays else []
+    if any(entry and entry.collate_uses_the_batch for entry in (evidence.split, *fed)):
+        text = "under one seed, the collate function gives an example other values when its companions change"
+        site = next((epoch.made_at for epoch in evidence.cell.of(Epoch)), None)
+        yield Finding(text, 1, site, "Normalise by statistics of the data set or of each example, not of the batch.")
     if evidence.split:
         yield from _in_the_split_check(evidence, evidence.split)
     first = evidence.first_gradient

@@ -13,17 +13,16 @@ from sweepgrad.ledger import Gap, Seen
 
 def find(evidence: Evidence) -> Iterator[Finding]:
     low = evidence.precision
-    for fact in evidence.cell.facts(Seen.STALE_CAST):
-        step, names = fact.value
+    for fact in (fact for fact in evidence.cell.facts(Seen.STALE_CASTS) if fact.value):
         text = (
-            f"update {step} ran on copies of {wording.listed(names) or 'the weights'} that were cast to {low.used} "
+            f"update 2 ran on copies of {wording.listed(fact.value)} that were cast to {low.used} "
             "before the optimizer changed them, so the model never sees its updates"
         )
         fix = (
             "Leave the autocast block before each optimizer step: it keeps its casts of the weights until the "
             "outermost block ends. Put only the forward and the loss inside it."
         )
-        yield Finding(text, step, evidence.site(Seen.AUTOCAST) or fact.site, fix, low.gap if low.lost else None)
+        yield Finding(text, 2, evidence.site(Seen.AUTOCAST) or fact.site, fix, low.gap if low.lost else None)
     if not low.lost or low.gap is None:
         return
     measured, gap = low.batches[0].measured, low.gap

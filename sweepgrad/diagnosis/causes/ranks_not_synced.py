@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sweepgrad.diagnosis import tolerances, wording
-from sweepgrad.diagnosis.evidence import Course, Evidence, gradients
+from sweepgrad.diagnosis.evidence import Course, Evidence, gradients, state
 from sweepgrad.diagnosis.evidence.sketches import distance
 from sweepgrad.diagnosis.evidence.update import Update, after_last_backward
 from sweepgrad.diagnosis.verdict import Cause, Finding
@@ -19,7 +19,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         if not update.synced:
             yield _other_gradients(evidence, update)
             break
-    for course in evidence.courses[:1]:
+    for course in () if state.changed_before_the_step(evidence.replays) else evidence.courses[:1]:
         yield from _other_weights(course)
 
 

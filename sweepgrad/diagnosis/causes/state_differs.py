@@ -5,7 +5,7 @@ of the model, train or eval mode.
 from collections.abc import Iterator
 
 from sweepgrad.diagnosis import tolerances, wording
-from sweepgrad.diagnosis.evidence import Course, Evidence, samples
+from sweepgrad.diagnosis.evidence import Course, Evidence, samples, state
 from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.diagnosis.verdict import Cause, Finding
 from sweepgrad.ledger import Ledger, Seen
@@ -26,8 +26,17 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         if abs(first.moved - 1) < tolerances.STATE:
             text = f"given the same weights and examples, {wording.listed(names)} moved otherwise than in the twin"
         fix = "Update this copy once for each optimizer step, right after it, and not for each micro-batch."
-        site = evidence.site(Seen.STATE_CHANGED) or evidence.courses[0].updates[0].rows[0].site
+        site = evidence.site(Seen.STATE_CHANGED)
+        if not first.buffer:
+            site = site or evidence.courses[0].updates[0].rows[0].site
         yield Finding(text, first.step, site, "" if first.buffer else fix, first.gap, UPSTREAM)
+    if gap := state.changed_before_the_step(evidence.replays):
+        text = "something other than the optimizer changes the weights during an update, otherwise than in the twin"
+        fix = (
+            "Change them once for each update, after the optimizer's step and alike on every rank. A forward may do "
+            "it too, as an Embedding with max_norm does."
+        )
+        yield Finding(text, 1, fix=fix, gap=gap)
 
 
 def _frozen_weights(ledger: Ledger) -> Iterator[Finding]:
@@ -69,6 +78,7 @@ CAUSE = Cause(
     check="state",
     symptom="The averaged model or an evaluation is worse, though the training loss is the same.",
     meaning=__doc__,
-    fix="Change this state once for each optimizer step, and from all ranks' examples.",
+    fix="Change this state once for each optimizer step, and from all ranks' examples. If a forward "
+    "changes it by design, as spectral norm does, it follows the number of micro-batches.",
     find=find,
 )

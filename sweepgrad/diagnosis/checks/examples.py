@@ -3,7 +3,7 @@
 from sweepgrad.diagnosis.evidence import Course, Evidence, samples
 from sweepgrad.diagnosis.evidence.of_task import same_weights
 from sweepgrad.diagnosis.verdict import Answer, Remark, unknown
-from sweepgrad.ledger import Epoch, Seen, Start
+from sweepgrad.ledger import Coverage, Epoch, Role, Seen, Start
 
 
 def check(evidence: Evidence) -> Answer:
@@ -34,6 +34,10 @@ def _of_a_script(evidence: Evidence, main: Course) -> Answer:
         detail = "the batch's size, repeats, and an epoch's end" + (
             ", with its middle cut out" if ended[0].shortened else ""
         )
+    whole_epoch = bool(ended) and not ended[0].shortened
+    drawn = Role.TWIN in evidence.replays and evidence.replays[Role.TWIN].of(Coverage)
+    if ended and main.ledger.first(Epoch) is not None and not (whole_epoch or drawn or evidence.own_reference):
+        unjudged.append(Remark("coverage_unseen", "Whether an epoch holds every example: its sampler gave no list."))
     return Answer("agrees", detail, unjudged=unjudged)
 
 

@@ -2,9 +2,10 @@
 
 import math
 
-from sweepgrad.diagnosis import wording
+from sweepgrad.diagnosis import tolerances, wording
 from sweepgrad.diagnosis.evidence import Evidence, gradients
 from sweepgrad.diagnosis.evidence.comparison import Comparison
+from sweepgrad.diagnosis.evidence.sketches import alike
 from sweepgrad.diagnosis.verdict import Answer, Remark, unknown
 from sweepgrad.ledger import Seen
 
@@ -20,7 +21,7 @@ def check(evidence: Evidence) -> Answer:
     own = [found for found in evidence.comparisons if found.own_precision]
     if not own:
         return Answer("unknown", doubts=[evidence.not_compared] if evidence.not_compared else [])
-    return _of_a_script(own) if own[0].twin else _of_a_task(evidence, own)
+    return _of_a_script(evidence, own) if own[0].twin else _of_a_task(evidence, own)
 
 
 def _of_a_task(evidence: Evidence, own: list[Comparison]) -> Answer:
@@ -39,13 +40,21 @@ def _of_a_task(evidence: Evidence, own: list[Comparison]) -> Answer:
     return Answer("agrees", f"every parameter, in {_updates(sharp)}, against a replay", sharp[0].gap, unjudged=unjudged)
 
 
-def _of_a_script(every: list[Comparison]) -> Answer:
+def _of_a_script(evidence: Evidence, every: list[Comparison]) -> Answer:
     open_ = [found for found in every if found.outcome != "agrees"]
     agreeing = [found for found in every if found.outcome == "agrees"]
     for found in open_:
         if found.outcome == "unsure" or found.update.step <= FIRST_UPDATES or not agreeing:
             return _not_told(found)
-    unjudged = []
+    clipped = _clipped_by_hand(agreeing)
+    if clipped and (factor := _hidden_by_a_clip(evidence, agreeing[0])):
+        return unknown(
+            "scale_hidden_by_a_clip",
+            f"The backwards add up to {wording.times(factor, agreeing[0].update)}, and a clip written by hand then "
+            "hides that in every update that was compared. Divide the loss, or clip with clip_grad_norm_.",
+        )
+    text = "The gradient's scale between the backwards and a clip written by hand, which fired in every update."
+    unjudged = [Remark("clip_by_hand", text)] if clipped else []
     if open_:
         text = f"The gradient of {_updates(open_)}: the twin's did not repeat there, so it depends on earlier updates."
         unjudged.append(Remark("later_update_unrepeatable", text))
@@ -62,6 +71,24 @@ def _of_a_script(every: list[Comparison]) -> Answer:
         f"for {loosest.tensor}"
     )
     return Answer("agrees", detail, gap, unjudged=unjudged)
+
+
+def _clipped_by_hand(agreeing: list[Comparison]) -> bool:
+    """No clip was called, and yet every gradient was brought to one norm."""
+    rows = [found.update.rows[0] for found in agreeing]
+    kept = [found.twin.fit.factors[0] for found in agreeing if found.twin and found.twin.intact]
+    one_norm = alike([row.norm or 0.0 for row in rows], tolerances.LEAST_FACTOR)
+    varies = len(kept) == len(rows) and not alike(kept, tolerances.LEAST_FACTOR)
+    return one_norm and varies and not any(row.clips for row in rows)
+
+
+def _hidden_by_a_clip(evidence: Evidence, first: Comparison) -> float | None:
+    """The factor between the two sums of backwards, unless some line applies it to the gradient."""
+    own, meant = (update.fit.factors[0] if update else 1.0 for update in (first.update, first.twin))
+    seen = evidence.exact.facts(Seen.RESCALED) if evidence.exact else []
+    constants = [1.0, *(fact.value[1] for fact in seen if fact.value[0] == "gradient")]
+    products = [a * b for a in constants for b in constants]
+    return None if any(math.isclose(own / meant, c, rel_tol=0.01) for c in products) else meant / own
 
 
 def _not_told(found: Comparison) -> Answer:

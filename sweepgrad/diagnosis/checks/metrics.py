@@ -3,7 +3,7 @@
 from sweepgrad.diagnosis import wording
 from sweepgrad.diagnosis.evidence import Evidence
 from sweepgrad.diagnosis.verdict import Answer, unknown
-from sweepgrad.ledger import Seen
+from sweepgrad.ledger import Printed, Seen
 
 
 def check(evidence: Evidence) -> Answer:
@@ -22,7 +22,8 @@ def check(evidence: Evidence) -> Answer:
 
 def _of_a_script(evidence: Evidence) -> Answer:
     watched = evidence.watched
-    if not evidence.cell.facts(Seen.WATCH) or evidence.own_reference:
+    asked = any(run.facts(Seen.WATCH) or run.first(Printed) for run in (evidence.cell, *evidence.replays.values()))
+    if not asked or evidence.own_reference:
         return Answer("does not apply", "no printed number is compared")
     if watched is None:
         return Answer("unknown")

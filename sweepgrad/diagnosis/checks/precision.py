@@ -1,13 +1,27 @@
 """Is low precision's gradient as close to fp32's as rounding allows, and do the weights move?"""
 
+from dataclasses import replace
+
 from sweepgrad.diagnosis import tolerances
 from sweepgrad.diagnosis.evidence import Evidence
 from sweepgrad.diagnosis.evidence.precision import EPSILONS
-from sweepgrad.diagnosis.verdict import Answer, unknown
+from sweepgrad.diagnosis.verdict import Answer, Remark, unknown
 from sweepgrad.ledger import Movement, Seen
 
 
 def check(evidence: Evidence) -> Answer:
+    answer, cell = _compared(evidence), evidence.cell
+    unjudged = []
+    if evidence.comparisons and not cell.of(Movement):
+        text = "Whether weights that are stored in half precision move: that was not recorded."
+        unjudged.append(Remark("movement_unseen", text))
+    if evidence.courses and answer.status == "agrees" and not cell.facts(Seen.STALE_CASTS):
+        text = "Whether a later update still uses autocast's copies of the first weights: none was seen."
+        unjudged.append(Remark("casts_unseen", text))
+    return replace(answer, unjudged=unjudged)
+
+
+def _compared(evidence: Evidence) -> Answer:
     low = evidence.precision
     if evidence.diverged_alone and evidence.batches:
         return unknown(

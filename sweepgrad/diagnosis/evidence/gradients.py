@@ -73,7 +73,7 @@ def compare(replays: Mapping[str, Ledger]) -> list[Comparison]:
 def _left_to_chance(comparison: Comparison, exact: Ledger) -> bool:
     """Mixup pairs the examples of a batch at random, so no two layouts agree, and one repeat is no floor for that."""
     order, draws = exact.first(Replay), {fact.value for fact in exact.facts(Seen.DRAWS)}
-    if order and order.passes and order.at_the_model:
+    if order and order.passes and (order.at_the_model or (order.holds_collate and not comparison.repeats)):
         return True  # To join batches that the script has rearranged may itself be what differs.
     rearranged = comparison.twin and sorted(samples.inputs(comparison.update)) != sorted(
         samples.inputs(comparison.twin)

@@ -117,7 +117,7 @@ def _why_not_compared(main: Course, replays: Mapping[str, Ledger], twin_failed: 
         why = "it was zero or not finite in fp32, with random numbers held still. Make the first gradients usable."
     else:
         why = (
-            "the twin could not be given this cell's examples. Take each micro-batch from one DataLoader, or hand it "
-            "to a torch.nn.Module as tensors of one shape."
+            "the twin could not be given this cell's examples. Let one DataLoader make each micro-batch from single "
+            "examples, with its batch_size or batch_sampler, or hand the model tensors that have one shape throughout."
         )
     return Remark("gradient_not_compared", f"The gradient could not be compared with the twin's: {why}", about=why)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sweepgrad.diagnosis.evidence.sketches import distance, length
 from sweepgrad.diagnosis.tolerances import BUFFER_NOISE, SAME_WEIGHTS, STATE, STATE_ROUNDING
-from sweepgrad.ledger import Fed, Gap, Held, Ledger, Role
+from sweepgrad.ledger import Begun, Fed, Gap, Held, Ledger, Role, Row
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,21 @@ class StateGap:
     buffer: bool
     gap: Gap  # between how far the two have moved
     moved: float  # the cell's distance from the start, over the twin's
+
+
+def changed_before_the_step(replays: Mapping[str, Ledger]) -> Gap | None:
+    """How far the weights had parted at the first step, if the twin and every rank began that update with the same."""
+    runs = [replays[role] for role in (Role.EXACT, Role.TWIN) if role in replays]
+    begun = [entry.weights for run in runs for ranks in run.across(Begun) for entry in ranks]
+    rows = [row for run in runs for ranks in run.across(Row)[:1] for row in ranks if row.step == 1]
+    if len(runs) < 2 or len(begun) != len(rows) or not any(fed.step == 1 for fed in runs[1].of(Fed)):
+        return None
+    if any(distance(weights, begun[0]) > SAME_WEIGHTS for weights in begun):
+        return None
+    if any(row.weights.shape != rows[0].weights.shape for row in rows):
+        return None
+    gap = Gap(max(distance(row.weights, rows[0].weights) for row in rows), SAME_WEIGHTS)
+    return gap if gap.score > 1 else None
 
 
 def compare(replays: Mapping[str, Ledger]) -> list[StateGap] | None:
