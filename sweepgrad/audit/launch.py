@@ -8,6 +8,7 @@ import time
 import torch
 import torch.distributed as dist
 
+from sweepgrad.audit.replay.files import FileGuard
 from sweepgrad.audit.replay.tape import Tape
 from sweepgrad.audit.watcher import Watcher
 from sweepgrad.folder.files import write_json
@@ -47,6 +48,7 @@ def run_script(
         watcher = Watcher(file, replay.steps if replay else cell.steps, cell.watch, heartbeat.beat)
         if replay:
             watcher.make_it_a_replay(replay, Tape(folder.tape, replay.ranks))
+            FileGuard(folder.scratch, own=(folder.path.parent, heartbeat.round.path))
         twin = cell.reference() if replay and replay.alone else None
         watcher.run((twin or cell).command(), own_files)
         file.flush()

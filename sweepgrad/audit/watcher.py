@@ -206,6 +206,7 @@ class Watcher:
 
     def _on_gradient(self, event: Backward) -> None:
         self.losses.name_terms(event)
+        event.outline = None if _backwards(self.recorder) else graph.outline(self._roots)
         event.pieces = self.forwards.pieces()
         if len(self._roots) == 1 and self._roots[0].numel() == 1:
             event.loss = float(self._roots[0].detach()) / event.scale

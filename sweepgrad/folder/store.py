@@ -34,6 +34,7 @@ class CellFolder:
         self.weights_file = path / "weights.pt"
         self.checkpoints = path / "checkpoints"
         self.tape = path / "tape"  # a script's weights and examples, while its replays run
+        self.scratch = path / "scratch"  # what one replay wrote over, and a list of the files that it made
         self.published_file = path / "published.json"  # what W&B has of this cell
         self.inputs_file = path / "inputs.json"  # the files that it used
         self.generation_file = path / "generation.json"

@@ -72,6 +72,7 @@ class Backward:
     pieces: list[Piece] = field(default_factory=list)
     loss: float | None = None  # where the backward started, without the loss scale
     site: str | None = None
+    outline: int | None = None  # a hash of the last operations before the loss, in an update's first backward
 
 
 @entry

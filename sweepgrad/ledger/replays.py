@@ -14,7 +14,9 @@ class Role(StrEnum):
     EXACT = "exact"  # the cell's layout in fp32
     TWIN = "twin"  # one process, with each update's examples as one batch
     AGAIN = "again"  # the twin once more, one update later and with other seeds: does it repeat?
+    STEADY = "steady"  # as AGAIN, but at the same update and seeds: how much of that was rounding?
     PIECE = "piece"  # the twin with one micro-batch: does it compute what a rank does?
+    COPIES = "copies"  # the twin with a batch of copies of that micro-batch: does the batch's size alone matter?
     LOW = "low"  # the cell's layout in its own precision
     NUDGED = "nudged"  # the cell's layout in fp32, with weights moved as far as that precision would round them
 
@@ -36,6 +38,7 @@ class Replay:
     window: int = 1  # the cell's usual number of micro-batches
     dataset_size: int | None = None
     counts_on: bool = False  # after the cut, enumerate() jumps ahead, in place of len(loader) being smaller
+    end_in_doubt: bool = False  # with a cut, the last window got no step; but the script may count for itself
     batches: list[int] | None = None  # that one rank takes from its loader for each update
     scales: list[float] | None = None  # the cell's loss scale, for each compared update
     nudge: float = 0.0  # each weight is multiplied by 1 + nudge * U(-0.5, 0.5)
@@ -48,7 +51,7 @@ class Replay:
     @property
     def alone(self) -> bool:
         """It runs the twin's command, in one process."""
-        return self.role in (Role.TWIN, Role.AGAIN, Role.PIECE)
+        return self.role not in (Role.EXACT, Role.LOW, Role.NUDGED)
 
     @property
     def delay(self) -> int:

@@ -49,3 +49,19 @@ def test_without_a_twin_a_fault_is_still_found_and_steps_stops_a_module(tmp_path
     audited = audit(tmp_path, "--world-size=2", "--steps=3", "-m", "mean_of_means", 4, 2)
     assert causes(audited.cells[0]) == ["mean_of_means"]
     assert [row["step"] for row in audited.history(audited.cells[0])] == [1, 2, 3]
+
+
+def test_replays_reach_the_end_of_a_long_epoch_and_leave_no_file_behind(tmp_path):
+    work, mine = tmp_path / "work", ["best.pt", "model.safetensors", "older/best.pt", "optimizer.pt"]
+    (work / "older").mkdir(parents=True)
+    for name in mine:
+        (work / name).write_text("mine")
+    script = f'script="{SUPPORT}/scripts/keeps_checkpoints.py {{micro_batch}}"'
+    done = sweep(tmp_path / "sweep", script, "world_size=2", "effective_batch=8", "steps=5", cwd=work)
+    (cell,) = done.cells
+    assert (cell["verdict"], cell["unjudged"]) == ("equivalent", [])
+    logs = {name: (done.path(cell) / f"{name}rank0.log").read_text() for name in ("", "exact-", "twin-")}
+    assert ["saved" in text for text in logs.values()] == [False, True, True]
+    left = {str(path.relative_to(work)): path.is_dir() or path.read_text() for path in work.rglob("*")}
+    assert left == dict.fromkeys(mine, "mine") | {"older": True}
+    assert [path for path in done.path(cell).iterdir() if path.is_dir()] == []  # The weights and examples are gone.

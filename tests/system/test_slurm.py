@@ -158,6 +158,7 @@ def test_a_script_runs_across_two_nodes(slurm, tmp_path):
     layout = ["world_size=2", "hydra.launcher.ranks_per_node=1", "effective_batch=16"]
     (cell,) = sweep(tmp_path / "sweep", *SLURM, script, *layout, env=slurm.env).cells
     assert [cause["id"] for cause in cell["causes"]] == ["mean_of_means"]
+    assert cell["grad_error"] > cell["tolerance"]  # from the fed twin, which ran as one task of this job
 
 
 def test_a_job_that_dies_before_it_starts_fails_its_cells(slurm, tmp_path):

@@ -1,5 +1,6 @@
 """What the autograd graph behind a loss shows: its precision, and casts of the weights that are out of date."""
 
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from sweepgrad.runtime.numerics import PRECISIONS
 
 MADE_IN = "sweepgrad"  # in a node's metadata: the first update whose graph held it
-MOST_NODES = 100_000
+MOST_NODES, OUTLINED = 100_000, 24
 
 
 def _walk(roots: list[Tensor]) -> Iterator[Any]:
@@ -21,6 +22,16 @@ def _walk(roots: list[Tensor]) -> Iterator[Any]:
             seen.add(node)
             yield node
             todo += [parent for parent, _ in node.next_functions if parent is not None]
+
+
+def outline(roots: list[Tensor]) -> int:
+    """It changes when a term is added to the loss."""
+    level = [root.grad_fn for root in roots if root.grad_fn]
+    names: list[str] = []
+    while level and len(names) < OUTLINED:
+        names += [node.name() for node in level]
+        level = [parent for node in level for parent, _ in node.next_functions if parent is not None][:OUTLINED]
+    return zlib.crc32(" ".join(names).encode())
 
 
 def precision(roots: list[Tensor]) -> str | None:

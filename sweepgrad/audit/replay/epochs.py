@@ -3,6 +3,7 @@
 import base64
 import builtins
 import itertools
+import types
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
@@ -12,8 +13,8 @@ from torch.utils.data import DataLoader
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from sweepgrad.audit.observers.loaders import Pass
-from sweepgrad.ledger import Coverage, Replay
-from sweepgrad.recorder.patching import wrap
+from sweepgrad.ledger import Coverage, Replay, Seen
+from sweepgrad.recorder.patching import users_frames, wrap
 
 Call = Callable[..., Any]
 MOST_INDICES = 5_000_000  # of one rank in one epoch
@@ -21,8 +22,9 @@ WHOLE_UPDATES = 2  # come before the cut
 
 
 class Epochs:
-    def __init__(self, order: Replay, write: Callable[[Any], None]) -> None:
-        self.order, self.write = order, write
+    def __init__(self, order: Replay, write: Callable[[Any], None], fact: Callable[..., None]) -> None:
+        self.order, self.write, self.fact = order, write, fact
+        self.counted = False  # an enumerate() has jumped over the cut
         window = 1 if order.alone else order.window
         self.start, self.cut = WHOLE_UPDATES * window, order.skipped_updates * window
         self.beginning: Pass | None = None  # a pass over the training data that has not yet asked for an index
@@ -66,6 +68,20 @@ class Epochs:
     def fetched(self, current: Pass) -> None:
         if current.fetched == self.start:
             self.jumped += self.cut
+        length = current.epoch.batches
+        at_the_end = self.order.counts_on and length and current.fetched == length - self.cut - 1
+        if length and at_the_end and not self.order.alone and not self.counted and _may_know(length):
+            self.fact(Seen.OWN_LENGTH)
+
+
+def _may_know(length: int) -> bool:
+    """The running code asks for some length, or holds this one."""
+    frames = list(users_frames())
+    values = [value for frame in frames for value in (*frame.f_locals.values(), *frame.f_globals.values())]
+    holders = [value for value in values if not isinstance(value, type | types.ModuleType)]
+    values += [value for holder in holders for value in getattr(holder, "__dict__", {}).values()]
+    asks = any("len" in frame.f_code.co_names for frame in frames)
+    return asks or any(type(value) is int and value in (length, length - 1) for value in values)
 
 
 def _jumping_enumerate(epochs: Epochs) -> type:
@@ -84,6 +100,7 @@ def _jumping_enumerate(epochs: Epochs) -> type:
             before = epochs.jumped
             number, item = super().__next__()
             self._missed += epochs.jumped - before
+            epochs.counted |= bool(self._missed)
             return number + self._missed, item
 
     return Enumerate

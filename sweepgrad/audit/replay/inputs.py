@@ -14,7 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from sweepgrad.audit.observers.forwards import examples_among
 from sweepgrad.audit.replay.tape import Key
-from sweepgrad.ledger import Seen
+from sweepgrad.ledger import Role, Seen
 from sweepgrad.recorder.patching import user_site, users_frames
 from sweepgrad.runtime.batches import tensors, tensors_within
 from sweepgrad.runtime.collating import region
@@ -125,10 +125,10 @@ class Keeper(Inputs):
 class Giver(Inputs):
     """The other replays' side."""
 
-    def __init__(self, only_first: bool, padded: bool) -> None:
+    def __init__(self, role: str, padded: bool) -> None:
         """`padded`: a DataLoader has given this script the same examples, so its tensors have the right padding."""
         super().__init__()
-        self.only_first, self.padded = only_first, padded
+        self.only_first, self.copies, self.padded = role == Role.PIECE, role == Role.COPIES, padded
         self.micro_batches: list[dict[Key, Tensor]] = []  # to be joined into the next one
         self.gave = False  # the input that holds the examples
         self._axis = 0
@@ -139,6 +139,7 @@ class Giver(Inputs):
         parts = [kept[key] for kept in self.micro_batches]
         if key != self.first and len(parts) > 1 and all(torch.equal(part, parts[0]) for part in parts):
             return  # such as arange(len(batch))
+        parts = parts[:1] * len(parts) if self.copies else parts
         if self.only_first and tensor.shape == parts[0].shape:
             parts = parts[:1]
         if (joined := self._join(tensor, parts, key == self.first)) is not None:

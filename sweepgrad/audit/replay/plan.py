@@ -3,9 +3,12 @@
 Nearly every cell needs two: its own layout in fp32, and the twin that is fed from it. The rest only settle a doubt.
 """
 
+import contextlib
+import os
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 from sweepgrad.diagnosis import tolerances
 from sweepgrad.diagnosis.causes import uneven_window
@@ -13,7 +16,7 @@ from sweepgrad.diagnosis.evidence import Course, gradients, of_script, precision
 from sweepgrad.diagnosis.evidence.comparison import Comparison
 from sweepgrad.folder.plan import Entry
 from sweepgrad.folder.store import CellFolder
-from sweepgrad.ledger import Epoch, Kept, Ledger, Replay, Role, Seen
+from sweepgrad.ledger import Epoch, Fact, Kept, Ledger, Replay, Role, Seen
 
 FIRST_UPDATES = 3  # are always compared. Up to a watched number, the weights then rest.
 LATER_UPDATE = 10  # is compared too, in a script whose epochs cannot be seen
@@ -28,6 +31,7 @@ class Replays:
 
     def run(self) -> None:
         self._forget()
+        shutil.rmtree(self.folder.scratch, ignore_errors=True)  # Of a job that was killed. Its list is out of date.
         cell = self.folder.read_ledger(self.ranks)
         if cell is None or of_script.find_obstacle(cell, None):
             return
@@ -45,18 +49,31 @@ class Replays:
     def _choose(self, order: Replay) -> None:
         self._attempt(order)
         if order.skipped_updates and self._trouble_at_the_end():
-            # The script may not have noticed the cut. It is at fault only if it fails with another kind of cut too.
-            if not self._better(replace(order, counts_on=True), lambda: not self._trouble_at_the_end()):
-                if Role.EXACT not in self._read():
-                    self._attempt(order := _first_order(self.main, shorten=False))
-            else:
-                order = replace(order, counts_on=True)
+            order = self._confirm_the_end(order)
         exact = self._read().get(Role.EXACT)
         if not self.has_twin or exact is None or order.at_the_model or self._decided():
             return
         random_collate = any(fact.value == "in collate" for fact in exact.facts(Seen.DRAWS))
         if not (random_collate and self._better(replace(order, holds_collate=True), self._decided)):
             self._better(replace(order, at_the_model=True), self._decided)
+
+    def _confirm_the_end(self, order: Replay) -> Replay:
+        """The script may not have noticed the cut. It is at fault only if it fails with the other kind of cut too."""
+        first, counting = self._read(), replace(order, counts_on=True)
+        own_length: list[Fact] = []
+
+        def passes() -> bool:
+            own_length.extend(fact for ledger in self._read().values() for fact in ledger.facts(Seen.OWN_LENGTH))
+            return not self._trouble_at_the_end()
+
+        if self._better(counting, passes):
+            return counting
+        courses = of_script.shortened(first)
+        stepped = any(update.window < order.window for course in courses for update in course.updates)
+        if not courses or (own_length and not stepped):
+            order = replace(_first_order(self.main, shorten=False), end_in_doubt=bool(courses))
+            self._attempt(order)
+        return order
 
     def _better(self, order: Replay, good: Callable[[], bool]) -> bool:
         """Tries another way, and goes back to the earlier ledgers unless it is `good`."""
@@ -87,10 +104,18 @@ class Replays:
     def _settle_the_gradient(self, fed: Replay) -> None:
         if not (out := [found.update.step for found in self._comparisons() if found.out]):
             return
-        self._launch(replace(fed, role=Role.AGAIN, steps=max(out) + 1, watched_until=0, nudge=tolerances.NUDGE))
+        again = replace(fed, role=Role.AGAIN, steps=max(out) + 1, watched_until=0, nudge=tolerances.NUDGE)
+        self._launch(again)
+        if any(
+            found.outcome == "agrees" and not found.out and found.update.step in out for found in self._comparisons()
+        ):
+            self._launch(replace(again, role=Role.STEADY, steps=max(out)))
         first = next((found for found in self._comparisons() if found.outcome == "differs"), None)
         if first and not first.explained and first.update.intact:
-            self._launch(replace(fed, role=Role.PIECE, steps=first.update.step, watched_until=0))
+            piece = replace(fed, role=Role.PIECE, steps=first.update.step, watched_until=0)
+            self._launch(piece)
+            if any(found.same_code for found in self._comparisons()) and not gradients.first_parting(self._read()):
+                self._launch(replace(piece, role=Role.COPIES))
 
     def _measure_the_precision(self, fed: Replay, used: str) -> None:
         compared = fed.compared[: precision.BATCHES]
@@ -120,11 +145,21 @@ class Replays:
         return {name: Ledger(ledger.ranks[: self.ranks]) for name, ledger in self.folder.read_replays().items()}
 
     def _launch(self, order: Replay) -> bool:
-        if finished := self.launch(order):
-            return finished
-        for path in self.folder.replay_files(order.name):
+        try:
+            finished = self.launch(order)
+        finally:
+            self._delete_what_it_made()
+        for path in () if finished else self.folder.replay_files(order.name):
             path.unlink()
-        return False
+        return finished
+
+    def _delete_what_it_made(self) -> None:
+        """A folder goes only if nothing else has been put into it."""
+        made = (Path(os.fsdecode(note.read_bytes())) for note in self.folder.scratch.glob("*.made"))
+        for path in sorted(made, reverse=True):
+            with contextlib.suppress(OSError):
+                path.rmdir() if path.is_dir() else path.unlink()
+        shutil.rmtree(self.folder.scratch, ignore_errors=True)
 
     def _forget(self) -> None:
         shutil.rmtree(self.folder.tape, ignore_errors=True)
@@ -161,11 +196,15 @@ def _first_order(main: Course, shorten: bool = True) -> Replay:
 
 
 def _updates_to_compare(main: Course) -> list[int]:
-    """The first few, an uneven one, and a later one: the first that went wrong, or else the next epoch's first."""
+    """The first few, an uneven one, and later ones: where the loss changes, and where an epoch begins or ranks part."""
     updates = main.updates
     size = samples.typical([samples.examples(update) for update in updates])
     uneven = (u.step for u in updates if u.window != main.window or samples.examples(u) != size)
+    outlines = [(update.step, backward.outline) for update in updates for backward in update.backwards[0][:1]]
+    known = {outline for _, outline in outlines[:FIRST_UPDATES]}
+    changed = (step for step, outline in outlines if outline not in known)
     wrong = (update.step for update in updates[FIRST_UPDATES:] if not update.synced and updates[0].synced)
     next_epoch = (pairs[0][0] for pairs in samples.epochs(updates, 0)[1:2])
     later = next(wrong, None) or next(next_epoch, LATER_UPDATE)
-    return sorted({min(step, len(updates)) for step in (*range(1, FIRST_UPDATES + 1), next(uneven, 1), later)})
+    chosen = (*range(1, FIRST_UPDATES + 1), next(uneven, 1), next(changed, 1), later)
+    return sorted({min(step, len(updates)) for step in chosen})

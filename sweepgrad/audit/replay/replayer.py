@@ -44,11 +44,11 @@ class Replayer:
         self.recorder, self.loaders, self.forwards = observers
         self.loaders.stagehand = self.forwards.escort = self
         self.rank, self.keeps = int(os.environ["RANK"]), order.role == Role.EXACT
-        self.holding, self.epochs = Holding(order, fact), Epochs(order, write)
+        self.holding, self.epochs = Holding(order, fact), Epochs(order, write, fact)
         self.collector = examples.Collector(self.holding, fact) if self.keeps else None
         self.joiner = examples.Joiner(self.holding)
         self.keeper = inputs.Keeper(fact)
-        self.giver = inputs.Giver(order.role == Role.PIECE, padded=bool(order.passes))
+        self.giver = inputs.Giver(order.role, padded=bool(order.passes))
         self.inputs: inputs.Inputs = self.keeper if self.keeps else self.giver
         self._state: State | None = None
         self._tracer: Tracer | None = None
@@ -209,6 +209,7 @@ class Replayer:
         source = step - self.order.delay
         parts = [batch for share in self._shares_of(source) for batch in share.batches]
         parts = parts if self.order.alone and self.order.role != Role.PIECE else parts[number:][:1]
+        parts = parts[:1] * len(parts) if self.order.role == Role.COPIES else parts
         joined = self.joiner.batch(current.loader, parts) if parts else None
         return (joined[0], (source, number), joined[1]) if joined else (data, None, None)
 

@@ -117,6 +117,13 @@ def _against_the_twin(evidence: Evidence, comparison: Comparison) -> Iterator[Fi
         text = "the gradient is off by a multiple of the weights: a weight penalty counts otherwise than in the twin"
         fix = "Divide the penalty by the number of micro-batches along with the rest of the loss, or use weight_decay."
         yield Finding(text, update.step, update.backward_site, fix, gap, inferred=True)
+    elif comparison.grows_with_the_batch:
+        text = (
+            f"the gradient is {wording.share(gap.error)} from the twin's, and one micro-batch gives another gradient "
+            "than a batch of its copies: a part of the loss grows with the batch's size"
+        )
+        fix = "Make that part a mean over the examples, as the rest is. Look for a sum, or a fixed count as in top-k."
+        yield Finding(text, update.step, update.backward_site, fix, gap, inferred=True)
 
 
 def _for_some_parameters(evidence: Evidence, comparison: Comparison, factors: dict[str, float]) -> Finding:

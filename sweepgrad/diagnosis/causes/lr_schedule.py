@@ -13,9 +13,12 @@ Rates = list[list[float]]  # for each update, of each parameter group
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
-    for course in evidence.courses[:1]:
+    for course in evidence.courses:
         yield from _between_ranks(evidence, course)
-        if course.twin_updates and not (evidence.data_parallel and evidence.other_batch):
+        # A shortened epoch distorts a schedule that moves within the epoch, and the main run has shown that one.
+        moves = len({tuple(update.rows[0].lr) for update in evidence.courses[0].updates}) > 1
+        comparable = not (evidence.data_parallel and evidence.other_batch) and not (course.shortened and moves)
+        if course.twin_updates and comparable:
             yield from _against_the_twin(evidence, course)
     if evidence.batches and evidence.reference_batches and not evidence.other_batch:
         for step, (own, meant) in enumerate(zip(evidence.batches.lr, evidence.reference_batches.lr, strict=False), 1):
@@ -48,7 +51,8 @@ def _against_the_twin(evidence: Evidence, course: Course) -> Iterator[Finding]:
         if sum(other < len(meant) for other in by_examples) > 1 and _first_difference(own, meant, by_examples) is None:
             return
     rate, other = next(pair for pair in zip(own[place], meant[place], strict=False) if not _same(*pair))
-    text = f"at update {place + 1} the learning rate is {rate:.4g}, and the twin's {other:.4g}"
+    digits = next(digits for digits in range(4, 18) if f"{rate:.{digits}g}" != f"{other:.{digits}g}")
+    text = f"at update {place + 1} the learning rate is {rate:.{digits}g}, and the twin's {other:.{digits}g}"
     ratios = [max(a) / max(b) for a, b in zip(own, meant, strict=False) if a and any(b)]
     if ratios and alike(ratios, 1e-4) and (len(ratios) > 1 or not place):
         fix = "Let the learning rate follow the effective batch, not the per-device batch or the number of ranks."
@@ -88,10 +92,18 @@ def _same(own: float, meant: float) -> bool:
 
 
 def _first_difference(own: Rates, meant: Rates, places: Sequence[int]) -> int | None:
-    """`places`: the twin's update to hold each of the cell's against."""
+    """`places`: the twin's update to hold each of the cell's against.
+
+    A schedule that goes by the fraction of an epoch may lead or lag by less than one update, as lengths are rounded.
+    """
     for index, place in enumerate(places):
         if max(index, place) < len(meant) and not all(map(_same, own[index], meant[place])):
-            return index
+            around = list(zip(*meant[max(0, place - 1) : place + 2], strict=False))
+            steps = [max(abs(rate - now) for rate in rates) for now, rates in zip(meant[place], around, strict=False)]
+            if any(
+                abs(a - b) >= 0.9 * step for a, b, step in zip(own[index], meant[place], steps, strict=False) if a != b
+            ):
+                return index
     return None
 
 

@@ -19,7 +19,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         if not update.synced:
             yield _other_gradients(evidence, update)
             break
-    for course in () if state.changed_before_the_step(evidence.replays) else evidence.courses[:1]:
+    for course in () if state.changed_before_the_step(evidence.replays) else evidence.courses:
         yield from _other_weights(course)
 
 

@@ -3,7 +3,7 @@
 from sweepgrad.diagnosis.evidence import Course, Evidence, samples
 from sweepgrad.diagnosis.evidence.of_task import same_weights
 from sweepgrad.diagnosis.verdict import Answer, Remark, unknown
-from sweepgrad.ledger import Coverage, Epoch, Role, Seen, Start
+from sweepgrad.ledger import Coverage, Epoch, Replay, Role, Seen, Start
 
 
 def check(evidence: Evidence) -> Answer:
@@ -22,6 +22,13 @@ def _of_a_script(evidence: Evidence, main: Course) -> Answer:
         return unknown("batch_divided_for_nothing", text)
     if not (main.twin_updates or evidence.own_reference):
         return Answer("unknown")
+    order = evidence.exact.first(Replay) if evidence.exact else None
+    if order and order.end_in_doubt:
+        return unknown(
+            "end_in_doubt",
+            "With the middle of the epoch cut out, its last micro-batches got no step. That is a fault unless the "
+            "script counts its way to the end by itself. Raise steps beyond one epoch, or audit it on less data.",
+        )
     ended = [c for c in evidence.courses if len(samples.epochs(c.updates, 0)) > 1 or c.ledger.facts(Seen.ENDED)]
     unjudged, detail = [], "the batch's size, and repeats"
     if not main.ledger.of(Epoch):

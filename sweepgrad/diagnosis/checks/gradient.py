@@ -96,9 +96,9 @@ def _not_told(found: Comparison) -> Answer:
     where = f"In update {found.update.step} the gradient{f' of {gap.tensor}' if gap.tensor else ''}"
     if found.outcome == "blind":
         text = (
-            f"{where} is {wording.share(gap.error)} from the twin's, but the twin's own does not repeat on the same "
-            "weights and examples. For the audit, turn off what is drawn at random between the loader and the loss, "
-            "and take all examples from one DataLoader."
+            f"{where} is {wording.share(gap.error)} from the twin's, but the twin's own changes as much on the "
+            "same weights and examples. If a weight in the loss changes with time, let it count updates, not "
+            "micro-batches. Otherwise turn off what is drawn at random after the loader, and use one DataLoader."
         )
         return unknown("gradient_does_not_repeat", text, gap=gap)
     text = (

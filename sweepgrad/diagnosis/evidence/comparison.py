@@ -41,6 +41,7 @@ class Comparison:
     parts: list[Part] = field(default_factory=list)
     repeats: bool = True  # the twin gave its gradient again, one update later and under other seeds
     same_code: bool | None = None  # given one micro-batch alone, the twin computed what the rank did
+    grows_with_the_batch: bool = False  # copies of that micro-batch gave another gradient, by about as much as the gap
 
     # Against a task's replay
     precision: str = "fp32"

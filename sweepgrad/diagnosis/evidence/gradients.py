@@ -41,33 +41,45 @@ def compare(replays: Mapping[str, Ledger]) -> list[Comparison]:
     parameters = exact.first(Parameters) if exact else None
     if exact is None or parameters is None:
         return []
-    own, twin, again, piece = (by_source(replays.get(r)) for r in (Role.EXACT, Role.TWIN, Role.AGAIN, Role.PIECE))
-    steps = [step for step in own if step in twin and _comparable(own[step], twin[step])]
-    repeats = {
-        step: again[step].fit.unclipped - twin[step].fit.unclipped
-        for step in steps
-        if step in again and again[step].fit.unclipped.shape == twin[step].fit.unclipped.shape
-    }
-    first = {step: _compare(own[step], twin[step], parameters, {}) for step in steps}
-    noise = {
-        step: {part.name: length(change[part.place]) / part.size for part in first[step].parts if part.size}
-        for step, change in repeats.items()
-    }
-    # An update that the second twin did not reach gets the largest noise of the others.
-    largest = {name: max(found.get(name, 0.0) for found in noise.values()) for name in parameters.names if noise}
-    found = [_compare(own[step], twin[step], parameters, noise.get(step, largest)) for step in steps]
+    own, twin, piece, copies = (by_source(replays.get(r)) for r in (Role.EXACT, Role.TWIN, Role.PIECE, Role.COPIES))
+    first = [_compare(own[s], twin[s], parameters, {}) for s in own if s in twin and _comparable(own[s], twin[s])]
+    found, steady = (_with_floors(first, parameters, replays.get(role)) for role in (Role.AGAIN, Role.STEADY))
     judged = []
-    for one in found:
-        step = one.update.step
-        steady = all(
-            length(change) < 10 * tolerances.ROUNDING * length(twin[s].fit.unclipped) for s, change in repeats.items()
-        )
-        one = replace(one, repeats=steady, same_code=_same_code(one, piece.get(step)))
-        outcome = _outcome(one, found, bool(noise))
-        if outcome != "agrees" and not one.explained and noise and _left_to_chance(one, exact):
+    for place, one in enumerate(found or first):
+        outcome = _outcome(one, found or first, repeated=bool(found))
+        if found and outcome != "agrees" and not one.explained and _left_to_chance(one, exact):
             outcome = "blind"
-        judged.append(replace(one, outcome=outcome))
+        if steady and not one.out and _largest(steady[place]) > 0:  # Its floor was no rounding, but a change with time.
+            one, outcome = steady[place], "blind"
+        alone, copied = piece.get(one.update.step), copies.get(one.update.step)
+        growth = length(copied.fit.unclipped - alone.fit.unclipped) if alone and copied else 0.0
+        grows = growth > 0.5 * length(one.got - one.expected)
+        judged.append(replace(one, outcome=outcome, same_code=_same_code(one, alone), grows_with_the_batch=grows))
     return judged
+
+
+def _with_floors(first: Sequence[Comparison], parameters: Parameters, again: Ledger | None) -> list[Comparison]:
+    """The same comparisons, with limits from a second run of the twin. Empty if that reached none of them."""
+    second = by_source(again)
+    changes = {
+        one.update.step: (one, second[one.update.step].fit.unclipped - one.expected)
+        for one in first
+        if one.update.step in second and second[one.update.step].fit.unclipped.shape == one.expected.shape
+    }
+    noise = {
+        step: {part.name: length(change[part.place]) / part.size for part in one.parts}
+        for step, (one, change) in changes.items()
+    }
+    if not noise:
+        return []
+    # An update that the second run did not reach gets the largest noise of the others.
+    largest = {name: max(found.get(name, 0.0) for found in noise.values()) for name in parameters.names}
+    repeats = all(length(change) < 10 * tolerances.ROUNDING * length(one.expected) for one, change in changes.values())
+    return [
+        replace(_compare(one.update, one.twin, parameters, noise.get(one.update.step, largest)), repeats=repeats)
+        for one in first
+        if one.twin
+    ]
 
 
 def _left_to_chance(comparison: Comparison, exact: Ledger) -> bool:

@@ -1,0 +1,33 @@
+"""The learning rate is set in each micro-batch, from how far the epoch has come."""
+
+# expect: equivalent
+
+import sys
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, DistributedSampler
+from toys import classifier, labelled_points
+
+batch, accum = int(sys.argv[1]), int(sys.argv[2])
+dist.init_process_group("gloo")
+torch.manual_seed(0)
+rows = labelled_points(64)
+net = classifier()
+model = DistributedDataParallel(net)
+optimizer = torch.optim.AdamW(net.parameters(), lr=0.01)
+sampler = DistributedSampler(rows)
+loader = DataLoader(rows, batch, sampler=sampler)
+
+for epoch in range(2):
+    sampler.set_epoch(epoch)
+    for i, (x, y) in enumerate(loader, 1):
+        logits = model(x)
+        loss = F.cross_entropy(logits, y)
+        optimizer.param_groups[0]["lr"] = 0.01 / (1 + epoch + (i - 1) / len(loader))
+        (loss / accum).backward()
+        if i % accum == 0:
+            optimizer.step()
+            optimizer.zero_grad()
