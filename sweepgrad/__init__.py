@@ -9,10 +9,23 @@ TYPE_CHECKING = False  # Under `python -m`, importing typing here would find a t
 if TYPE_CHECKING:
     from sweepgrad.api import load, run
     from sweepgrad.errors import BadInput
-    from sweepgrad.results import Cause, CellResult, Failure, Remark, Results
+    from sweepgrad.results import Cause, CellResult, Check, Failure, Line, Remark, Results
     from sweepgrad.task import Task
 
-__all__ = ["BadInput", "Cause", "CellResult", "Failure", "Remark", "Results", "Task", "__version__", "load", "run"]
+__all__ = [
+    "BadInput",
+    "Cause",
+    "CellResult",
+    "Check",
+    "Failure",
+    "Line",
+    "Remark",
+    "Results",
+    "Task",
+    "__version__",
+    "load",
+    "run",
+]
 _HOMES = {"load": "api", "run": "api", "BadInput": "errors", "Task": "task"}  # The rest are in results.py.
 
 

@@ -106,9 +106,7 @@ class Replays:
             return
         again = replace(fed, role=Role.AGAIN, steps=max(out) + 1, watched_until=0, nudge=tolerances.NUDGE)
         self._launch(again)
-        if any(
-            found.outcome == "agrees" and not found.out and found.update.step in out for found in self._comparisons()
-        ):
+        if any(not found.out and found.update.step in out for found in self._comparisons()):
             self._launch(replace(again, role=Role.STEADY, steps=max(out)))
         first = next((found for found in self._comparisons() if found.outcome == "differs"), None)
         if first and not first.explained and first.update.intact:

@@ -17,7 +17,8 @@ UPSTREAM = ("effective_batch", "batch_dependent", "ranks_not_synced", "uneven_wi
 def find(evidence: Evidence) -> Iterator[Finding]:
     for course in evidence.courses[:1]:
         yield from _frozen_weights(course.ledger)
-        yield from _modes(course)
+    for course in evidence.courses:
+        yield from _modes(evidence.courses[0], course)
     if apart := [found for found in evidence.state or () if found.gap.score > 1]:
         first = max((found for found in apart if found.step == apart[0].step), key=lambda found: found.gap.score)
         names = [found.name for found in apart if found.step == first.step]
@@ -49,11 +50,11 @@ def _frozen_weights(ledger: Ledger) -> Iterator[Finding]:
             yield Finding(text, 1, facts[0].site, fix, unless=("ranks_not_synced",))
 
 
-def _modes(course: Course) -> Iterator[Finding]:
+def _modes(main: Course, course: Course) -> Iterator[Finding]:
     """The mode matters only to a model that draws random numbers or normalises over its batch."""
-    runs = [run for run in (course.updates, course.twin_updates) if run]
+    runs = [run for run in (main.updates, main.twin_updates) if run]
     draws = any(piece.random_state for run in runs for update in run[:2] for piece in samples.pieces(update))
-    if not (draws or any(ledger and ledger.facts(Seen.BATCH_NORM) for ledger in (course.ledger, course.twin))):
+    if not (draws or any(ledger and ledger.facts(Seen.BATCH_NORM) for ledger in (main.ledger, main.twin))):
         return
     fix = "Call model.train() on every rank after an evaluation, before training goes on."
     meant = {tuple(mode) for update in course.twin_updates for mode in _in_eval_mode(update, 0)}

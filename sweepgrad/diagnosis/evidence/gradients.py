@@ -50,7 +50,9 @@ def compare(replays: Mapping[str, Ledger]) -> list[Comparison]:
         if found and outcome != "agrees" and not one.explained and _left_to_chance(one, exact):
             outcome = "blind"
         if steady and not one.out and _largest(steady[place]) > 0:  # Its floor was no rounding, but a change with time.
-            one, outcome = steady[place], "blind"
+            one = steady[place]
+            exact_account = one.explained or (one.off_by_the_weights and one.update.step == 1)
+            outcome = "differs" if exact_account else "blind"
         alone, copied = piece.get(one.update.step), copies.get(one.update.step)
         growth = length(copied.fit.unclipped - alone.fit.unclipped) if alone and copied else 0.0
         grows = growth > 0.5 * length(one.got - one.expected)
