@@ -27,7 +27,7 @@ EXACT = 0.02
 BLIND = 0.25
 # A task's split check in fp32, and its first gradient against the reference's, each rest on a single batch.
 KINK_IN_A_TASK = 1e-2
-# Format 1 compared a script's gradient only as a whole, in its first update.
+# Format 1 compared a script's gradient only as a whole. This was its limit in the first update.
 FORMAT_1 = 5e-3
 
 # Low precision against fp32, in units of how far fp32's gradient moves when the weights are nudged by that precision's
@@ -37,6 +37,8 @@ PRECISION = 8
 LEAST_FLOOR = 0.5
 # A single parameter counts only if this much of its gradient is lost.
 LOST_PARAMETER = 0.5
+# Rounding turns a gradient but does not shrink it to this share. A deep ReLU network's floor alone would pass a zero.
+VANISHED = 0.1
 # The share of the weights that no update moved, from which they count as rounded away. With a fitting rate it is 0.
 STUCK = 0.25
 

@@ -19,15 +19,16 @@ from sweepgrad.folder.store import CellFolder
 from sweepgrad.ledger import Epoch, Fact, Kept, Ledger, Replay, Role, Seen
 
 FIRST_UPDATES = 3  # are always compared. Up to a watched number, the weights then rest.
-LATER_UPDATE = 10  # is compared too, in a script whose epochs cannot be seen
-SHORT_EPOCH = 3  # full updates
+LATER_UPDATE = 20  # is compared too, or else the last. A replay must run all those before it.
+SHORT_EPOCH = 3  # full updates, at least
 
 
 class Replays:
     def __init__(self, folder: CellFolder, entry: Entry, launch: Callable[[Replay], bool]) -> None:
         """`launch` runs one, and says whether it finished."""
         self.folder, self.launch, self.ranks = folder, launch, entry.settings.world_size
-        self.has_twin = entry.reference not in (None, folder.path.name)
+        self.is_reference = entry.reference == folder.path.name
+        self.has_twin = entry.reference is not None and not self.is_reference
 
     def run(self) -> None:
         self._forget()
@@ -38,7 +39,7 @@ class Replays:
         main = of_script.course(Ledger(cell.ranks[:1]) if of_script.trains_alone(cell) else cell, None)
         self.ranks, self.used = main.ledger.world_size, of_script.used_precision(cell)
         self.main = main
-        first = _first_order(main)
+        first = _first_order(main, shorten=not self.is_reference)
         if not (self.has_twin or first.skipped_updates or self.used in precision.EPSILONS):
             return
         try:
@@ -175,9 +176,10 @@ def _first_order(main: Course, shorten: bool = True) -> Replay:
     if shorten and len(passes) == 1 and passes[0].batches and not ledger.facts(Seen.ENDED):
         whole, rest = divmod(passes[0].batches, main.window)
         one_each = len(samples.epochs(updates, 0)[0]) == sum(len(update.backwards[0]) for update in updates)
-        if one_each and whole > max(SHORT_EPOCH, len(updates) - 1):
-            skipped, end = whole - SHORT_EPOCH, SHORT_EPOCH + bool(rest)
-            compared, steps = list(range(1, end + 2)), end + 2
+        kept = max(SHORT_EPOCH, *_updates_to_compare(main, later=1))
+        if one_each and whole > max(kept, len(updates) - 1):
+            skipped, end = whole - kept, kept + bool(rest)
+            compared, steps = sorted({*_updates_to_compare(main, later=1), end, end + 1}), end + 2
             watched = steps if ledger.facts(Seen.WATCH) else 0
     return Replay(
         Role.EXACT,
@@ -193,7 +195,7 @@ def _first_order(main: Course, shorten: bool = True) -> Replay:
     )
 
 
-def _updates_to_compare(main: Course) -> list[int]:
+def _updates_to_compare(main: Course, later: int = LATER_UPDATE) -> list[int]:
     """The first few, an uneven one, and later ones: where the loss changes, and where an epoch begins or ranks part."""
     updates = main.updates
     size = samples.typical([samples.examples(update) for update in updates])
@@ -203,6 +205,6 @@ def _updates_to_compare(main: Course) -> list[int]:
     changed = (step for step, outline in outlines if outline not in known)
     wrong = (update.step for update in updates[FIRST_UPDATES:] if not update.synced and updates[0].synced)
     next_epoch = (pairs[0][0] for pairs in samples.epochs(updates, 0)[1:2])
-    later = next(wrong, None) or next(next_epoch, LATER_UPDATE)
-    chosen = (*range(1, FIRST_UPDATES + 1), next(uneven, 1), next(changed, 1), later)
+    turning = next(wrong, None) or next(next_epoch, 1)
+    chosen = (*range(1, FIRST_UPDATES + 1), next(uneven, 1), next(changed, 1), turning, later)
     return sorted({min(step, len(updates)) for step in chosen})

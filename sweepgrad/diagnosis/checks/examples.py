@@ -34,10 +34,10 @@ def _of_a_script(evidence: Evidence, main: Course) -> Answer:
     if not main.ledger.of(Epoch):
         text = "The order of examples from one epoch to the next: no DataLoader fed the model."
         unjudged.append(Remark("order_unseen", text))
-    elif not ended:
+    elif not ended and not evidence.own_reference:
         text = "The end of an epoch and the next one's order: the script was stopped in its first. Raise steps."
         unjudged.append(Remark("stopped_in_first_epoch", text))
-    else:
+    elif ended:
         detail = "the batch's size, repeats, and an epoch's end" + (
             ", with its middle cut out" if ended[0].shortened else ""
         )

@@ -110,4 +110,4 @@ def _not_told(found: Comparison) -> Answer:
 
 def _updates(comparisons: list[Comparison]) -> str:
     steps = list(dict.fromkeys(str(found.update.step) for found in comparisons))
-    return f"update{'s' if len(steps) > 1 else ''} {wording.listed(steps, 6)}"
+    return f"update{'s' if len(steps) > 1 else ''} {wording.listed(steps, 8)}"

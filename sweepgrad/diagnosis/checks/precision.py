@@ -18,6 +18,9 @@ def check(evidence: Evidence) -> Answer:
     if evidence.courses and answer.status == "agrees" and not cell.facts(Seen.STALE_CASTS):
         text = "Whether a later update still uses autocast's copies of the first weights: none was seen."
         unjudged.append(Remark("casts_unseen", text))
+    if answer.status == "agrees" and answer.gap and answer.gap.tolerance > 1:
+        text = "A loss of precision short of a vanished gradient: rounding alone moves this model's gradient too far."
+        unjudged.append(Remark("precision_coarse", text))
     return replace(answer, unjudged=unjudged)
 
 

@@ -35,7 +35,7 @@ def _of_a_script(evidence: Evidence) -> Answer:
     if evidence.pieces == 1:
         return Answer("does not apply", "an update is one batch")
     agreeing = [found for found in evidence.comparisons if found.outcome == "agrees"]
-    if not agreeing:
+    if not agreeing or evidence.differing:
         return Answer("unknown")
     if not any(len(set(samples.inputs(found.update))) > 1 for found in agreeing):
         return unknown("examples_alike", f"{QUESTION}: all examples of an update were the same. Use varied ones.")

@@ -30,11 +30,12 @@ def gather(
 
     main, used = course(cell, twin), used_precision(cell)
     pieces = cell.world_size * main.window
-    by_chance = unfed.compare(cell, twin) if twin else None
-    comparisons = gradients.compare(replays)
+    by_chance = next(unfed.compare(cell, twin), None)
+    comparisons, quiet = gradients.compare(replays), None
     if before_replays := not cell.facts(Seen.LINE):
-        found = [by_chance, unfed.compare(replays.get(QUIET), twin_replays.get(QUIET))]
-        comparisons = [one for one in found if one and one.outcome != "unsure"][-1:]
+        quiet = (replays[QUIET], twin_replays[QUIET]) if QUIET in replays and QUIET in twin_replays else None
+        comparisons = list(unfed.compare(*quiet or (cell, twin)))
+        comparisons = comparisons if all(found.outcome != "unsure" for found in comparisons) else []
     # Equal gradients from equal examples show an equal batch, however a script counts.
     same_batch = twin is None or (by_chance and by_chance.outcome == "agrees" and by_chance.update.step == 1)
     watch = next((fact.value for fact in cell.facts(Seen.WATCH)), None)
@@ -54,7 +55,9 @@ def gather(
         own_reference=pieces == 1 and not twin_failed and (twin is None or twin is cell),
         data_parallel=data_parallel,
         state=state.compare(replays),
-        watched=printed.watch(watch, cell, twin, replays, used in precision.EPSILONS) if watch and twin else None,
+        watched=printed.watch(watch, cell, twin, replays, used in precision.EPSILONS, quiet if comparisons else None)
+        if watch and twin
+        else None,
     )
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from sweepgrad.diagnosis.evidence.gradients import by_source, places
 from sweepgrad.diagnosis.evidence.sketches import length
-from sweepgrad.diagnosis.tolerances import LEAST_FLOOR, LOST_PARAMETER, PRECISION, ROUNDING_OF_THE_WHOLE
+from sweepgrad.diagnosis.tolerances import LEAST_FLOOR, LOST_PARAMETER, PRECISION, ROUNDING_OF_THE_WHOLE, VANISHED
 from sweepgrad.ledger import Gap, Ledger, Parameters, Precision, Role, Trace
 
 EPSILONS = {"bf16": 2.0**-7, "fp16": 2.0**-10}
@@ -24,12 +24,14 @@ class Batch:
         norm = math.hypot(*own.norms)
         floor = max(math.hypot(*own.floors or ()) / norm, LEAST_FLOOR * own.epsilon)
         error = math.hypot(*own.errors) / norm
-        return Gap(math.inf if math.isnan(error) else error, PRECISION * floor)
+        limit = min(PRECISION * floor, LOST_PARAMETER if math.hypot(*own.kept) < VANISHED * norm else math.inf)
+        return Gap(math.inf if math.isnan(error) else error, limit)
 
     @cached_property
     def lost_parameters(self) -> dict[str, Gap]:
         own = self.measured
-        floors = own.floors or [0.0] * len(own.names)
+        measured = zip(own.floors or [0.0] * len(own.names), own.kept, own.norms, strict=True)
+        floors = [0.0 if kept < VANISHED * norm else floor for floor, kept, norm in measured]
         found = {
             name: Gap(error / norm, max(LOST_PARAMETER, PRECISION * floor / norm), name)
             for name, norm, noise, error, floor in zip(own.names, own.norms, own.noise, own.errors, floors, strict=True)

@@ -45,7 +45,15 @@ def _pairs(cell: Ledger, twin: Ledger) -> list[Pair]:
     return [pair for step in steps for pair in zip(own[step], other[step], strict=True)]
 
 
-def watch(name: str, cell: Ledger, twin: Ledger, replays: Mapping[str, Ledger], low_precision: bool) -> Watched:
+def watch(
+    name: str,
+    cell: Ledger,
+    twin: Ledger,
+    replays: Mapping[str, Ledger],
+    low_precision: bool,
+    quiet: tuple[Ledger, Ledger] | None,
+) -> Watched:
+    """`quiet`: format 1's second runs of both, in which the weights never moved."""
     pairs, runs = _pairs(cell, twin), (windows.updates_of(cell), windows.updates_of(twin))
     chance = {fact.value for run in (cell, twin) for fact in run.facts(Seen.RANDOM_EVALUATION)}
     compared = []
@@ -53,7 +61,7 @@ def watch(name: str, cell: Ledger, twin: Ledger, replays: Mapping[str, Ledger], 
         allowed = [(pair, _allowance(*pair, *runs)) for pair in pairs]
         compared = [_compared(pair, limit, "at the same weights") for pair, limit in allowed if limit]
     if "outside" not in chance and (not pairs or len(compared) < len(pairs)):
-        fed = [pair for pair in _fed_pairs(replays) if pair[0].step or not chance]
+        fed = [pair for pair in (_pairs(*quiet) if quiet else _fed_pairs(replays)) if pair[0].step or not chance]
         compared += [_compared(pair, PRINTED, "at the same weights and examples") for pair in fed]
     same_loss = bool(pairs) and _losses_agree(pairs[-1][0].step, *runs)
     return Watched(name, bool(by_step(cell) and by_step(twin)), pairs, compared, same_loss)

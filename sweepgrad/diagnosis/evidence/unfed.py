@@ -3,17 +3,17 @@
 That was format 1's only comparison. It has no floor, so only an agreement or an exact explanation counts.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from sweepgrad.diagnosis.evidence import samples, windows
 from sweepgrad.diagnosis.evidence.comparison import Comparison
 from sweepgrad.diagnosis.evidence.sketches import distance, length
-from sweepgrad.diagnosis.tolerances import FORMAT_1, ROUNDING, SAME_WEIGHTS
+from sweepgrad.diagnosis.tolerances import FORMAT_1, KINK, ROUNDING, SAME_WEIGHTS
 from sweepgrad.ledger import Gap, Ledger
 
 
-def compare(cell: Ledger | None, twin: Ledger | None) -> Comparison | None:
-    """The first such update."""
+def compare(cell: Ledger | None, twin: Ledger | None) -> Iterator[Comparison]:
     others = windows.updates_of(twin)
     for update, other in zip(windows.updates_of(cell, others), others, strict=False):
         if distance(update.rows[0].weights, other.rows[0].weights) > SAME_WEIGHTS:
@@ -24,10 +24,8 @@ def compare(cell: Ledger | None, twin: Ledger | None) -> Comparison | None:
         if same and update.finite and other.finite and other.fit.unclipped.any():
             got, expected = update.fit.unclipped, other.fit.unclipped
             size = max(length(expected), 0.1 * update.magnitude * abs(other.fit.factors[0]))
-            gap = Gap(length(got - expected) / size, FORMAT_1)
+            gap = Gap(length(got - expected) / size, FORMAT_1 if update.step == 1 else KINK)
             found = Comparison(update, got, expected, gap, gap, "agrees" if gap.score <= 1 else "unsure", other)
-            exact = Gap(gap.error, ROUNDING)
-            if exact.score > 1 and found.explained:
-                return replace(found, whole=exact, worst=exact, outcome="differs")
-            return found
-    return None
+            exact = Gap(gap.error, ROUNDING if update.step == 1 else KINK)
+            differs = exact.score > 1 and found.explained
+            yield replace(found, whole=exact, worst=exact, outcome="differs") if differs else found
