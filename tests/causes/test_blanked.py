@@ -80,7 +80,9 @@ def test_a_correct_cell_is_not_equivalent_without_an_observation(name, tmp_path)
         assert verdict.word != "inconclusive" or any(answer.doubts for answer in verdict.answers.values())
 
 
-FAULTY = [name for name, case in CASES.items() if case.header("expect")[-1].startswith("differs")]
+# One case for each answer and layout.
+ANSWERS = {(case.kind, case.header("expect")[-1], str(case.keys)): name for name, case in CASES.items()}
+FAULTY = [name for (_, answer, _), name in ANSWERS.items() if answer.startswith("differs")]
 
 
 @pytest.mark.parametrize("name", FAULTY)

@@ -5,10 +5,11 @@ import json
 import shutil
 import time
 
+import cases
 import pytest
 from driving import Sweep, sweep, sweepgrad
 
-from sweepgrad import Results
+from sweepgrad import Results, load
 from sweepgrad.folder.files import write_text
 from sweepgrad.report.page import html
 
@@ -235,3 +236,16 @@ def test_a_large_sweep_opens_quickly_and_keeps_its_rare_cells(ran, visit, tmp_pa
     expect(page.locator("#errors-note")).to_contain_text("Left out: 1 cell")
     page.get_by_role("button", name="Show more").click()
     assert len(rows(page)) == 512
+
+
+def test_a_cause_shows_its_line_as_text_and_a_cell_its_checks(visit, tmp_path):
+    case = cases.Case(cases.HOME / "scripts" / "trainer_divided_twice.py")
+    assert sweepgrad("report", case.unpack(tmp_path)).returncode == 0
+    line = load(tmp_path).cells[0].causes[0].lines[0]
+    assert line.text in case.path.read_text() and line.text in (tmp_path / "summary.md").read_text()
+    assert line.site in (status := sweepgrad("status", tmp_path).stdout) and line.text in status
+    page = visit(tmp_path)
+    expect(page.locator("#findings")).to_contain_text(line.text)
+    page.locator("#findings button").first.click()
+    expect(page.locator("#chosen")).to_contain_text("gradient: differs")
+    expect(page.locator("#chosen")).to_contain_text("ranks: agrees")

@@ -1,6 +1,8 @@
 """The small parts that verdicts rest on."""
 
 import math
+import random
+import types
 
 import numpy as np
 import pytest
@@ -10,7 +12,9 @@ from hypothesis import strategies as st
 
 from sweepgrad import ledger
 from sweepgrad.audit.observers import printing
-from sweepgrad.recorder.sketch import Sketcher
+from sweepgrad.recorder.sketch import EACH, ROWS, Sketcher, sketch_of
+from sweepgrad.runtime import generators
+from sweepgrad.runtime.numerics import without_tf32
 from sweepgrad.runtime.randomness import FrozenRandomness
 
 shapes = st.lists(st.lists(st.integers(1, 400), max_size=2), min_size=1, max_size=4)
@@ -69,3 +73,39 @@ def test_randomness_held_still_treats_every_row_alike():
 )
 def test_the_watched_number_is_found(line, found):
     assert list(printing.numbers("accuracy", line)) == found
+
+
+def test_a_sketch_of_one_tensor_feels_every_element():
+    tensor = torch.zeros(3 * EACH * ROWS + 5)
+    for place in (0, EACH * ROWS, len(tensor) - 1):
+        tensor[place] = 2.0
+        assert float(sketch_of(tensor).norm()) == 2.0
+        tensor[place] = 0.0
+
+
+def test_tf32_is_off_inside_a_probe_and_as_it_was_afterwards():
+    def settings():
+        backends = torch.backends
+        return backends.cudnn.allow_tf32, backends.cudnn.conv.fp32_precision, torch.get_float32_matmul_precision()
+
+    torch.set_float32_matmul_precision("high")
+    try:
+        with without_tf32():
+            assert settings() == (False, "ieee", "highest")
+        assert settings() == (True, "tf32", "high")
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_generators_are_found_in_attributes_and_closures_and_seeded_alike():
+    own = [torch.Generator(), np.random.default_rng(), np.random.RandomState(), random.Random()]
+    hidden = own[3]
+    holder = types.SimpleNamespace(a=own[0], b={"deep": [own[1], own[2]]}, draw=lambda: hidden.random())
+    assert {id(found) for found in generators.held_by(holder)} == set(map(id, own))
+    for generator in own:
+        unseeded = generators.digest(generator)
+        generators.seed(generator, 5)
+        first = generators.digest(generator)
+        generators.seed(generator, 6)
+        generators.seed(generator, 5)
+        assert generators.digest(generator) == first != unseeded
