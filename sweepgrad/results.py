@@ -157,7 +157,7 @@ class CellResult:
     )
     tolerance: float | None = _judged(
         "The smallest error that this comparison would have noticed.",
-        Column("tolerance", "error", short="limit", priority=6),
+        Column("tolerance", "error", short="limit", priority=2),
     )
     precision_error: float | None = _judged(
         "The low-precision gradient's distance from the fp32 one.",
