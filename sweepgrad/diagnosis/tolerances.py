@@ -9,6 +9,9 @@ LEAST_FACTOR = 1e-3
 # A clip with a threshold this high only measures the norm.
 NEVER_FIRES = 1e6
 
+# A script's twin is always fed this many updates from the first. After them it has missed some, and so may carry other
+# state in its own variables. Up to a watched number, the weights then rest.
+FIRST_UPDATES = 3
 # A script's gradient against its twin's, in each parameter. Another batch shape rounds differently, by about 1e-6.
 ROUNDING = 1e-4
 # A parameter whose true gradient is zero, such as a bias before a norm, holds this much of the whole as noise.

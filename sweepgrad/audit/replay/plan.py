@@ -18,7 +18,6 @@ from sweepgrad.folder.plan import Entry
 from sweepgrad.folder.store import CellFolder
 from sweepgrad.ledger import Epoch, Fact, Kept, Ledger, Replay, Role, Seen
 
-FIRST_UPDATES = 3  # are always compared. Up to a watched number, the weights then rest.
 LATER_UPDATE = 20  # is compared too, or else the last. A replay must run all those before it.
 SHORT_EPOCH = 3  # full updates, at least
 
@@ -201,10 +200,10 @@ def _updates_to_compare(main: Course, later: int = LATER_UPDATE) -> list[int]:
     size = samples.typical([samples.examples(update) for update in updates])
     uneven = (u.step for u in updates if u.window != main.window or samples.examples(u) != size)
     outlines = [(update.step, backward.outline) for update in updates for backward in update.backwards[0][:1]]
-    known = {outline for _, outline in outlines[:FIRST_UPDATES]}
+    known = {outline for _, outline in outlines[: tolerances.FIRST_UPDATES]}
     changed = (step for step, outline in outlines if outline not in known)
-    wrong = (update.step for update in updates[FIRST_UPDATES:] if not update.synced and updates[0].synced)
+    wrong = (update.step for update in updates[tolerances.FIRST_UPDATES :] if not update.synced and updates[0].synced)
     next_epoch = (pairs[0][0] for pairs in samples.epochs(updates, 0)[1:2])
     turning = next(wrong, None) or next(next_epoch, 1)
-    chosen = (*range(1, FIRST_UPDATES + 1), next(uneven, 1), next(changed, 1), turning, later)
+    chosen = (*range(1, tolerances.FIRST_UPDATES + 1), next(uneven, 1), next(changed, 1), turning, later)
     return sorted({min(step, len(updates)) for step in chosen})

@@ -14,9 +14,9 @@ from sweepgrad.audit.observers.loaders import Loaders, Pass
 from sweepgrad.audit.replay import examples, inputs, operations
 from sweepgrad.audit.replay.epochs import Epochs
 from sweepgrad.audit.replay.holding import Holding
-from sweepgrad.audit.replay.plan import FIRST_UPDATES
 from sweepgrad.audit.replay.state import State
 from sweepgrad.audit.replay.tape import Share, Tape
+from sweepgrad.diagnosis.tolerances import FIRST_UPDATES
 from sweepgrad.ledger import Begun, Fed, Kept, Replay, Role, Row, Seen
 from sweepgrad.recorder.patching import wrap
 from sweepgrad.recorder.recorder import Recorder

@@ -9,8 +9,6 @@ from sweepgrad.diagnosis.evidence.sketches import alike
 from sweepgrad.diagnosis.verdict import Answer, Remark, unknown
 from sweepgrad.ledger import Seen
 
-FIRST_UPDATES = 3  # After them, a script's twin has missed updates, and so may carry other state in its own variables.
-
 
 def check(evidence: Evidence) -> Answer:
     if evidence.own_reference:
@@ -44,7 +42,7 @@ def _of_a_script(evidence: Evidence, every: list[Comparison]) -> Answer:
     open_ = [found for found in every if found.outcome != "agrees"]
     agreeing = [found for found in every if found.outcome == "agrees"]
     for found in open_:
-        if found.outcome == "unsure" or found.update.step <= FIRST_UPDATES or not agreeing:
+        if found.outcome == "unsure" or found.update.step <= tolerances.FIRST_UPDATES or not agreeing:
             return _not_told(found)
     clipped = _clipped_by_hand(agreeing)
     if clipped and (factor := _hidden_by_a_clip(evidence, agreeing[0])):
