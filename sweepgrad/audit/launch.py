@@ -8,7 +8,7 @@ import time
 import torch
 import torch.distributed as dist
 
-from sweepgrad.audit.replay.files import FileGuard
+from sweepgrad.audit import files, rewriting
 from sweepgrad.audit.replay.tape import Tape
 from sweepgrad.audit.watcher import Watcher
 from sweepgrad.folder.files import write_json
@@ -48,9 +48,11 @@ def run_script(
         watcher = Watcher(file, replay.steps if replay else cell.steps, cell.watch, heartbeat.beat)
         if replay:
             watcher.make_it_a_replay(replay, Tape(folder.tape, replay.ranks))
-            FileGuard(folder.scratch, own=(folder.path.parent, heartbeat.round.path))
-        twin = cell.reference() if replay and replay.alone else None
-        watcher.run((twin or cell).command(), own_files)
+        layout = (cell.reference() if replay and replay.alone else None) or cell
+        look_at_the_files = files.protect(cell, folder, heartbeat.round, replay.name if replay else None, watcher.fact)
+        rewriting.install(layout, watcher.fact)
+        watcher.run(layout.command(), own_files)
+        look_at_the_files()
         file.flush()
         os.fsync(file.fileno())
     if seat.rank == 0 and not replay and (stamps := modules.stamps()):

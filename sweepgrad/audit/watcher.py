@@ -6,6 +6,7 @@ import os
 import random
 import runpy
 import sys
+import traceback
 import weakref
 import zlib
 from collections.abc import Callable
@@ -51,10 +52,10 @@ class Watcher:
     def __init__(self, file: IO[str], steps: int, watch: str | None, beat: Callable[..., None]) -> None:
         self.file, self.steps, self.watch, self.beat = file, steps, watch, beat
         self.recorder = Recorder(self._on_row, self._on_backward, self._on_gradient)
-        self.limits = limits.Limits(self._give_up, partial(self._fact, Seen.UNJUDGEABLE))
+        self.limits = limits.Limits(self.give_up, partial(self.fact, Seen.UNJUDGEABLE))
         self.losses = Losses(self.recorder)
         self.loaders = Loaders(self._write, self._on_fetch)
-        self.forwards = Forwards(self.recorder, self.loaders, self._fact, self._on_forward)
+        self.forwards = Forwards(self.recorder, self.loaders, self.fact, self._on_forward)
         self.replayer: Replayer | None = None
         self._mover = Mover([])
         self._optimizers: list[weakref.ref[torch.optim.Optimizer]] = []
@@ -64,11 +65,11 @@ class Watcher:
         self._row: Row | None = None  # not yet written: the optimizer may still call an inner optimizer's step
         self._pid = os.getpid()
         wrap(torch.optim.Optimizer, "__init__", self._new_optimizer)
-        hooks.watch(lambda: self.recorder.step < CLOSE_LOOK, partial(self._fact, Seen.HOOK_CLIPS, True))
-        self.habits = habits.Habits(self.recorder, self._fact)
+        hooks.watch(lambda: self.recorder.step < CLOSE_LOOK, partial(self.fact, Seen.HOOK_CLIPS, True))
+        self.habits = habits.Habits(self.recorder, self.fact)
         wiring.install()
         if watch:
-            self._fact(Seen.WATCH, watch)
+            self.fact(Seen.WATCH, watch)
         torch.default_generator.seed()  # A forked process would repeat its parent's numbers, and its siblings'.
         np.random.seed()
         random.seed()
@@ -76,10 +77,15 @@ class Watcher:
 
     def make_it_a_replay(self, order: Replay, tape: Tape) -> None:
         observers = (self.recorder, self.loaders, self.forwards)
-        self.replayer = Replayer(order, tape, observers, self._parameters, self._write, self._fact)
+        self.replayer = Replayer(order, tape, observers, self._parameters, self._write, self.fact)
 
-    def run(self, command: list[str], own_files: list[Path]) -> None:
-        """Raises what the script raised, or TaskError if it never stepped."""
+    def run(
+        self, command: list[str], own_files: list[Path], excuse: Callable[[Exception], str | None] = lambda error: None
+    ) -> None:
+        """Raises what the script raised, or TaskError if it never stepped.
+
+        `excuse` says why an error is not the script's fault, if it is not. The cell is then inconclusive.
+        """
         atexit._clear()  # The exit handlers that came with the fork are not the script's.
         tees = [printing.Tee(stream, self._on_line) for stream in (sys.stdout, sys.stderr)] if self.watch else []
         if tees:
@@ -87,16 +93,19 @@ class Watcher:
         with self.recorder:
             try:
                 _run_as_main(command, own_files)
-                self._fact(Seen.ENDED)
+                self.fact(Seen.ENDED)
             except Stop:
                 pass
             except SystemExit as exit:
                 if exit.code not in (0, None):
                     raise TaskError(f"The script exited with {exit.code!r}.") from None
-                self._fact(Seen.ENDED)
-            except Exception:
+                self.fact(Seen.ENDED)
+            except Exception as error:
+                if reason := excuse(error):
+                    traceback.print_exception(error)
+                    self.fact(Seen.UNJUDGEABLE, reason)
                 # Under join(), a rank that ran out of data fails when the others reach `steps` and stop.
-                if (self.recorder.step or not self.limits.started_python) and not self.limits.joined_early:
+                elif (self.recorder.step or not self.limits.started_python) and not self.limits.joined_early:
                     raise
             for tee in tees:
                 tee.end_line()
@@ -109,7 +118,7 @@ class Watcher:
         self.habits.conclude()
         left_over = _backwards(self.recorder)
         if (Seen.ENDED, "True") in self._facts and left_over:
-            self._fact(Seen.LEFT_OVER, left_over)
+            self.fact(Seen.LEFT_OVER, left_over)
         names, parameters = self.forwards.names(), self.recorder.parameters
         self._write(self._mover.result(names))
         if self.replayer:
@@ -120,7 +129,7 @@ class Watcher:
         if self.recorder.step or any(name == Seen.UNJUDGEABLE for name, _ in self._facts):
             return
         if self.limits.started_python and not left_over:
-            return self._fact(Seen.UNJUDGEABLE, limits.SPAWNS)
+            return self.fact(Seen.UNJUDGEABLE, limits.SPAWNS)
         raise TaskError(_never_stepped(left_over))
 
     def _write(self, entry: Any) -> None:
@@ -131,15 +140,15 @@ class Watcher:
         if self._row and (self.replayer is None or self.replayer.is_read(self._row.step)):
             self._write(self._row)
 
-    def _fact(self, name: Seen, value: Any = True, site: str | None = None, each_site: bool = False) -> None:
+    def fact(self, name: Seen, value: Any = True, site: str | None = None, each_site: bool = False) -> None:
         """Each value is written once, or once for `each_site`."""
         key = repr((value, user_site()) if each_site else value)
         if (name, key) not in self._facts:
             self._facts.add((name, key))
             self._write(Fact(name, value, site or user_site()))
 
-    def _give_up(self, reason: str) -> NoReturn:
-        self._fact(Seen.UNJUDGEABLE, reason)
+    def give_up(self, reason: str) -> NoReturn:
+        self.fact(Seen.UNJUDGEABLE, reason)
         raise Stop
 
     def _new_optimizer(self, original: Call, optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any) -> None:
@@ -164,7 +173,7 @@ class Watcher:
         if self.watch and not training and not self.replayer:
             before, self._state_at_rest = self._state_at_rest, randomness.state()
             if before and before != self._state_at_rest:
-                self._fact(Seen.RANDOM_EVALUATION, "torch" if before[1] == self._state_at_rest[1] else "outside")
+                self.fact(Seen.RANDOM_EVALUATION, "torch" if before[1] == self._state_at_rest[1] else "outside")
 
     def _on_backward(self, roots: Any) -> None:
         if os.getpid() != self._pid:
@@ -184,12 +193,12 @@ class Watcher:
 
     def _look_at_the_graph(self, step: int) -> None:
         if precision := graph.precision(self._roots):
-            self._fact(Seen.PRECISION, precision)
+            self.fact(Seen.PRECISION, precision)
         stepped = {id(parameter) for parameter in self.recorder.parameters}
         stale = stepped.intersection(map(id, graph.stale_casts(self._roots, step)))
         if step > 1:
             names = self.forwards.names() if stale else {}
-            self._fact(Seen.STALE_CASTS, sorted(names.get(key, "a parameter") for key in stale))
+            self.fact(Seen.STALE_CASTS, sorted(names.get(key, "a parameter") for key in stale))
 
     def _meet_the_model(self) -> None:
         """Finds the parameters to record. It runs before each update, as a script may add some to its optimizer."""
@@ -198,9 +207,9 @@ class Watcher:
             return
         self.limits.check_parameters(parameters)
         if self.recorder.sketcher is None:
-            self._fact(Seen.SHAPES, zlib.crc32(repr([tuple(p.shape) for p in parameters]).encode()))
-            self._fact(Seen.DEVICE, parameters[0].device.type)
-            self._fact(Seen.GROUP, dist.get_world_size() if dist.is_initialized() else 0)
+            self.fact(Seen.SHAPES, zlib.crc32(repr([tuple(p.shape) for p in parameters]).encode()))
+            self.fact(Seen.DEVICE, parameters[0].device.type)
+            self.fact(Seen.GROUP, dist.get_world_size() if dist.is_initialized() else 0)
             self._mover = Mover(parameters)
         self.recorder.watch(parameters, (SketchOfEach if self.replayer else Sketcher)(parameters))
 
@@ -220,15 +229,13 @@ class Watcher:
             return
         self.limits.check_optimizer(optimizer)
         if isinstance(optimizer, torch.optim.LBFGS):
-            self._give_up(
-                "L-BFGS takes several gradients for one update. Audit the loop with SGD or Adam in its place."
-            )
+            self.give_up("L-BFGS takes several gradients for one update. Audit the loop with SGD or Adam in its place.")
         if self._row is None:
             plain = [
                 {k: v for k, v in g.items() if isinstance(v, float | tuple) and "lr" not in k}
                 for g in optimizer.param_groups
             ]
-            self._fact(Seen.OPTIMIZER, f"{type(optimizer).__name__} {plain}", self._built_at.get(id(optimizer)))
+            self.fact(Seen.OPTIMIZER, f"{type(optimizer).__name__} {plain}", self._built_at.get(id(optimizer)))
         held = [p.grad for p in self.recorder.parameters if p.grad is not None and not p.grad.is_sparse]
         scale = getattr(optimizer, "grad_scale", None)
         row.norm = float(torch.nn.utils.get_total_norm(held)) / (1.0 if scale is None else float(scale))

@@ -10,6 +10,9 @@ from sweepgrad.ledger import Batches, Epoch, Seen
 
 
 def take(evidence: Evidence) -> Iterator[Remark]:
+    for name in (Seen.STAND_IN, Seen.UNGUARDED):
+        facts = (fact for run in (evidence.cell, *evidence.replays.values()) for fact in run.facts(name))
+        yield from (Remark(name, text, about=text) for text in dict.fromkeys(fact.value for fact in facts))
     if evidence.obstacle:
         return
     if evidence.batches:

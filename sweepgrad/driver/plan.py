@@ -44,9 +44,8 @@ def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
             reference, skip = cell.reference(), cell.impossible()
             reference_name = name if reference == cell else enter(reference) if reference else None
             command = _command(cell, request.launcher)
-            entries[name] = Entry(
-                cell, fingerprints[code], reference_name, skip.text if skip else None, command, import_path
-            )
+            why = skip.text if skip else None
+            entries[name] = Entry(cell, fingerprints[code], reference_name, why, command, import_path, request.brief)
         return name
 
     cells, varying = request.cells, _varying(request.cells)

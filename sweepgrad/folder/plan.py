@@ -22,6 +22,7 @@ class Entry:
     skipped: str | None  # why it cannot run
     command: str  # runs this cell alone
     import_path: list[str] = field(default_factory=list)  # more folders that its task may import from
+    brief: bool = False  # as in Request
 
     @classmethod
     def from_json(cls, stored: Json) -> Entry:

@@ -14,6 +14,10 @@ class Seen(StrEnum):
     DATA_PARALLEL = "data_parallel"
     WATCH = "watch"  # the name of the printed number to compare
     USES = "uses"  # something that a fix might otherwise advise, such as set_epoch
+    STAND_IN = "stand_in"  # a sentence that says what stood in for the script's GPUs
+    SPAWNS = "spawns"  # the number of ranks that the script asked to start itself
+    READS = "reads"  # the user's code and config files that it read
+    UNGUARDED = "unguarded"  # a sentence that says which of the user's files it may have changed
     LINE = "line"  # [a file and line, its text]
 
     # What a script did

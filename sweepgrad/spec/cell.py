@@ -215,6 +215,22 @@ class Cell:
         reference=SAME,
         script="directly",
     )
+    stand_in: bool = cell_key(
+        True,
+        flag,
+        "A script is shown a GPU for each rank, and CPUs or shared GPUs stand in for those that are missing. With "
+        "`false` it sees the machine as it is.",
+        reference=SAME,
+        script="directly",
+    )
+    files: str = cell_key(
+        "protect",
+        choice("protect", "in_place", off="in_place"),
+        "With `protect`, what a script writes or deletes lands in its cell's folder, and your files stay as they are. "
+        "With `in_place`, it writes where it likes.",
+        reference=SAME,
+        script="directly",
+    )
     probe: bool = cell_key(
         True, flag, "`false` trains without probes, and the verdict is `inconclusive`.", reference=SAME, script="never"
     )

@@ -40,3 +40,4 @@ class Request:
     folder: Path
     command: str  # runs this sweep from a shell; the report shows it
     import_path: tuple[str, ...] = ()  # folders that a task may import from, besides those of a new Python
+    brief: bool = False  # scripts get their main run and no replay, which is enough to see their layout

@@ -3,12 +3,9 @@
 Nearly every cell needs two: its own layout in fp32, and the twin that is fed from it. The rest only settle a doubt.
 """
 
-import contextlib
-import os
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from sweepgrad.diagnosis import tolerances
 from sweepgrad.diagnosis.causes import uneven_window
@@ -26,14 +23,14 @@ class Replays:
     def __init__(self, folder: CellFolder, entry: Entry, launch: Callable[[Replay], bool]) -> None:
         """`launch` runs one, and says whether it finished."""
         self.folder, self.launch, self.ranks = folder, launch, entry.settings.world_size
+        self.brief = entry.brief
         self.is_reference = entry.reference == folder.path.name
         self.has_twin = entry.reference is not None and not self.is_reference
 
     def run(self) -> None:
         self._forget()
-        shutil.rmtree(self.folder.scratch, ignore_errors=True)  # Of a job that was killed. Its list is out of date.
         cell = self.folder.read_ledger(self.ranks)
-        if cell is None or of_script.find_obstacle(cell, None):
+        if cell is None or self.brief or of_script.find_obstacle(cell, None):
             return
         main = of_script.course(Ledger(cell.ranks[:1]) if of_script.trains_alone(cell) else cell, None)
         self.ranks, self.used = main.ledger.world_size, of_script.used_precision(cell)
@@ -143,21 +140,10 @@ class Replays:
         return {name: Ledger(ledger.ranks[: self.ranks]) for name, ledger in self.folder.read_replays().items()}
 
     def _launch(self, order: Replay) -> bool:
-        try:
-            finished = self.launch(order)
-        finally:
-            self._delete_what_it_made()
+        finished = self.launch(order)
         for path in () if finished else self.folder.replay_files(order.name):
             path.unlink()
         return finished
-
-    def _delete_what_it_made(self) -> None:
-        """A folder goes only if nothing else has been put into it."""
-        made = (Path(os.fsdecode(note.read_bytes())) for note in self.folder.scratch.glob("*.made"))
-        for path in sorted(made, reverse=True):
-            with contextlib.suppress(OSError):
-                path.rmdir() if path.is_dir() else path.unlink()
-        shutil.rmtree(self.folder.scratch, ignore_errors=True)
 
     def _forget(self) -> None:
         shutil.rmtree(self.folder.tape, ignore_errors=True)

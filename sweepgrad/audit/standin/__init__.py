@@ -1,0 +1,1 @@
+"""Stand in for the GPUs that a script was written for."""
