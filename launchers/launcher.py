@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from sweepgrad.config import grid, names
 from sweepgrad.config.overrides import parse
-from sweepgrad.spec import values
+from sweepgrad.spec import secrets, values
 from sweepgrad.spec.launchers import read_launcher
 from sweepgrad.spec.request import Request
 
@@ -30,13 +30,19 @@ class SweepLauncher(Launcher):
         """Returns the sweep's exit status: its results are files, not Hydra's JobReturns."""
         parsed = functools.cache(lambda line: parse([line])[0])
         points = (
-            {typed.key_or_group: typed.value() for typed in map(parsed, lines) if typed.key_or_group != "experiment"}
+            {line.key_or_group: line.value() for line in map(parsed, lines) if line.key_or_group != "experiment"}
             for lines in job_overrides
         )
         base = {key: value for key, value in grid.plain(self.config).items() if key != "hydra"}
-        cells, options = grid.read(base, points)
+        typed = repr(grid.plain(self.config))  # It holds the overrides too.
+        with secrets.of_input(typed, base).kept_out_of_refusals():
+            cells, options = grid.read(base, points)
         folder = values.path(names.FOLDER, str(self.config.hydra.sweep.dir))
 
         from sweepgrad.cli import sweep  # only now, so that a refusal is quick
+        from sweepgrad.report import terminal
 
-        return sweep.run(Request(cells, options, self.keys, folder, f"python -m sweepgrad {shlex.join(sys.argv[1:])}"))
+        command = f"python -m sweepgrad {shlex.join(sys.argv[1:])}"
+        request = Request(cells, options, self.keys, folder, command, typed=typed)
+        with terminal.hiding(request.secrets), request.secrets.kept_out_of_refusals():
+            return sweep.run(request)

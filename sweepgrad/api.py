@@ -1,5 +1,6 @@
 """sweepgrad from Python. docs/python.md is the manual."""
 
+import functools
 import logging
 import os
 import warnings
@@ -11,7 +12,7 @@ from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
 from sweepgrad.report.progress import Progress
 from sweepgrad.results import Results
-from sweepgrad.spec import values
+from sweepgrad.spec import secrets, values
 
 _log = logging.getLogger("sweepgrad")
 
@@ -39,15 +40,17 @@ def run(**keys: Any) -> Results:
         AssertionError: with `strict=True`, as from `Results.assert_equivalent`.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line.
-    request, functions = keywords.read(keys)
+    with secrets.of_input(keys, keys).kept_out_of_refusals():
+        request, functions = keywords.read(keys)
     options = request.options
-    listener = sweep.Listener(_say, _warn, lambda reader: Progress(reader, _say, None))
-    with functions.on_disk(keep=not options.dry_run):
+    say, warn = (functools.partial(_tell, level, request.secrets) for level in (logging.INFO, logging.WARNING))
+    listener = sweep.Listener(say, warn, lambda reader: Progress(reader, say, None))
+    with request.secrets.kept_out_of_refusals(), functions.on_disk(keep=not options.dry_run):
         for message in functions.check_modules():
             warnings.warn(message, stacklevel=2)  # Unlike a log's, pytest shows it when the test passes.
         outcome = sweep.run(request, listener)
     for line in outcome.links:
-        _say(line)
+        say(line)
     if options.strict and not (options.dry_run or options.detach):
         outcome.results.assert_equivalent()
     return outcome.results
@@ -58,9 +61,5 @@ def load(dir: str | os.PathLike[str]) -> Results:
     return Reader(Store(values.path("dir", dir))).results()
 
 
-def _say(message: str) -> None:
-    _log.info(values.printable(message.strip()))
-
-
-def _warn(message: str) -> None:
-    _log.warning(values.printable(message))
+def _tell(level: int, hidden: secrets.Secrets, message: str) -> None:
+    _log.log(level, values.printable(hidden.message(message.strip())))

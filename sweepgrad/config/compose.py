@@ -16,11 +16,11 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from sweepgrad.config import axes, names
+from sweepgrad.config import axes, grid, names
 from sweepgrad.config.files import CONF, TypedFiles, choose_experiment, config_folder
 from sweepgrad.config.overrides import parse
 from sweepgrad.errors import BadInput
-from sweepgrad.spec import values
+from sweepgrad.spec import secrets, values
 from sweepgrad.spec.cell import Cell
 from sweepgrad.spec.launchers import LAUNCHERS, choose_launcher
 from sweepgrad.spec.request import Options
@@ -43,6 +43,11 @@ class Composer:
         self.hydra = Hydra.create_main_hydra2("sweepgrad", search_path)
         self.lines: list[str] = []
         self.swept: list[str] = []
+        self.secrets = secrets.of_input(arguments, [line.replace('"', "") for line in arguments])
+        with self.secrets.kept_out_of_refusals():
+            self._read(arguments, multirun)
+
+    def _read(self, arguments: Sequence[str], multirun: bool) -> None:
         for override in parse(arguments):
             key, line = override.key_or_group, str(override.input_line)
             if override.is_sweep_override():
@@ -63,18 +68,20 @@ class Composer:
             self.lines.append(re.sub(r"^hydra\.run\.dir=", f"{names.FOLDER}=", line))
 
     def run(self) -> int:
-        with _plain_errors():
+        with self.secrets.kept_out_of_refusals(), _plain_errors():
             return self.hydra.multirun("config", lambda config: None, self.lines, with_log_configuration=False)
 
     def show(self, part: str, resolve: bool) -> str:
         """Like Hydra's --cfg, but it takes a grid too."""
-        with _plain_errors():
+        with self.secrets.kept_out_of_refusals(), _plain_errors():
             config = self.hydra.compose_config("config", self.lines, RunMode.MULTIRUN)
             swept = axes.of_params(config.hydra.sweeper.params)
             typed = {line.lstrip("+").partition("=")[0] for line in self.lines}
             swept = [line for line in swept if line.partition("=")[0] not in typed] + self.swept
-            text = OmegaConf.to_yaml(self.hydra.get_sanitized_cfg(config, part), resolve=resolve)
-        return "".join(f"# swept: {line}\n" for line in swept) + text
+            typed_config = grid.plain(config)
+            shown = grid.plain(self.hydra.get_sanitized_cfg(config, part), resolve=resolve)
+        hidden = secrets.of_input(typed_config, [shown, swept])
+        return "".join(f"# swept: {line}\n" for line in hidden.hide(swept)) + OmegaConf.to_yaml(hidden.hide(shown))
 
 
 def _register_plugins() -> None:

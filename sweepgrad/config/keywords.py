@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -38,6 +39,7 @@ def read(keywords: Mapping[str, Any]) -> tuple[Request, Functions]:
         raise BadInput(
             f"task and script={given['script']} were both given, but a cell runs only one. Remove the other."
         )
+    typed = repr([experiment, keywords])  # An OmegaConf container shows its ${...} here too.
     hydra = experiment.pop("hydra", {})
     folder, launcher = _folder(given, hydra), _launcher(given, hydra)
     functions = Functions(Store(folder))
@@ -54,7 +56,7 @@ def read(keywords: Mapping[str, Any]) -> tuple[Request, Functions]:
     lines = [_override(key, choices) for key, choices in own.items()]
     words = ["-m", *chosen_by, *lines, *launcher_overrides(launcher), f"{names.FOLDER}={folder}"]
     command = f"python -m sweepgrad {shlex.join(words)}"
-    return Request(cells, options, launcher, folder, command, import_path()), functions
+    return Request(cells, options, launcher, folder, command, import_path(), typed=typed), functions
 
 
 def _named(keywords: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -138,14 +140,18 @@ def _plain(value: Any) -> Any:
 
 
 def _uninterpolated(value: Any) -> Any:
-    """A Python string means what it says, even if it holds ${...}."""
+    """A Python string means what it says, even if it holds ${...}. Only ${oc.env:NAME} is filled in."""
     if isinstance(value, dict):
         return {name: _uninterpolated(entry) for name, entry in value.items()}
     if isinstance(value, list):
         return [_uninterpolated(entry) for entry in value]
-    return values.uninterpolated(value) if isinstance(value, str) else value
+    return _reading_variables(values.uninterpolated(value)) if isinstance(value, str) else value
+
+
+def _reading_variables(escaped: str) -> str:
+    return re.sub(r"(?<!\\)\\(?=\$\{oc\.env:)", "", escaped)
 
 
 def _override(key: str, choices: list[Any]) -> str:
     prefix = "++" if key.startswith("task_args") else ""
-    return f"{prefix}{key}={','.join(map(values.as_override, choices))}"
+    return _reading_variables(f"{prefix}{key}={','.join(map(values.as_override, choices))}")

@@ -65,7 +65,7 @@ def _parse(line: str) -> Override:
 def _requoted(key: str, value: str) -> str:
     """Hydra wants quotes around text such as `~/data (1).csv`. People leave them out, or their shell eats them."""
     is_one_text = key in names.FREE_TEXT and (key != "task" or os.path.exists(value))
-    if is_one_text and not value.startswith(("'", '"')) and "${" not in value:
+    if is_one_text and not value.startswith(("'", '"')) and "${" not in value.replace("${oc.", ""):
         return values.quoted(value)
     items = [match[1].strip() for match in ITEM.finditer(value.removesuffix(",") + ",")]
     return ",".join(values.quoted(item) if _is_bare_text(item) else item for item in items)

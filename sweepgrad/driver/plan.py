@@ -61,7 +61,14 @@ def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
         varying=varying,
         entries=(earlier.entries if earlier else {}) | entries,
         wandb=wandb,
+        environment=_environment(earlier.variables if earlier else {}, request.environment),
     )
+
+
+def _environment(earlier: dict[str, str], new: dict[str, str]) -> dict[str, str]:
+    """A variable's former value stays a secret, since the cells that ran with it stay in the folder."""
+    former = {f"{name}_{len(earlier)}": value for name, value in earlier.items() if new.get(name, value) != value}
+    return earlier | new | former
 
 
 def _cell_id(cell: Cell, fingerprint: str, versions: list[str]) -> str:

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from sweepgrad.folder.files import Json
 from sweepgrad.spec.cell import LAYOUT_KEYS, Cell
+from sweepgrad.spec.request import free_text
+from sweepgrad.spec.secrets import FROM_ENVIRONMENT, Secrets, secret_variables, strings
 from sweepgrad.spec.values import show
 
 FORMAT = 2  # It only adds to format 1, whose folders are read as they are.
@@ -43,6 +48,7 @@ class Plan:
     entries: dict[str, Entry]  # by id. Those of earlier grids in this folder stay, since their jobs may still run.
     wandb: Json  # mode, project, entity
     format: int = FORMAT
+    environment: dict[str, str] | None = None  # as in Request. Folders from before it was noted have None.
 
     @classmethod
     def from_json(cls, stored: Json) -> Plan:
@@ -77,13 +83,42 @@ class Plan:
         settings = [self.entries[cell].settings for cell in self.references]
         return [key for key in self.varying if any(other.value(key) != settings[0].value(key) for other in settings)]
 
+    @cached_property
+    def secrets(self) -> Secrets:
+        """Only ranks may use `entries` and `command` as they are. What people see passes through this."""
+        entries = self.entries.values()
+        launchers = dict.fromkeys(entry.command.partition(" hydra/launcher=")[2] for entry in entries)
+        return Secrets(self.variables, free_text(entry.settings for entry in entries), [*launchers, self.command])
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        """`environment`. Where it was not noted, it is what the cells have in the place of the command's ${oc.env}."""
+        if self.environment is not None:
+            return self.environment
+        read: dict[str, str] = {}
+        for word in filter(FROM_ENVIRONMENT.search, shlex.split(self.command)):
+            key, _, typed = word.lstrip("+").partition("=")
+            parts = FROM_ENVIRONMENT.split(re.sub(r"""^(["'])(.*)\1$""", r"\2", typed).replace('\\"', '"'))
+            pattern = re.compile("(.+?)".join(map(re.escape, parts[::2])), re.DOTALL)
+            for settings in free_text(self.entries[cell].settings for cell in self.cells):
+                for name in key.split("."):
+                    settings = settings.get(name, {}) if isinstance(settings, dict) else {}
+                for match in filter(None, map(pattern.fullmatch, strings(settings))):
+                    read |= dict(zip(parts[1::2], match.groups(), strict=True))
+        return secret_variables(read)
+
+    def shown(self, cell: str, key: str) -> Any:
+        """The cell's value for a key, with its secrets hidden."""
+        value = self.entries[cell].settings.value(key)
+        return self.secrets.hide(value, key) if key.startswith(("script", "task_args")) else value
+
     def keys(self, cell: str) -> Json:
         """The cell's value for each key that varies."""
-        return {key: self.entries[cell].settings.value(key) for key in self.varying}
+        return {key: self.shown(cell, key) for key in self.varying}
 
     def label(self, cell: str) -> str:
         def pairs(keys: list[str] | tuple[str, ...]) -> list[str]:
-            return [f"{key}={show(self.entries[cell].settings.value(key))}" for key in keys]
+            return [f"{key}={show(self.shown(cell, key))}" for key in keys]
 
         if self.entries[cell].reference == cell and cell not in self.asked:
             return " ".join(["reference", *pairs(self._keys_that_part_references)])

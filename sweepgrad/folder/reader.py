@@ -1,11 +1,14 @@
-"""Each cell's result, read from a sweep's folder. A driver, a job or a later command may ask at any time."""
+"""Each cell's result, read from a sweep's folder. A driver, a job or a later command may ask at any time.
+
+The terminal, the report, W&B and Python all get their results here, so this is where secrets are hidden.
+"""
 
 from collections.abc import Collection
 
 from sweepgrad.folder.files import Json
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
-from sweepgrad.folder.verdicts import Verdicts
+from sweepgrad.folder.verdicts import Verdicts, without_secrets
 from sweepgrad.results import FIELDS, CellResult, Results
 from sweepgrad.spec.cell import Skip
 
@@ -25,7 +28,8 @@ class Reader:
     def results(self) -> Results:
         plan = self.plan
         cells, references = ([self.cell(cell) for cell in some] for some in (plan.cells, plan.references))
-        return Results(plan.format, plan.name, plan.command, plan.varying, cells, references, self.store.path)
+        command = plan.secrets.command(plan.command)
+        return Results(plan.format, plan.name, command, plan.varying, cells, references, self.store.path)
 
     def cell(self, cell: str) -> CellResult:
         """Its `verdict` is None until the cell and its reference have ended."""
@@ -37,10 +41,11 @@ class Reader:
             "label": self.plan.label(cell),
             "keys": self.plan.keys(cell),
             "reference": entry.reference,
-            "command": entry.command,
+            "command": self.plan.secrets.command(entry.command),
         }
-        found = self._found(cell)
-        config = vars(entry.settings) | {"micro_batch": entry.settings.largest_piece} | found.pop("resolved", {})
+        found = without_secrets(self._found(cell), self.plan.secrets)
+        config = {key: self.plan.shown(cell, key) for key in vars(entry.settings)}
+        config |= {"micro_batch": entry.settings.largest_piece} | found.pop("resolved", {})
         result = CellResult.from_json(planned | found | {"config": config})
         if result.verdict:
             self._final[cell] = result

@@ -10,6 +10,7 @@ from sweepgrad.folder.files import Json, finite, read_json, write_json
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
 from sweepgrad.ledger import Ledger
+from sweepgrad.spec.secrets import Secrets
 
 
 class Verdicts:
@@ -24,7 +25,7 @@ class Verdicts:
         basis, file = [record["stamp"], reference and reference["stamp"]], self.store.cell(cell).verdict_file
         kept = read_json(file) or {}
         if self.rejudge or kept.get("basis") != basis:
-            new = finite({"basis": basis} | self._judge(cell, reference))
+            new = finite({"basis": basis} | without_secrets(self._judge(cell, reference), self.plan.secrets))
             # Format 1 named some faults by rules whose measurements today's judge no longer accepts as enough.
             found_before = kept.get("basis") == basis and kept["verdict"] == "differs" and "checks" not in kept
             kept = kept if found_before and new["verdict"] == "inconclusive" else new
@@ -58,6 +59,18 @@ class Verdicts:
         if entry.settings.script is None:
             return of_task.gather(own, reference)
         return of_script.gather(own, folder.read_replays(), reference, its_replays, failed)
+
+
+def without_secrets(fields: Json, secrets: Secrets) -> Json:
+    """Any fields of a result. Errors and lines of code are the user's own text, and the rest is sweepgrad's."""
+    secrets = secrets.with_those_in(fields)
+    hidden: Json = secrets.hide(fields, common=False)
+    if error := fields.get("error"):
+        hidden["error"] = secrets.hide(error) | {"log": error["log"]}
+    for cause in hidden.get("causes", ()):
+        for line in cause.get("lines", ()):
+            line["text"] = secrets.hide(line["text"])
+    return hidden
 
 
 def _fields(verdict: Verdict, more_notes: list[Remark]) -> Json:

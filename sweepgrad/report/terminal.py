@@ -4,6 +4,7 @@ import contextlib
 import functools
 import shlex
 import sys
+from collections.abc import Iterator
 
 from rich.console import Console
 from rich.text import Text
@@ -13,7 +14,10 @@ from sweepgrad.report import text
 from sweepgrad.report.formats import short
 from sweepgrad.report.table import Activities
 from sweepgrad.results import Results
+from sweepgrad.spec.secrets import Secrets
 from sweepgrad.spec.values import printable
+
+_hidden: list[Secrets] = []
 
 
 @functools.cache
@@ -23,12 +27,26 @@ def console() -> Console:
     return Console(width=None if sys.stdout.isatty() else text.PLAIN_WIDTH, markup=False, highlight=False, emoji=False)
 
 
+@contextlib.contextmanager
+def hiding(secrets: Secrets) -> Iterator[None]:
+    """Messages may quote what was asked for, as a dry run's sbatch script does."""
+    _hidden.append(secrets)
+    try:
+        yield
+    finally:
+        _hidden.pop()
+
+
+def _shown(message: str) -> str:
+    return printable(_hidden[-1].message(message) if _hidden else message)
+
+
 def say(message: str = "") -> None:
-    _print(Text(printable(message)))
+    _print(Text(_shown(message)))
 
 
 def warn(message: str) -> None:
-    print(f"sweepgrad: {printable(message)}", file=sys.stderr)
+    print(f"sweepgrad: {_shown(message)}", file=sys.stderr)
 
 
 def _print(line: Text) -> None:

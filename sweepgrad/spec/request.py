@@ -1,11 +1,16 @@
 """All that the driver is asked for: the cells, and the keys that hold for the sweep as a whole."""
 
-from dataclasses import dataclass
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from sweepgrad.spec.cell import Cell
 from sweepgrad.spec.keys import group, key
-from sweepgrad.spec.launchers import Launcher
+from sweepgrad.spec.launchers import Launcher, launcher_overrides
+from sweepgrad.spec.secrets import Secrets, from_environment
 from sweepgrad.spec.values import choice, flag, optional, positive, text
 
 INSIDE_A_RANK = "SWEEPGRAD_INSIDE_A_RANK"  # A variable that every rank has, so that none can start a sweep of its own.
@@ -41,3 +46,20 @@ class Request:
     command: str  # runs this sweep from a shell; the report shows it
     import_path: tuple[str, ...] = ()  # folders that a task may import from, besides those of a new Python
     brief: bool = False  # scripts get their main run and no replay, which is enough to see their layout
+    typed: str = field(default="", repr=False)  # all that was asked for, before any ${oc.env:...} was filled in
+
+    @cached_property
+    def environment(self) -> dict[str, str]:
+        """The secrets that came from environment variables, by the variable's name."""
+        return from_environment(self.typed, [free_text(self.cells), vars(self.launcher)])
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        launcher = shlex.join(launcher_overrides(self.launcher))
+        return Secrets(self.environment, free_text(self.cells), [self.command, launcher])
+
+
+def free_text(cells: Iterable[Cell]) -> list[dict[str, Any]]:
+    """The settings that can hold a secret, once each."""
+    settings = ({"script": cell.script, "task_args": cell.task_args} for cell in cells)
+    return list({repr(one): one for one in settings}.values())
