@@ -3,19 +3,23 @@
 import os
 import resource
 import sys
-import time
+from functools import partial
 
 import torch
-import torch.distributed as dist
 
-from sweepgrad.audit import files, rewriting
+from sweepgrad.audit import files, rewriting, standin
+from sweepgrad.audit.inheritance import Inheritance
+from sweepgrad.audit.rendezvous import Rendezvous
 from sweepgrad.audit.replay.tape import Tape
+from sweepgrad.audit.spawning import Spawning
+from sweepgrad.audit.standin import excuses
+from sweepgrad.audit.standin.gpus import Gpus
 from sweepgrad.audit.watcher import Watcher
 from sweepgrad.folder.files import write_json
 from sweepgrad.folder.round import Heartbeat
 from sweepgrad.folder.store import CellFolder
 from sweepgrad.ledger import Replay
-from sweepgrad.runtime.group import Seat, open_store, sharing
+from sweepgrad.runtime.group import Seat, sharing
 from sweepgrad.spec import inputs, source
 from sweepgrad.spec.cell import Cell
 
@@ -26,10 +30,10 @@ def run_script(
     """The main run, unless it is a `replay`."""
     source.require_unchanged(cell, fingerprint)
     own_files = source.own_files(source.locate(cell))
-    store, port = open_store(seat, heartbeat.round)
+    rendezvous = Rendezvous(seat, heartbeat.round)
     os.environ.update(
         MASTER_ADDR=seat.host,
-        MASTER_PORT=str(port),
+        MASTER_PORT=str(rendezvous.port),
         ROLE_RANK=str(seat.rank),
         ROLE_WORLD_SIZE=str(seat.world_size),
         ROLE_NAME="default",
@@ -51,7 +55,12 @@ def run_script(
         layout = (cell.reference() if replay and replay.alone else None) or cell
         look_at_the_files = files.protect(cell, folder, heartbeat.round, replay.name if replay else None, watcher.fact)
         rewriting.install(layout, watcher.fact)
-        watcher.run(layout.command(), own_files)
+        real = 0 if cell.device == "cpu" else torch.cuda.device_count()
+        shown = standin.install(seat.local_size if cell.stand_in else real, real, watcher.fact)
+        rendezvous.install(watcher.give_up)
+        inheritance = Inheritance(rendezvous, own_files, in_a_replay=replay is not None)
+        Spawning(rendezvous, inheritance, watcher.fact, trained=lambda: watcher.recorder.step > 0)
+        watcher.run(layout.command(), own_files, partial(_excuse, shown, rendezvous))
         look_at_the_files()
         file.flush()
         os.fsync(file.fileno())
@@ -62,11 +71,14 @@ def run_script(
     write_json(
         heartbeat.round.file("done", seat.rank), {"memory": memory, "shared": sharing(seat, gpus)}, durable=False
     )
-    if store is not None:  # Rank 0 hosts the rendezvous store, which the others may still need.
-        if dist.is_initialized():
-            dist.destroy_process_group()
-        while len(heartbeat.round.read("done")) < seat.world_size:
-            time.sleep(0.02)
+    rendezvous.close()
+
+
+def _excuse(gpus: Gpus, rendezvous: Rendezvous, error: Exception) -> str | None:
+    """Why this error is not the script's fault, if it is not."""
+    if reason := rendezvous.why_another_left() or excuses.excuse(gpus, error):
+        rendezvous.leave(reason)
+    return reason
 
 
 def _peak_resident() -> int:

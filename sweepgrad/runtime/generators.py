@@ -78,13 +78,13 @@ def _parts(thing: Any) -> Iterable[Any]:
     if kind is types.FunctionType:
         if "-packages/" in thing.__code__.co_filename:  # A library's functions would lead through all of it.
             return thing.__closure__ or ()
-        named = [thing.__globals__.get(name) for name in _names(thing.__code__)]
+        named = [thing.__globals__.get(name) for name in names_in(thing.__code__)]
         return [*(thing.__closure__ or ()), thing.__defaults__, *named]
     if issubclass(kind, type):
         return [*vars(thing).values(), *thing.__bases__]
     return () if kind in (set, frozenset) else gc.get_referents(thing)[: 16 * MOST_ITEMS]
 
 
-def _names(code: types.CodeType) -> list[str]:
+def names_in(code: types.CodeType) -> list[str]:
     inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return [*code.co_names, *(name for constant in inner for name in _names(constant))]
+    return [*code.co_names, *(name for constant in inner for name in names_in(constant))]

@@ -19,8 +19,8 @@ COMPILED = (
     "audit the same loop uncompiled."
 )
 SPAWNS = (
-    "The script starts its own ranks, which run outside the recorder. Let it take RANK and WORLD_SIZE from the "
-    "environment, as under torchrun."
+    "The script trains in another program or process that it starts, which runs outside the recorder. Audit that "
+    "program, or start the ranks with torch.multiprocessing.spawn."
 )
 SHARDED = (
     "The script shards its parameters (FSDP or tensor parallelism), so no rank holds a whole gradient. Audit the same "
@@ -44,8 +44,6 @@ class Limits:
         self._optimizer: int | None = None
         if os.environ.get("TORCHDYNAMO_DISABLE") != "1" and os.environ.get("TORCH_COMPILE_DISABLE") != "1":
             wrap(torch, "compile", self._compile)
-        for owner in (torch.multiprocessing, sys.modules["torch.multiprocessing.spawn"]):
-            wrap(owner, "start_processes", lambda *_, **__: give_up(SPAWNS))
         wrap(multiprocessing.process.BaseProcess, "start", self._start)
         wrap(subprocess.Popen, "__init__", self._popen)
         wrap(torch.nn.parallel.DistributedDataParallel, "join_hook", self._join_hook)

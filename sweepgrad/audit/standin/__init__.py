@@ -1,1 +1,25 @@
-"""Stand in for the GPUs that a script was written for."""
+"""Stand in for the GPUs that a script was written for. docs/stand-in.md says what the script then sees."""
+
+from collections.abc import Callable
+
+from sweepgrad.audit.standin import amp, batch_norm, cuda, nccl, parallel, seeds, tensors
+from sweepgrad.audit.standin.gpus import Gpus
+
+
+def install(claimed: int, real: int, fact: Callable[..., None]) -> Gpus:
+    """Shows the script `claimed` GPUs on a node that has `real` ones. With enough of them, nothing is changed."""
+    gpus = Gpus(claimed, real, fact)
+    if real >= claimed:
+        return gpus
+    tensors.install(gpus)
+    nccl.install(gpus)
+    parallel.install(gpus)
+    if real:
+        cuda.share(gpus)
+    else:
+        cuda.pretend(gpus)
+        tensors.install_for_cpus(gpus)
+        seeds.install(gpus)
+        amp.install(gpus)
+        batch_norm.install(gpus)
+    return gpus

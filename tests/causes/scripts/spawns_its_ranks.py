@@ -1,7 +1,7 @@
-"""The script starts its own ranks."""
+"""The script starts a rank for each GPU by itself."""
 
-# expect: inconclusive
-# says: own ranks
+# expect: equivalent
+# says: CPUs stood in
 
 import sys
 
@@ -12,14 +12,13 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 
-def train(rank):
+def train(rank, world):
     batch, accum = int(sys.argv[1]), int(sys.argv[2])
-    dist.init_process_group("gloo", rank=rank, world_size=2)
-    world = dist.get_world_size()
+    dist.init_process_group("nccl", rank=rank, world_size=world)
     torch.manual_seed(0)
-    rows = torch.randn(96, 4)
+    rows = torch.randn(96, 4).cuda(rank)
     net = nn.Sequential(nn.Linear(4, 32), nn.Tanh(), nn.Linear(32, 1))
-    model = DistributedDataParallel(net)
+    model = DistributedDataParallel(net.to(rank), device_ids=[rank])
     optimizer = torch.optim.SGD(model.parameters(), 0.05)
 
     for update in rows.split(batch * accum * world):
@@ -31,4 +30,5 @@ def train(rank):
 
 
 if __name__ == "__main__":
-    torch.multiprocessing.spawn(train, nprocs=2)
+    gpus = torch.cuda.device_count()
+    torch.multiprocessing.spawn(train, (gpus,), nprocs=gpus)

@@ -1,0 +1,132 @@
+"""What torch.cuda and torch.accelerator tell a script."""
+
+import collections
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from sweepgrad.audit.standin.gpus import Gpus
+from sweepgrad.audit.standin.views import show, show_wrapped
+from sweepgrad.recorder.patching import wrap
+
+NAME, CAPABILITY, MEMORY = "sweepgrad's stand-in for a GPU", (8, 0), 80 * 2**30
+MODULES = (torch.cuda, torch.cuda.memory, torch.accelerator)
+SET_DEVICE = ("set_device", "set_device_index", "set_device_idx")
+GET_DEVICE = ("current_device", "current_device_index", "current_device_idx")
+COUNTERS = [f"{peak}memory_{kind}" for peak in ("", "max_") for kind in ("allocated", "reserved", "cached")]
+RESETS = ("peak_memory_stats", "accumulated_memory_stats", "max_memory_allocated", "max_memory_cached")
+IDLE = ("synchronize", "empty_cache", "ipc_collect", "init", "set_stream", "set_per_process_memory_fraction")
+QUERIES = ("get_device_name", "get_device_capability", "get_device_properties", "mem_get_info", "memory_stats")
+TYPES = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    """Work on a CPU is done when its call returns, so there is nothing to wait for."""
+
+
+class Event:
+    wait = synchronize = _nothing
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.record()
+
+    def record(self, stream: Any = None) -> None:
+        self.seconds = time.perf_counter()
+
+    def query(self) -> bool:
+        return True
+
+    def elapsed_time(self, end: "Event") -> float:
+        return 1000 * (end.seconds - self.seconds)
+
+
+class Stream(contextlib.nullcontext[None]):
+    wait_event = wait_stream = synchronize = _nothing
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def record_event(self, event: Event | None = None) -> Event:
+        event = event or Event()
+        event.record()
+        return event
+
+    def query(self) -> bool:
+        return True
+
+
+def _always(value: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: value
+
+
+def _show_everywhere(values: dict[str, Any]) -> None:
+    for module in MODULES:
+        for name, value in values.items():
+            show(module, name, value)
+
+
+def _show_devices(gpus: Gpus) -> None:
+    def set_device(device: Any) -> None:
+        if (index := gpus.index(device)) is not None and index >= 0:
+            gpus.current = gpus.latest = index
+            if gpus.real:
+                torch.cuda.set_device(gpus.place(index))
+
+    @contextlib.contextmanager
+    def on_device(device: Any) -> Iterator[None]:
+        before = gpus.current
+        set_device(device)
+        try:
+            yield
+        finally:
+            set_device(before)
+
+    _show_everywhere(dict.fromkeys(SET_DEVICE, set_device) | dict.fromkeys(GET_DEVICE, lambda: gpus.current))
+    _show_everywhere({"device_count": lambda: gpus.claimed, "device": on_device, "device_index": on_device})
+
+
+def share(gpus: Gpus) -> None:
+    """There are GPUs, but too few."""
+
+    def on_the_real_one(original: Callable[..., Any], device: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return original(gpus.place(device), *args, **kwargs)
+
+    _show_devices(gpus)
+    streams = ("synchronize", "current_stream", "default_stream", "get_rng_state", "memory_summary")
+    for name in (*COUNTERS, *QUERIES, *streams, *(f"reset_{what}" for what in RESETS)):
+        show_wrapped(torch.cuda, name, on_the_real_one)
+
+
+def pretend(gpus: Gpus) -> None:
+    """There is none."""
+    _show_devices(gpus)
+    major, minor = CAPABILITY
+    properties = SimpleNamespace(name=NAME, major=major, minor=minor, total_memory=MEMORY, multi_processor_count=108)
+    answers: dict[str, Any] = {
+        **dict.fromkeys(("is_available", "is_bf16_supported", "is_tf32_supported"), True),
+        **dict.fromkeys((*COUNTERS, "utilization"), 0),
+        **dict.fromkeys((*IDLE, *(f"reset_{what}" for what in RESETS))),
+        **dict.fromkeys(("current_stream", "default_stream", "stream"), Stream()),
+        **dict.fromkeys(("mem_get_info", "get_memory_info"), (MEMORY, MEMORY)),
+        "current_accelerator": torch.device("cuda"),
+        "get_device_name": NAME,
+        "get_device_capability": CAPABILITY,
+        "get_device_properties": properties,
+        "is_current_stream_capturing": False,
+        "memory_stats": collections.defaultdict(int),
+        "memory_summary": "",
+    }
+    _show_everywhere({name: _always(answer) for name, answer in answers.items()})
+    _show_everywhere({"is_initialized": lambda: gpus.used, "Stream": Stream, "Event": Event})
+    _show_everywhere({f"{kind}Tensor": getattr(torch, f"{kind}Tensor") for kind in TYPES})
+    show(torch, "Stream", Stream)
+    show(torch, "Event", Event)
+    show_wrapped(torch, "get_device_module", lambda original, device=None: original(device or "cuda"))
+    show(torch.version, "cuda", torch.version.cuda or "12.8")
+    show(torch.backends.cuda, "is_built", _always(True))
+    for name in ("range_push", "range_pop", "mark"):
+        wrap(torch.cuda.nvtx, name, _nothing)
