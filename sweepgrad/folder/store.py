@@ -10,7 +10,7 @@ import shutil
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -22,6 +22,16 @@ from sweepgrad.ledger import Ledger, decode
 from sweepgrad.spec import values
 
 PLAN_START = b'{"format"'  # A sweep.json that starts otherwise is someone else's, and not a damaged one.
+TOP_NAMES = ("sweep.json", "results.json", "report.html", "summary.md", "wandb.json", "cells", "jobs", "locks")
+
+
+class ScriptFiles:
+    """What one run of a script has written and deleted."""
+
+    def __init__(self, path: Path) -> None:
+        self.inside = path / "files"  # stands for the working directory
+        self.outside = path / "files-elsewhere"  # stands for /
+        self.deleted = path / "files-deleted"  # a small file for each deleted path, which holds that path
 
 
 class CellFolder:
@@ -34,7 +44,7 @@ class CellFolder:
         self.weights_file = path / "weights.pt"
         self.checkpoints = path / "checkpoints"
         self.tape = path / "tape"  # a script's weights and examples, while its replays run
-        self.scratch = path / "scratch"  # what one replay wrote over, and a list of the files that it made
+        self.scratch = path / "scratch"  # what the running replay has written
         self.published_file = path / "published.json"  # what W&B has of this cell
         self.inputs_file = path / "inputs.json"  # the files that it used
         self.generation_file = path / "generation.json"
@@ -46,6 +56,14 @@ class CellFolder:
     def ledger(self, rank: int, replay: str | None = None) -> Path:
         """`replay` is the name of one of a script's short runs."""
         return self.path / (f"{replay}-ledger{rank}.jsonl" if replay else f"ledger{rank}.jsonl")
+
+    def script_files(self, of_a_replay: bool) -> ScriptFiles:
+        return ScriptFiles(self.scratch if of_a_replay else self.path)
+
+    def discard_script_files(self, of_a_replay: bool) -> None:
+        files = self.script_files(of_a_replay)
+        for tree in [self.scratch] if of_a_replay else [files.inside, files.outside, files.deleted]:
+            _delete_tree(tree)
 
     def replay_files(self, replay: str = "*") -> list[Path]:
         return sorted(self.path.glob(f"{replay}-ledger*.jsonl"))
@@ -173,6 +191,29 @@ class Store:
         self.locks.mkdir(parents=True, exist_ok=True)
         with open(self.locks / name, "a") as file:
             yield _flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+
+
+def written_by_a_sweep(folder: str, names: Collection[str]) -> list[str]:
+    """Those of a folder's `names` that are a sweep's, of whichever sweep."""
+    if "sweep.json" in names and _starts_with(Path(folder, "sweep.json"), PLAN_START):
+        return [name for name in names if name in TOP_NAMES]
+    return []
+
+
+def _starts_with(path: Path, start: bytes) -> bool:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return file.read(len(start)) == start
+    return False
+
+
+def _delete_tree(tree: Path) -> None:
+    """Also the folders in it that a script has made read-only."""
+    for parent, folders, _ in os.walk(tree):
+        for folder in (Path(parent, name) for name in folders):
+            if not folder.is_symlink():
+                with contextlib.suppress(OSError):
+                    folder.chmod(0o700)
+    shutil.rmtree(tree, ignore_errors=True)
 
 
 def _flock(file: IO[str], operation: int) -> bool:

@@ -136,11 +136,14 @@ class Supervisor:
         """The first failure if there was one, and what the ranks of a script reported."""
         round, settings = self.job.new_round(), self.plan.entries[cells[0]].settings
         settings = replace(settings, world_size=1) if replay and replay.alone else settings
+        folder = self.store.cell(cells[0])
+        folder.discard_script_files(of_a_replay=bool(replay))  # those of an earlier try
         ranks = self._launch(round, cells, settings.world_size, replay)
         try:
             failure = self._watch(ranks, round, settings, patience)
         finally:
             ranks.stop()
+            folder.discard_script_files(of_a_replay=True)
         reports = round.read("done")
         if failure and self.job.slurm:  # A preempted job's ranks may die before its supervisor hears of it.
             with contextlib.suppress(slurm.SlurmError):

@@ -33,7 +33,8 @@ def audit(tmp_path, *arguments, env=None):
 
 def test_without_a_twin_the_audit_says_what_it_left_unjudged_and_changes_no_number(tmp_path):
     script = SUPPORT / "scripts" / "saves_weights.py"
-    audited = audit(tmp_path, "--world-size", 2, script, env={"WEIGHTS": str(tmp_path / "audited.pt")})
+    weights = {"WEIGHTS": str(tmp_path / "audited.pt")}
+    audited = audit(tmp_path, "--world-size", 2, "--set", "files=in_place", script, env=weights)
     (cell,) = audited.cells
     assert (cell["verdict"], audited.results["references"]) == ("inconclusive", [])
     assert "the gradient's scale" in cell["reason"] and "{micro_batch}" in cell["reason"]

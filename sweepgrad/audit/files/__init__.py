@@ -1,8 +1,12 @@
-"""Keep a script's runs from changing the user's files."""
+"""Give each run of a script a view of the files of its own, so that the user's files stay as they are."""
 
+import os
 from collections.abc import Callable
 
-from sweepgrad.audit.files.guard import FileGuard
+from sweepgrad.audit.files import native, replacing
+from sweepgrad.audit.files.imports import AfterImport
+from sweepgrad.audit.files.shared import Shared
+from sweepgrad.audit.files.view import View
 from sweepgrad.folder.round import Round
 from sweepgrad.folder.store import CellFolder
 from sweepgrad.spec.cell import Cell
@@ -12,6 +16,15 @@ def protect(
     cell: Cell, folder: CellFolder, round: Round, replay: str | None, fact: Callable[..., None]
 ) -> Callable[[], None]:
     """Called in each rank before the script starts. What it returns is called once the script has ended."""
-    if replay:
-        FileGuard(folder.scratch, own=(folder.path.parent, round.path))
+    if cell.files == "in_place" and not replay:
+        return lambda: None
+    workdir = os.getcwd()
+    shared = Shared(workdir, own=(folder.path, round.path), tag=f"sg{round.path.name[-4:]}")
+    enter(View(folder.script_files(replay is not None), workdir, shared))
     return lambda: None
+
+
+def enter(view: View) -> None:
+    """For the rest of this process's life."""
+    replacing.install(view)
+    native.install(view, AfterImport())
