@@ -49,7 +49,7 @@ def run_script(
     baseline, modules = _peak_resident(), inputs.Modules()
     with open(folder.ledger(seat.rank, replay.name if replay else None), "w") as file:
         os.register_at_fork(before=lambda: None if file.closed else file.flush())  # Or a child would write it again.
-        watcher = Watcher(file, replay.steps if replay else cell.steps, cell.watch, heartbeat.beat)
+        watcher = Watcher(file, replay.steps if replay else cell.steps, cell.watch, heartbeat)
         if replay:
             watcher.make_it_a_replay(replay, Tape(folder.tape, replay.ranks))
         layout = (cell.reference() if replay and replay.alone else None) or cell

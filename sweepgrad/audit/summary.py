@@ -5,7 +5,7 @@ This runs in the supervisor once the ranks have ended, because sweepgrad adds no
 
 import statistics
 
-from sweepgrad.diagnosis.evidence import samples
+from sweepgrad.diagnosis.evidence import optimizers, samples
 from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.folder.files import Json
 from sweepgrad.folder.history import write as write_history
@@ -17,6 +17,7 @@ from sweepgrad.ledger import Printed, Row, Seen
 def finish(store: Store, cell: str, entry: Entry, reports: dict[int, Json]) -> None:
     folder, ledger = store.cell(cell), store.cell(cell).read_ledger(entry.settings.world_size)
     assert ledger is not None
+    ledger = optimizers.first(ledger)
     updates = [Update(rows) for rows in ledger.across(Row)]
     history, seen = [], 0
     for update in updates:

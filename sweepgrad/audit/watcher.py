@@ -6,32 +6,39 @@ import os
 import random
 import runpy
 import sys
+import threading
 import traceback
-import weakref
 import zlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, NoReturn
+from unittest import mock
 
 import numpy as np
 import torch
 import torch.distributed as dist
 
 from sweepgrad import ledger
-from sweepgrad.audit.observers import graph, habits, hooks, limits, printing
+from sweepgrad.audit.observers import compiling, graph, habits, hooks, limits, printing
 from sweepgrad.audit.observers.forwards import CLOSE_LOOK, Forwards
+from sweepgrad.audit.observers.limits import never_stepped
 from sweepgrad.audit.observers.loaders import Loaders
 from sweepgrad.audit.observers.losses import Losses
+from sweepgrad.audit.observers.optimizers import Optimizers, describe
 from sweepgrad.audit.replay.replayer import Replayer
 from sweepgrad.audit.replay.tape import Tape
 from sweepgrad.errors import TaskError
-from sweepgrad.ledger import Backward, Fact, Parameters, Printed, Replay, Row, Seen
+from sweepgrad.folder.files import write_json
+from sweepgrad.folder.round import Heartbeat
+from sweepgrad.ledger import Backward, Fact, Parameters, Printed, Replay, Row, Seen, Sketch
 from sweepgrad.recorder import wiring
 from sweepgrad.recorder.movement import Mover
-from sweepgrad.recorder.patching import LINES, user_site, wrap
+from sweepgrad.recorder.patching import LINES, user_site
 from sweepgrad.recorder.recorder import Recorder
 from sweepgrad.recorder.sketch import EACH, Sketcher, SketchOfEach
+from sweepgrad.recorder.track import sketch_of_values
+from sweepgrad.recorder.weights import local
 from sweepgrad.runtime import imports, randomness
 from sweepgrad.runtime.batches import tensors
 
@@ -49,22 +56,23 @@ class Watcher:
     It patches torch for good, so a process can have only one.
     """
 
-    def __init__(self, file: IO[str], steps: int, watch: str | None, beat: Callable[..., None]) -> None:
-        self.file, self.steps, self.watch, self.beat = file, steps, watch, beat
+    def __init__(self, file: IO[str], steps: int, watch: str | None, heartbeat: Heartbeat) -> None:
+        self.file, self.steps, self.watch, self.heartbeat = file, steps, watch, heartbeat
         self.recorder = Recorder(self._on_row, self._on_backward, self._on_gradient)
         self.limits = limits.Limits(self.give_up, partial(self.fact, Seen.UNJUDGEABLE))
+        self.optimizers = Optimizers(self.recorder, self.give_up)
         self.losses = Losses(self.recorder)
         self.loaders = Loaders(self._write, self._on_fetch)
         self.forwards = Forwards(self.recorder, self.loaders, self.fact, self._on_forward)
         self.replayer: Replayer | None = None
         self._mover = Mover([])
-        self._optimizers: list[weakref.ref[torch.optim.Optimizer]] = []
-        self._built_at: dict[int, str | None] = {}  # by each optimizer's id
+        self._backwards = 0  # since the last step
+        self._first_weights: list[Sketch] = []  # of each optimizer
         self._facts: set[tuple[str, str]] = set()
         self._roots: list[torch.Tensor] = []
-        self._row: Row | None = None  # not yet written: the optimizer may still call an inner optimizer's step
+        self._rows: dict[int, Row] = {}  # not yet written: an optimizer may still call an inner optimizer's step
         self._pid = os.getpid()
-        wrap(torch.optim.Optimizer, "__init__", self._new_optimizer)
+        compiling.watch(partial(self.fact, Seen.COMPILED))
         hooks.watch(lambda: self.recorder.step < CLOSE_LOOK, partial(self.fact, Seen.HOOK_CLIPS, True))
         self.habits = habits.Habits(self.recorder, self.fact)
         wiring.install()
@@ -76,8 +84,8 @@ class Watcher:
         self._state_at_rest: tuple[int, int] | None = None  # the RNGs at the last batch, backward or eval forward
 
     def make_it_a_replay(self, order: Replay, tape: Tape) -> None:
-        observers = (self.recorder, self.loaders, self.forwards)
-        self.replayer = Replayer(order, tape, observers, self._parameters, self._write, self.fact)
+        observers = (self.recorder, self.loaders, self.forwards, self.optimizers)
+        self.replayer = Replayer(order, tape, observers, self._write, self.fact)
 
     def run(
         self, command: list[str], own_files: list[Path], excuse: Callable[[Exception], str | None] = lambda error: None
@@ -90,7 +98,7 @@ class Watcher:
         tees = [printing.Tee(stream, self._on_line) for stream in (sys.stdout, sys.stderr)] if self.watch else []
         if tees:
             sys.stdout, sys.stderr = tees
-        with self.recorder:
+        with self.recorder, mock.patch("os._exit", partial(self._exit, os._exit)):
             try:
                 _run_as_main(command, own_files)
                 self.fact(Seen.ENDED)
@@ -104,8 +112,7 @@ class Watcher:
                 if reason := excuse(error):
                     traceback.print_exception(error)
                     self.fact(Seen.UNJUDGEABLE, reason)
-                # Under join(), a rank that ran out of data fails when the others reach `steps` and stop.
-                elif (self.recorder.step or not self.limits.started_python) and not self.limits.joined_early:
+                elif (self.recorder.step or not self.limits.started_python) and not self._left_behind():
                     raise
             for tee in tees:
                 tee.end_line()
@@ -113,32 +120,52 @@ class Watcher:
         atexit._run_exitfuncs()
         gc.collect()  # Closes the files that the script left open.
 
+    def _left_behind(self) -> bool:
+        """A rank that does not step, or ran out of data under join(), fails when the others reach `steps` and stop."""
+        done, stepped = map(self.heartbeat.round.read, ("done", "stepped"))
+        return self.limits.joined_early or bool(self._backwards and not self._rows and done.keys() & stepped.keys())
+
+    def _exit(self, original: Callable[[int], NoReturn], status: int) -> NoReturn:
+        """Scripts call os._exit to get past a teardown that hangs, so their exit handlers stay unrun."""
+        if os.getpid() != self._pid or threading.current_thread() is not threading.main_thread():
+            original(status)
+        atexit._clear()
+        if status:
+            raise SystemExit(status)
+        self.fact(Seen.ENDED)
+        raise Stop
+
     def _conclude(self) -> None:
-        self._write_row()
+        for row in self._rows.values():
+            self._write_row(row)
         self.habits.conclude()
-        left_over = _backwards(self.recorder)
-        if (Seen.ENDED, "True") in self._facts and left_over:
-            self.fact(Seen.LEFT_OVER, left_over)
-        names, parameters = self.forwards.names(), self.recorder.parameters
+        if (Seen.ENDED, "True") in self._facts and self._backwards:
+            self.fact(Seen.LEFT_OVER, self._backwards)
+        names = self.forwards.names()
         self._write(self._mover.result(names))
-        if self.replayer:
-            named = [names.get(id(p), f"parameter {n} of shape {list(p.shape)}") for n, p in enumerate(parameters)]
-            self._write(Parameters(named, [p.numel() for p in parameters], EACH))
+        for track in (track for track in self.recorder.followed if track.step and self.replayer):
+            named = [w.name(names) or f"parameter {n} of shape {list(w.shape)}" for n, w in enumerate(track.weights)]
+            self._write(Parameters(named, [weight.size for weight in track.weights], EACH, track.number))
         for line in list(LINES.items()):
             self._write(Fact(Seen.LINE, line))
         if self.recorder.step or any(name == Seen.UNJUDGEABLE for name, _ in self._facts):
             return
-        if self.limits.started_python and not left_over:
+        if self.limits.started_python and not self._backwards:
             return self.fact(Seen.UNJUDGEABLE, limits.SPAWNS)
-        raise TaskError(_never_stepped(left_over))
+        if not (self._backwards and self._first_weights and self.heartbeat.round.read("stepped")):
+            raise TaskError(never_stepped(self._backwards))
+        now = (track.sketch("values") for track in self.recorder.tracks)
+        moved = not all(map(np.array_equal, self._first_weights, now))
+        self.fact(Seen.NEVER_STEPPED, [self._backwards, moved])
 
     def _write(self, entry: Any) -> None:
         if os.getpid() == self._pid:  # not from a forked worker
             self.file.write(ledger.encode(entry) + "\n")
 
-    def _write_row(self) -> None:
-        if self._row and (self.replayer is None or self.replayer.is_read(self._row.step)):
-            self._write(self._row)
+    def _write_row(self, row: Row) -> None:
+        followed = self.recorder.focus in (None, row.optimizer)
+        if followed and (self.replayer is None or self.replayer.is_read(row.step)):
+            self._write(row)
 
     def fact(self, name: Seen, value: Any = True, site: str | None = None, each_site: bool = False) -> None:
         """Each value is written once, or once for `each_site`."""
@@ -151,25 +178,15 @@ class Watcher:
         self.fact(Seen.UNJUDGEABLE, reason)
         raise Stop
 
-    def _new_optimizer(self, original: Call, optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any) -> None:
-        original(optimizer, *args, **kwargs)
-        wiring.watch_inherited_step(type(optimizer))
-        self._optimizers = [ref for ref in self._optimizers if ref()] + [weakref.ref(optimizer)]
-        self.limits.check_parameters([p for group in optimizer.param_groups for p in group["params"]])
-        self._built_at[id(optimizer)] = user_site()
-        if self.replayer:
-            self.replayer.new_optimizer()
-
-    def _parameters(self) -> list[torch.Tensor]:
-        optimizers = [optimizer for ref in self._optimizers if (optimizer := ref())]
-        return list({id(p): p for o in optimizers for group in o.param_groups for p in group["params"]}.values())
-
     def _on_fetch(self) -> None:
         if self.watch:
             self._state_at_rest = randomness.state()
 
-    def _on_forward(self, training: bool) -> None:
-        self.beat()
+    def _on_forward(self, module: torch.nn.Module) -> None:
+        self.heartbeat.beat()
+        training = torch.is_grad_enabled()
+        if training and self.recorder.step == 0:
+            self.optimizers.meet_module(module)
         if self.watch and not training and not self.replayer:
             before, self._state_at_rest = self._state_at_rest, randomness.state()
             if before and before != self._state_at_rest:
@@ -181,12 +198,11 @@ class Watcher:
         # Stopping here, and not at the step, lets the script first print what follows its last update.
         if self.recorder.step >= self.steps:
             raise Stop
-        if (backwards := _backwards(self.recorder)) > MOST_BACKWARDS:
-            raise TaskError(_never_stepped(backwards))
+        if self._backwards > MOST_BACKWARDS:
+            raise TaskError(never_stepped(self._backwards))
         self._roots = tensors(roots)
-        if backwards == 0:
-            self._meet_the_model()
-        if backwards == 0 and self.recorder.step < CLOSE_LOOK:
+        self._meet_the_model()
+        if self._backwards == 0 and self.recorder.step < CLOSE_LOOK:
             self._look_at_the_graph(self.recorder.step + 1)
         if self.replayer:
             self.replayer.before_backward()
@@ -194,75 +210,66 @@ class Watcher:
     def _look_at_the_graph(self, step: int) -> None:
         if precision := graph.precision(self._roots):
             self.fact(Seen.PRECISION, precision)
-        stepped = {id(parameter) for parameter in self.recorder.parameters}
+        stepped = {id(weight.leaf()) for track in self.recorder.tracks for weight in track.weights}
         stale = stepped.intersection(map(id, graph.stale_casts(self._roots, step)))
         if step > 1:
             names = self.forwards.names() if stale else {}
             self.fact(Seen.STALE_CASTS, sorted(names.get(key, "a parameter") for key in stale))
 
     def _meet_the_model(self) -> None:
-        """Finds the parameters to record. It runs before each update, as a script may add some to its optimizer."""
-        parameters = self._parameters()
-        if not parameters or list(map(id, parameters)) == list(map(id, self.recorder.parameters)):
-            return
-        self.limits.check_parameters(parameters)
-        if self.recorder.sketcher is None:
-            self.fact(Seen.SHAPES, zlib.crc32(repr([tuple(p.shape) for p in parameters]).encode()))
-            self.fact(Seen.DEVICE, parameters[0].device.type)
+        """Finds the parameters to record. It runs before each backward, as a script may add some."""
+        if self.optimizers.assign_tracks(SketchOfEach if self.replayer else Sketcher) and not self._first_weights:
+            weights = self.optimizers.weights()
+            self.fact(Seen.SHAPES, zlib.crc32(repr([tuple(weight.shape) for weight in weights]).encode()))
+            self.fact(Seen.DEVICE, weights[0].values().device.type)
             self.fact(Seen.GROUP, dist.get_world_size() if dist.is_initialized() else 0)
-            self._mover = Mover(parameters)
-        self.recorder.watch(parameters, (SketchOfEach if self.replayer else Sketcher)(parameters))
+            self._mover = Mover(weights)
+            self._first_weights = [track.sketch("values") for track in self.recorder.tracks]
 
     def _on_gradient(self, event: Backward) -> None:
         self.losses.name_terms(event)
-        event.outline = None if _backwards(self.recorder) else graph.outline(self._roots)
-        event.pieces = self.forwards.pieces()
+        event.outline = graph.outline(self._roots) if event.reaches or not self._backwards else None
+        event.pieces = self.forwards.pieces(of_all=len(event.reaches or ()) in (0, len(self.recorder.tracks)))
         if len(self._roots) == 1 and self._roots[0].numel() == 1:
-            event.loss = float(self._roots[0].detach()) / event.scale
+            event.loss = float(local(self._roots[0]).detach()) / event.scale
         self._roots = []
+        self._backwards += 1
         self._on_fetch()
         if self.replayer:
-            self.replayer.after_backward()
+            self.replayer.after_backward(event)
 
     def _on_row(self, row: Row, optimizer: torch.optim.Optimizer) -> None:
         if os.getpid() != self._pid:
             return
-        self.limits.check_optimizer(optimizer)
         if isinstance(optimizer, torch.optim.LBFGS):
-            self.give_up("L-BFGS takes several gradients for one update. Audit the loop with SGD or Adam in its place.")
-        if self._row is None:
-            plain = [
-                {k: v for k, v in g.items() if isinstance(v, float | tuple) and "lr" not in k}
-                for g in optimizer.param_groups
-            ]
-            self.fact(Seen.OPTIMIZER, f"{type(optimizer).__name__} {plain}", self._built_at.get(id(optimizer)))
-        held = [p.grad for p in self.recorder.parameters if p.grad is not None and not p.grad.is_sparse]
+            self.give_up(limits.SEVERAL_GRADIENTS)
+        if self.recorder.in_backward:
+            self.give_up(limits.STEPS_IN_A_BACKWARD)
+        track, earlier = self.recorder.tracks[row.optimizer], self._rows.get(row.optimizer)
+        if earlier is None:
+            write_json(self.heartbeat.round.file("stepped", self.heartbeat.rank), {}, durable=False)
+            site = self.optimizers.built_at.get(id(optimizer))
+            self._write(Fact(Seen.OPTIMIZER, describe(optimizer), site or user_site(), row.optimizer))
+        elif earlier.step < row.step:
+            self._write_row(earlier)
         scale = getattr(optimizer, "grad_scale", None)
-        row.norm = float(torch.nn.utils.get_total_norm(held)) / (1.0 if scale is None else float(scale))
-        if self._row and self._row.step < row.step:
-            self._write_row()
-        self._row = row
-        self.beat(step=row.step)
+        row.norm = track.norm() / (1.0 if scale is None else float(scale))
+        self._rows[row.optimizer] = row
+        self.heartbeat.beat(step=self.recorder.step)
         if not row.skipped:
             self._mover.before_step(optimizer)
+        for weight in track.weights:
+            weight.stepped()
         if self.replayer:
             self.replayer.before_step(row, optimizer)
-        self.loaders.taken = []
+        if self.recorder.focus in (None, row.optimizer):
+            self.loaders.taken, self._backwards = [], 0
 
     def _on_line(self, line: str) -> None:
         for value, resolution in printing.numbers(self.watch or "", line):
-            parameters = self.recorder.parameters
-            weights = Sketcher(parameters)(parameters) if parameters and not self.recorder.in_backward else None
-            self._write(Printed(self.recorder.step, value, resolution, weights, user_site()))
-
-
-def _backwards(recorder: Recorder) -> int:
-    """Since the last step."""
-    return sum(isinstance(event, Backward) for event in recorder.events)
-
-
-def _never_stepped(backwards: int) -> str:
-    return f"The script never stepped a torch.optim.Optimizer, in {backwards} backwards: there is no update to judge."
+            weights = [weight for track in self.recorder.tracks for weight in track.weights]
+            sketch = None if self.recorder.in_backward else sketch_of_values(weights)
+            self._write(Printed(self.recorder.step, value, resolution, sketch, user_site()))
 
 
 def _run_as_main(command: list[str], own_files: list[Path]) -> None:

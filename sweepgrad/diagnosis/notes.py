@@ -15,6 +15,9 @@ def take(evidence: Evidence) -> Iterator[Remark]:
         yield from (Remark(name, text, about=text) for text in dict.fromkeys(fact.value for fact in facts))
     if evidence.obstacle:
         return
+    for fact in evidence.cell.facts(Seen.COMPILED)[:1]:
+        text = f"What the script compiles{_at(fact.site)} ran uncompiled, so a fault of torch.compile would not show."
+        yield Remark("compiled", text)
     if evidence.batches:
         yield from _on_a_task(evidence, evidence.batches)
     for course in evidence.courses[:1]:
@@ -57,7 +60,7 @@ def _on_ranks(evidence: Evidence, updates: list[Update]) -> Iterator[Remark]:
             f"put the forward inside it too{_at(update.backward_site)}.",
             about=str(update.backward_site),
         )
-    elif update.rows[0].syncs >= len(backwards) > 1:
+    elif update.rows[0].syncs >= len(backwards) > 1 and not update.rows[0].sharded:
         text = "Gradients are synced on every micro-batch. That is correct but slow: only the last one needs it."
         yield Remark("syncs_every_micro_batch", text)
     states = [[piece.random_state for piece in samples.pieces(first, rank)[:1]] for rank in range(first.ranks)]

@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 
+from sweepgrad.diagnosis import wording
 from sweepgrad.diagnosis.causes import CAUSES, unexplained
 from sweepgrad.diagnosis.evidence import Evidence
 from sweepgrad.diagnosis.verdict import ANY, Answer, Cause, Finding, Named, Remark, Verdict
 from sweepgrad.ledger import Gap, Seen
 
 Found = tuple[Cause, Finding]
+WORDS = ("differs", "inconclusive", "equivalent")  # the worst first
+STATUSES = ("differs", "unknown", "agrees", "does not apply")
 
 
 def resolve(evidence: Evidence, answers: dict[str, Answer], findings: list[Found], notes: list[Remark]) -> Verdict:
@@ -31,6 +34,38 @@ def resolve(evidence: Evidence, answers: dict[str, Answer], findings: list[Found
             answers = answers | {name: replace(unknown[0], doubts=[doubt])}
         return Verdict("inconclusive", [], answers, next((a.gap for a in unknown if a.gap), None), error, notes)
     return Verdict("equivalent", [], answers, answers["gradient"].gap, error, notes)
+
+
+def merge(each: list[tuple[str, Verdict]]) -> Verdict:
+    """One verdict from those of a script's optimizers, by name. Each check gives its worst answer."""
+    verdicts = [verdict for _, verdict in each]
+    worst = min(verdicts, key=lambda verdict: (WORDS.index(verdict.word), -verdict.gap.score if verdict.gap else 0))
+    causes = []
+    for cause in CAUSES:
+        found = [(name, named) for name, verdict in each for named in verdict.causes if named.id == cause.id]
+        for name, named in found[:1]:
+            causes.append(
+                named if len(found) == len(each) else replace(named, evidence=f"for {name}, {named.evidence}")
+            )
+    answers = {}
+    for check in worst.answers:
+        every = [verdict.answers[check] for verdict in verdicts]
+        answers[check] = replace(
+            min(
+                every, key=lambda one: (STATUSES.index(one.status), not one.required, -one.gap.score if one.gap else 0)
+            ),
+            doubts=[doubt for one in every for doubt in one.doubts],
+            unjudged=[remark for one in every for remark in one.unjudged],
+        )
+    notes = {note.id + note.about: note for verdict in reversed(verdicts) for note in verdict.notes}
+    text = f"Each optimizer was judged on its own: {wording.listed([name for name, _ in each], len(each))}."
+    return replace(
+        worst,
+        causes=causes,
+        answers=answers,
+        precision_error=max((v.precision_error for v in verdicts if v.precision_error is not None), default=None),
+        notes=[*notes.values(), Remark("several_optimizers", text, about=text)],
+    )
 
 
 def _standing(findings: list[Found]) -> list[Found]:

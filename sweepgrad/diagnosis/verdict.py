@@ -13,6 +13,13 @@ if TYPE_CHECKING:
 
 Status = Literal["agrees", "differs", "unknown", "does not apply"]
 ANY = ("*",)  # for Finding.unless
+CLIPS = (
+    "clip_before_unscale",
+    "clip_each_micro",
+    "clip_before_sync",
+    "clip_of_a_shard",
+    "ranks_not_synced",
+)  # likewise
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ class Round:
         self.pause_file = path / "pause"
 
     def file(self, kind: str, rank: int) -> Path:
-        """kind: pulse (its heartbeat), failure (it raised), death (it was killed), stack or done."""
+        """kind: pulse (its heartbeat), failure (it raised), death (it was killed), stack, stepped, left or done."""
         return self.path / f"{kind}-{rank}"
 
     def read(self, kind: str) -> dict[int, Json]:

@@ -9,7 +9,6 @@ from sweepgrad.ledger.entries import (
     Evaluation,
     Fact,
     Gap,
-    Ledger,
     Mark,
     Movement,
     Piece,
@@ -25,6 +24,7 @@ from sweepgrad.ledger.entries import (
     Trace,
 )
 from sweepgrad.ledger.facts import Seen
+from sweepgrad.ledger.ledger import Ledger
 from sweepgrad.ledger.replays import Begun, Coverage, Fed, Held, Kept, Parameters, Replay, Role
 
 __all__ = [

@@ -7,14 +7,11 @@ every process, so sums, means and multiples of gradients can be checked on their
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-
-from sweepgrad.ledger.facts import Seen
 
 Sketch = NDArray[np.float64]
 T = TypeVar("T")
@@ -73,6 +70,8 @@ class Backward:
     loss: float | None = None  # where the backward started, without the loss scale
     site: str | None = None
     outline: int | None = None  # a hash of the last operations before the loss, in an update's first backward
+    reaches: list[int] | None = None  # the optimizers whose parameters got a gradient, if the script has several
+    anothers_site: str | None = None  # of another optimizer's backward that added to it; see evidence/optimizers.py
 
 
 @entry
@@ -87,6 +86,7 @@ class Clip:
     norm: float  # of what was clipped, as the clip saw it
     how: str = "norm"  # norm, value, or bucket: inside a DDP communication hook
     site: str | None = None
+    summed_later: bool = False  # `norm` is that of this rank's shards, and the clip put the ranks' together
 
 
 @entry
@@ -113,6 +113,9 @@ class Row:
     norm: float | None = None  # of `gradient`
     seconds: float | None = None
     site: str | None = None  # of the optimizer's step
+    optimizer: int = 0  # its number, in the order in which the script built them
+    shards: list[int] | None = None  # the ranks whose rows must be put together with this one; see shards.py
+    sharded: bool = False  # they have been
 
     @property
     def backwards(self) -> list[Backward]:
@@ -301,27 +304,4 @@ class Fact:
     name: str
     value: Any = True
     site: str | None = None
-
-
-class Ledger:
-    """The entries of each rank of one run."""
-
-    def __init__(self, ranks: Iterable[Iterable[Any]]) -> None:
-        self.ranks = [list(entries) for entries in ranks]
-
-    @property
-    def world_size(self) -> int:
-        return len(self.ranks)
-
-    def of(self, kind: type[T], rank: int = 0) -> list[T]:
-        return [found for found in self.ranks[rank] if isinstance(found, kind)]
-
-    def first(self, kind: type[T]) -> T | None:
-        return next(iter(self.of(kind)), None)
-
-    def across(self, kind: type[T]) -> list[tuple[T, ...]]:
-        """The n-th entry of every rank, for each n that all ranks reached."""
-        return list(zip(*(self.of(kind, rank) for rank in range(self.world_size)), strict=False))
-
-    def facts(self, name: Seen) -> list[Fact]:
-        return [e for entries in self.ranks for e in entries if isinstance(e, Fact) and e.name == name]
+    optimizer: int | None = None  # if it is about one

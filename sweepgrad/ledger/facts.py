@@ -11,6 +11,7 @@ class Seen(StrEnum):
     GROUP = "group"  # the size of the process group, or 0
     SHAPES = "shapes"  # a hash of the parameters' shapes
     OPTIMIZER = "optimizer"  # its class and settings; the site is where it was built
+    COMPILED = "compiled"  # it called torch.compile, and was run uncompiled
     DATA_PARALLEL = "data_parallel"
     WATCH = "watch"  # the name of the printed number to compare
     USES = "uses"  # something that a fix might otherwise advise, such as set_epoch
@@ -40,6 +41,7 @@ class Seen(StrEnum):
     BATCH_STATISTICS = "batch_statistics"  # an input was computed from its whole batch, so the twin was not given it
     OWN_LENGTH = "own_length"  # it may know its epoch's length and place by other means than len and enumerate
     LEFT_OVER = "left_over"  # the backwards that no step followed
+    NEVER_STEPPED = "never_stepped"  # [this rank's backwards, whether its weights changed all the same]
     ENDED = "ended"  # by itself, before it was stopped
     UNJUDGEABLE = "unjudgeable"  # why
 

@@ -43,10 +43,12 @@ class Replay:
     scales: list[float] | None = None  # the cell's loss scale, for each compared update
     nudge: float = 0.0  # each weight is multiplied by 1 + nudge * U(-0.5, 0.5)
     draw: int = 0  # seeds the nudge
+    optimizer: int | None = None  # the one whose updates are followed, if the script steps several
 
     @property
     def name(self) -> str:
-        return f"{self.role}{self.draw}" if self.role == Role.NUDGED else str(self.role)
+        name = f"{self.role}{self.draw}" if self.role == Role.NUDGED else str(self.role)
+        return name if self.optimizer is None else f"{name}.{self.optimizer}"
 
     @property
     def alone(self) -> bool:
@@ -67,6 +69,7 @@ class Parameters:
     names: list[str]
     sizes: list[int]
     width: int
+    optimizer: int = 0
 
 
 @entry
@@ -95,7 +98,6 @@ class Kept:
 
     step: int
     batches: int  # taken from a DataLoader
-    size: int  # bytes that this rank has put on disk so far
 
 
 @entry
@@ -107,6 +109,7 @@ class Held:
     names: list[str]
     buffers: list[bool]  # and not a weight or a copy of one
     sketches: list[Sketch]
+    sharded: bool = False  # some of it is, and was left out
 
 
 @entry

@@ -122,7 +122,7 @@ class _Check:
             return float(target.distances(self._gradient(whole, range(size), seed, scale)[0].tensors).norm())
 
         noise = again(seed, ODD_SCALE)
-        sketcher, combined = Sketcher(self.parameters, width=4093), Total(self.parameters)
+        sketcher, combined = Sketcher.of(self.parameters, width=4093), Total(self.parameters)
         sketches, losses = [], []
         for piece, rows, weight in pieces:
             self.snapshot.restore()

@@ -5,10 +5,10 @@ It only reads: it changes no number and starts no collective. `wiring.install` c
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -18,15 +18,18 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from sweepgrad.ledger import Backward, Clip, Mark, Row, Sketch, Term
+from sweepgrad.ledger import Backward, Clip, Row, Term
 from sweepgrad.recorder.patching import user_site
-from sweepgrad.recorder.sketch import WIDTH, Sketcher
+from sweepgrad.recorder.sketch import WIDTH
+from sweepgrad.recorder.track import Track
+from sweepgrad.recorder.weights import local
 
 Call = Callable[..., Any]
+NOTHING = np.zeros(WIDTH)
 
 
 class Recorder:
-    """Active inside `with`. `on_backward` may call `watch`, and `on_gradient` may add to the event.
+    """Active inside `with`. `on_backward` may add tracks, and `on_gradient` may add to the event.
 
     An optimizer may sync or clip, and then call another optimizer's step. `on_row` then gets the same update again,
     and the later row replaces the earlier.
@@ -42,21 +45,16 @@ class Recorder:
         site: Callable[[], str | None] = user_site,
     ) -> None:
         self.on_row, self.on_backward, self.on_gradient, self.site = on_row, on_backward, on_gradient, site
-        self.parameters: list[Tensor] = []
-        self.sketcher: Sketcher | None = None
-        self.events: list[Backward | Clip | Mark] = []
-        self.step = 0
+        self.tracks: list[Track] = []  # one for each optimizer
+        self.focus: int | None = None  # the track whose steps count, if not the one with the most
         self.in_backward = False
-        self._hooks: dict[int, Any] = {}
         self._terms: list[tuple[int, Term]] = []
         self._losses = 0
-        self._scale = 1.0  # the loss scale that the gradients carry now
-        self._epsilon = 0.0
+        self._scale = 1.0  # that the next backward will carry
         self._ddp: DistributedDataParallel | None = None
         self._will_sync = False
         self._bucket: tuple[int, float] | None = None  # size and norm, while a communication hook runs
         self._bucket_clips: list[Clip] = []
-        self._last_update: float | None = None
         self._latest: tuple[int, Row, Any] | None = None  # the outermost step's number, its row and its optimizer
         self._outer_steps = 0
 
@@ -66,17 +64,30 @@ class Recorder:
 
     def __exit__(self, *_: object) -> None:
         Recorder.active = None
-        self._unhook()
+        for track in self.tracks:
+            track.unhook()
 
-    def _unhook(self) -> None:
-        while self._hooks:
-            self._hooks.popitem()[1].remove()
+    @property
+    def followed(self) -> list[Track]:
+        return [track for track in self.tracks if self.focus in (None, track.number)]
 
-    def watch(self, parameters: Sequence[Tensor], sketcher: Sketcher | None = None) -> None:
-        self._unhook()
-        self.parameters, self.sketcher = list(parameters), sketcher or Sketcher(parameters)
-        kinds = {p.dtype for p in parameters if p.requires_grad}
-        self._epsilon = max((torch.finfo(kind).eps for kind in kinds), default=0.0)
+    @property
+    def step(self) -> int:
+        """Updates so far."""
+        return max((track.step for track in self.followed), default=0)
+
+    def _holding(self, parameters: Iterable[Tensor]) -> list[Track]:
+        """The tracks that hold any of these, the closest match first."""
+        if len(self.tracks) < 2:
+            return self.tracks
+        wanted = set(map(id, parameters))
+        held = [{id(weight.parameter) for weight in track.weights} for track in self.tracks]
+        leaves = [{id(weight.leaf()) for weight in track.weights} for track in self.tracks]
+        found = [track for track in self.tracks if wanted & (held[track.number] | leaves[track.number])]
+        return sorted(found, key=lambda track: len(wanted ^ held[track.number]))
+
+    def _track_of(self, optimizer: Any) -> Track | None:
+        return next(iter(self._holding(p for group in optimizer.param_groups for p in group["params"])), None)
 
     def watch_loss(self, loss: Tensor, describe: Callable[[Tensor], Term]) -> None:
         """`describe` gets the gradient that reaches this loss, which is its weight, without the loss scale."""
@@ -91,42 +102,42 @@ class Recorder:
 
         loss.register_hook(note)
 
-    def held(self) -> Sketch:
-        return self.sketcher(p.grad for p in self.parameters) if self.sketcher else np.zeros(WIDTH)
-
-    def weights(self) -> Sketch:
-        return self.sketcher(self.parameters) if self.sketcher else np.zeros(WIDTH)
-
-    def _own_gradient(self, index: int, gradient: Tensor | None) -> None:
-        if self.in_backward and self.sketcher and gradient is not None:
-            self.sketcher.add(index, gradient)
+    def _own_gradient(self, track: Track, index: int, gradient: Tensor | None) -> None:
+        if self.in_backward and track.sketcher and gradient is not None:
+            track.reached = True
+            track.sketcher.add(index, track.weights[index].own(gradient))
 
     def backward(self, original: Call, *args: Any, **kwargs: Any) -> Any:
         if self.in_backward:  # reentrant checkpointing
             return original(*args, **kwargs)
         self.on_backward(args[0] if args else kwargs["tensors"])
-        for index, parameter in enumerate(self.parameters):
-            if index not in self._hooks and parameter.requires_grad:
-                self._hooks[index] = parameter.register_hook(functools.partial(self._own_gradient, index))
-        before = self.held()
+        for track in self.tracks:
+            track.reached = False
+            track.hook(self._own_gradient)
+        before = [track.sketch("accumulated") for track in self.tracks]
         self.in_backward = True
         try:
             result = original(*args, **kwargs)
         finally:
             self.in_backward = False
-            own = self.sketcher.take() if self.sketcher else np.zeros(WIDTH)
+            own = [track.sketcher.take() if track.sketcher else NOTHING for track in self.tracks]
         event = Backward(
-            before=before,
-            own=own,
-            after=self.held(),
+            before=NOTHING,
+            own=NOTHING,
+            after=NOTHING,
             scale=self._scale,
             synced=self._will_sync,
             inside_no_sync=self._ddp is not None and not self._ddp.require_backward_grad_sync,
             terms=[term for _, term in sorted(self._terms, key=lambda pair: pair[0])],
             site=self.site(),
+            reaches=[track.number for track in self.tracks if track.reached] if len(self.tracks) > 1 else None,
         )
         self.on_gradient(event)
-        self.events += [event, *self._bucket_clips]
+        for track, held, added in zip(self.tracks, before, own, strict=True):
+            track.events.append(replace(event, before=held, own=added, after=track.sketch("accumulated")))
+            if track.reached or len(self.tracks) == 1:
+                track.events += self._bucket_clips
+                track.scale = self._scale
         self._terms, self._bucket_clips, self._will_sync = [], [], False
         return result
 
@@ -135,21 +146,36 @@ class Recorder:
             self._ddp, self._will_sync = ddp, ddp.require_backward_grad_sync
         return original(ddp, *args, **kwargs)
 
+    @contextlib.contextmanager
+    def _clipping(self, parameters: list[Tensor], threshold: float, how: str) -> Iterator[Clip]:
+        """Yields the event, for its norm to be filled in."""
+        tracks = self._holding(parameters)
+        before = [(len(track.events), track.sketch("gradient")) for track in tracks]
+        clip = Clip(NOTHING, NOTHING, 1.0, float(threshold), 0.0, how, self.site())
+        yield clip
+        for track, (place, held) in zip(tracks, before, strict=True):
+            # In place of what happened inside it: one clip may call another.
+            track.events[place:] = [replace(clip, before=held, after=track.sketch("gradient"), scale=track.scale)]
+
     def clip_norm(self, original: Call, parameters: Any, max_norm: float, total_norm: Tensor, *a: Any, **k: Any) -> Any:
-        before = self.held()
-        result = original(parameters, max_norm, total_norm, *a, **k)
-        self.events.append(
-            Clip(before, self.held(), self._scale, float(max_norm), float(total_norm), "norm", self.site())
-        )
-        return result
+        parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)
+        with self._clipping(parameters, max_norm, "norm") as clip:
+            clip.norm = float(local(total_norm))
+            clip.summed_later = any(place.is_partial() for place in getattr(total_norm, "placements", ()))
+            return original(parameters, max_norm, total_norm, *a, **k)
+
+    def clip_norm_of_shards(self, original: Call, model: Any, max_norm: float, *args: Any, **kwargs: Any) -> Any:
+        with self._clipping(list(model.parameters()), max_norm, "norm") as clip:
+            norm = original(model, max_norm, *args, **kwargs)
+            clip.norm = float(norm)
+            return norm
 
     def clip_value(self, original: Call, parameters: Any, clip_value: float, *args: Any, **kwargs: Any) -> Any:
         parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)
-        before = self.held()
-        largest = float(torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None], math.inf))
-        result = original(parameters, clip_value, *args, **kwargs)
-        self.events.append(Clip(before, self.held(), self._scale, float(clip_value), largest, "value", self.site()))
-        return result
+        with self._clipping(parameters, clip_value, "value") as clip:
+            held = [own for p in parameters if p.grad is not None and (own := local(p.grad)).numel()]
+            clip.norm = float(torch.nn.utils.get_total_norm(held, math.inf))
+            return original(parameters, clip_value, *args, **kwargs)
 
     def communication_hook(self, hook: Call, state: Any, bucket: Any) -> Any:
         self._bucket = (bucket.buffer().numel(), _norm(bucket.buffer()))
@@ -161,9 +187,11 @@ class Recorder:
     def all_reduce(self, original: Call, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
         if self._bucket is not None:
             self._check_bucket(tensor, *self._bucket)
-        elif self._is_gradient(tensor):
-            self._epsilon = max(self._epsilon, torch.finfo(tensor.dtype).eps)
-            self._mark("all_reduce")
+            return original(tensor, *args, **kwargs)
+        for track in self.tracks:
+            if _is_gradient(tensor, track):
+                track.epsilon = max(track.epsilon, torch.finfo(tensor.dtype).eps)
+                track.mark("all_reduce", self.site)
         return original(tensor, *args, **kwargs)
 
     def _check_bucket(self, sent: Tensor, size: int, norm: float) -> None:
@@ -171,31 +199,19 @@ class Recorder:
         if sent.numel() != size or not sent.is_floating_point() or not 0 < norm < math.inf:
             return
         epsilon, ranks = torch.finfo(sent.dtype).eps, dist.get_world_size()
-        self._epsilon = max(self._epsilon, epsilon)
+        for track in self.tracks:
+            track.epsilon = max(track.epsilon, epsilon)
         kept = _norm(sent) / norm
         if all(abs(kept * share - 1) > max(1e-3, 2 * epsilon) for share in (1, ranks)):
-            nothing = np.zeros(WIDTH)
             threshold = norm * kept * (ranks if kept * ranks < 1 else 1)
-            self._bucket_clips.append(Clip(nothing, nothing, self._scale, threshold, norm, "bucket", self.site()))
-
-    def _is_gradient(self, tensor: Tensor) -> bool:
-        if not (self.parameters and tensor.is_floating_point()) or tensor.is_sparse:
-            return False
-        held = [p.grad for p in self.parameters if p.grad is not None and not p.grad.is_sparse]
-        return bool(held) and (
-            tensor.numel() >= max(g.numel() for g in held) or any(g.data_ptr() == tensor.data_ptr() for g in held)
-        )
-
-    def _mark(self, what: str) -> None:
-        last = self.events[-1] if self.events else None
-        if not (isinstance(last, Mark) and last.what == what):
-            self.events.append(Mark(what, self.site()))
+            self._bucket_clips.append(Clip(NOTHING, NOTHING, self._scale, threshold, norm, "bucket", self.site()))
 
     def clear(self, original: Call, *args: Any, **kwargs: Any) -> Any:
-        had = any(p.grad is not None for p in self.parameters)
+        had = [track for track in self.tracks if any(weight.gradient() is not None for weight in track.weights)]
         result = original(*args, **kwargs)
-        if had and not self.held().any():
-            self._mark("clear")
+        for track in had:
+            if not track.sketch("gradient").any():
+                track.mark("clear", self.site)
         return result
 
     def scale(self, original: Call, scaler: Any, *args: Any, **kwargs: Any) -> Any:
@@ -203,18 +219,18 @@ class Recorder:
         self._scale = scaler.get_scale()
         return result
 
-    def unscale(self, original: Call, scaler: Any, *args: Any, **kwargs: Any) -> Any:
-        result = original(scaler, *args, **kwargs)
-        if scaler.is_enabled():
-            self._scale = 1.0
-            self._mark("unscale")
+    def unscale(self, original: Call, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(scaler, optimizer, *args, **kwargs)
+        if scaler.is_enabled() and (track := self._track_of(optimizer)):
+            self._scale = track.scale = 1.0
+            track.mark("unscale", self.site)
         return result
 
     def scaler_step(self, original: Call, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         """A step that the scaler skips never reaches the optimizer."""
-        step = self.step
+        steps = self._outer_steps
         result = original(scaler, optimizer, *args, **kwargs)
-        if self.step == step and scaler.is_enabled():
+        if self._outer_steps == steps and scaler.is_enabled():
             self._outer_steps += 1
             self._close(optimizer, skipped=True)
         return result
@@ -233,29 +249,40 @@ class Recorder:
         return args[:1], kwargs | {"closure": closure_then_close}
 
     def _close(self, optimizer: Any, skipped: bool) -> None:
+        outer = self._latest if self._latest and self._latest[0] == self._outer_steps else None
+        if (track := self.tracks[outer[1].optimizer] if outer else self._track_of(optimizer)) is None:
+            self.tracks.append(track := Track(len(self.tracks)))  # It stepped before any backward.
         # A fused optimizer gets the gradient still scaled, and skips the step itself.
         scale, overflow = getattr(optimizer, "grad_scale", None), getattr(optimizer, "found_inf", None)
         scale = 1.0 if scale is None else float(scale)
         now = time.perf_counter()
         row = Row(
-            step=self.step + 1,
-            events=self.events,
-            gradient=self.held() / scale,
-            weights=self.weights(),
+            step=track.step + 1,
+            events=track.events,
+            gradient=track.sketch("gradient") / scale,
+            weights=track.sketch("values"),
             skipped=skipped or (overflow is not None and bool(overflow)),
             lr=[float(group["lr"]) for group in optimizer.param_groups if group.get("lr") is not None],
-            epsilon=self._epsilon,
-            seconds=None if self._last_update is None else now - self._last_update,
+            epsilon=track.epsilon,
+            seconds=None if track.last_update is None else now - track.last_update,
             site=self.site(),
+            optimizer=track.number,
+            shards=list(track.shared_with) or None,
         )
-        if self._latest and self._latest[0] == self._outer_steps:
-            _, first, optimizer = self._latest
+        if outer:
+            _, first, optimizer = outer
             row = replace(first, events=first.events + row.events, gradient=row.gradient, epsilon=row.epsilon)
         else:
-            self._last_update = now
-        self.step, self.events, self._scale = row.step, [], 1.0
+            track.last_update = now
+        track.step, track.events, track.scale, self._scale = row.step, [], 1.0, 1.0
         self._latest = (self._outer_steps, row, optimizer)
         self.on_row(row, optimizer)
+
+
+def _is_gradient(tensor: Tensor, track: Track) -> bool:
+    if not tensor.is_floating_point() or tensor.is_sparse or track.shared_with or not (held := track.gradients()):
+        return False
+    return tensor.numel() >= max(g.numel() for g in held) or any(g.data_ptr() == tensor.data_ptr() for g in held)
 
 
 def _norm(tensor: Tensor) -> float:

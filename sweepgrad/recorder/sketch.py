@@ -17,13 +17,13 @@ ROWS = 2**14  # of that many elements, read at once
 
 
 class Sketcher:
-    def __init__(self, parameters: Sequence[Tensor], width: int = WIDTH) -> None:
+    def __init__(self, elements: Sequence[int], device: torch.device | None, width: int = WIDTH) -> None:
+        """`elements`: of each tensor."""
         self.width = width
-        most = max(256, SAMPLED // max(1, len(parameters)))
-        self.strides = [_stride(p.numel(), most) for p in parameters]
-        sizes = [-(-p.numel() // stride) for p, stride in zip(parameters, self.strides, strict=True)]
+        most = max(256, SAMPLED // max(1, len(elements)))
+        self.strides = [_stride(count, most) for count in elements]
+        sizes = [-(-count // stride) for count, stride in zip(elements, self.strides, strict=True)]
         padding = -sum(sizes) % width
-        device = parameters[0].device if parameters else None
         self._sample = torch.zeros(sum(sizes) + padding, dtype=torch.float64, device=device)
         self._slots = self._sample.split([*sizes, padding])
         # A generator of its own: the run's random numbers must not move.
@@ -32,12 +32,18 @@ class Sketcher:
             part *= math.sqrt(stride)  # so that a sketch's length estimates the whole tensor's
         self._signs = signs.to(self._sample.device)
 
-    def add(self, index: int, tensor: Tensor) -> None:
-        dense = tensor.detach().to_dense() if tensor.is_sparse else tensor.detach()
-        sample = dense.reshape(-1)[:: self.strides[index]]
+    @classmethod
+    def of(cls, tensors: Sequence[Tensor], width: int = WIDTH) -> "Sketcher":
+        return cls([tensor.numel() for tensor in tensors], tensors[0].device if tensors else None, width)
+
+    def add(self, index: int, tensor: Tensor, start: int = 0) -> None:
+        """`tensor` may be a part of the flattened whole, which begins at `start`."""
+        dense, stride = tensor.detach().to_dense() if tensor.is_sparse else tensor.detach(), self.strides[index]
+        sample, slot = dense.reshape(-1)[-start % stride :: stride], self._slots[index]
         if sample.is_complex():
             sample = sample.real + sample.imag
-        self._slots[index].add_(sample.to(self._sample.device))
+        slot = slot if len(sample) == len(slot) else slot[-(-start // stride) :][: len(sample)]
+        slot.add_(sample.to(self._sample.device))
 
     def take(self) -> Sketch:
         """The sketch of all that was added since the last take."""
@@ -79,13 +85,14 @@ def _signs(device: torch.device) -> Tensor:
 class SketchOfEach(Sketcher):
     """A sketch of each parameter, side by side. It reads every element, so it reads nothing unless it is `on`."""
 
-    def __init__(self, parameters: Sequence[Tensor]) -> None:
+    def __init__(self, elements: Sequence[int], device: torch.device | None) -> None:
         self.on = False
-        self._sums = torch.zeros(len(parameters), EACH, dtype=torch.float64, device=parameters[0].device)
+        self._sums = torch.zeros(len(elements), EACH, dtype=torch.float64, device=device)
 
-    def add(self, index: int, tensor: Tensor) -> None:
+    def add(self, index: int, tensor: Tensor, start: int = 0) -> None:
         if self.on:
-            self._sums[index] += sketch_of(tensor).to(self._sums.device)
+            placed = torch.nn.functional.pad(tensor.detach().reshape(-1), (start, 0)) if start else tensor
+            self._sums[index] += sketch_of(placed).to(self._sums.device)
 
     def take(self) -> Sketch:
         sketch = self._sums.flatten().cpu().numpy().copy()

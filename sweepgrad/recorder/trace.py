@@ -12,11 +12,12 @@ from sweepgrad.runtime.batches import tensors
 
 HEAD = 8  # numbers
 MOST_PLACES = 400
+WRAPPED = ("module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")  # by DDP, compile and others
 
 
 def plain_name(name: str) -> str:
-    """Without what DDP puts before it."""
-    return ".".join(part for part in name.split(".") if part != "module")
+    """Without what wrappers put into it."""
+    return ".".join(part for part in name.split(".") if part not in WRAPPED)
 
 
 def names_of(model: nn.Module) -> dict[int, str]:
@@ -44,7 +45,9 @@ class Tracer:
             self._add(f"the output of {self._running.pop()}", outputs, own or user_site())
 
     def _is_shown(self, module: nn.Module) -> bool:
-        return not isinstance(module, nn.parallel.DistributedDataParallel)
+        return not isinstance(module, nn.parallel.DistributedDataParallel) and set(WRAPPED[1:]).isdisjoint(
+            module._modules
+        )
 
     def _add(self, place: str, values: Any, site: str | None) -> None:
         found = (t for t in tensors(values) if type(t) is Tensor and t.is_floating_point() and t.dim() > 1)

@@ -58,6 +58,8 @@ def watch_inherited_step(kind: type) -> None:
 @functools.cache
 def install() -> None:
     """Must run before a model's communication hook is registered."""
+    from torch.distributed.fsdp import FullyShardedDataParallel
+    from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
     from torch.nn.utils import clip_grad
 
     for owner, name, method in (
@@ -66,6 +68,7 @@ def install() -> None:
         # clip_grad_norm_ calls the first of these however it was imported; Accelerate calls the second.
         (clip_grad, "_clip_grads_with_norm_", Recorder.clip_norm),
         (torch.nn.utils, "clip_grads_with_norm_", Recorder.clip_norm),
+        (FullyShardedDataParallel, "clip_grad_norm_", Recorder.clip_norm_of_shards),
         (clip_grad, "clip_grad_value_", Recorder.clip_value),
         (torch.nn.utils, "clip_grad_value_", Recorder.clip_value),
         (dist, "all_reduce", Recorder.all_reduce),
@@ -73,6 +76,8 @@ def install() -> None:
         (torch.nn.Module, "zero_grad", Recorder.clear),
         (torch.amp.GradScaler, "scale", Recorder.scale),
         (torch.amp.GradScaler, "unscale_", Recorder.unscale),
+        (ShardedGradScaler, "scale", Recorder.scale),
+        (ShardedGradScaler, "unscale_", Recorder.unscale),
         (torch.amp.GradScaler, "step", Recorder.scaler_step),
     ):
         wrap(owner, name, _if_active(method))

@@ -19,6 +19,8 @@ from sweepgrad.probes.replay import Expected, Replay
 from sweepgrad.probes.split import check_split, loss_gap
 from sweepgrad.recorder.recorder import Recorder
 from sweepgrad.recorder.sketch import Sketcher
+from sweepgrad.recorder.track import Track
+from sweepgrad.recorder.weights import Weight
 from sweepgrad.runtime import batches, collating
 from sweepgrad.runtime.batches import collate
 from sweepgrad.runtime.numerics import without_tf32
@@ -75,7 +77,7 @@ class Prober:
         named = {name: p for name, p in self.model.named_parameters() if p.requires_grad and p in stepped}
         self.names: list[str] = list(named)
         self.parameters: list[Tensor] = list(named.values())
-        self.sketcher = Sketcher(self.parameters)
+        self.sketcher = Sketcher.of(self.parameters)
         self.kinds: list[str] = []  # of the updates probed so far; "wasted" if the gradient was zero or not finite
 
     def wants(self, update: GlobalBatch) -> bool:
@@ -178,8 +180,9 @@ class Prober:
         stand_in = StandIn(self.parameters, lambda: gaps.append(compare([p.grad for p in self.parameters])))
         scaler = torch.amp.GradScaler(self.group.device.type, init_scale=scale, enabled=cell.amp == "fp16")
         with Recorder(lambda row, _: rows.append(row), site=lambda: None) as recorder:
-            recorder.watch(self.parameters, self.sketcher)
-            recorder.step = update.step - 1
+            recorder.tracks.append(track := Track())
+            track.watch(list(map(Weight, self.parameters)), self.sketcher)
+            track.step = update.step - 1
             self.replica.watch_loss = functools.partial(_watch_loss, recorder)
             training_step.step(cell, self.replica, stand_in, scaler, update)
             self.replica.watch_loss = None

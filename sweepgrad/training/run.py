@@ -16,6 +16,7 @@ from sweepgrad.folder.round import Heartbeat
 from sweepgrad.folder.store import CellFolder
 from sweepgrad.recorder.movement import Mover
 from sweepgrad.recorder.sketch import Sketcher
+from sweepgrad.recorder.weights import Weight
 from sweepgrad.runtime.randomness import seed_all
 from sweepgrad.runtime.snapshot import is_dense, plain_attributes
 from sweepgrad.spec import inputs
@@ -57,7 +58,7 @@ class Run:
         self.scaler = torch.amp.GradScaler(self.group.device.type, enabled=cell.amp == "fp16")
         self.prober = Prober(cell, self.replica, self.optimizer, self.feed, cache.shared, self.preflight, heartbeat)
         self.evaluator = Evaluator(self.replica.objective, cell, self.rank, self.preflight, heartbeat.beat)
-        self.mover = Mover(self.prober.parameters if cell.probe else [])
+        self.mover = Mover(list(map(Weight, self.prober.parameters)) if cell.probe else [])
         if self.mover.halves:
             self.optimizer.register_step_pre_hook(lambda optimizer, *_: self.mover.before_step(optimizer))
         self.steps = cell.epochs * self.feed.per_epoch if cell.epochs else cell.steps
@@ -136,7 +137,7 @@ class Run:
         _make_durable(log)
         fingerprints: list[Any] = [None] * self.cell.world_size
         weights = self.replica.trainable
-        dist.all_gather_object(fingerprints, Sketcher(weights)(weights).tobytes())
+        dist.all_gather_object(fingerprints, Sketcher.of(weights)(weights).tobytes())
         own = {
             "tally": asdict(self.totals),
             "scaler": self.scaler.state_dict(),

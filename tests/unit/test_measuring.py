@@ -25,17 +25,17 @@ def test_a_sketch_is_linear_and_the_same_everywhere(shapes, factor):
     torch.manual_seed(0)
     first, second = ([torch.randn(shape, dtype=torch.float64) for shape in shapes] for _ in range(2))
     state = torch.get_rng_state()
-    combined = Sketcher(first)([a + factor * b for a, b in zip(first, second, strict=True)])
+    combined = Sketcher.of(first)([a + factor * b for a, b in zip(first, second, strict=True)])
     assert torch.equal(state, torch.get_rng_state())
     with FrozenRandomness():
-        other = Sketcher(second)
+        other = Sketcher.of(second)
     np.testing.assert_allclose(combined, other(first) + factor * other(second), atol=1e-9)
 
 
 def test_a_sketch_of_a_large_gradient_keeps_its_length_and_sees_a_small_tensor():
     torch.manual_seed(0)
     tensors = [torch.randn(2000, 1000), torch.randn(3)]
-    sketcher = Sketcher(tensors)
+    sketcher = Sketcher.of(tensors)
     assert np.linalg.norm(sketcher(tensors)) == pytest.approx(math.sqrt(2e6), rel=0.3)
     assert np.linalg.norm(sketcher([None, tensors[1]])) == pytest.approx(float(tensors[1].norm()))
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from sweepgrad.audit.observers.loaders import Batch, Loaders, content_of, row_hashes
+from sweepgrad.audit.observers.shards import is_sharded
 from sweepgrad.ledger import Piece, Seen
 from sweepgrad.recorder.patching import wrap
 from sweepgrad.recorder.recorder import Recorder
@@ -39,9 +40,9 @@ class Escort(Protocol):
 
 class Forwards:
     def __init__(
-        self, recorder: Recorder, loaders: Loaders, fact: Callable[..., None], begin: Callable[[bool], None]
+        self, recorder: Recorder, loaders: Loaders, fact: Callable[..., None], begin: Callable[[nn.Module], None]
     ) -> None:
-        """`begin` is called before each outermost forward, with whether it records gradients."""
+        """`begin` is called before each outermost forward."""
         self.recorder, self.loaders, self.fact, self.begin = recorder, loaders, fact, begin
         self.depth = self._number = 0  # Only modules that have parameters, and those inside them, count.
         self.models: dict[int, nn.Module] = {}  # that the script itself called in the first updates, by id
@@ -72,7 +73,7 @@ class Forwards:
             return self._run(original, module, args, kwargs)
         if next(module.parameters(), None) is None:
             return original(module, *args, **kwargs)
-        self.begin(torch.is_grad_enabled())
+        self.begin(module)
         with self.escort.around_forward(module, [args, kwargs]) if self.escort else contextlib.nullcontext():
             return self._outermost(original, module, args, kwargs)
 
@@ -108,6 +109,7 @@ class Forwards:
     def _meet(self, model: nn.Module) -> None:
         self.models[id(model)] = model
         frozen = [p for p in model.parameters() if not (p.requires_grad or p.is_meta or nn.parameter.is_lazy(p))]
+        frozen = [p for p in frozen if not is_sharded(p)]
         if frozen and self.recorder.step == 0:
             kind = type(getattr(model, "module", model)).__name__
             self.fact(Seen.FROZEN, [kind, hash(tuple(map(content_of, frozen)))])
@@ -131,8 +133,12 @@ class Forwards:
             forward.claimed = True
             self._reached.append(forward)
 
-    def pieces(self) -> list[Piece]:
-        """The micro-batches whose loss the last backward started from."""
+    def pieces(self, of_all: bool) -> list[Piece]:
+        """The micro-batches whose loss the last backward started from.
+
+        Unless it reached the parameters `of_all` optimizers, it may be one of several for the same batch, as in a GAN.
+        """
+        may_guess = of_all or self.loaders.asked_since_claim
         if self._running and not self._running.claimed:  # backward() was called inside the forward.
             self._running.claimed = True
             self._reached.append(self._running)
@@ -140,14 +146,19 @@ class Forwards:
         pieces: list[Piece] = []
         batches: list[Batch | None] = []
         for forward in (forward for forward in reached if forward.module == reached[0].module):
-            batch, piece = self.loaders.claim(forward.content, forward.piece.shape, guess=not pieces), forward.piece
+            batch, piece = (
+                self.loaders.claim(forward.content, forward.piece.shape, may_guess and not pieces),
+                forward.piece,
+            )
             # A second forward is more examples only if it is another batch, and not another view of the same.
             if pieces and (batch is None or any(batch is other for other in batches)):
                 continue
             pieces.append(_completed(piece, batch))
             batches.append(batch)
         self._seen_any |= bool(pieces)
-        if not self._seen_any and (batch := self.loaders.guess()):  # No module, or one that takes no tensor.
+        if (
+            may_guess and not self._seen_any and (batch := self.loaders.guess())
+        ):  # No module, or one that takes no tensor.
             return [_completed(Piece([batch.size], batch.rows or batch.indices or []), batch)]
         return pieces
 

@@ -37,7 +37,7 @@ class Habits:
         return original(*args, **kwargs)
 
     def _scheduler_step(self, name: Seen, original: Call, *args: Any, **kwargs: Any) -> Any:
-        if self.recorder.sketcher:  # A scheduler also steps once when it is built.
+        if self.recorder.tracks:  # A scheduler also steps once when it is built.
             self.fact(name)
             self._scheduler_steps += self.recorder.step == 1
         return original(*args, **kwargs)

@@ -76,6 +76,7 @@ class Loaders:
         self.write, self.fetched = write, fetched
         self.passes: deque[Pass] = deque(maxlen=PASSES_KEPT)
         self.taken: list[Batch] = []  # in the update in progress
+        self.asked_since_claim = False
         self.stagehand: Stagehand | None = None
         self._numbers = itertools.count()
         self._made_at: dict[int, str | None] = {}  # by a data set's id, since frameworks build a loader anew
@@ -130,6 +131,7 @@ class Loaders:
     def _next(self, original: Call, iterator: Any) -> Any:
         current: Pass | None = vars(iterator).get("_sweepgrad_pass")
         cargo = other_size = None
+        self.asked_since_claim = True
         with self._around(current, beginning=False):
             data = original(iterator)
             if self.stagehand and current:
@@ -177,6 +179,7 @@ class Loaders:
     def _take(self, current: Pass, place: int) -> Batch:
         self._training, self._last = current, current.waiting[place]
         del current.waiting[place]
+        self.asked_since_claim = False
         if not current.claimed:
             self.write(current.epoch)
         self.taken.append(self._last)

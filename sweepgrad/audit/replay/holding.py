@@ -10,10 +10,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.distributed.fsdp import MixedPrecision, MixedPrecisionPolicy
+from torch.distributed.fsdp._flat_param import FlatParamHandle
+from torch.distributed.fsdp._fully_shard._fsdp_param import FSDPParam
 
 from sweepgrad.ledger import Replay, Role, Seen
 from sweepgrad.recorder.patching import users_frames, wrap
 from sweepgrad.runtime import generators, randomness
+from sweepgrad.runtime.batches import tensors
 from sweepgrad.runtime.numerics import turn_off_tf32
 
 
@@ -29,14 +33,22 @@ class Holding:
         if self.exact:
             wrap(torch.autocast, "__enter__", _without_autocast)
             wrap(nn.parallel.DistributedDataParallel, "__init__", self._new_ddp)
+            wrap(FSDPParam, "__init__", self._new_shards)
+            wrap(FlatParamHandle, "__init__", self._new_shards)
+            wrap(MixedPrecision, "__init__", _without_half)
+            wrap(MixedPrecisionPolicy, "__init__", _without_half)
 
     def _new_ddp(self, original: Callable[..., Any], ddp: Any, module: nn.Module, *args: Any, **kwargs: Any) -> None:
         self.widen([*module.parameters(), *module.buffers()])
         original(ddp, module, *args, **kwargs)
 
-    def widen(self, tensors: Iterable[Tensor]) -> None:
+    def _new_shards(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        self.widen(tensors([args, kwargs]))
+        original(*args, **kwargs)
+
+    def widen(self, some: Iterable[Tensor]) -> None:
         """Weights and inputs in half precision become fp32."""
-        for tensor in tensors if self.exact else ():
+        for tensor in some if self.exact else ():
             if tensor.dtype in randomness.HALF and tensor.grad_fn is None:
                 tensor.data = tensor.data.float()
 
@@ -119,6 +131,11 @@ class Holding:
         finally:
             self.frozen.holds = "dropout"
             self._release()
+
+
+def _without_half(original: Callable[..., Any], policy: Any, *args: Any, **kwargs: Any) -> None:
+    original(policy, *args, **kwargs)
+    vars(policy).update({name: None for name, value in vars(policy).items() if value in randomness.HALF})
 
 
 def _without_autocast(original: Callable[..., Any], context: torch.autocast) -> Any:

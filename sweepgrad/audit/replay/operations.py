@@ -6,6 +6,9 @@ from typing import Any
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from sweepgrad.recorder.track import Track
+from sweepgrad.recorder.weights import local
+
 MULTIPLYING = {"mul", "mul_", "__mul__", "__rmul__", "__imul__"}
 DIVIDING = {"div", "div_", "true_divide", "__truediv__", "__itruediv__"}
 
@@ -23,18 +26,17 @@ class Operations(TorchFunctionMode):
         return result
 
 
-def rescaling(name: str, arguments: Sequence[Any], parameters: Sequence[Tensor]) -> tuple[str, float] | None:
+def rescaling(name: str, arguments: Sequence[Any], tracks: Sequence[Track]) -> tuple[str, float] | None:
     """("loss" or "gradient", the factor), if this call multiplies or divides one of those by a number."""
     if name not in MULTIPLYING | DIVIDING or len(arguments) < 2 or not isinstance(arguments[0], Tensor):
         return None
     subject, number = arguments[:2]
-    if isinstance(number, Tensor) and not number.requires_grad and number.numel() == 1 and not number.is_complex():
+    if type(number) is Tensor and not number.requires_grad and number.numel() == 1 and not number.is_complex():
         number = float(number)
     if not isinstance(number, int | float) or number in (0, 1):
         return None
     factor = float(number) if name in MULTIPLYING else 1 / number
     if subject.requires_grad:
         return ("loss", factor) if subject.numel() == 1 else None
-    gradient = next((p.grad for p in parameters if p.grad is not None and not p.grad.is_sparse), None)
-    same = gradient is not None and not subject.is_sparse and subject.data_ptr() == gradient.data_ptr()
-    return ("gradient", factor) if same else None
+    firsts = {gradient.data_ptr() for track in tracks for gradient in track.gradients()[:1]}
+    return ("gradient", factor) if not subject.is_sparse and local(subject).data_ptr() in firsts else None

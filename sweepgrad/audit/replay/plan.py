@@ -6,10 +6,11 @@ Nearly every cell needs two: its own layout in fp32, and the twin that is fed fr
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 from sweepgrad.diagnosis import tolerances
 from sweepgrad.diagnosis.causes import uneven_window
-from sweepgrad.diagnosis.evidence import Course, gradients, of_script, precision, printed, samples
+from sweepgrad.diagnosis.evidence import Course, gradients, of_script, optimizers, precision, printed, samples
 from sweepgrad.diagnosis.evidence.comparison import Comparison
 from sweepgrad.folder.plan import Entry
 from sweepgrad.folder.store import CellFolder
@@ -24,6 +25,7 @@ class Replays:
         """`launch` runs one, and says whether it finished."""
         self.folder, self.launch, self.ranks = folder, launch, entry.settings.world_size
         self.brief = entry.brief
+        self.followed: int | None = None  # the optimizer, if there are several
         self.is_reference = entry.reference == folder.path.name
         self.has_twin = entry.reference is not None and not self.is_reference
 
@@ -32,16 +34,17 @@ class Replays:
         cell = self.folder.read_ledger(self.ranks)
         if cell is None or self.brief or of_script.find_obstacle(cell, None):
             return
-        main = of_script.course(Ledger(cell.ranks[:1]) if of_script.trains_alone(cell) else cell, None)
-        self.ranks, self.used = main.ledger.world_size, of_script.used_precision(cell)
-        self.main = main
-        first = _first_order(main, shorten=not self.is_reference)
-        if not (self.has_twin or first.skipped_updates or self.used in precision.EPSILONS):
-            return
-        try:
-            self._choose(first)
-        finally:
-            shutil.rmtree(self.folder.tape, ignore_errors=True)
+        cell = Ledger(cell.ranks[:1]) if of_script.trains_alone(cell) else cell
+        self.ranks, self.used, self.among = cell.world_size, of_script.used_precision(cell), optimizers.stepped(cell)
+        for number in self.among:
+            self.followed = number if len(self.among) > 1 else None
+            self.main = of_script.course(optimizers.only(cell, number, self.among), None)
+            first = _first_order(self.main, self.followed, shorten=not self.is_reference and number == self.among[0])
+            try:
+                if self.has_twin or first.skipped_updates or self.used in precision.EPSILONS:
+                    self._choose(first)
+            finally:
+                shutil.rmtree(self.folder.tape, ignore_errors=True)
 
     def _choose(self, order: Replay) -> None:
         self._attempt(order)
@@ -68,13 +71,13 @@ class Replays:
         courses = of_script.shortened(first)
         stepped = any(update.window < order.window for course in courses for update in course.updates)
         if not courses or (own_length and not stepped):
-            order = replace(_first_order(self.main, shorten=False), end_in_doubt=bool(courses))
+            order = replace(_first_order(self.main, self.followed, shorten=False), end_in_doubt=bool(courses))
             self._attempt(order)
         return order
 
     def _better(self, order: Replay, good: Callable[[], bool]) -> bool:
         """Tries another way, and goes back to the earlier ledgers unless it is `good`."""
-        earlier = {path: path.read_bytes() for path in self.folder.replay_files()}
+        earlier = {path: path.read_bytes() for path in self._files()}
         self._attempt(order)
         if good():
             return True
@@ -137,7 +140,11 @@ class Replays:
         return gradients.compare(self._read())
 
     def _read(self) -> dict[str, Ledger]:
-        return {name: Ledger(ledger.ranks[: self.ranks]) for name, ledger in self.folder.read_replays().items()}
+        every = {name: Ledger(ledger.ranks[: self.ranks]) for name, ledger in self.folder.read_replays().items()}
+        return optimizers.replays_of(every, self.followed or 0, self.among)
+
+    def _files(self) -> list[Path]:
+        return self.folder.replay_files("*" if self.followed is None else f"*.{self.followed}")
 
     def _launch(self, order: Replay) -> bool:
         finished = self.launch(order)
@@ -147,11 +154,11 @@ class Replays:
 
     def _forget(self) -> None:
         shutil.rmtree(self.folder.tape, ignore_errors=True)
-        for path in self.folder.replay_files():
+        for path in self._files():
             path.unlink()
 
 
-def _first_order(main: Course, shorten: bool = True) -> Replay:
+def _first_order(main: Course, optimizer: int | None, shorten: bool) -> Replay:
     ledger, updates = main.ledger, main.updates
     from_a_loader = all(piece.epoch is not None for piece in samples.pieces(updates[0])) and bool(ledger.of(Epoch))
     passes = ledger.of(Epoch) if from_a_loader else []
@@ -177,6 +184,7 @@ def _first_order(main: Course, shorten: bool = True) -> Replay:
         skipped_updates=skipped,
         window=main.window,
         dataset_size=passes[0].dataset_size if passes else None,
+        optimizer=optimizer,
     )
 
 

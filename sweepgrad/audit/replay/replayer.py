@@ -6,24 +6,26 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from sweepgrad.audit.observers.forwards import Forwards
 from sweepgrad.audit.observers.loaders import Loaders, Pass
+from sweepgrad.audit.observers.optimizers import Optimizers
 from sweepgrad.audit.replay import examples, inputs, operations
 from sweepgrad.audit.replay.epochs import Epochs
 from sweepgrad.audit.replay.holding import Holding
 from sweepgrad.audit.replay.state import State
-from sweepgrad.audit.replay.tape import Share, Tape
+from sweepgrad.audit.replay.tape import Fetched, Share, Tape
+from sweepgrad.audit.replay.weights import Weights
 from sweepgrad.diagnosis.tolerances import FIRST_UPDATES
-from sweepgrad.ledger import Begun, Fed, Kept, Replay, Role, Row, Seen
+from sweepgrad.ledger import Backward, Begun, Fed, Kept, Replay, Role, Row, Seen
 from sweepgrad.recorder.patching import wrap
 from sweepgrad.recorder.recorder import Recorder
-from sweepgrad.recorder.sketch import Sketcher, SketchOfEach
-from sweepgrad.recorder.trace import Tracer, names_of, plain_name
+from sweepgrad.recorder.sketch import SketchOfEach
+from sweepgrad.recorder.trace import Tracer, names_of
+from sweepgrad.recorder.track import sketch_of_values
 from sweepgrad.runtime.batches import tensors_within
-from sweepgrad.runtime.numerics import nudge
 
 MOST_BYTES = 2**30  # that one rank keeps of the updates that only the watched number needs
 
@@ -35,16 +37,18 @@ class Replayer:
         self,
         order: Replay,
         tape: Tape,
-        observers: tuple[Recorder, Loaders, Forwards],
-        parameters: Callable[[], list[Tensor]],
+        observers: tuple[Recorder, Loaders, Forwards, Optimizers],
         write: Callable[[Any], None],
         fact: Callable[..., None],
     ) -> None:
-        self.order, self.tape, self.parameters, self.write, self.fact = order, tape, parameters, write, fact
-        self.recorder, self.loaders, self.forwards = observers
+        self.order, self.tape, self.write, self.fact = order, tape, write, fact
+        self.recorder, self.loaders, self.forwards, self.optimizers = observers
+        self.recorder.focus = order.optimizer
         self.loaders.stagehand = self.forwards.escort = self
         self.rank, self.keeps = int(os.environ["RANK"]), order.role == Role.EXACT
         self.holding, self.epochs = Holding(order, fact), Epochs(order, write, fact)
+        self.weights = Weights(order, tape, self.optimizers, self.rank)
+        self.optimizers.on_new = self.holding.widen
         self.collector = examples.Collector(self.holding, fact) if self.keeps else None
         self.joiner = examples.Joiner(self.holding)
         self.keeper = inputs.Keeper(fact)
@@ -54,7 +58,7 @@ class Replayer:
         self._tracer: Tracer | None = None
         self._loader: int | None = None  # the id of the first one that fed the model
         self._shares: tuple[int, list[Share]] = (0, [])
-        self._resting: list[tuple[dict[str, Any], Any]] = []  # parameter groups, and their learning rates
+        self._followed = True  # the optimizer that steps now
         self._modules: list[nn.Module] = []  # that the script has called in the update in progress
         self._new_update()
         write(order)
@@ -85,45 +89,32 @@ class Replayer:
 
     def _begin(self) -> None:
         """At the first batch or forward that comes after the optimizer was built."""
-        if not self.holding.begun and self.parameters():
+        if not self.holding.begun and self.optimizers.parameters():
             self.holding.adopt()
             self.holding.begin()
             if self.keeps or self.order.at_the_model:
                 operations.Operations(self._before_operation, self._after_operation).__enter__()
-            self._load_weights()
+            self.weights.load(self.source)
 
     def _begin_update(self) -> None:
         """At its first forward, or at its first backward if no module is called."""
         if self._begun or not self.holding.begun:
             return
         self._begun = True
-        if self.keeps and self.rank == 0 and self.source in self.order.compared:
-            self.tape.save(f"weights-{self.source}", [None if _lazy(p) else p.detach() for p in self.parameters()])
-        self._load_weights()
-        built = [p for p in self.parameters() if not _lazy(p)]
-        if self.recorder.step == 0 and built:
-            self.write(Begun(1, Sketcher(built)(built)))
-        if self.recorder.step == 0 and built and self.rank == 0 and self.order.role in (Role.EXACT, Role.TWIN):
-            self._state = State(built)
-            self.write(self._state.now(0))
+        self.weights.save(self.source)
+        self.weights.load(self.source)
+        if self.recorder.step == 0 and (built := [weight for weight in self.optimizers.weights() if weight.built]):
+            if (sketch := sketch_of_values(built)) is not None:
+                self.write(Begun(1, sketch))
+            if self.rank == 0 and self.order.role in (Role.EXACT, Role.TWIN):
+                self._state = State(built)
+                self.write(self._state.now(0))
         self._next_micro_batch()
-
-    def _load_weights(self) -> None:
-        if not self.keeps and (weights := self.tape.load(f"weights-{self.source}")):
-            parameters = [p for p in self.parameters() if not _lazy(p)]
-            _copy(zip(parameters, weights, strict=False))
-            if self.order.nudge:
-                nudge(parameters, self.order.nudge, self.order.draw)
 
     def _meet_module(self, module: nn.Module) -> None:
         """Once in each update, for each module that the script itself calls."""
         self._modules.append(module)
-        name = f"buffers-{self.source}-{len(self._modules)}"
-        buffers = {plain_name(key): buffer for key, buffer in module.named_buffers() if not _lazy(buffer)}
-        if self.keeps and self.rank == 0 and self.source in self.order.compared and buffers:
-            self.tape.save(name, buffers)
-        elif not self.keeps:
-            _copy((buffers[key], value) for key, value in (self.tape.load(name) or {}).items() if key in buffers)
+        self.weights.hand_on_the_rest(module, len(self._modules), self.source)
         if self.recorder.step == 0:
             self.holding.adopt(module)
 
@@ -132,8 +123,13 @@ class Replayer:
         self.inputs.on = self.order.at_the_model and self._handed_on(self.source)
         self.keeper.kept, self.giver.gave = {}, False
         if self.inputs.on and not self.keeps:
-            kept = [micro for share in self._shares_of(self.source) for micro in share.micro_batches]
-            self.giver.micro_batches = kept if self.order.alone else kept[len(self._given) :][:1]
+            shares, done = self._shares_of(self.source), len(self._given)
+            if self.order.alone and self.order.optimizer is not None:
+                groups = (group for share in shares for group in share.for_the_twin(self.order.window)[done:][:1])
+                self.giver.micro_batches = [micro for group in groups for micro in group]
+            else:
+                kept = [micro for share in shares for micro in share.micro_batches]
+                self.giver.micro_batches = kept if self.order.alone else kept[done:][:1]
 
     # The forwards' Escort
     @contextlib.contextmanager
@@ -163,7 +159,7 @@ class Replayer:
         if not (self.forwards.depth or self.recorder.in_backward):
             self.inputs.operation(arguments)
         looking = self.keeps and self.recorder.step == 0 and not self.recorder.in_backward
-        if looking and (found := operations.rescaling(name, arguments, self.recorder.parameters)):
+        if looking and (found := operations.rescaling(name, arguments, self.recorder.tracks)):
             self.fact(Seen.RESCALED, list(found), each_site=True)
         if self._state and self.recorder.step < FIRST_UPDATES and self._state.is_changed_by(name, arguments):
             self.fact(Seen.STATE_CHANGED)
@@ -204,36 +200,52 @@ class Replayer:
             return *self.collector.unwrap(data), None
         if current.epoch.number not in self.order.passes:
             return data, None, None
-        counts = [1] if self.order.alone else self.order.batches or [1]
+        counts = [self._own_batches(count) for count in self.order.batches or [1]]
         step, number = examples.destination(current, self.recorder.step + 1, len(self.loaders.taken), counts)
         source = step - self.order.delay
-        parts = [batch for share in self._shares_of(source) for batch in share.batches]
-        parts = parts if self.order.alone and self.order.role != Role.PIECE else parts[number:][:1]
+        parts = [batch for share in self._shares_of(source) for batch in self._behind(share.batches, number)]
+        parts = parts[:1] if self.order.role == Role.PIECE else parts
         parts = parts[:1] * len(parts) if self.order.role == Role.COPIES else parts
         joined = self.joiner.batch(current.loader, parts) if parts else None
         return (joined[0], (source, number), joined[1]) if joined else (data, None, None)
 
-    # The watcher's calls
-    def new_optimizer(self) -> None:
-        self.holding.widen(self.parameters())
+    def _own_batches(self, count: int) -> int:
+        """For an update in which a rank of the cell took `count`. One optimizer's may span several of another's."""
+        if not self.order.alone:
+            return count
+        return 1 if self.order.optimizer is None else -(-count // self.order.window)
 
+    def _behind(self, batches: list[Fetched], number: int) -> list[Fetched]:
+        """Those of a rank's that go into this run's batch with this number."""
+        if not self.order.alone:
+            return batches[number:][:1]
+        return batches if self.order.optimizer is None else batches[number * self.order.window :][: self.order.window]
+
+    # The watcher's calls
     def before_backward(self) -> None:
         self._begin()
         self._begin_update()
         self.holding.before_backward()
         if self.holding.frozen.gathered and self._modules and not self._given:
             self.fact(Seen.COLLECTIVES)
-        if isinstance(self.recorder.sketcher, SketchOfEach):
-            self.recorder.sketcher.on = self.is_read(self.recorder.step + 1)
+        for track in self.recorder.followed:
+            if isinstance(track.sketcher, SketchOfEach):
+                track.sketcher.on = self.is_read(self.recorder.step + 1)
 
-    def after_backward(self) -> None:
+    def after_backward(self, event: Backward) -> None:
         if self._tracer:
             self.write(self._tracer.trace)
             self._tracer = None
         self._share.micro_batches.append(self.keeper.kept)
-        self._given.append(self.giver.gave)
+        self._share.reaches.append(tuple(event.reaches or ()))
+        # A generator's backward may need nothing but what its critic's was given.
+        nothing_new = self.order.optimizer is not None and self.inputs.first is None
+        self._given.append(self.giver.gave or (nothing_new and (any(self._given) or not self._is_followed(event))))
         self._next_micro_batch()
         self.holding.between_micro_batches()
+
+    def _is_followed(self, event: Backward) -> bool:
+        return not event.reaches or self.order.optimizer in event.reaches
 
     def _scale(self, original: Callable[..., Any], scaler: Any, *args: Any, **kwargs: Any) -> Any:
         """With the loss scale that the cell had settled on, and not the one that a scaler starts from."""
@@ -244,16 +256,17 @@ class Replayer:
 
     def before_step(self, row: Row, optimizer: torch.optim.Optimizer) -> None:
         """An optimizer that calls another's step comes here twice."""
-        if self._given:
+        self._followed = self.order.optimizer in (None, row.optimizer)
+        if not self._followed:
+            self.weights.hold_back(self.recorder.tracks[row.optimizer].weights)
+        elif self._given:
             self._close(row.step, row.step - self.order.delay)
             self._new_update()
             self.inputs.on = False
         if row.skipped:
             self._after_step()
-        elif FIRST_UPDATES <= row.step <= self.order.watched_until and not self._resting:
-            self._resting = [(group, group["lr"]) for group in optimizer.param_groups if group.get("lr") is not None]
-            for group, rate in self._resting:
-                group["lr"] = rate * 0
+        elif FIRST_UPDATES <= self.recorder.step + (not self._followed) <= self.order.watched_until:
+            self.weights.rest(optimizer)
 
     def _close(self, step: int, source: int) -> None:
         cargo = [batch.cargo for batch in self.loaders.taken]
@@ -263,31 +276,21 @@ class Replayer:
             if self._handed_on(step) and (step in self.order.compared or self.tape.written < MOST_BYTES):
                 self._share.batches = cargo if all(cargo) else []
                 self.tape.save_share(step, self.rank, self._share)
-            self.write(Kept(step, len(cargo), self.tape.written))
+            self.write(Kept(step, len(cargo)))
             return
         shares = self._shares_of(source) if self._handed_on(source) else []
         if self.order.at_the_model:
-            fed = all(self._given) and (len(self._given) == 1 or not self.order.alone)
+            fed = all(self._given) and (
+                len(self._given) == 1 or not self.order.alone or self.order.optimizer is not None
+            )
         else:
-            count = 1 if self.order.alone else sum(len(share.batches) for share in shares)
+            count = self._own_batches(max((len(share.batches) for share in shares), default=0))
             fed = all(share.batches for share in shares) and cargo == [(source, number) for number in range(count)]
         if shares and fed:
             self.write(Fed(step, source, self.joiner.uses_the_batch))
 
     def _after_step(self) -> None:
-        while self._resting:
-            group, rate = self._resting.pop()
-            group["lr"] = rate
-        self._load_weights()
+        self.weights.after_step(self._followed)
+        if self._followed:
+            self.weights.load(self.source)
         self.holding.between_micro_batches()
-
-
-def _lazy(tensor: Tensor) -> bool:
-    return nn.parameter.is_lazy(tensor)
-
-
-def _copy(pairs: Any) -> None:
-    for tensor, value in pairs:
-        if value is not None and tensor.shape == value.shape and tensor.layout == torch.strided:
-            with contextlib.suppress(RuntimeError):  # An expanded view cannot be written to.
-                tensor.data.copy_(value)

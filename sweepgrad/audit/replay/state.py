@@ -8,10 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sweepgrad.audit.observers.shards import is_sharded
 from sweepgrad.ledger import Held
 from sweepgrad.recorder.patching import users_frames
 from sweepgrad.recorder.sketch import sketch_of
 from sweepgrad.recorder.trace import plain_name
+from sweepgrad.recorder.weights import Weight
 from sweepgrad.runtime.batches import tensors
 
 SAMPLED = 4096  # elements of each tensor
@@ -20,19 +22,23 @@ SAMPLED = 4096  # elements of each tensor
 class State:
     """Build it before the first step, while a copy of the weights still equals them."""
 
-    def __init__(self, parameters: Sequence[Tensor]) -> None:
-        self.stepped = {id(parameter) for parameter in parameters}
+    def __init__(self, weights: Sequence[Weight]) -> None:
+        self.weights, parameters = weights, [weight.values() for weight in weights]
         things = gc.get_objects()
         modules = [thing for thing in things if issubclass(type(thing), nn.Module) and "_modules" in vars(thing)]
         modules = [module for module in modules if not isinstance(module, nn.parallel.DistributedDataParallel)]
         inner = {id(child) for module in modules for child in module.children()}
         holders = [module for module in modules if id(module) not in inner]
-        holders += [thing for thing in things if _holds_a_copy(thing, parameters)]
+        holders += [thing for thing in things if thing is not parameters and _holds_a_copy(thing, parameters)]
         variables = {id(value): name for frame in users_frames() for name, value in list(frame.f_locals.items())}
         names = [self._name(holder, variables) for holder in holders]
         counts = Counter(names)  # Two that cannot be told apart cannot be matched with another process's.
         self.holders = {name: holder for name, holder in zip(names, holders, strict=True) if counts[name] == 1}
         self._addresses = {t.data_ptr() for h in self.holders.values() for _, t, _ in self._tensors(h) if _is_dense(t)}
+
+    @property
+    def stepped(self) -> set[int]:
+        return {id(tensor) for weight in self.weights for tensor in (weight.parameter, weight.leaf())}
 
     def is_changed_by(self, operation: str, arguments: Sequence[Any]) -> bool:
         in_place = operation in ("__iadd__", "__isub__", "__imul__") or (operation[-1:] == "_" != operation[-2:-1])
@@ -41,7 +47,7 @@ class State:
     def _name(self, holder: Any, variables: dict[int, str]) -> str:
         if not isinstance(holder, nn.Module):
             return variables.get(id(holder), "a copy of the weights")
-        trained = any(id(parameter) in self.stepped for parameter in holder.parameters())
+        trained = not self.stepped.isdisjoint(map(id, holder.parameters()))
         return type(holder).__name__ if trained else variables.get(id(holder), f"another {type(holder).__name__}")
 
     def _tensors(self, holder: Any) -> Iterator[tuple[str, Tensor, bool]]:
@@ -50,7 +56,8 @@ class State:
             items = holder.items() if isinstance(holder, dict) else enumerate(holder)
             yield from ((str(key), tensor, False) for key, tensor in items if isinstance(tensor, Tensor))
             return
-        yield from ((name, p, False) for name, p in holder.named_parameters() if id(p) not in self.stepped)
+        stepped = self.stepped
+        yield from ((name, p, False) for name, p in holder.named_parameters() if id(p) not in stepped)
         for prefix, module in holder.named_modules():
             for name, buffer in module.named_buffers(prefix, recurse=False):
                 if name.rpartition(".")[2] not in getattr(module, "_non_persistent_buffers_set", ()):
@@ -60,6 +67,7 @@ class State:
         held = Held(step, [], [], [])
         for prefix, holder in self.holders.items():
             for name, tensor, buffer in self._tensors(holder):
+                held.sharded |= is_sharded(tensor)
                 if _is_dense(tensor):
                     held.names.append(f"{prefix}.{plain_name(name)}")
                     held.buffers.append(buffer)
@@ -71,7 +79,12 @@ class State:
 def _is_dense(tensor: Tensor) -> bool:
     """And of floating point numbers: a counter that follows the micro-batches is no fault."""
     plain = tensor.layout == torch.strided and not (tensor.is_meta or tensor.is_nested or nn.parameter.is_lazy(tensor))
-    return plain and tensor.is_floating_point() and tensor.numel() > 0
+    return (
+        plain
+        and tensor.is_floating_point()
+        and not is_sharded(tensor)
+        and tensor.untyped_storage().size() > 0 < tensor.numel()
+    )
 
 
 def _holds_a_copy(thing: Any, parameters: Sequence[Tensor]) -> bool:

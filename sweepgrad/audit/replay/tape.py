@@ -25,7 +25,17 @@ class Share:
     """What one rank had in one update."""
 
     batches: list[Fetched] = field(default_factory=list)
-    micro_batches: list[dict[Key, Tensor]] = field(default_factory=list)
+    micro_batches: list[dict[Key, Tensor]] = field(default_factory=list)  # one for each backward
+    reaches: list[tuple[int, ...]] = field(default_factory=list)  # the optimizers that each of those reached
+
+    def for_the_twin(self, window: int) -> list[list[dict[Key, Tensor]]]:
+        """With several optimizers: for each backward of the twin, the `window` backwards that it stands for."""
+        groups = []
+        for kind in set(self.reaches):
+            places = [place for place, reached in enumerate(self.reaches) if reached == kind]
+            count = len(places) // window
+            groups += [places[first::count] for first in range(count)]
+        return [[self.micro_batches[place] for place in group] for group in sorted(groups)]
 
 
 class _Packer(pickle.Pickler):

@@ -10,10 +10,8 @@ from sweepgrad.diagnosis.evidence.comparison import Comparison
 from sweepgrad.diagnosis.evidence.sketches import alike
 from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.diagnosis.evidence.weighting import equal_despite_counts, weightings
-from sweepgrad.diagnosis.verdict import ANY, Cause, Finding
+from sweepgrad.diagnosis.verdict import ANY, CLIPS, Cause, Finding
 from sweepgrad.ledger import Gap, Seen
-
-CLIPS = ("clip_before_unscale", "clip_each_micro", "clip_before_sync", "ranks_not_synced")
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:

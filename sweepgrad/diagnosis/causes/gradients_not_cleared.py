@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from sweepgrad.diagnosis.evidence import Evidence
-from sweepgrad.diagnosis.evidence.update import last_clearing
+from sweepgrad.diagnosis.evidence import Course, Evidence
+from sweepgrad.diagnosis.evidence.update import Update, last_clearing
 from sweepgrad.diagnosis.verdict import Cause, Finding
 from sweepgrad.ledger import Mark
 
@@ -15,6 +15,23 @@ def find(evidence: Evidence) -> Iterator[Finding]:
                 text = f"update {update.step} began with an earlier gradient still in .grad"
                 yield Finding(text, update.step, row.site, _fix(evidence))
                 return
+    for course in evidence.courses[:1]:
+        yield from _from_another_loss(evidence, course)
+
+
+def _from_another_loss(evidence: Evidence, course: Course) -> Iterator[Finding]:
+    """Between two steps of one process, what another optimizer's loss leaves behind is cleared before it counts."""
+
+    def sites(update: Update) -> list[str]:
+        return [backward.anothers_site for backward in update.backwards[0] if backward.anothers_site]
+
+    for comparison in evidence.suspects if not any(map(sites, course.twin_updates)) else ():
+        for site in sites(comparison.update)[:1]:
+            text = "another optimizer's loss added its gradient to this one's sum, where one process clears it in time"
+            fix = (
+                "Keep this backward to its own network: pass inputs=, or turn off the other's requires_grad meanwhile."
+            )
+            yield Finding(text, comparison.update.step, site, fix)
 
 
 def _fix(evidence: Evidence) -> str:

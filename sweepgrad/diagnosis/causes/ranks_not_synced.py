@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from sweepgrad.diagnosis import tolerances, wording
 from sweepgrad.diagnosis.evidence import Course, Evidence, gradients, state
 from sweepgrad.diagnosis.evidence.sketches import distance
 from sweepgrad.diagnosis.evidence.update import Update, after_last_backward
 from sweepgrad.diagnosis.verdict import Cause, Finding
-from sweepgrad.ledger import Parameters
+from sweepgrad.ledger import Ledger, Parameters, Row, Seen
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
@@ -15,12 +17,24 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         text = f"the script never joined a process group, so its {evidence.cell.world_size} ranks each trained alone"
         fix = "Call init_process_group and wrap the model in DDP. On a CPU, a framework may need telling (cpu=True)."
         yield Finding(text, 1, fix=fix)
+    yield from _never_stepped(evidence.cell)
     for update, _ in evidence.flows:
         if not update.synced:
             yield _other_gradients(evidence, update)
             break
     for course in () if state.changed_before_the_step(evidence.replays) else evidence.courses:
         yield from _other_weights(course)
+
+
+def _never_stepped(cell: Ledger) -> Iterator[Finding]:
+    """A rank whose weights changed all the same may have been sent them."""
+    steps = next(filter(None, (cell.of(Row, rank) for rank in range(cell.world_size))), [])
+    moved = len(steps) > 1 and not np.array_equal(steps[0].weights, steps[-1].weights)
+    for rank, entries in enumerate(cell.ranks if moved else ()):
+        for backwards, changed in (fact.value for fact in Ledger([entries]).facts(Seen.NEVER_STEPPED)):
+            if not changed:
+                text = f"rank {rank} never stepped in {backwards} backwards, so it kept its first weights"
+                yield Finding(text, 1, steps[0].site, "Call the optimizer's step on every rank.")
 
 
 def _other_gradients(evidence: Evidence, update: Update) -> Finding:

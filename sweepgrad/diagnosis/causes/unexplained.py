@@ -8,10 +8,8 @@ from sweepgrad.diagnosis.evidence import Course, Evidence
 from sweepgrad.diagnosis.evidence.comparison import Comparison
 from sweepgrad.diagnosis.evidence.sketches import alike
 from sweepgrad.diagnosis.evidence.weighting import by_rank, equal_counts
-from sweepgrad.diagnosis.verdict import ANY, Cause, Finding
+from sweepgrad.diagnosis.verdict import ANY, CLIPS, Cause, Finding
 from sweepgrad.ledger import Gap, Ledger, Seen
-
-CLIPS = ("clip_before_unscale", "clip_each_micro", "clip_before_sync", "ranks_not_synced", "gradient_scale")
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
@@ -93,7 +91,9 @@ def _other_threshold(course: Course) -> Iterator[Finding]:
             describe = [f"clipped at {threshold:.3g}" if threshold else "not clipped" for threshold in (own, meant)]
             text = f"the gradient is {describe[0]}, and the twin's is {describe[1]}"
             site = next((clip.site for clip in update.rows[0].clips), None)
-            yield Finding(text, update.step, site, "Clip at one threshold in every layout.", unless=CLIPS)
+            yield Finding(
+                text, update.step, site, "Clip at one threshold in every layout.", unless=(*CLIPS, "gradient_scale")
+            )
         return
 
 

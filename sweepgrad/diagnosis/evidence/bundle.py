@@ -71,6 +71,8 @@ class Evidence:
     data_parallel: bool = False
     state: list[StateGap] | None = None  # None if it could not be compared
     watched: Watched | None = None
+    optimizer: str | None = None  # in words, if it has several. All else here is then about this one.
+    others: list[Evidence] = field(default_factory=list)  # the same for each further optimizer
 
     # A task
     batches: Batches | None = None

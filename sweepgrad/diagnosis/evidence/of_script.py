@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from sweepgrad.diagnosis.evidence import gradients, precision, printed, state, unfed, windows
+import numpy as np
+
+from sweepgrad.diagnosis.evidence import gradients, optimizers, precision, printed, state, unfed, windows
 from sweepgrad.diagnosis.evidence.batch_size import other_batch
 from sweepgrad.diagnosis.evidence.bundle import Course, Evidence
 from sweepgrad.diagnosis.evidence.update import real_clips
@@ -25,6 +27,22 @@ def gather(
         twin, twin_failed = None, True
     if obstacle := find_obstacle(cell, twin):
         return Evidence(cell, twin, obstacle, never_joined=obstacle.id == "never_joined")
+    among, each = optimizers.stepped(cell), []
+    for number in among:
+        own = optimizers.only(cell, number, among)
+        other = own if twin is cell else twin and optimizers.only(twin, number, among)
+        found = _of_one_optimizer(own, optimizers.replays_of(replays, number, among), other, twin_replays, twin_failed)
+        each.append(replace(found, optimizer=optimizers.name(own) if len(among) > 1 else None))
+    return replace(each[0], others=each[1:])
+
+
+def _of_one_optimizer(
+    cell: Ledger,
+    replays: Mapping[str, Ledger],
+    twin: Ledger | None,
+    twin_replays: Mapping[str, Ledger],
+    twin_failed: bool,
+) -> Evidence:
     if data_parallel := trains_alone(cell):
         cell, replays = Ledger(cell.ranks[:1]), {name: Ledger(ledger.ranks[:1]) for name, ledger in replays.items()}
 
@@ -74,8 +92,22 @@ def find_obstacle(cell: Ledger, twin: Ledger | None) -> Remark | None:
         return Remark("other_shapes", text)
     if trains_alone(cell) and not cell.facts(Seen.DATA_PARALLEL):
         return Remark("never_joined", "Nothing else can be judged until the ranks train together.")
-    if not any(update.window for update in windows.updates_of(cell)):
-        return Remark("no_backward", "No backward() was seen before a step. Take the gradient with loss.backward().")
+    among = optimizers.stepped(cell)
+    if cell.facts(Seen.NEVER_STEPPED) or any(optimizers.stepped(Ledger([own])) != among for own in cell.ranks):
+        return Remark("steps_by_rank", "The ranks do not step the same optimizers. Let every rank step every one.")
+    if twin and len(among + optimizers.stepped(twin)) > 2 and sorted(among) != sorted(optimizers.stepped(twin)):
+        text = "The script and its twin did not step the same optimizers. Raise steps, so that both reach all."
+        return Remark("other_optimizers", text)
+    for updates in (windows.updates_of(optimizers.only(cell, number, among)) for number in among or [0]):
+        if not any(update.window for update in updates):
+            text = "No backward() was seen before a step. Take the gradient with loss.backward()."
+            return Remark("no_backward", text)
+        if any(u.rows[0].gradient.any() for u in updates) and not any(np.any(u.own_sums) for u in updates):
+            text = (
+                "No backward reached the tensors that the optimizer steps, and they are no copy of the model's "
+                "parameters. Audit the loop with an optimizer that holds those."
+            )
+            return Remark("not_reached", text)
     return None
 
 

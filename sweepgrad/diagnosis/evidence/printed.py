@@ -9,7 +9,7 @@ from sweepgrad.diagnosis.evidence import samples, windows
 from sweepgrad.diagnosis.evidence.sketches import distance
 from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.diagnosis.tolerances import PRINTED, PRINTED_WITH_DRIFT, SAME_WEIGHTS
-from sweepgrad.ledger import Coverage, Epoch, Fed, Gap, Ledger, Printed, Replay, Role, Seen
+from sweepgrad.ledger import Coverage, Epoch, Fed, Gap, Ledger, Printed, Replay, Role, Row, Seen
 
 Pair = tuple[Printed, Printed]  # the cell's and the twin's
 
@@ -94,11 +94,19 @@ def _fed_pairs(replays: Mapping[str, Ledger]) -> list[Pair]:
         (own, other)
         for own, other in _pairs(exact, twin)
         if fed >= set(range(1, own.step + 1))
-        and own.weights is not None
-        and other.weights is not None
-        and distance(own.weights, other.weights) <= SAME_WEIGHTS
+        and (own.step or own.weights is not None)
+        and _drift((own, other), exact.of(Row), twin.of(Row)) <= SAME_WEIGHTS
         and not (padded and _compared((own, other), PRINTED, "").gap.score > 1 and _within_padding(own, other, exact))
     ]
+
+
+def _drift(pair: Pair, rows: Sequence[Row], twin: Sequence[Row]) -> float:
+    """Between the weights at which the two were printed. Sharded ones are known only from the update that follows."""
+    own, other = pair
+    if own.weights is not None and other.weights is not None:
+        return distance(own.weights, other.weights)
+    following = [row.weights for run in (rows, twin) for row in run if row.step == own.step + 1]
+    return distance(*following) if len(following) == 2 and following[0].shape == following[1].shape else math.inf
 
 
 def _within_padding(own: Printed, other: Printed, exact: Ledger) -> bool:
@@ -113,12 +121,7 @@ def _within_padding(own: Printed, other: Printed, exact: Ledger) -> bool:
 
 def _allowance(own: Printed, other: Printed, updates: Sequence[Update], twin: Sequence[Update]) -> float | None:
     """The relative gap that the difference in weights could explain; None if it could explain any."""
-    if own.weights is None or other.weights is None:
-        updates, twin = updates[:1], twin[:1]
-        drift = distance(updates[0].rows[0].weights, twin[0].rows[0].weights)
-    else:
-        drift = distance(own.weights, other.weights)
-    if drift < SAME_WEIGHTS:
+    if _drift((own, other), *([update.rows[0] for update in run] for run in (updates, twin))) < SAME_WEIGHTS:
         return PRINTED
     # Adam moves weights that have no effect by whole steps. Equal gradients show that two models still act alike.
     last = [run[own.step - 1] for run in (updates, twin) if 0 < own.step <= len(run)]

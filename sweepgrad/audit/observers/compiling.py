@@ -1,0 +1,35 @@
+"""Run what a script compiles as plain Python, since no observer can see into a compiled graph."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from sweepgrad.recorder.patching import wrap
+
+Call = Callable[..., Any]
+
+
+def watch(on_use: Callable[[], None]) -> None:
+    """torch.compile still returns its usual wrapper, as scripts look for `_orig_mod`."""
+    turn_off = functools.cache(lambda: torch.compiler.set_stance("force_eager"))
+
+    def compile(original: Call, model: Any = None, **options: Any) -> Any:
+        turn_off()
+        if model is None:
+            return lambda model: compile(original, model, **options)
+        if options.get("disable"):
+            return original(model, **options)
+        if isinstance(model, torch.nn.Module):
+            on_use()
+            return original(model, **options)
+
+        @functools.wraps(model)
+        def used(*args: Any, **kwargs: Any) -> Any:  # Libraries compile functions that the script never calls.
+            on_use()
+            return model(*args, **kwargs)
+
+        return original(used, **options)
+
+    wrap(torch, "compile", compile)

@@ -1,0 +1,127 @@
+"""Watch a script's optimizers, and give the recorder a track for each with the parameters that it steps."""
+
+import traceback
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from sweepgrad.audit.observers import limits, masters, shards
+from sweepgrad.recorder import wiring
+from sweepgrad.recorder.patching import user_site, wrap
+from sweepgrad.recorder.recorder import Recorder
+from sweepgrad.recorder.sketch import Sketcher
+from sweepgrad.recorder.track import Track
+from sweepgrad.recorder.weights import Weight
+
+MOST_OPTIMIZERS = 8
+
+
+def _held_by(optimizer: Any) -> list[Tensor]:
+    return list({id(p): p for group in optimizer.param_groups for p in group["params"]}.values())
+
+
+def describe(optimizer: Optimizer) -> str:
+    """Its class, and its settings other than the learning rate."""
+    groups = optimizer.param_groups
+    plain = [{k: v for k, v in group.items() if isinstance(v, float | tuple) and "lr" not in k} for group in groups]
+    return f"{type(optimizer).__name__} {plain}"
+
+
+class Optimizers:
+    """Optimizers that hold the same parameters count as one: a wrapper and what it wraps, or one made anew."""
+
+    def __init__(self, recorder: Recorder, give_up: Callable[[str], NoReturn]) -> None:
+        self.recorder, self.give_up = recorder, give_up
+        self.on_new: Callable[[list[Tensor]], None] = lambda parameters: None
+        self.built_at: dict[int, str | None] = {}  # by each optimizer's id
+        self._known: list[tuple[weakref.ref[Optimizer], Track | None]] = []
+        self._weights: dict[int, tuple[Tensor, list[Weight]]] = {}  # by the id of what an optimizer holds
+        self._mastered: dict[int, list[masters.Mastered]] = {}  # likewise
+        self._in_models: dict[int, Tensor] = {}  # the parameters of the modules that were called
+        wrap(Optimizer, "__init__", self._new)
+
+    def _new(self, original: Callable[..., None], optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
+        original(optimizer, *args, **kwargs)
+        wiring.watch_inherited_step(type(optimizer))
+        self.built_at[id(optimizer)] = user_site()
+        builders = {id(frame.f_locals.get("self")) for frame, _ in traceback.walk_stack(None) if _builds(frame)}
+        outer = {id(p) for other, _ in self._alive() if id(other) in builders for p in _held_by(other)}
+        if not outer.issuperset(map(id, _held_by(optimizer))):
+            self._known.append((weakref.ref(optimizer), None))
+        self.on_new(_held_by(optimizer))
+
+    def _alive(self) -> list[tuple[Optimizer, Track | None]]:
+        return [(optimizer, track) for ref, track in self._known if (optimizer := ref()) is not None]
+
+    def parameters(self) -> list[Tensor]:
+        return list({id(p): p for optimizer, _ in self._alive() for p in _held_by(optimizer)}.values())
+
+    def held(self, parameters: Iterable[Tensor] | None = None) -> list[Weight]:
+        """What all optimizers hold, or these parameters, in an order that does not depend on how they are sharded."""
+        parameters = self.parameters() if parameters is None else list(parameters)
+        new = [p for p in parameters if id(p) not in self._weights]
+        try:
+            for weight in shards.weights_of(new):
+                self._weights.setdefault(id(weight.parameter), (weight.parameter, []))[1].append(weight)
+        except shards.OtherSharding as kind:
+            self.give_up(limits.OTHER_SHARDING.format(kind))
+        return sorted((w for p in parameters for w in self._weights[id(p)][1]), key=lambda weight: weight.order)
+
+    def weights(self, parameters: Iterable[Tensor] | None = None) -> list[Weight]:
+        """The same, with the model's parameters in place of their master copies."""
+        found: list[Weight] = []
+        for weight in self.held(parameters):
+            found.extend(self._mastered.get(id(weight.parameter)) or (weight,))
+        return found
+
+    def meet_module(self, module: nn.Module) -> None:
+        """Before each of the first update's forwards. What none of them holds may be a master copy."""
+        self._in_models |= {id(p): p for p in module.parameters()}
+        held = {id(p): p for p in self.parameters()}
+        if any(shards.is_sharded(p) or nn.parameter.is_lazy(p) for p in (*held.values(), *self._in_models.values())):
+            return
+        self._mastered = {key: own for key, own in self._mastered.items() if own and key not in self._in_models}
+        known = held.keys() | {id(weight.model) for own in self._mastered.values() for weight in own}
+        unheld = [p for key, p in self._in_models.items() if p.requires_grad and key not in known]
+        for key, parameter in held.items() if unheld else ():
+            if not (key in self._in_models or key in self._mastered) and parameter.layout == torch.strided:
+                self._mastered[key] = masters.pair(parameter, unheld)
+
+    def copy_masters_to_the_model(self) -> None:
+        for weight in (weight for own in self._mastered.values() for weight in own):
+            weight.model.data.copy_(weight.values())
+
+    def assign_tracks(self, kind: type[Sketcher]) -> list[Track]:
+        """Before a backward, as a script may add parameters or optimizers. Returns the tracks that have changed."""
+        changed: list[Track] = []
+        known: list[tuple[Optimizer, Track | None]] = []
+        for optimizer, track in self._alive():
+            if track is None or not track.backwards:
+                weights = self.weights(_held_by(optimizer))
+                track = track or self._track_for(weights, taken=[other for _, other in known + self._alive()])
+                if weights and weights != track.weights:
+                    if len({weight.shared_with for weight in weights} - {()}) > 1:
+                        self.give_up(limits.OTHER_SHARDING.format("parameters that are sharded over different ranks"))
+                    track.watch(weights, kind([weight.size for weight in weights], weights[0].values().device))
+                    changed.append(track)
+            known.append((optimizer, track))
+        self._known = [(weakref.ref(optimizer), track) for optimizer, track in known]
+        return changed
+
+    def _track_for(self, weights: list[Weight], taken: list[Track | None]) -> Track:
+        """A new optimizer carries on the track of one that held some of its parameters and is gone."""
+        for track in self.recorder.tracks:
+            if track.weights == weights or (track not in taken and set(track.weights) & set(weights)):
+                return track
+        if len(self.recorder.tracks) == MOST_OPTIMIZERS:
+            self.give_up(limits.MANY_OPTIMIZERS.format(MOST_OPTIMIZERS))
+        self.recorder.tracks.append(Track(len(self.recorder.tracks)))
+        return self.recorder.tracks[-1]
+
+
+def _builds(frame: Any) -> bool:
+    return frame.f_code.co_name != "_new" and "self" in frame.f_code.co_varnames[:1]

@@ -1,0 +1,159 @@
+"""Read the parameters of FSDP 1 and 2, of which each rank holds a part. No rank is asked for another's."""
+
+import gc
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed.fsdp import FullyShardedDataParallel
+from torch.distributed.fsdp._flat_param import FlatParamHandle
+from torch.distributed.fsdp._fully_shard._fsdp_param import FSDPParam
+from torch.distributed.tensor import DTensor
+
+from sweepgrad.recorder.trace import plain_name
+from sweepgrad.recorder.weights import Weight
+
+
+class OtherSharding(Exception):
+    """Its text says what the script does."""
+
+
+def is_sharded(tensor: Tensor) -> bool:
+    return isinstance(tensor, DTensor) or hasattr(tensor, "_fsdp_flattened") or hasattr(tensor, "_is_flat_param")
+
+
+def weights_of(parameters: Sequence[Tensor]) -> Iterator[Weight]:
+    """An optimizer's parameters as the model's, in its order. FSDP 1 may have joined several into one."""
+    owners, places = cache(_owners), cache(_places_of_modules)
+    for parameter in parameters:
+        if not is_sharded(parameter):
+            yield Weight(parameter)
+        elif (owner := owners().get(id(parameter))) is None:
+            raise OtherSharding("tensor parallelism")
+        elif isinstance(owner, FSDPParam):
+            yield Shard(parameter, owner)
+        else:
+            own = owner.flat_param._params or [parameter] * owner.flat_param._num_params
+            for weight in (FlatShard(parameter, owner, n) for n, other in enumerate(own) if other is parameter):
+                if not owner.flat_param._params:
+                    weight.order = places().get(id(weight.flat._param_infos[weight.number].module), 0)
+                yield weight
+
+
+def _owners() -> dict[int, Any]:
+    found: dict[int, Any] = {}
+    for thing in gc.get_objects():
+        if issubclass(type(thing), FSDPParam):
+            found[id(thing.sharded_param)] = thing
+        elif issubclass(type(thing), FlatParamHandle):
+            found |= dict.fromkeys(map(id, thing.flat_param._params or [thing.flat_param]), thing)
+    return found
+
+
+def _places_of_modules() -> dict[int, int]:
+    """In the outermost FSDP 1 wrapper, by id."""
+    trees = [list(thing.modules()) for thing in gc.get_objects() if issubclass(type(thing), FullyShardedDataParallel)]
+    return {id(module): place for tree in sorted(trees, key=len) for place, module in enumerate(tree)}
+
+
+def put_together(ranks: Iterable[dict[Any, tuple[torch.Size, int, Tensor]]]) -> dict[Any, Tensor]:
+    """Whole tensors, from each rank's shapes, starts and values."""
+    whole: dict[Any, Tensor] = {}
+    for key, (shape, start, values) in (part for parts in ranks for part in parts.items()):
+        if values.shape == shape:
+            whole[key] = values
+        elif values.numel():
+            whole[key] = whole[key] if key in whole else values.new_zeros(shape)
+            whole[key].view(-1)[start:][: values.numel()] = values.reshape(-1)
+    return whole
+
+
+def _ranks(group: Any) -> tuple[int, ...]:
+    ranks = tuple(dist.get_process_group_ranks(group))
+    return ranks if len(ranks) > 1 else ()
+
+
+class Shard(Weight):
+    """FSDP 2 cuts each parameter along its first dimension."""
+
+    def __init__(self, parameter: Tensor, owner: Any) -> None:
+        super().__init__(parameter)
+        info, self.owner = owner.mesh_info, owner
+        if owner.is_dtensor:
+            raise OtherSharding("tensor parallelism")
+        if owner.fsdp_placement.dim != 0:
+            raise OtherSharding("shards along another dimension than the first")
+        self.shared_with = _ranks(info.shard_process_group)
+        rows = -(-self.shape[0] // info.shard_mesh_size)
+        self.start = min(rows * info.shard_mesh_rank, self.shape[0]) * (self.size // max(1, self.shape[0]))
+
+    def name(self, names: dict[int, str]) -> str | None:
+        return self.owner._param_fqn and plain_name(self.owner._param_fqn)
+
+    def dtypes(self) -> list[torch.dtype]:
+        policy = self.owner.mp_policy
+        return list(filter(None, [self.parameter.dtype, policy.param_dtype, policy.reduce_dtype]))
+
+    def leaf(self) -> Tensor | None:
+        return getattr(self.owner, "_unsharded_param", None)
+
+    def values(self) -> Tensor:
+        return self.owner.sharded_param._local_tensor.detach()
+
+    def gradient(self) -> Tensor | None:
+        gradient = self.owner.sharded_param.grad
+        return None if gradient is None else gradient._local_tensor
+
+    def load(self, whole: Tensor) -> None:
+        own = self.values()
+        own.data.copy_(whole.reshape(-1)[self.start :][: own.numel()].view(own.shape))
+        if (gathered := self.leaf()) is not None and gathered.untyped_storage().size():
+            gathered.data.copy_(whole)
+
+
+class FlatShard(Weight):
+    """FSDP 1 joins a module's parameters into one flat tensor, and cuts that."""
+
+    def __init__(self, parameter: Tensor, handle: Any, number: int) -> None:
+        super().__init__(parameter)
+        self.handle, self.flat, self.number = handle, handle.flat_param, number
+        self.shared_with = _ranks(handle.process_group) if handle.uses_sharded_strategy else ()
+        info = self.flat._shard_param_infos[number]
+        self.start, self._size = info.intra_param_start_idx or 0, info.numel_in_shard or 0
+        self._place = slice(info.offset_in_shard or 0, (info.offset_in_shard or 0) + self._size)
+        places = [place for place, padding in enumerate(self.flat._is_padding_mask) if not padding]
+        self._offset = sum(self.flat._numels_with_padding[: places[number]])
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.flat._shapes[self.number]
+
+    def name(self, names: dict[int, str]) -> str | None:
+        if self.flat._params:
+            return names.get(id(self.parameter)) or plain_name(self.flat._fqns[self.number])
+        return names.get(id(self.flat), "").removesuffix("_flat_param") + plain_name(self.flat._fqns[self.number])
+
+    def dtypes(self) -> list[torch.dtype]:
+        return [self.handle._orig_param_dtype, self.handle._fwd_bwd_param_dtype, self.handle._reduce_dtype]
+
+    def leaf(self) -> Tensor | None:
+        return self.flat
+
+    def own(self, gradient: Tensor) -> Tensor:
+        return gradient[self._offset :][: self.size]
+
+    def values(self) -> Tensor:
+        return getattr(self.flat, "_local_shard", self.flat).detach()[self._place]
+
+    def gradient(self) -> Tensor | None:
+        """None while it has not been reduced, as under no_sync."""
+        gradient, joined = self.parameter.grad, self.parameter is self.flat
+        if gradient is None or gradient.numel() != (self.flat._sharded_size.numel() if joined else self._size):
+            return None
+        return gradient[self._place] if joined else gradient
+
+    def load(self, whole: Tensor) -> None:
+        self.values().data.copy_(whole.reshape(-1)[self.start :][: self._size])

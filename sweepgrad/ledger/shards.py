@@ -1,0 +1,58 @@
+"""Under FSDP each rank sketches its own shards. Sketches add up, so their sum is the sketch of the whole."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sweepgrad.ledger.entries import Backward, Clip, Fact, Mark, Row, Sketch
+from sweepgrad.ledger.facts import Seen
+
+OUT_OF_STEP = (
+    "The parameters are sharded, and the ranks did not all run the same backwards and clips, so their parts of the "
+    "gradient cannot be put together. Let every rank run the same loop."
+)
+
+
+def joined(ranks: list[list[Any]]) -> list[list[Any]]:
+    """The entries as if each rank had held whole parameters. A row that not every rank reached is left out."""
+    rows = [{(row.optimizer, row.step): row for row in entries if isinstance(row, Row)} for entries in ranks]
+
+    def whole(entry: Any) -> Any:
+        if not (isinstance(entry, Row) and entry.shards):
+            return entry
+        parts = [rows[rank].get((entry.optimizer, entry.step)) if rank < len(rows) else None for rank in entry.shards]
+        return _row(entry, [part for part in parts if part]) if all(parts) else None
+
+    return [[entry for entry in map(whole, entries) if entry is not None] for entries in ranks]
+
+
+def _row(own: Row, parts: Sequence[Row]) -> Row | Fact:
+    steps = [[event for event in row.events if not isinstance(event, Mark)] for row in parts]
+    if len({tuple(map(type, events)) for events in steps}) > 1:
+        return Fact(Seen.UNJUDGEABLE, OUT_OF_STEP)
+    alike = zip(*steps, strict=True)
+    return replace(
+        own,
+        events=[event if isinstance(event, Mark) else _event(event, next(alike)) for event in own.events],
+        gradient=_sum("gradient", own, parts),
+        weights=_sum("weights", own, parts),
+        norm=math.hypot(*(part.norm or 0.0 for part in parts)),
+        shards=None,
+        sharded=True,
+    )
+
+
+def _event(own: Backward | Clip, parts: Sequence[Any]) -> Backward | Clip:
+    before, after = _sum("before", own, parts), _sum("after", own, parts)
+    if isinstance(own, Backward):
+        return replace(own, before=before, after=after, synced=own.synced or not np.array_equal(before, after))
+    norm = math.hypot(*(part.norm for part in parts)) if own.summed_later else own.norm
+    return replace(own, before=before, after=after, norm=norm, summed_later=False)
+
+
+def _sum(field: str, own: Any, parts: Sequence[Any]) -> Sketch:
+    """All ranks' shards, and this rank's own copy of what is not sharded."""
+    return sum(np.split(getattr(part, field), 2)[0] for part in parts) + np.split(getattr(own, field), 2)[1]

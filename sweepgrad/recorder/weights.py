@@ -1,0 +1,68 @@
+"""One parameter of a model, as the recorder reads it, wherever its values and gradients are kept."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+
+def local(tensor: Tensor) -> Tensor:
+    """To read a DTensor as a whole would start a collective."""
+    return getattr(tensor, "_local_tensor", tensor)
+
+
+class Weight:
+    """An ordinary parameter. audit/observers/ has those that are sharded, and those with an fp32 master copy."""
+
+    order = 0  # sorts weights that FSDP 1 has joined back into the model's order
+    start = 0  # where this rank's part begins in the flattened whole
+    shared_with: tuple[int, ...] = ()  # the ranks whose parts make up the whole, if it is sharded
+
+    def __init__(self, parameter: Tensor) -> None:
+        self.parameter = parameter  # what the optimizer holds
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.parameter.shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def built(self) -> bool:
+        return not nn.parameter.is_lazy(self.parameter)
+
+    def name(self, names: dict[int, str]) -> str | None:
+        """`names` are those of the model's own tensors, by id."""
+        return names.get(id(self.parameter))
+
+    def dtypes(self) -> list[torch.dtype]:
+        """That its gradient is summed in."""
+        return [self.parameter.dtype]
+
+    def leaf(self) -> Tensor | None:
+        """The tensor that a backward reaches."""
+        return self.parameter
+
+    def own(self, gradient: Tensor) -> Tensor:
+        """This parameter's whole gradient, from that of the leaf."""
+        return gradient
+
+    def values(self) -> Tensor:
+        return self.parameter.detach()
+
+    def accumulated(self) -> Tensor | None:
+        """The sum of the backwards so far."""
+        return self.gradient()
+
+    def gradient(self) -> Tensor | None:
+        """What a clip or a step would get."""
+        return self.parameter.grad
+
+    def stepped(self) -> None:
+        """Is called once the optimizer has used the gradient."""
+
+    def load(self, whole: Tensor) -> None:
+        if self.parameter.layout == torch.strided:
+            self.parameter.data.copy_(whole)
