@@ -67,7 +67,7 @@ def recorder(scratch: Path) -> None:
 
     def audit(name: str, steps: int, size: str) -> tuple[dict[str, float], float]:
         options = ["--world-size=2", f"--steps={steps}", f"--dir={name}"]
-        python(*SWEEPGRAD, "audit", *options, str(HERE / "plain.py"), str(steps), size, cwd=scratch)
+        python(*SWEEPGRAD, "audit", "--set=infer=none", *options, str(HERE / "plain.py"), str(steps), size, cwd=scratch)
         (cell,) = cells(scratch / name)
         log = (scratch / name / "cells" / cell["id"] / "rank0.log").read_text()
         return _printed(log), cell["peak_memory_bytes"] / 2**20

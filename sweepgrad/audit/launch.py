@@ -30,6 +30,8 @@ def run_script(
     """The main run, unless it is a `replay`."""
     source.require_unchanged(cell, fingerprint)
     own_files = source.own_files(source.locate(cell))
+    layout = (cell.reference() if replay and replay.alone else None) or cell
+    rewriting.set_variables(layout)
     rendezvous = Rendezvous(seat, heartbeat.round)
     os.environ.update(
         MASTER_ADDR=seat.host,
@@ -52,11 +54,12 @@ def run_script(
         watcher = Watcher(file, replay.steps if replay else cell.steps, cell.watch, heartbeat)
         if replay:
             watcher.make_it_a_replay(replay, Tape(folder.tape, replay.ranks))
-        layout = (cell.reference() if replay and replay.alone else None) or cell
         look_at_the_files = files.protect(cell, folder, heartbeat.round, replay.name if replay else None, watcher.fact)
         rewriting.install(layout, watcher.fact)
         real = 0 if cell.device == "cpu" else torch.cuda.device_count()
-        shown = standin.install(seat.local_size if cell.stand_in else real, real, watcher.fact)
+        shown = standin.install(
+            max(seat.local_size, cell.gpus_shown or 0) if cell.stand_in else real, real, watcher.fact
+        )
         rendezvous.install(watcher.give_up)
         inheritance = Inheritance(rendezvous, own_files, in_a_replay=replay is not None)
         Spawning(rendezvous, inheritance, watcher.fact, trained=lambda: watcher.recorder.step > 0)

@@ -1,11 +1,12 @@
 """`sweepgrad audit`: a shorter way to type a sweep that has one cell, which is a script."""
 
 import argparse
-import shlex
+import os
 
 from sweepgrad.cli.parser import Parser
-from sweepgrad.spec.cell import KEYS
-from sweepgrad.spec.values import as_override
+from sweepgrad.spec import placeholders
+from sweepgrad.spec.cell import INFERRED, KEYS
+from sweepgrad.spec.values import as_override, word
 
 KEYS_WITH_A_FLAG = ("world_size", "accum_steps", "effective_batch", "micro_batch", "amp", "steps", "watch", "device")
 
@@ -13,13 +14,16 @@ KEYS_WITH_A_FLAG = ("world_size", "accum_steps", "effective_batch", "micro_batch
 def overrides(arguments: list[str]) -> list[str]:
     parser = Parser(
         prog="sweepgrad audit",
-        usage="%(prog)s [OPTIONS] (SCRIPT.py | -m MODULE) [ARGUMENTS ...]",
-        description="Check one layout of your own training script, unmodified. Put {micro_batch}, {accum_steps} or "
-        "{amp} among its arguments, and it is also compared with its twin: the same script in one process.",
+        usage="%(prog)s [OPTIONS] [LAUNCHER ...] (SCRIPT.py | -m MODULE) [ARGUMENTS ...]",
+        description="Check one layout of your own training script, unmodified. Paste the command that you run: "
+        "torchrun, accelerate launch or python. Its layout is read from it, unless an option here sets another, and it "
+        "is compared with its twin: the same script in one process. Where that reading fails, put {micro_batch}, "
+        "{accum_steps} or {amp} among its arguments.",
         allow_abbrev=False,
     )
     for name in KEYS_WITH_A_FLAG:
-        meaning = f"{KEYS[name].help.replace('`', '')} Default: {KEYS[name].shown_default}."
+        default = "as the command has it" if name in INFERRED else KEYS[name].shown_default
+        meaning = f"{KEYS[name].help.replace('`', '')} Default: {default}."
         parser.add_argument(f"--{name.replace('_', '-')}", metavar="VALUE", help=meaning)
     parser.add_argument("--dir", help="The sweep's folder.")
     parser.add_argument("--strict", action="store_true", help="Exit with 3 unless the verdict is equivalent.")
@@ -32,14 +36,12 @@ def overrides(arguments: list[str]) -> list[str]:
     else:
         words = given.script[1:] if given.script[:1] == ["--"] else given.script
     if not words:
-        parser.error("name the script, as in `sweepgrad audit --world-size 2 train.py --batch 8`")
+        parser.error("name the script, as in `sweepgrad audit torchrun --nproc_per_node 2 train.py --batch 8`")
     chosen = {name: getattr(given, name) for name in KEYS_WITH_A_FLAG}
     chosen |= {"hydra.sweep.dir": given.dir, "strict": given.strict or None}
-    script = as_override(" ".join(map(_quoted, words)))
-    return [f"script={script}", *(f"{key}={value}" for key, value in chosen.items() if value is not None), *given.set]
-
-
-def _quoted(word: str) -> str:
-    """As for a shell, except that a placeholder's braces need no quotes."""
-    without_braces = word.replace("{", "a").replace("}", "a")
-    return word if shlex.quote(without_braces) == without_braces else shlex.quote(word)
+    lines = [*(f"{key}={value}" for key, value in chosen.items() if value is not None), *given.set]
+    typed = {word(line.lstrip("+").partition("=")[0]) for line in lines}
+    if "infer" not in typed:
+        lines.append(f"infer={'+'.join(key for key in INFERRED if key not in typed) or 'flags'}")
+    is_quoted_whole = len(words) == 1 and " " in words[0] and not os.path.exists(words[0])
+    return [f"script={as_override(words[0] if is_quoted_whole else placeholders.join(words))}", *lines]

@@ -13,10 +13,11 @@ TEMPLATE = """\
 sweepgrad: does your model train the same with DDP, accumulation, AMP and clipping as in one process?
 
 usage: sweepgrad [-m] KEY=VALUE[,VALUE...] ...     run a sweep; -m allows lists of values
-       sweepgrad audit [OPTIONS] train.py ARGS     check one layout of your own script (audit --help)
+       sweepgrad audit [OPTIONS] COMMAND           check the command that you train with (audit --help)
        sweepgrad status|cancel|report|sync DIR     watch, stop, redraw or publish a sweep
 
   sweepgrad experiment=tour
+  sweepgrad audit torchrun --nproc_per_node 8 train.py --batch_size 8
   sweepgrad -m task=my_task.py world_size=1,2,4 accum_steps=1,4 amp=fp32,bf16,fp16
   sweepgrad -m 'script="train.py --batch {{micro_batch}} --accum {{accum_steps}}"' world_size=1,2 accum_steps=1,4
 

@@ -36,7 +36,7 @@ def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
 
     def enter(cell: Cell) -> str:
         import_path = list(request.import_path) if cell.task else []
-        code = (cell.task,) if cell.task else tuple(word for word in cell.command() if not word[:1].isdigit())
+        code = (cell.task,) if cell.task else (cell.rewrite, *(w for w in cell.command() if not w[:1].isdigit()))
         if code not in fingerprints:
             fingerprints[code] = source.fingerprint(cell, import_path)
         name = _cell_id(cell, fingerprints[code], versions)

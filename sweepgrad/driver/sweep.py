@@ -5,11 +5,13 @@ import functools
 import os
 import shlex
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 from sweepgrad import report, tracking
+from sweepgrad.driver import pasted
 from sweepgrad.driver.local import Local
+from sweepgrad.driver.pasted.looks import Looks
 from sweepgrad.driver.placement import Placement
 from sweepgrad.driver.plan import make_plan, unreachable
 from sweepgrad.driver.slurm import Slurm
@@ -25,6 +27,7 @@ from sweepgrad.report.formats import short
 from sweepgrad.report.progress import Progress
 from sweepgrad.results import Results
 from sweepgrad.spec import inputs
+from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.launchers import SlurmKeys
 from sweepgrad.spec.request import INSIDE_A_RANK, Options, Request
 from sweepgrad.spec.values import counted
@@ -54,25 +57,46 @@ def run(request: Request, listener: Listener) -> Outcome:
         )
     options, store = request.options, Store(request.folder)
     placement = Slurm(request.launcher) if isinstance(request.launcher, SlurmKeys) else Local(request.launcher)
+    set_by_hand = {key for cell in request.cells for key in KEYS if getattr(cell, key) != KEYS[key].default}
+    if any(cell.is_pasted for cell in request.cells):
+        store.check_usable()
+        request = pasted.read(request, Looks(request, functools.partial(_look, request, placement)), listener.say)
     placement.check(request, listener.warn)
     if options.strict and options.detach:
         listener.warn("strict=true judges nothing until the jobs end. Then run the same command without detach.")
     store.check_usable()
     wandb = tracking.resolve(options.wandb, listener.warn)
     plan = make_plan(request, store, wandb)
-    for key in unreachable(request.cells):
+    for key in filter(set_by_hand.__contains__, unreachable(request.cells)):
         listener.warn(f"{key} does not reach the script, which has no placeholder for it.")
     if options.dry_run:
         return Sweep(store, plan, options, placement, listener).preview()
+    with _as_the_only_driver(store):
+        if store.plan_file.exists() and store.plan().nonce != plan.nonce:  # Another driver came and went just now.
+            plan = make_plan(request, store, wandb)
+        return Sweep(store, plan, options, placement, listener).run()
+
+
+def _look(request: Request, placement: Placement, store: Store, plan: Plan) -> None:
+    def ignore(message: str) -> None:
+        """A look's own verdict and warnings would only mislead."""
+
+    placement.check(replace(request, cells=[plan.entries[cell].settings for cell in plan.cells]), ignore)
+    store.check_usable()
+    with _as_the_only_driver(store):
+        listener = Listener(ignore, ignore, lambda reader: Progress(reader, ignore, None))
+        Sweep(store, plan, request.options, placement, listener).finish_quietly()
+
+
+@contextlib.contextmanager
+def _as_the_only_driver(store: Store) -> Iterator[None]:
     with store.lock("driver", wait=False) as taken:
         if not taken:
             raise BadInput(
                 f"hydra.sweep.dir={store.path} is in use by another sweepgrad. Wait for it, watch it with "
                 f"`sweepgrad status`, or choose another folder."
             )
-        if store.plan_file.exists() and store.plan().nonce != plan.nonce:  # Another driver came and went just now.
-            plan = make_plan(request, store, wandb)
-        return Sweep(store, plan, options, placement, listener).run()
+        yield
 
 
 class Sweep:
@@ -119,6 +143,17 @@ class Sweep:
             self.placement.leave(self.jobs)
             raise
         return Outcome(report.write_files(self.reader), tracking.conclude(self.store, self.plan))
+
+    def finish_quietly(self) -> None:
+        """With no report and no W&B."""
+        self._reattach()
+        self.store.save_plan(self.plan)
+        try:
+            self._submit(self._todo())
+            self._follow()
+        except BaseException:
+            self.placement.leave(self.jobs)
+            raise
 
     def _opening(self, todo: int, attached: int) -> str:
         text = counted(len(self.plan.cells), "cell")

@@ -125,6 +125,7 @@ class Store:
         self.jobs = self.path / "jobs"
         self.submitit = self.jobs / "submitit"
         self.cells = self.path / "cells"
+        self.looks = self.cells / "looks"  # a sweep of its own: the short runs that a pasted command is read from
         self.locks = self.path / "locks"
         self.saved_tasks = self.path / "saved_tasks"
         self.wandb = self.path / "wandb"

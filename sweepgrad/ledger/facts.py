@@ -18,6 +18,7 @@ class Seen(StrEnum):
     STAND_IN = "stand_in"  # a sentence that says what stood in for the script's GPUs
     SPAWNS = "spawns"  # the number of ranks that the script asked to start itself
     READS = "reads"  # the user's code and config files that it read
+    OPTION = "option"  # [its name, its flags, a whole number, whether it is a subcommand's], as argparse read it
     UNGUARDED = "unguarded"  # a sentence that says which of the user's files it may have changed
     LINE = "line"  # [a file and line, its text]
 

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import json
-import re
+import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from sweepgrad.errors import BadInput
-from sweepgrad.spec import values
+from sweepgrad.spec import launch, placeholders, rewrites, values
 from sweepgrad.spec.keys import SAME, cell_key, keys_of, read_keys
+from sweepgrad.spec.rewrites import Rewrite
 from sweepgrad.spec.values import choice, flag, integer, optional, positive
 
 BUILT_IN = ("text", "digits")
 DTYPES = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16"}
-PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")  # Other braces, such as a JSON argument's, are left alone.
+INFERRED = ("world_size", "accum_steps", "effective_batch", "amp")
+OF_A_RANK = ("nodes", "local_rank")  # placeholders that are no keys
 
 
 def _task(key: str, value: Any) -> str:
@@ -36,6 +38,13 @@ def _arguments(key: str, value: Any) -> dict[str, Any]:
 
 def _interval(key: str, value: Any) -> int:
     return 0 if values.word(value) in values.OFF else integer(0)(key, value)
+
+
+def _inferred(key: str, value: Any) -> str:
+    typed = value if isinstance(value, list) else str(value).split("+")
+    if len(typed) == 1 and values.word(typed[0]) in ("auto", "all", *values.OFF):
+        return "none" if values.word(typed[0]) in values.OFF else values.word(typed[0])
+    return "+".join(choice("auto", "all", "none", "flags", *INFERRED)(key, name) for name in typed) or "none"
 
 
 class Skip(NamedTuple):
@@ -71,6 +80,25 @@ class Cell:
         None,
         optional(values.text, "false", "off"),
         "The name of a number that the script prints, to compare with the reference's.",
+        reference=SAME,
+        script="directly",
+        text="list",
+    )
+    infer: str = cell_key(
+        "auto",
+        _inferred,
+        "Which keys are read from the script's command and a short run of it: `all`, `none`, or some, as in "
+        "`world_size+amp`. `auto` reads those that you did not set, under `audit` or if `script` names a launcher. "
+        "`flags` reads no value, and only finds where the script takes yours.",
+        reference=SAME,
+        script="directly",
+        text="list",
+    )
+    rewrite: str | None = cell_key(
+        None,
+        optional(values.text, "false", "off"),
+        "Whole numbers in your files that the script reads as others, as in `conf.yaml:3:13={micro_batch}` "
+        "(file, line, column). The files stay as they are.",
         reference=SAME,
         script="directly",
         text="list",
@@ -223,6 +251,13 @@ class Cell:
         reference=SAME,
         script="directly",
     )
+    gpus_shown: int | None = cell_key(
+        None,
+        optional(integer(1), "auto"),
+        "The stand-in shows at least this many GPUs, for a script that will not start with fewer.",
+        reference=SAME,
+        script="directly",
+    )
     files: str = cell_key(
         "protect",
         choice("protect", "in_place", off="in_place"),
@@ -243,12 +278,13 @@ class Cell:
         """From values as they were typed. Raises BadInput, naming the key, the value and the fix."""
         cell = read_keys(cls, given)
         if cell.script is not None:
-            cell.command()
+            if not cell.is_pasted:  # Its braces may be the script's own.
+                cell.command()
             return replace(cell, task=None)
         if cell.task is None:
             raise BadInput("task=null leaves nothing to run: use text, digits or file.py, or set script=.")
-        if cell.watch is not None:
-            raise BadInput(f"watch={cell.watch} reads what a script prints, but no script= is set. Remove it.")
+        for name in (name for name in ("watch", "rewrite") if getattr(cell, name) is not None):
+            raise BadInput(f"{name}={getattr(cell, name)} is for a script, but no script= is set. Remove it.")
         return cell
 
     @classmethod
@@ -279,7 +315,16 @@ class Cell:
 
     @property
     def placeholders(self) -> set[str]:
-        return {name.lower() for name in PLACEHOLDER.findall(self.script or "")}
+        """The keys that reach the script through one."""
+        texts = filter(None, (self.script, self.rewrite))
+        return placeholders.names(" ".join(texts), PLACEHOLDERS) - set(OF_A_RANK)
+
+    @property
+    def is_pasted(self) -> bool:
+        """Its layout is still to be read from its command. The driver does that before it plans a sweep."""
+        if self.script is None:
+            return False
+        return launch.program(self.words())[0] is not None or self.infer not in ("auto", "none")
 
     def reference(self) -> Cell | None:
         """The run that the user trusts; None for a script whose arguments cannot be turned into that run."""
@@ -311,32 +356,47 @@ class Cell:
                 f"{{micro_batch}} is one number, and {self.batch} examples do not split evenly into {self.layout}. "
                 f"Use an effective_batch that {self.pieces} divides.",
             )
+        if self.script is not None and (uneven := self._filled()[2]):
+            return Skip("batch_uneven", f"{uneven} is not a whole number here. Choose values that divide evenly.")
         return None
 
-    def command(self) -> list[str]:
-        """The script's arguments with their placeholders filled in, without a leading `python`."""
-        settings = vars(self) | {"micro_batch": self.largest_piece}
-
-        def fill(match: re.Match[str]) -> str:
-            name = match[1].lower()
-            if name not in PLACEHOLDERS:
-                hint = values.suggestion(name, PLACEHOLDERS) or f" Use one of: {', '.join(PLACEHOLDERS)}."
-                raise values.refuse("script", self.script, f"{match[0]} is not a placeholder.{hint}")
-            if settings[name] is None:
-                raise values.refuse("script", self.script, f"{match[0]} has no value. Set {name}=.")
-            return str(settings[name])
-
+    def words(self, key: str = "script") -> list[str]:
+        """Split as a shell would."""
         try:
-            words = shlex.split(self.script or "")
+            return shlex.split((getattr(self, key) or "").replace("\\\n", ""))
         except ValueError as error:
-            raise values.refuse("script", self.script, f"{error}. Quote it as you would in a shell.") from None
-        if words and re.fullmatch(r"(.*/)?python[\d.]*", words[0]):
-            words = words[2:] if words[1:2] == ["-u"] else words[1:]
+            raise BadInput(f"{key}= cannot be split into words: {error}. Quote it as you would in a shell.") from None
+
+    def command(self) -> list[str]:
+        """The script and its arguments with their placeholders filled in, without variables or a leading `python`."""
+        words = launch.without_python(launch.split_variables(self._filled()[0])[1])
         if not words or words == ["-m"]:
-            raise values.refuse("script", self.script, "name a file, as in train.py, or a module, as in -m train.")
-        return [PLACEHOLDER.sub(fill, word) for word in words]
+            raise BadInput("script= names nothing to run: name a file, as in train.py, or a module, as in -m train.")
+        return words
+
+    def variables(self) -> dict[str, str]:
+        """The VAR=value words in front of the script."""
+        return launch.split_variables(self._filled()[0])[0]
+
+    def rewrites(self) -> list[Rewrite]:
+        return self._filled()[1]
+
+    def _filled(self) -> tuple[list[str], list[Rewrite], str | None]:
+        """The words, the rewrites, and a placeholder that did not come out even."""
+        known = vars(self) | {"micro_batch": self.largest_piece} | _of_this_rank(self.world_size)
+        settings = {name: known[name] for name in PLACEHOLDERS}
+        script, numbers = placeholders.Filler("script", settings), placeholders.Filler("rewrite", settings)
+        edits = [replace(edit, text=numbers.text(edit.text)) for edit in rewrites.parse(self.rewrite or "")]
+        return script.words(self.words()), edits, script.uneven or numbers.uneven
+
+
+def _of_this_rank(world_size: int) -> dict[str, int]:
+    """Outside a rank, they are those of rank 0 on a single node."""
+    spread = int(os.environ.get("LOCAL_WORLD_SIZE", world_size)) < world_size
+    nodes = os.environ.get("SLURM_STEP_NUM_NODES", 1) if spread else 1
+    return {"nodes": int(nodes), "local_rank": int(os.environ.get("LOCAL_RANK", 0))}
 
 
 KEYS = keys_of(Cell)
-PLACEHOLDERS = [name for name, key in KEYS.items() if key.script != "never" and not key.text]
+PLACEHOLDERS = [*(name for name, key in KEYS.items() if key.script != "never" and not key.text), *OF_A_RANK]
 LAYOUT_KEYS = ("world_size", "accum_steps", "amp")  # These name a cell when no key varies.

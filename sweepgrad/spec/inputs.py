@@ -5,7 +5,7 @@ import functools
 import hashlib
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from sweepgrad.spec.source import is_library_file
@@ -53,6 +53,10 @@ class Modules:
             if found := _stamp(Path(file)):
                 self._stamps[os.path.abspath(file)] = found
         return self._stamps
+
+
+def stamps(paths: Iterable[Path]) -> dict[str, str]:
+    return {str(path): found for path in paths if (found := _stamp(path))}
 
 
 def changed(stamps: Mapping[str, str], known: dict[str, str | None]) -> bool:

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,12 +12,13 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-from sweepgrad.errors import TaskError
-from sweepgrad.spec import values
+from sweepgrad.errors import BadInput, TaskError
+from sweepgrad.spec import rewrites, values
 from sweepgrad.spec.cell import BUILT_IN, Cell
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".py")
-LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "srun", "mpirun", "torch.distributed.run")
+SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "fish", "source", "make")
+SHELL_SUFFIXES = (".sh", ".bash", ".zsh", ".slurm", ".sbatch", ".bat", ".ps1")
 MOST_FILES = 300  # Imports are followed to this many files, so that a large code base does not slow each start.
 _PACKAGE = Path(__file__).parents[1]
 
@@ -26,6 +28,7 @@ class Source:
     path: Path
     module: str | None  # its importable name; None for a plain file
     function: str | None  # None for a script
+    search: tuple[str, ...] = ()  # the folders in a PYTHONPATH that stands in front of a script
 
 
 def locate(cell: Cell, import_path: Sequence[str] = ()) -> Source:
@@ -42,6 +45,7 @@ def fingerprint(cell: Cell, import_path: Sequence[str] = ()) -> str:
     if cell.script:
         named = (Path(word.rpartition("=")[2]) for word in cell.command())
         files |= {path.resolve() for path in named if path.suffix in CONFIG_SUFFIXES and os.path.isfile(path)}
+        files |= rewrites.edited(cell.rewrites()).keys()
     digests = sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in files)
     return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
 
@@ -49,7 +53,7 @@ def fingerprint(cell: Cell, import_path: Sequence[str] = ()) -> str:
 def check_arguments(cell: Cell, import_path: Sequence[str]) -> None:
     """Refuses a `task_args` name that the task's function plainly does not take."""
     source = locate(cell, import_path)
-    tree = _parse(source.path)
+    tree = parse(source.path)
     found = [n for n in (tree.body if tree else ()) if isinstance(n, ast.FunctionDef) and n.name == source.function]
     names = [n for n in (ast.walk(tree) if tree else ()) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
     rebound = any(name.id == source.function for name in names)
@@ -98,22 +102,34 @@ def _locate_task(task: str, import_path: Sequence[str]) -> Source:
 
 
 def _locate_script(cell: Cell) -> Source:
+    """A refusal names only the script, as its arguments may hold a token."""
     first, *rest = cell.command()
-    if (rest[0] if first == "-m" else first) in LAUNCHERS:
-        raise values.refuse(
-            "script", cell.script, "sweepgrad starts the ranks itself. Give only the script's own part."
-        )
+    search = tuple(map(os.path.abspath, filter(None, cell.variables().get("PYTHONPATH", "").split(os.pathsep))))
     if first == "-m":
-        path = find_module(f"{rest[0]}.__main__") or find_module(rest[0])
+        path = find_module(f"{rest[0]}.__main__", search) or find_module(rest[0], search)
         if path is None:
-            raise values.refuse("script", cell.script, f"no module {rest[0]} can be imported from {Path.cwd()}.")
-        return Source(path, rest[0], None)
+            raise values.refuse("script", f"-m {rest[0]}", f"no module {rest[0]} can be imported from {Path.cwd()}.")
+        return Source(path, rest[0], None, search)
     path = values.path("script", first)
-    if not os.path.isfile(path):
-        raise values.refuse(
-            "script", cell.script, f"there is no file {path}. Check the path; quote it if it has spaces."
+    if _is_for_a_shell(path):
+        raise BadInput(
+            f"{first} is a shell or a shell script, and only Python can be watched. Put `sweepgrad audit` in front "
+            "of the line in it that starts the training (torchrun, accelerate launch or python), and run it yourself."
         )
-    return Source(path, None, None)
+    if path.suffix == ".ipynb":
+        raise values.refuse("script", first, "export the notebook first, with `jupyter nbconvert --to script`.")
+    if not os.path.isfile(path):
+        raise values.refuse("script", first, f"there is no file {path}. Check the path; quote it if it has spaces.")
+    return Source(path, None, None, search)
+
+
+def _is_for_a_shell(path: Path) -> bool:
+    if path.name in SHELLS or path.suffix.lower() in SHELL_SUFFIXES:
+        return True
+    if path.suffix == ".py" or not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return bool(re.match(rb"#!.*\b(ba|z|da|k|fi)?sh\b", file.readline(200)))
 
 
 def find_module(name: str, import_path: Sequence[str] = ()) -> Path | None:
@@ -122,8 +138,14 @@ def find_module(name: str, import_path: Sequence[str] = ()) -> Path | None:
     if not all(part.isidentifier() for part in parts):
         return None
     spec = PathFinder.find_spec(parts[0], [str(Path.cwd()), *import_path])
-    for finder in sys.meta_path:
-        spec = spec or finder.find_spec(parts[0], None)
+    # A plain folder of that name counts only if no real package lies further along the path.
+    if spec is None or spec.origin is None:
+        installed = next(filter(None, (finder.find_spec(parts[0], None) for finder in sys.meta_path)), None)
+        if spec and installed and installed.origin is None:
+            folders = [*(spec.submodule_search_locations or ()), *(installed.submodule_search_locations or ())]
+            spec.submodule_search_locations = folders
+        else:
+            spec = installed or spec
     if spec is None:
         return None
     if len(parts) == 1:
@@ -142,7 +164,7 @@ def _module_files(root: Path, parts: list[str]) -> list[Path]:
     return files
 
 
-def _parse(path: Path) -> ast.Module | None:
+def parse(path: Path) -> ast.Module | None:
     try:
         return ast.parse(path.read_bytes())
     except (SyntaxError, ValueError):
@@ -150,7 +172,7 @@ def _parse(path: Path) -> ast.Module | None:
 
 
 def _may_define(path: Path, name: str) -> bool:
-    tree = _parse(path)
+    tree = parse(path)
     if tree is None:
         return True
     for node in ast.walk(tree):
@@ -166,7 +188,7 @@ def _may_define(path: Path, name: str) -> bool:
 def own_files(source: Source, import_path: Sequence[str] = ()) -> list[Path]:
     """The entry file and what it imports from the user's own folders, nearest first. Libraries are left out."""
     search = [Path(entry).absolute() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    roots = [source.path.parent, Path.cwd(), *map(Path, import_path), *search]
+    roots = [source.path.parent, Path.cwd(), *map(Path, (*import_path, *source.search)), *search]
     if source.module:
         roots += list(source.path.parents)[: source.module.count(".") + 2]
     packages = list(source.path.parents)[: (source.module or "").count(".")]
@@ -191,7 +213,7 @@ def is_library_file(path: Path) -> bool:
 
 def _imports(path: Path) -> Iterator[tuple[int, list[str]]]:
     """(leading dots, dotted name) for each thing that the file imports."""
-    tree = _parse(path)
+    tree = parse(path)
     for node in ast.walk(tree) if tree else ():
         if isinstance(node, ast.Import):
             yield from ((0, alias.name.split(".")) for alias in node.names)

@@ -34,7 +34,7 @@ def audit(tmp_path, *arguments, env=None):
 def test_without_a_twin_the_audit_says_what_it_left_unjudged_and_changes_no_number(tmp_path):
     script = SUPPORT / "scripts" / "saves_weights.py"
     weights = {"WEIGHTS": str(tmp_path / "audited.pt")}
-    audited = audit(tmp_path, "--world-size", 2, "--set", "files=in_place", script, env=weights)
+    audited = audit(tmp_path, "--world-size", 2, "--set", "files=in_place", "--set=infer=none", script, env=weights)
     (cell,) = audited.cells
     assert (cell["verdict"], audited.results["references"]) == ("inconclusive", [])
     assert "the gradient's scale" in cell["reason"] and "{micro_batch}" in cell["reason"]
@@ -47,7 +47,7 @@ def test_without_a_twin_the_audit_says_what_it_left_unjudged_and_changes_no_numb
 
 
 def test_without_a_twin_a_fault_is_still_found_and_steps_stops_a_module(tmp_path):
-    audited = audit(tmp_path, "--world-size=2", "--steps=3", "-m", "mean_of_means", 4, 2)
+    audited = audit(tmp_path, "--world-size=2", "--steps=3", "--set=infer=off", "-m", "mean_of_means", 4, 2)
     assert causes(audited.cells[0]) == ["mean_of_means"]
     assert [row["step"] for row in audited.history(audited.cells[0])] == [1, 2, 3]
 

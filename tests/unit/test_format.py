@@ -41,9 +41,9 @@ def test_a_format_2_folder_gives_the_results_that_it_was_written_with_and_again_
     written = Sweep(folder).results
     assert sweepgrad("report", folder).returncode == 0
     read = Sweep(folder).results
-    assert read["format"] == 2 and all(
-        a.items() <= b.items() for a, b in zip(written["cells"], read["cells"], strict=True)
-    )
+    assert read["format"] == 2
+    for old, new in zip(written["cells"], read["cells"], strict=True):  # Later releases add fields and keys.
+        assert old.pop("config").items() <= new["config"].items() and old.items() <= new.items()
     assert "0 of 3 verdicts changed" in sweepgrad("report", "--rejudge", folder).stdout
 
 

@@ -1,0 +1,103 @@
+"""What a script's settings may mean, likeliest first, given what a look at it showed."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sweepgrad.spec.settings import Setting
+
+ORIGINS = ("command", "default", "file")
+BATCH = "micro_batch*accum_steps*world_size"
+MEANINGS = {
+    "micro_batch": "",
+    "micro_batch*world_size": "which counts all ranks",
+    "micro_batch*accum_steps": "which counts a rank's whole update",
+    BATCH: "which counts the whole update",
+    "accum_steps": "",
+    "accum_steps*world_size": "which counts all ranks",
+}
+
+
+@dataclass(frozen=True)
+class Guess:
+    """These settings, which hold one number, stand for `formula`. That makes `micro_batch` or `accum_steps` `value`."""
+
+    settings: tuple[Setting, ...]
+    formula: str
+    value: int
+    seen: bool  # `value` is what the look showed
+
+    @property
+    def changes(self) -> dict[Setting, str]:
+        return dict.fromkeys(self.settings, f"{{{self.formula}}}")
+
+    @property
+    def doubt(self) -> int:
+        if not self.settings:
+            return 8
+        return ORIGINS.index(self.settings[0].origin) + 3 * (self.settings[0].kind == "unnamed") + 6 * (not self.seen)
+
+    def __str__(self) -> str:
+        if not self.settings:
+            return ""
+        first, more = self.settings[0], len(self.settings) - 1
+        text = f"the script's default, {first.shown()}" if first.origin == "default" else first.shown()
+        meaning = MEANINGS.get(self.formula, "which counts the whole update's tokens")
+        return ", ".join(filter(None, [text + (f" (and {more} more)" if more else ""), meaning]))
+
+
+def pairs(
+    settings: Sequence[Setting], ranks: int, sizes: Sequence[int], window: int, will_accumulate: bool
+) -> list[tuple[Guess, Guess]]:
+    """Guesses at the batch and at the accumulation. The look showed `sizes` in a forward, and `window` backwards.
+
+    Settings of one kind, origin and number change together: each may be a copy of the other.
+    """
+    groups: dict[object, tuple[Setting, ...]] = {}
+    for setting in settings:
+        key = (setting.kind, setting.origin, setting.value, setting.kind == "unnamed" and setting.word)
+        groups[key] = (*groups.get(key, ()), setting)
+    accums = [guess for group in groups.values() for guess in _accumulations(group, ranks, sizes[0], window)]
+    accums = [guess for guess in accums if will_accumulate or guess.settings[0].number > 1]
+    found = [
+        (batch, accum)
+        for accum, group in itertools.product([*accums, Guess((), "accum_steps", 1, window == 1)], groups.values())
+        for batch in _batches(group, ranks, sizes, accum.value)
+        if batch.settings != accum.settings
+    ]
+    # With one backward in an update, nothing needs to set the accumulation, unless the command says otherwise.
+    idle = window == 1 and not will_accumulate
+
+    def doubt(batch: Guess, accum: Guess) -> float:
+        typed = accum.settings and accum.settings[0].kind == "accum" and accum.settings[0].origin == "command"
+        if idle and not accum.settings:
+            return batch.doubt + 1.5
+        return batch.doubt + (min(accum.doubt, 1) if typed else accum.doubt)
+
+    return sorted(found, key=lambda pair: doubt(*pair))
+
+
+def _batches(group: tuple[Setting, ...], ranks: int, sizes: Sequence[int], accum: int) -> Iterator[Guess]:
+    first = group[0]
+    factors = zip(list(MEANINGS)[:4], (1, ranks, accum, ranks * accum), strict=True)
+    for formula, factor in factors if first.kind in ("batch", "unnamed") else ():
+        size, left = divmod(first.number, factor)
+        # What a forward holds may not be the batch: two views of each example, or all of a small data set.
+        if not left and (size in sizes or (first.kind == "batch" and first.origin != "file")):
+            yield Guess(group, formula, size, size in sizes)
+
+
+def _accumulations(group: tuple[Setting, ...], ranks: int, size: int, window: int) -> Iterator[Guess]:
+    first, number = group[0], group[0].number
+    if first.kind == "accum" or (first.kind == "unnamed" and window > 1):
+        if number == window * ranks != window:
+            yield Guess(group, "accum_steps*world_size", window, True)
+        # An epoch may be shorter than an update, and a micro-batch may have several backwards.
+        if number == window or (first.kind == "accum" and (first.origin == "command" or window % number == 0)):
+            yield Guess(group, "accum_steps", number, number == window)
+    if first.kind in ("batch", "accum") and window > 1:  # The script works it out from a larger batch.
+        tokens, left = divmod(number, size * window * ranks)
+        if not left:
+            yield Guess(group, BATCH if tokens == 1 else f"{BATCH}*{tokens}", window, tokens == 1)
+        elif number == size * window:
+            yield Guess(group, "micro_batch*accum_steps", window, True)

@@ -1,0 +1,98 @@
+"""A look: the first updates of a script, run only to see its layout. It is kept in the sweep's folder like a cell."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from sweepgrad.diagnosis.evidence import of_script, samples, windows
+from sweepgrad.diagnosis.evidence.batch_size import other_batch
+from sweepgrad.diagnosis.evidence.update import Update
+from sweepgrad.driver.plan import make_plan
+from sweepgrad.folder.files import write_json
+from sweepgrad.folder.plan import Plan
+from sweepgrad.folder.store import Store
+from sweepgrad.ledger import Ledger, Seen
+from sweepgrad.report.formats import short
+from sweepgrad.spec import inputs
+from sweepgrad.spec.cell import Cell
+from sweepgrad.spec.request import Request
+from sweepgrad.spec.settings import Option
+
+STEPS = 3  # so that one odd update does not decide
+
+
+@dataclass(frozen=True)
+class Look:
+    log: str
+    updates: list[Update] = field(default_factory=list)  # none if it failed, or if no examples were seen
+    joined: int = 0  # the ranks that it started itself, or else those in its process group
+    spawns: bool = False
+    precision: str | None = None
+    files: list[Path] = field(default_factory=list)
+    options: list[Option] = field(default_factory=list)
+
+    @property
+    def window(self) -> int:
+        return windows.usual(self.updates)
+
+    @property
+    def examples(self) -> int:
+        return samples.typical(list(map(samples.examples, self.updates)))
+
+    @property
+    def sizes(self) -> list[int]:
+        """The examples in a forward. Without a DataLoader to say so, they may lie along either of two axes."""
+        pieces = [piece for update in self.updates for piece in samples.pieces(update)]
+        first = samples.typical([piece.size or piece.shape[0] for piece in pieces])
+        return [first, *(() if pieces[0].size else pieces[0].shape[1:2])]
+
+    def holds_as_many_as(self, other: "Look") -> bool:
+        return bool(self.updates) and other_batch(other.updates, self.updates) is None
+
+
+class Looks:
+    def __init__(self, request: Request, finish: Callable[[Store, Plan], None]) -> None:
+        """`finish` runs a plan to its end."""
+        self.request, self.finish, self.store = request, finish, Store(Store(request.folder).looks)
+        self._taken: dict[str, Look] = {}
+
+    def __len__(self) -> int:
+        return len(self._taken)
+
+    def at(self, cell: Cell) -> Look:
+        cell = replace(cell, steps=STEPS, watch=None, files="protect", infer="all")
+        runs = repr([cell.command(), cell.variables(), cell.rewrites(), cell.world_size, cell.gpus_shown, cell.device])
+        if runs not in self._taken:
+            self._taken[runs] = self._take(cell)
+        return self._taken[runs]
+
+    def _take(self, cell: Cell) -> Look:
+        wandb = {"mode": "disabled", "project": None, "entity": None}
+        plan = make_plan(replace(self.request, cells=[cell], brief=True), self.store, wandb)
+        (name,) = plan.cells
+        self.finish(
+            self.store, replace(plan, entries=plan.entries | {name: replace(plan.entries[name], reference=None)})
+        )
+        folder = self.store.cell(name)
+        if (record := folder.record()) is None and not plan.entries[name].skipped:
+            raise KeyboardInterrupt  # Its job was cancelled.
+        ledger = folder.read_ledger(cell.world_size)
+        if ledger is None or record is None or record.get("error"):
+            return Look(short(folder.log(0)))
+        look = _seen_in(ledger, short(folder.log(0)))
+        write_json(folder.inputs_file, inputs.stamps(look.files))  # It is taken again if one of them changes.
+        return look
+
+
+def _seen_in(ledger: Ledger, log: str) -> Look:
+    started, groups = ([fact.value for fact in ledger.facts(name)] for name in (Seen.SPAWNS, Seen.GROUP))
+    updates = [] if of_script.find_obstacle(ledger, None) else windows.updates_of(ledger)
+    return Look(
+        log,
+        updates if updates and samples.pieces(updates[0]) else [],
+        max(started or groups, default=0),
+        bool(started),
+        of_script.used_precision(ledger),
+        list(dict.fromkeys(Path(fact.value) for fact in ledger.facts(Seen.READS))),
+        list({repr(fact.value): Option(*fact.value) for fact in ledger.facts(Seen.OPTION)}.values()),
+    )

@@ -1,0 +1,108 @@
+"""Whole numbers that are written in the user's code and config files, under a name that may set the layout."""
+
+import ast
+import math
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from sweepgrad.spec.rewrites import NUMBER
+from sweepgrad.spec.settings import Setting, kind_of
+from sweepgrad.spec.source import parse
+
+SUFFIXES = (".py", ".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env", ".txt")
+LARGEST_BYTES = 2**19  # Anything larger is data.
+ENTRY = re.compile(rb"""(?<![\w.-])-*([A-Za-z_][\w.-]{0,80})["']?(?:[ \t]*[:=][ \t]*["']?|(?<=[a-z]) )(?=\d)""")
+
+
+def in_file(path: Path) -> Iterator[Setting]:
+    if not path.is_file() or path.stat().st_size > LARGEST_BYTES:
+        return
+    shown = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+    lines = path.read_bytes().splitlines()
+    for name, line, start in dict.fromkeys(_in_python(path, lines) if path.suffix == ".py" else _in_config(lines)):
+        kind, number = kind_of(name), NUMBER.match(lines[line - 1], start)
+        if kind and kind != "amp" and number and len(name) > 1 and (value := _value(number[0])):
+            yield Setting(kind, "file", f"{shown}:{line}: {name} = ", str(value), f"{shown}:{line}:{start + 1}=")
+
+
+def divisors(path: Path) -> Iterator[tuple[int, str]]:
+    """Each bare number that a loss or a gradient is divided by, with its place. It may be a copy of a setting."""
+    tree = parse(path) if path.suffix == ".py" and path.is_file() else None
+    simple = (ast.Assign, ast.AugAssign, ast.Expr, ast.Return)
+    for statement in (node for node in (ast.walk(tree) if tree else ()) if isinstance(node, simple)):
+        for node in ast.walk(statement):
+            if isinstance(node, ast.BinOp | ast.AugAssign) and isinstance(node.op, ast.Div):
+                below = node.right if isinstance(node, ast.BinOp) else node.value
+                number = below.value if isinstance(below, ast.Constant) else None
+                if isinstance(number, int | float) and re.search("loss|grad|backward", ast.unparse(statement).lower()):
+                    yield int(number), f"{path.name}:{node.lineno}"
+
+
+def _value(number: bytes) -> int:
+    factors = (factor.partition(b"^") for factor in number.replace(b"**", b"^").replace(b"_", b"").split(b"*"))
+    return 0 if len(number) > 20 else math.prod(int(base) ** min(int(power[:2] or 1), 31) for base, _, power in factors)
+
+
+def _in_config(lines: list[bytes]) -> Iterator[tuple[str, int, int]]:
+    for number, line in enumerate(lines, 1):
+        yield from ((entry[1].decode(), number, entry.end()) for entry in ENTRY.finditer(line.partition(b"#")[0]))
+
+
+def _in_python(path: Path, lines: list[bytes]) -> Iterator[tuple[str, int, int]]:
+    tree = parse(path)
+    for node in ast.walk(tree) if tree else ():
+        for name, value in _named(node):
+            for number in _numbers(value) if kind_of(name) else ():
+                bom = 3 if number.lineno == 1 and lines[0].startswith(b"\xef\xbb\xbf") else 0
+                yield name, number.lineno, number.col_offset + bom
+
+
+def _named(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
+    """The expressions to which this node gives a name."""
+    if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+            unpacked = isinstance(target, ast.Tuple) and isinstance(node.value, ast.Tuple)
+            pairs = zip(target.elts, node.value.elts, strict=False) if unpacked else [(target, node.value)]  # type: ignore[attr-defined]
+            yield from ((_name(left), right) for left, right in pairs)
+    elif isinstance(node, ast.keyword) and node.arg:
+        yield node.arg, node.value
+    elif isinstance(node, ast.Dict):
+        yield from ((_name(key), value) for key, value in zip(node.keys, node.values, strict=True) if key)
+    elif isinstance(node, ast.arguments):
+        pairs = zip(reversed(node.posonlyargs + node.args), reversed(node.defaults), strict=False)
+        keywords = zip(node.kwonlyargs, node.kw_defaults, strict=True)
+        yield from ((argument.arg, default) for argument, default in (*pairs, *keywords) if default)
+    elif isinstance(node, ast.Call) and _name(node.func).endswith("DataLoader"):
+        yield from (("batch_size", size) for size in node.args[1:2])
+    elif isinstance(node, ast.Call):  # add_argument("--batch", default=8), config.get("batch", 8) and the like
+        texts = (_name(first) for first in node.args[:2] if isinstance(first, ast.Constant))
+        yield from ((text, node) for text in texts if re.fullmatch(r"[\w.-]+", text))
+
+
+def _name(node: ast.expr) -> str:
+    if isinstance(node, ast.Subscript):
+        return _name(node.slice)
+    name = getattr(node, "id", None) or getattr(node, "attr", None) or getattr(node, "value", None)
+    return name if isinstance(name, str) else ""
+
+
+def _numbers(node: ast.expr) -> Iterator[ast.expr]:
+    """The numbers that an expression's value may come from, as 64 in `max(1, 64 // ranks)`. `5 * 8` is one."""
+    if isinstance(node, ast.Constant | ast.BinOp) and NUMBER.fullmatch(ast.unparse(node).encode()):
+        yield node
+        return
+    inner: list[ast.expr] = []
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult | ast.Div | ast.FloorDiv):
+        inner = [node.left]
+    elif isinstance(node, ast.IfExp):
+        inner = [node.body, node.orelse]
+    elif isinstance(node, ast.BoolOp):
+        inner = node.values
+    elif isinstance(node, ast.Call) and _name(node.func) not in ("size", "range", "max", "view", "reshape"):
+        inner = [*node.args, *(keyword.value for keyword in node.keywords if keyword.arg == "default")]
+    elif isinstance(node, ast.Call) and _name(node.func) == "max":
+        inner = [argument for argument in node.args if not isinstance(argument, ast.Constant)]
+    for part in inner:
+        yield from _numbers(part)

@@ -1,0 +1,149 @@
+"""The places where a script is told its layout, known by their names: in its command, its options and its files.
+
+A name only makes a candidate. What it really sets is decided by running the script.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from sweepgrad.spec.credentials import words_of
+
+Kind = Literal["batch", "accum", "ranks", "nodes", "unnamed", "amp"]
+
+# These match a name in lower case, with _ between its words.
+NOT_FOR_TRAINING = re.compile(r"(^|_)(e?val[a-z]*|test|dev|predict|infer[a-z]*|log[a-z]*|ghost|virtual|norm)(_|$)")
+KINDS: dict[Kind, re.Pattern[str]] = {
+    "accum": re.compile(
+        r"acc?um|(^|_)(grad(ient)?_acc|acc_(steps|iter|grad)|gas?$|update_freq|iter_size|micro_?(steps|batches))"
+    ),
+    "batch": re.compile(
+        r"batch(?!es|norm|ed|_(idx|index|first|dim))|(^|_)(m?bs|bsz|gbs)(_|$)|^b$|s_per_(gpu|device|step)"
+    ),
+    "ranks": re.compile(
+        r"^((num|n)_?)?(gpus|devices|procs?|processes|replicas)(_per_node)?$|^(n|num)_?gpu$|^world(_size)?$"
+    ),
+    "nodes": re.compile(r"^((num|n)_?)?(nodes|machines)$"),
+    "amp": re.compile(
+        r"^(accelerate_|use_|enable_)?(b?fp?|half|autocast|(amp|torch|autocast|train)_dtype|dtype|amp|(mixed_)?precision)$"
+    ),
+}
+PRECISIONS = ("fp32", "bf16", "fp16")
+SPELLINGS = [  # of those three
+    PRECISIONS,
+    ("float32", "bfloat16", "float16"),
+    ("32-true", "bf16-mixed", "16-mixed"),
+    ("32-true", "bf16-true", "16-true"),
+    ("32", "bf16", "16"),
+]
+OPPOSITES = {"true": "false", "True": "False", "1": "0", "yes": "no"}
+WITH_ITS_VALUE = re.compile(r"((?:\+\+?|--?)?([A-Za-z_][\w./-]*)=|-([A-Za-z])(?=\d+$))(.*)")
+FLAG = re.compile(r"--?([A-Za-z_][\w.-]*)")
+
+
+class Option(NamedTuple):
+    """One that the script's argparse parser has, with the whole number that it came out as."""
+
+    name: str
+    flags: list[str]
+    value: int
+    of_a_subcommand: bool
+
+
+@dataclass(frozen=True)
+class Setting:
+    """
+    Attributes:
+        before: what stands in front of the value, in its word; in a file, `FILE:LINE:COLUMN=`.
+        word: the place in the command of the word that it is in, or, for a default, of the word to add.
+    """
+
+    kind: Kind
+    origin: Literal["command", "default", "file"]
+    label: str  # what a message puts in front of the value
+    value: str
+    before: str
+    word: int = 0
+
+    @property
+    def number(self) -> int:
+        return int(self.value)
+
+    def shown(self, value: object = None) -> str:
+        return f"{self.label}{self.value if value is None else value}"
+
+
+def kind_of(name: str) -> Kind | None:
+    """`--trainer.batchSize` and `BATCH_SIZE` are both a batch."""
+    if NOT_FOR_TRAINING.search(words_of(name)):
+        return None
+    last = words_of(name.rpartition(".")[2])
+    return next((kind for kind, pattern in KINDS.items() if pattern.search(last)), None)
+
+
+def in_command(words: Sequence[str], options: Sequence[Option] = ()) -> Iterator[Setting]:
+    """The whole numbers among its flags, Hydra-style keys and variables, and those that have no name."""
+    for place, name, label, before, value in _values(words):
+        if not re.fullmatch(r"[1-9]\d{0,8}", value):
+            continue
+        flag = label.rstrip(" =")
+        meant = (o for o in options if o.value == int(value) and (_takes(o, flag) if name else not o.flags))
+        name = next((option.name for option in meant if kind_of(option.name)), name)
+        if (kind := kind_of(name) or ("unnamed" if len(name) < 2 else None)) not in (None, "amp"):
+            yield Setting(kind, "command", label, value, before, place)
+
+
+def defaults(words: Sequence[str], first_argument: int, options: Sequence[Option]) -> Iterator[Setting]:
+    """The options that the command leaves out."""
+    typed = [label.rstrip(" =") for _, name, label, _, _ in _values(words) if name]
+    for option in options:
+        kind = next(filter(None, map(kind_of, [option.name, *sorted(option.flags, key=len)[-1:]])), None)
+        if kind and kind != "amp" and option.flags and not any(_takes(option, flag) for flag in typed):
+            flag = max(option.flags, key=len)
+            place = len(words) if option.of_a_subcommand else first_argument
+            yield Setting(kind, "default", f"{flag} ", str(option.value), f"{flag}=", place)
+
+
+def precisions(words: Sequence[str]) -> Iterator[tuple[Setting, str | None, str]]:
+    """Each word that chooses one: the precision, if it names it, and a placeholder to stand in its place."""
+    valued = {place: found for place, *found in _values(words)}
+    for place, word in enumerate(words):
+        name, label, before, value = valued.get(place, ("", "", "", ""))
+        spellings = next((some for some in [*SPELLINGS, ("no",)] if value in some), None)
+        if flag := FLAG.fullmatch(word):
+            follows = "".join(words[place + 1 : place + 2])
+            has_a_value = follows.lower() in {*sum(SPELLINGS, ()), *OPPOSITES, *OPPOSITES.values()}
+            if kind_of(flag[1]) == "amp" and not has_a_value:
+                yield Setting("amp", "command", "", word, "", place), _named_by(word), f"{{amp:fp32=:*={word}}}"
+        elif kind_of(name) == "amp":
+            setting = Setting("amp", "command", label, value, before, place)
+            if value in OPPOSITES:
+                yield setting, _named_by(name), f"{{amp:fp32={OPPOSITES[value]}:*={value}}}"
+            elif spellings and not _named_by(name):
+                if value == "no" or (spellings is PRECISIONS and "mixed" in name.lower() and value != "fp32"):
+                    spellings = ("no", *PRECISIONS[1:])  # as Accelerate has it
+                cases = "".join(f":{a}={b}" for a, b in zip(PRECISIONS, spellings, strict=True) if a != b)
+                yield setting, PRECISIONS[spellings.index(value)], f"{{amp{cases}}}"
+
+
+def _named_by(name: str) -> str | None:
+    return next((precision for precision in PRECISIONS if precision in name.lower()), None)
+
+
+def _takes(option: Option, flag: str) -> bool:
+    """argparse lets a long flag be cut short."""
+    return any(own == flag or (flag.startswith("--") and own.startswith(flag)) for own in option.flags)
+
+
+def _values(words: Sequence[str]) -> Iterator[tuple[int, str, str, str, str]]:
+    """For each word that is no bare flag: its place, name, label, what stands before its value, and that value."""
+    for place, word in enumerate(words):
+        if joined := WITH_ITS_VALUE.fullmatch(word):
+            yield place, joined[2] or joined[3], joined[1], joined[1], joined[4]
+        elif not FLAG.fullmatch(word):
+            previous = words[place - 1] if place else ""
+            named = FLAG.fullmatch(previous) or re.fullmatch(
+                r"([A-Z_]+(?:\.[A-Z_]+)+)", previous
+            )  # or yacs's KEY VALUE
+            yield (place, named[1], f"{previous} ", "", word) if named else (place, "", "the argument ", "", word)
