@@ -134,8 +134,9 @@ class Inheritance:
         torch.set_grad_enabled(True)
         if self.in_a_replay:
             randomness.seed_all(0)
+            torch.cuda.manual_seed_all(0)
         else:
-            torch.default_generator.seed()
+            torch.seed()
             np.random.seed()
             random.seed()
         if main.__spec__:

@@ -74,7 +74,7 @@ def run_script(
     write_json(
         heartbeat.round.file("done", seat.rank), {"memory": memory, "shared": sharing(seat, gpus)}, durable=False
     )
-    rendezvous.close()
+    rendezvous.close(stopped=watcher.recorder.step >= watcher.steps)
 
 
 def _excuse(gpus: Gpus, rendezvous: Rendezvous, error: Exception) -> str | None:

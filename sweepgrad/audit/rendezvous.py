@@ -90,13 +90,18 @@ class Rendezvous:
     def why_another_left(self) -> str | None:
         return next((str(note["reason"]) for note in self.round.read("left").values()), None)
 
-    def close(self) -> None:
-        """Rank 0 hosts the store, which the others may still need. If it left early, they may be waiting for it."""
+    def close(self, stopped: bool) -> None:
+        """Rank 0 hosts the store, which the others may still need, unless they are waiting in a collective for it.
+
+        They are if it left early, or if it was `stopped` after its last update and one of them never steps.
+        """
         if self.seat.rank > 0:
             return
         if dist.is_initialized() and not self.left_early:
             dist.destroy_process_group()
         while self.store.add("connected", 0) < self.seat.world_size:
             time.sleep(0.02)
-        while not self.left_early and len(self.round.read("done")) < self.seat.world_size:
+        if self.left_early or (stopped and len(self.round.read("stepped")) < self.seat.world_size):
+            return
+        while len(self.round.read("done")) < self.seat.world_size and not self.why_another_left():
             time.sleep(0.02)

@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from sweepgrad.runtime import generators
 
 OWN_GENERATORS: list[Any] = []  # that the model, the data or the loss in this process holds; see generators.py
+OF_THE_STAND_IN: list[torch.Generator] = []  # one, where a CPU stands in for a script's GPU
 DROPOUT = ("bernoulli_", "native_dropout")
 PICKING = ("randint", "randint_like")
 HALF = (torch.float16, torch.bfloat16)
@@ -23,7 +24,7 @@ def seed_all(*parts: int | str) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
-    if torch.cuda.is_initialized():
+    if torch.cuda.is_initialized() or OF_THE_STAND_IN:
         torch.cuda.manual_seed(seed)
     for number, generator in enumerate(OWN_GENERATORS, 1):
         generators.seed(generator, (seed + number) % 2**32)
@@ -31,7 +32,7 @@ def seed_all(*parts: int | str) -> None:
 
 def every_generator() -> list[Any]:
     on_gpu = [torch.cuda.default_generators[torch.cuda.current_device()]] if torch.cuda.is_initialized() else []
-    return [torch.default_generator, *on_gpu, *generators.GLOBAL, *OWN_GENERATORS]
+    return [torch.default_generator, *on_gpu, *OF_THE_STAND_IN, *generators.GLOBAL, *OWN_GENERATORS]
 
 
 def state() -> tuple[int, int]:

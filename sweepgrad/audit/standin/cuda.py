@@ -4,7 +4,6 @@ import collections
 import contextlib
 import time
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -59,6 +58,11 @@ class Stream(contextlib.nullcontext[None]):
         return True
 
 
+class Properties:
+    name, total_memory, multi_processor_count = NAME, MEMORY, 108
+    major, minor = CAPABILITY
+
+
 def _always(value: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
@@ -104,8 +108,6 @@ def share(gpus: Gpus) -> None:
 def pretend(gpus: Gpus) -> None:
     """There is none."""
     _show_devices(gpus)
-    major, minor = CAPABILITY
-    properties = SimpleNamespace(name=NAME, major=major, minor=minor, total_memory=MEMORY, multi_processor_count=108)
     answers: dict[str, Any] = {
         **dict.fromkeys(("is_available", "is_bf16_supported", "is_tf32_supported"), True),
         **dict.fromkeys((*COUNTERS, "utilization"), 0),
@@ -115,7 +117,7 @@ def pretend(gpus: Gpus) -> None:
         "current_accelerator": torch.device("cuda"),
         "get_device_name": NAME,
         "get_device_capability": CAPABILITY,
-        "get_device_properties": properties,
+        "get_device_properties": Properties(),
         "is_current_stream_capturing": False,
         "memory_stats": collections.defaultdict(int),
         "memory_summary": "",
@@ -128,5 +130,10 @@ def pretend(gpus: Gpus) -> None:
     show_wrapped(torch, "get_device_module", lambda original, device=None: original(device or "cuda"))
     show(torch.version, "cuda", torch.version.cuda or "12.8")
     show(torch.backends.cuda, "is_built", _always(True))
+    for name, answer in (("is_available", True), ("version", 91000)):
+        setattr(torch.backends.cudnn, name, getattr(torch.backends.cudnn, name))  # It keeps them in an inner module.
+        show(torch.backends.cudnn, name, _always(answer))
+    # A script may allow only kernels that a GPU has. The plain one computes the same.
+    wrap(torch._C, "_set_sdp_use_math", lambda original, enabled: original(True))
     for name in ("range_push", "range_pop", "mark"):
         wrap(torch.cuda.nvtx, name, _nothing)

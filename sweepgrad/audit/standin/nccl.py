@@ -1,6 +1,7 @@
 """gloo in NCCL's place."""
 
 import inspect
+import warnings
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -26,11 +27,11 @@ def install(gpus: Gpus) -> None:
         backend = str(call.arguments["backend"])
         if "nccl" in backend:
             gpus.use()
-        if replaced := "nccl" in backend or backend == "undefined":
+        if "nccl" in backend or backend == "undefined":
             call.arguments.update(backend=dist.Backend("gloo"), backend_options=None)
         call.arguments["device_id"] = None
         group, store = original(*call.args, **call.kwargs)
-        if replaced and "nccl" in backend:
+        if "nccl" in backend:
             asked[group] = backend
         return group, store
 
@@ -49,6 +50,7 @@ def install(gpus: Gpus) -> None:
         if hasattr(dist, name):
             wrap(dist, name, lambda original, *a, **k: around(original, *a, **k) if gpus.used else original(*a, **k))
 
+    warnings.filterwarnings("ignore", "Attempted to get default timeout for nccl")
     wrap(c10d, "_new_process_group_helper", new_group)
     for module in (dist, c10d):
         wrap(module, "init_process_group", init)

@@ -1,50 +1,99 @@
-"""The GPU's random generator. The CPU's does its work, so seeding the GPU's must not change the CPU's stream."""
+"""The GPU's random generator, which is not the CPU's.
 
+Scripts count on that: ranks with one seed shuffle alike on the CPU, however many numbers each has drawn on its GPU.
+"""
+
+import functools
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from sweepgrad.audit.standin.gpus import Gpus
-from sweepgrad.audit.standin.views import show, show_wrapped
+from sweepgrad.audit.standin.tensors import says_it_is_on_a_gpu
+from sweepgrad.audit.standin.views import called_from_outside, show, show_wrapped, wrap_operator
 from sweepgrad.recorder.patching import wrap
+from sweepgrad.runtime import randomness
 
 Call = Callable[..., Any]
+FACTORIES = ("rand", "randn", "randint", "randperm", "normal", "rand_like", "randn_like", "randint_like")
+SAMPLERS = ("multinomial", "bernoulli")
+OFFSET = 0x9E3779B9  # With one seed, the two generators must still give different numbers.
+GENERATOR = torch.Generator()
 
 
 def install(gpus: Gpus) -> None:
-    own: list[torch.Generator] = []  # one, if the script gave the GPU a seed that the CPU does not have
-
-    def manual_seed(seed: int) -> None:
-        own[:] = [] if seed == torch.initial_seed() else [torch.Generator().manual_seed(int(seed))]
-
-    def seed_both(original: Call, *args: Any, **kwargs: Any) -> Any:
-        own.clear()
-        return original(*args, **kwargs)
-
-    def pick(original: Call, *args: Any, **kwargs: Any) -> Any:
-        """These may pick the examples, which ranks with one seed for their GPUs must pick alike."""
-        if own and gpus.index(kwargs.get("device")) is not None and kwargs.get("generator") is None:
-            kwargs["generator"] = own[0]
-        return original(*args, **kwargs)
-
-    def set_state(new_state: torch.Tensor, device: Any = None) -> None:
-        if new_state.shape == torch.get_rng_state().shape:  # A checkpoint may hold a real GPU's.
-            torch.set_rng_state(new_state)
-
+    _seed(torch.initial_seed())
     functions = {
-        "manual_seed": manual_seed,
-        "manual_seed_all": manual_seed,
-        "initial_seed": lambda: own[0].initial_seed() if own else torch.initial_seed(),
-        "get_rng_state": lambda device=None: torch.get_rng_state(),
-        "get_rng_state_all": lambda: [torch.get_rng_state() for _ in range(gpus.claimed)],
-        "set_rng_state": set_state,
-        "set_rng_state_all": lambda new_states: set_state(new_states[gpus.current % len(new_states)]),
+        "initial_seed": lambda: GENERATOR.initial_seed() ^ OFFSET,
+        "get_rng_state": lambda device=None: GENERATOR.get_state(),
+        "get_rng_state_all": lambda: [GENERATOR.get_state() for _ in range(gpus.claimed)],
+        "set_rng_state": _set_state,
+        "set_rng_state_all": lambda new_states: _set_state(new_states[gpus.current % len(new_states)]),
     }
     for module in (torch.cuda, torch.cuda.random):
         for name, function in functions.items():
             show(module, name, function)
+        for name in ("manual_seed", "manual_seed_all"):  # torch.manual_seed calls one of them too.
+            wrap(module, name, lambda _, seed: _seed(seed))
     show_wrapped(torch.random, "fork_rng", lambda original, devices=None, *args, **kw: original([], *args, **kw))
-    wrap(torch.cuda, "manual_seed_all", seed_both)  # torch.manual_seed calls it
-    for name in ("randperm", "randint"):
-        wrap(torch, name, pick)
+    wrap(torch, "get_rng_state", _get_both_states)
+    wrap(torch, "set_rng_state", _set_both_states)
+    for name in (*FACTORIES, *SAMPLERS):
+        wrap_operator(torch, name, partial(_draw, gpus))
+    gpus.on_first_use += [_take_over_dropout, lambda: randomness.OF_THE_STAND_IN.append(GENERATOR)]
+
+
+def _seed(seed: int) -> None:
+    GENERATOR.manual_seed(int(seed) ^ OFFSET)
+
+
+def _set_state(new_state: Tensor, device: Any = None) -> None:
+    if new_state.shape == GENERATOR.get_state().shape:  # A checkpoint may hold a real GPU's.
+        GENERATOR.set_state(new_state)
+
+
+def _get_both_states(original: Call) -> Any:
+    """Activation checkpointing and fork_rng see no GPU, and would put back the CPU's state alone."""
+    state = original()
+    if not called_from_outside():
+        state.of_the_gpu = GENERATOR.get_state()
+    return state
+
+
+def _set_both_states(original: Call, new_state: Any) -> None:
+    original(new_state)
+    if hasattr(new_state, "of_the_gpu"):
+        GENERATOR.set_state(new_state.of_the_gpu)
+
+
+def _draw(gpus: Gpus, original: Call, *args: Any, **kwargs: Any) -> Any:
+    if kwargs.get("device") is not None:
+        on_gpu = gpus.index(kwargs["device"]) is not None
+    else:
+        like = args[0] if args and isinstance(args[0], Tensor) else None
+        on_gpu = like is not None and gpus.used and called_from_outside() and says_it_is_on_a_gpu(like)
+    if not on_gpu or kwargs.get("generator") is not None:
+        return original(*args, **kwargs)
+    default, of_the_cpu = torch.default_generator, torch.default_generator.get_state()
+    default.set_state(GENERATOR.get_state())  # Not all of these take a generator.
+    try:
+        return original(*args, **kwargs)
+    finally:
+        GENERATOR.set_state(default.get_state())
+        default.set_state(of_the_cpu)
+
+
+@functools.cache
+def _take_over_dropout() -> torch.library.Library:
+    """On a CPU every kind of dropout ends in this operation. The kernel lasts as long as the result does."""
+    operation, library = torch.ops.aten.bernoulli_.float, torch.library.Library("aten", "IMPL")
+
+    def kernel(keys: Any, tensor: Tensor, p: float = 0.5, *, generator: Any = None) -> Any:
+        below = keys.remove(torch._C.DispatchKey.BackendSelect)
+        return operation.redispatch(below, tensor, p, generator=generator or GENERATOR)
+
+    library.impl(operation, kernel, "BackendSelect", with_keyset=True)
+    return library

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 from torch.utils import _device
 
-from sweepgrad.audit.standin.gpus import CPU, Gpus
-from sweepgrad.audit.standin.views import called_from_outside, is_outside, look_alike, show
+from sweepgrad.audit.standin.gpus import Gpus
+from sweepgrad.audit.standin.views import called_from_outside, is_outside, look_alike, show, show_wrapped, wrap_operator
 from sweepgrad.recorder.patching import is_the_users, wrap
 
 Call = Callable[..., Any]
@@ -30,15 +30,14 @@ def install(gpus: Gpus) -> None:
     for factory in [*_device._device_constructors(), *(getattr(torch, name) for name in OTHER_FACTORIES)]:
         for owner, name in ((torch, factory.__name__), (torch.fft, factory.__name__.removeprefix("fft_"))):
             if vars(owner).get(name) is factory:
-                wrap(owner, name, create)
-                vars(owner)[name].__module__, vars(owner)[name].__qualname__ = owner.__name__, name  # for pickle
+                wrap_operator(owner, name, create)
     for name in METHODS:
         wrap(Tensor, name, create)
     wrap(Tensor, "to", partial(_to, gpus))
     wrap(Tensor, "cuda", partial(_cuda, gpus))
     wrap(torch._C._nn, "_parse_to", partial(_parse_to, gpus))
-    # `with torch.device(...)` and set_default_device
-    wrap(_device.DeviceContext, "__init__", lambda original, mode, device: original(mode, gpus.place(device)))
+    wrap(_device.DeviceContext, "__init__", partial(_new_default, gpus))
+    show_wrapped(torch, "get_default_device", lambda original: _default_gpu() or original())
     for storage in (torch.UntypedStorage, torch.TypedStorage):
         wrap(storage, "cuda", partial(_move_storage, gpus))
     torch.serialization.register_package(11, lambda _: None, partial(_restore, gpus))  # torch.load asks it before CUDA
@@ -62,9 +61,29 @@ def _new_device(*args: Any, **kwargs: Any) -> torch.device:
 def _create(gpus: Gpus, original: Call, *args: Any, **kwargs: Any) -> Any:
     if "pin_memory" in kwargs and not gpus.real:
         kwargs["pin_memory"] = False
-    if "device" not in kwargs or gpus.index(kwargs["device"]) is None:
-        return original(*args, **kwargs)
-    return _mark(original(*args, **kwargs | {"device": gpus.place(kwargs["device"])}), on_gpu=True)
+    device = kwargs.get("device")
+    if gpus.index(device) is not None:
+        return _mark(original(*args, **kwargs | {"device": gpus.place(device)}), on_gpu=True)
+    result = original(*args, **kwargs)
+    if gpus.real or not called_from_outside() or (args and args[0] is result):
+        return result
+    by_default = device is None and not any(isinstance(value, Tensor) for value in (*args, *kwargs.values()))
+    return _mark(result, on_gpu=False) if _is_the_host(device) or (by_default and not _default_gpu()) else result
+
+
+def _new_default(gpus: Gpus, original: Call, mode: Any, device: Any) -> None:
+    """Behind `with torch.device(...)` and set_default_device."""
+    original(mode, gpus.place(device))
+    mode.gpu = None if (index := gpus.index(device)) is None else torch.device("cuda", index)
+
+
+def _default_gpu() -> torch.device | None:
+    modes = reversed(torch.overrides._get_current_function_mode_stack())
+    return next((vars(mode)["gpu"] for mode in modes if isinstance(mode, _device.DeviceContext)), None)
+
+
+def _is_the_host(device: Any) -> bool:
+    return isinstance(device, str | torch.device) and str(device) == "cpu"
 
 
 def _parse_to(gpus: Gpus, original: Call, *args: Any, **kwargs: Any) -> Any:
@@ -80,7 +99,7 @@ def _to(gpus: Gpus, original: Call, tensor: Tensor, *args: Any, **kwargs: Any) -
     device = kwargs.get("device", args[0] if args else None)
     if gpus.index(device) is None:
         result = original(tensor, *args, **kwargs)
-        to_host = gpus.used and not gpus.real and isinstance(device, str | torch.device) and str(device) == "cpu"
+        to_host = gpus.used and not gpus.real and _is_the_host(device)
         return _on_host(tensor, result) if to_host and called_from_outside() else result
     if "device" in kwargs:
         kwargs["device"] = gpus.place(device)
@@ -98,7 +117,10 @@ def _cuda(gpus: Gpus, _: Call, tensor: Tensor, device: Any = None, non_blocking:
 
 def _move_storage(gpus: Gpus, original: Call, storage: Any, device: Any = None, *args: Any, **kwargs: Any) -> Any:
     placed = gpus.place(gpus.current if device is None else device)
-    return original(storage, placed, *args, **kwargs) if gpus.real else storage
+    if gpus.real:
+        return original(storage, placed, *args, **kwargs)
+    setattr(storage, ON_GPU, True)
+    return storage
 
 
 def _restore(gpus: Gpus, storage: Any, location: str) -> Any:
@@ -131,6 +153,10 @@ def _is_on_gpu(tensor: Tensor) -> bool | None:
     return None if storage is None else getattr(storage, ON_GPU, None if storage.resizable() else False)
 
 
+def says_it_is_on_a_gpu(tensor: Tensor) -> bool:
+    return tensor.is_cpu and _is_on_gpu(tensor) is not False
+
+
 def _must_be_copied(tensor: Tensor) -> bool:
     """A move to a GPU copies, so that changing a batch in place spares the data set that it is a slice of."""
     if tensor.requires_grad or (storage := _storage(tensor)) is None:
@@ -142,7 +168,7 @@ def _must_be_copied(tensor: Tensor) -> bool:
 def _on_host(tensor: Tensor, result: Tensor) -> Tensor:
     """A move from a GPU copies too: the weights' copy on the host must not follow them."""
     if result is tensor and _is_on_gpu(tensor) is not False:
-        result = tensor.to(CPU, copy=True)
+        result = tensor.clone()
     return _mark(result, on_gpu=False)
 
 
@@ -157,7 +183,7 @@ def _claim_tensors(gpus: Gpus) -> None:
 
         def get(tensor: Tensor) -> Any:
             outside = is_outside(sys._getframe(1).f_code.co_filename)
-            return value() if outside and tensor.is_cpu and _is_on_gpu(tensor) is not False else true(tensor)
+            return value() if outside and says_it_is_on_a_gpu(tensor) else true(tensor)
 
         setattr(Tensor, name, property(get))
 
@@ -166,7 +192,7 @@ def _claim_tensors(gpus: Gpus) -> None:
         return _on_host(tensor, result) if called_from_outside() else result
 
     def get_device(original: Call, tensor: Tensor) -> Any:
-        return gpus.latest if called_from_outside() and _is_on_gpu(tensor) is not False else original(tensor)
+        return gpus.latest if called_from_outside() and says_it_is_on_a_gpu(tensor) else original(tensor)
 
     claim("device", lambda: torch.device("cuda", gpus.latest))
     claim("is_cuda", lambda: True)

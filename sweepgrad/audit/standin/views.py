@@ -10,8 +10,12 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch.jit import _builtins
+
+from sweepgrad.recorder.patching import wrap
 
 INSIDE = (str(Path(torch.__file__).parent) + os.sep, str(Path(__file__).parents[2]) + os.sep)
+WRAPPERS = (str(Path(__file__).parent) + os.sep, wrap.__code__.co_filename)
 
 
 def is_outside(file: str) -> bool:
@@ -19,8 +23,21 @@ def is_outside(file: str) -> bool:
 
 
 def called_from_outside() -> bool:
-    """For a function that was installed with `wrap`."""
-    return is_outside(sys._getframe(3).f_code.co_filename)
+    """For a function that was installed with `wrap`, however many other wrappers lie around it."""
+    frame = sys._getframe(3)
+    while frame.f_back and frame.f_code.co_filename.startswith(WRAPPERS):
+        frame = frame.f_back
+    return is_outside(frame.f_code.co_filename)
+
+
+def wrap_operator(module: ModuleType, name: str, around: Callable[..., Any]) -> None:
+    """As `wrap`, for one of torch's native functions, which TorchScript and pickle must still recognise."""
+    operator = _builtins._find_builtin(getattr(module, name))
+    wrap(module, name, around)
+    wrapper = getattr(module, name)
+    wrapper.__module__, wrapper.__qualname__ = module.__name__, name
+    if operator:
+        _builtins._register_builtin(wrapper, operator)
 
 
 def show(module: ModuleType, name: str, value: Any, to: Callable[[str], bool] = is_outside) -> None:
