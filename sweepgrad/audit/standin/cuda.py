@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import os
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -107,6 +108,7 @@ def share(gpus: Gpus) -> None:
 
 def pretend(gpus: Gpus) -> None:
     """There is none."""
+    os.environ["USE_HUB_KERNELS"] = "NO"  # transformers would download CUDA kernels to replace its own layers.
     _show_devices(gpus)
     answers: dict[str, Any] = {
         **dict.fromkeys(("is_available", "is_bf16_supported", "is_tf32_supported"), True),

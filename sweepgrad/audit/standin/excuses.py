@@ -15,7 +15,7 @@ GPU_PACKAGES = (
     r"triton|flash[-_ ]?att(ention|n)\w*|bitsandbytes|apex|xformers|deepspeed|transformer_engine|cupy|pynvml"
     r"|liger_kernel|mamba_ssm|causal_conv1d|nvidia|vllm|amp_C|fused_\w+_cuda"
 )
-GPU_WORDS = r"cuda|cudnn|cublas|nccl|nvcc|nvml|nvtx|gloo|gpus?|accelerator device"
+GPU_WORDS = r"cuda|cudnn|cublas|nccl|nvcc|nvml|nvtx|gloo|gpus?|accelerator device|hub kernels"
 NAMES_A_PACKAGE = re.compile(rf"(?<![a-z])({GPU_PACKAGES})(?![a-z])", re.IGNORECASE)
 NEEDS_A_GPU = re.compile(
     rf"(?<![a-z])({GPU_WORDS}|{GPU_PACKAGES})(?![a-z])|ProcessGroup(Gloo|NCCL)|libcuda|dummy base class"
@@ -23,7 +23,7 @@ NEEDS_A_GPU = re.compile(
     r"|primitive descriptor",
     re.IGNORECASE,
 )
-IN_A_GPU_PACKAGE = re.compile(rf"-packages/({GPU_PACKAGES}|torch/cuda)/")
+IN_A_GPU_PACKAGE = re.compile(rf"-packages/({GPU_PACKAGES}|kernels|torch/cuda)/")
 # These name a device or gloo, and have nothing to do with the stand-in.
 ANYWHERE = re.compile(
     r"Connection (closed|reset)|Broken pipe|Timed out|device type at start of device string|Invalid device string"
