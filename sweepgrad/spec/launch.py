@@ -50,7 +50,7 @@ class Launch:
 
     def one_for_each_gpu(self) -> tuple[int, str]:
         """The ranks on a node, where the command asks for one on each GPU, and where that number came from."""
-        if visible := self.variables.get("CUDA_VISIBLE_DEVICES"):
+        if (visible := (os.environ | self.variables).get("CUDA_VISIBLE_DEVICES", "")) not in ("", "-1"):
             return len(visible.strip(",").split(",")), "one for each GPU in CUDA_VISIBLE_DEVICES"
         if (gpus := self.count_gpus()) >= SOME_RANKS:
             return gpus, "one for each GPU"
@@ -122,8 +122,13 @@ def torchrun(launcher: str, launch: Launch) -> None:
     for name in ("nproc_per_node", "nnodes"):  # torchrun takes its defaults from these variables.
         if default := launch.variables.get(f"PET_{name.upper()}", os.environ.get(f"PET_{name.upper()}")):
             given.setdefault(name, default)
-    launch.nodes = values.integer(1)("--nnodes", given.get("nnodes", "1").rpartition(":")[2])
-    if (each := given.get("nproc_per_node")) is None:
+    if launcher == "torch.distributed.launch" and "use_env" not in given:
+        launch.words.insert(2 if launch.words[0] == "-m" else 1, "--local-rank={local_rank}")
+    nodes, each = given.get("nnodes", "1"), given.get("nproc_per_node")
+    if "{" in f"{nodes}{each}":  # a placeholder, so the key world_size decides
+        return
+    launch.nodes = values.integer(1)("--nnodes", nodes.rpartition(":")[2])
+    if each is None:
         ranks, launch.ranks_from = 1, f"{launcher}'s default"
     elif each.lower() in ("auto", "gpu", "cpu", "xpu"):
         ranks, launch.ranks_from = launch.one_for_each_gpu()
@@ -132,5 +137,3 @@ def torchrun(launcher: str, launch: Launch) -> None:
     launch.ranks = ranks * launch.nodes
     if launch.nodes > 1:
         launch.ranks_from += f", times --nnodes {launch.nodes}"
-    if launcher == "torch.distributed.launch" and "use_env" not in given:
-        launch.words.insert(2 if launch.words[0] == "-m" else 1, "--local-rank={local_rank}")

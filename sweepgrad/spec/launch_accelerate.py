@@ -20,10 +20,13 @@ OPTIONS = (
     "main_process_ip main_process_port t tee log_dir role rdzv_backend rdzv_conf max_restarts monitor_interval "
     "main_training_function gradient_accumulation_steps gradient_clipping"
 )
+FROM_THE_FILE = ("num_processes", "num_machines", "mixed_precision", "gpu_ids")
 PREFIXES = ("fsdp_", "dynamo_", "deepspeed_", "zero", "offload_", "megatron_lm_", "parallelism_config_", "fp8_")
 BEYOND = {"use_deepspeed": "DeepSpeed", "use_megatron_lm": "Megatron-LM", "tpu": "a TPU"}
 BEYOND["use_parallelism_config"] = "tensor or context parallelism"
 TYPES = {"deepspeed": "use_deepspeed", "megatron_lm": "use_megatron_lm", "xla": "tpu", "tpu": "tpu", "fsdp": "use_fsdp"}
+DEVICES = ("gpu", "cpu", "npu", "mlu", "sdaa", "musa", "xpu", "hpu", "neuron")
+DISTRIBUTED_TYPE = values.choice("no", *(f"multi_{device}" for device in DEVICES), *TYPES, off="no")
 FSDP_DEFAULTS = {
     "fsdp_version": "1",
     "fsdp_sharding_strategy": "FULL_SHARD",
@@ -49,25 +52,26 @@ def accelerate(launcher: str, launch: Launch) -> None:
         where = f"--{name}" if name in typed else file
         raise BadInput(f"{where} asks for {BEYOND[name]}, which cannot be audited. Launch with --multi_gpu or FSDP.")
 
-    if "num_processes" in given:
-        launch.ranks = values.integer(1)("--num_processes", given["num_processes"])
-        launch.ranks_from = (
-            f"--num_processes {launch.ranks}" if "num_processes" in typed else f"num_processes in {file}"
-        )
-    elif "cpu" in given:
-        launch.ranks, launch.ranks_from = 1, "--cpu"
-    elif given.get("gpu_ids", "all") != "all":
-        launch.ranks, launch.ranks_from = len(given["gpu_ids"].split(",")), "--gpu_ids"
-    else:
-        launch.ranks, launch.ranks_from = launch.one_for_each_gpu()
-    launch.nodes = values.integer(1)("--num_machines", given.get("num_machines", 1))
+    def key(name: str) -> str:
+        return f"--{name}" if name in typed else f"{file}: {name}"
 
-    precision = values.choice("no", "fp16", "bf16", off="no")("--mixed_precision", given.get("mixed_precision", "no"))
+    if (gpu_ids := given.get("gpu_ids", "all").strip("[]").replace(" ", "")).lower() not in ("all", ""):
+        variables["CUDA_VISIBLE_DEVICES"] = gpu_ids
+    if "num_processes" not in given:
+        launch.ranks, launch.ranks_from = (1, "--cpu") if "cpu" in given else launch.one_for_each_gpu()
+    elif "{" not in given["num_processes"]:  # With a placeholder, the key world_size decides.
+        launch.ranks = values.integer(1)(key("num_processes"), given["num_processes"])
+        launch.ranks_from = f"{key('num_processes')} {launch.ranks}"
+    if "{" not in (nodes := given.get("num_machines", "1")):
+        launch.nodes = values.integer(1)(key("num_machines"), nodes)
+
+    if "{" in (precision := given.get("mixed_precision", "no")):
+        precision = precision.replace("{amp}", "{amp:fp32=no}")
+    else:
+        precision = values.choice("no", "fp16", "bf16", off="no")(key("mixed_precision"), precision)
     variables["ACCELERATE_MIXED_PRECISION"] = precision
     if "cpu" in given:
         variables["ACCELERATE_USE_CPU"] = "true"
-    if given.get("gpu_ids", "all") != "all":
-        variables["CUDA_VISIBLE_DEVICES"] = given["gpu_ids"]
     variables |= {f"ACCELERATE_{name.upper()}": given[name] for name in given if name.startswith("dynamo_")}
     if "use_fsdp" in given:
         variables["ACCELERATE_USE_FSDP"] = "true"
@@ -97,12 +101,17 @@ def _config(file: Path, chosen: bool) -> dict[str, str]:
         raise values.refuse("--config_file", file, f"{why}. Name a file that `accelerate config` wrote.") from None
     if not (isinstance(config, dict) and "distributed_type" in config):
         raise values.refuse("--config_file", file, "it has no distributed_type. Write it with `accelerate config`.")
-    found: dict[str, Any] = {}
+    kind = DISTRIBUTED_TYPE(f"{file}: distributed_type", config["distributed_type"])
+    found: dict[str, Any] = {"num_processes": 1} if kind == "no" and not chosen else {}
+    if values.flag(f"{file}: fp16", config.get("fp16")):  # as early releases wrote it
+        found["mixed_precision"] = "fp16"
     for group in ("fsdp", "dynamo"):
-        inner = values.mapping(f"{group}_config", config.get(f"{group}_config"))
-        found |= {f"{group}_{name.removeprefix(group + '_')}": value for name, value in inner.items()}
-    found |= {name: config.get(name) for name in ("num_processes", "num_machines", "mixed_precision", "gpu_ids")}
-    found |= {"cpu": config.get("use_cpu") or None, "use_parallelism_config": config.get("parallelism_config") or None}
-    if not chosen and (kind := TYPES.get(values.word(config["distributed_type"]))):
-        found[kind] = True
+        if not isinstance(inner := config.get(f"{group}_config") or {}, dict):
+            raise values.refuse(f"{file}: {group}_config", inner, "put its entries below it, indented.")
+        found |= {f"{group}_{str(name).removeprefix(group + '_')}": value for name, value in inner.items()}
+    found |= {name: config[name] for name in FROM_THE_FILE if config.get(name) is not None}
+    found["cpu"] = values.flag(f"{file}: use_cpu", config.get("use_cpu")) or None
+    if not chosen:
+        found["use_parallelism_config"] = config.get("parallelism_config") or None
+        found |= {TYPES[kind]: True} if kind in TYPES else {}
     return {name: values.show(value) for name, value in found.items() if value is not None}

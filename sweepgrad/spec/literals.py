@@ -4,11 +4,11 @@ import ast
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from sweepgrad.spec.rewrites import NUMBER
-from sweepgrad.spec.settings import Setting, kind_of
+from sweepgrad.spec.settings import Kind, Roles, Setting, kind_of, last_words
 from sweepgrad.spec.source import parse
 
 SUFFIXES = (".py", ".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env", ".txt")
@@ -16,28 +16,57 @@ LARGEST_BYTES = 2**19  # Anything larger is data.
 ENTRY = re.compile(rb"""(?<![\w.-])-*([A-Za-z_][\w.-]{0,80})["']?(?:[ \t]*[:=][ \t]*["']?|(?<=[a-z]) )(?=\d)""")
 
 
-def in_file(path: Path) -> Iterator[Setting]:
+def in_file(path: Path, roles: Roles | None = None) -> Iterator[Setting]:
     if not path.is_file() or path.stat().st_size > LARGEST_BYTES:
         return
     shown = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
     lines = path.read_bytes().splitlines()
-    for name, line, start in dict.fromkeys(_in_python(path, lines) if path.suffix == ".py" else _in_config(lines)):
-        kind, number = kind_of(name), NUMBER.match(lines[line - 1], start)
-        if kind and kind != "amp" and number and len(name) > 1 and (value := _value(number[0])):
+    found = _in_python(path, lines, roles) if path.suffix == ".py" else _in_config(lines)
+    for (line, start), name in {(line, start): name for name, line, start in found}.items():
+        kind, number = kind_of(name, roles), NUMBER.match(lines[line - 1], start)
+        if kind and kind != "amp" and number and name != "b" and (value := _value(number[0])):
             yield Setting(kind, "file", f"{shown}:{line}: {name} = ", str(value), f"{shown}:{line}:{start + 1}=")
 
 
+def roles(paths: Sequence[Path]) -> Roles:
+    """The names that a DataLoader gets as its batch size, and those that a loss is divided by."""
+    found: dict[str, Kind] = {}
+    for path in paths:
+        found |= {last_words(_name(below)): "accum" for _, below in _divisions(path, "loss|backward")}
+        found |= {last_words(_name(size)): "batch" for node in _nodes(path) for size in _batch_size(node)}
+    return {name: kind for name, kind in found.items() if name}
+
+
 def divisors(path: Path) -> Iterator[tuple[int, str]]:
-    """Each bare number that a loss or a gradient is divided by, with its place. It may be a copy of a setting."""
+    """Each bare number that divides a loss, a gradient or a number of steps, with its place. It may copy a setting."""
+    for line, below in _divisions(path, "loss|grad|backward|steps|sched"):
+        if isinstance(below, ast.Constant) and isinstance(below.value, int | float) and 1 < below.value < 2**31:
+            yield round(below.value), f"{path.name}:{line}"
+
+
+def _nodes(path: Path) -> Iterator[ast.AST]:
     tree = parse(path) if path.suffix == ".py" and path.is_file() else None
+    return ast.walk(tree) if tree else iter(())
+
+
+def _divisions(path: Path, about: str) -> Iterator[tuple[int, ast.expr]]:
+    """The line and the divisor of each, in statements that hold such a word. `* 0.25` divides by 4."""
     simple = (ast.Assign, ast.AugAssign, ast.Expr, ast.Return)
-    for statement in (node for node in (ast.walk(tree) if tree else ()) if isinstance(node, simple)):
-        for node in ast.walk(statement):
-            if isinstance(node, ast.BinOp | ast.AugAssign) and isinstance(node.op, ast.Div):
-                below = node.right if isinstance(node, ast.BinOp) else node.value
-                number = below.value if isinstance(below, ast.Constant) else None
-                if isinstance(number, int | float) and re.search("loss|grad|backward", ast.unparse(statement).lower()):
-                    yield int(number), f"{path.name}:{node.lineno}"
+    for statement in (node for node in _nodes(path) if isinstance(node, simple)):
+        for node in (node for node in ast.walk(statement) if isinstance(node, ast.BinOp | ast.AugAssign)):
+            sides = [node.right, node.left] if isinstance(node, ast.BinOp) else [node.value]
+            below = sides[:1] if isinstance(node.op, ast.Div | ast.FloorDiv) else []
+            if isinstance(node.op, ast.Mult):
+                factors = (s.value for s in sides if isinstance(s, ast.Constant) and isinstance(s.value, float))
+                below = [ast.Constant(1 / factor) for factor in factors if factor and (1 / factor).is_integer()]
+            if below and re.search(about, ast.unparse(statement).lower()):
+                yield node.lineno, below[0]
+
+
+def _batch_size(node: ast.AST) -> list[ast.expr]:
+    if not (isinstance(node, ast.Call) and _name(node.func).endswith(("DataLoader", "BatchSampler"))):
+        return []
+    return [*node.args[1:2], *(keyword.value for keyword in node.keywords if keyword.arg == "batch_size")]
 
 
 def _value(number: bytes) -> int:
@@ -50,11 +79,10 @@ def _in_config(lines: list[bytes]) -> Iterator[tuple[str, int, int]]:
         yield from ((entry[1].decode(), number, entry.end()) for entry in ENTRY.finditer(line.partition(b"#")[0]))
 
 
-def _in_python(path: Path, lines: list[bytes]) -> Iterator[tuple[str, int, int]]:
-    tree = parse(path)
-    for node in ast.walk(tree) if tree else ():
+def _in_python(path: Path, lines: list[bytes], roles: Roles | None) -> Iterator[tuple[str, int, int]]:
+    for node in _nodes(path):
         for name, value in _named(node):
-            for number in _numbers(value) if kind_of(name) else ():
+            for number in _numbers(value) if kind_of(name, roles) else ():
                 bom = 3 if number.lineno == 1 and lines[0].startswith(b"\xef\xbb\xbf") else 0
                 yield name, number.lineno, number.col_offset + bom
 
@@ -74,8 +102,8 @@ def _named(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
         pairs = zip(reversed(node.posonlyargs + node.args), reversed(node.defaults), strict=False)
         keywords = zip(node.kwonlyargs, node.kw_defaults, strict=True)
         yield from ((argument.arg, default) for argument, default in (*pairs, *keywords) if default)
-    elif isinstance(node, ast.Call) and _name(node.func).endswith("DataLoader"):
-        yield from (("batch_size", size) for size in node.args[1:2])
+    elif sizes := _batch_size(node):
+        yield "batch_size", sizes[0]
     elif isinstance(node, ast.Call):  # add_argument("--batch", default=8), config.get("batch", 8) and the like
         texts = (_name(first) for first in node.args[:2] if isinstance(first, ast.Constant))
         yield from ((text, node) for text in texts if re.fullmatch(r"[\w.-]+", text))

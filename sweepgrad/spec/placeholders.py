@@ -48,6 +48,10 @@ def escape(word: str, known: Collection[str]) -> str:
     return BRACES.sub(protect, word)
 
 
+def fill(text: str, settings: Mapping[str, Any]) -> str:
+    return Filler("script", settings).text(text)
+
+
 def join(words: Iterable[str]) -> str:
     """As for a shell, except that a placeholder needs no quotes."""
 

@@ -4,13 +4,14 @@ A name only makes a candidate. What it really sets is decided by running the scr
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from sweepgrad.spec.credentials import words_of
 
 Kind = Literal["batch", "accum", "ranks", "nodes", "unnamed", "amp"]
+Roles = Mapping[str, Kind]  # by their last words: names that say nothing, and what the code does with them
 
 # These match a name in lower case, with _ between its words.
 NOT_FOR_TRAINING = re.compile(r"(^|_)(e?val[a-z]*|test|dev|predict|infer[a-z]*|log[a-z]*|ghost|virtual|norm)(_|$)")
@@ -29,6 +30,9 @@ KINDS: dict[Kind, re.Pattern[str]] = {
         r"^(accelerate_|use_|enable_)?(b?fp?|half|autocast|(amp|torch|autocast|train)_dtype|dtype|amp|(mixed_)?precision)$"
     ),
 }
+PLAIN_ACCUMULATION = re.compile(
+    r"((num|n)_)?(grad(ient)?_)?acc(um(ulat(e|ion))?)?(_grad)?(_(steps?|iters?|batches))?|update_freq|gas"
+)
 PRECISIONS = ("fp32", "bf16", "fp16")
 SPELLINGS = [  # of those three
     PRECISIONS,
@@ -36,10 +40,13 @@ SPELLINGS = [  # of those three
     ("32-true", "bf16-mixed", "16-mixed"),
     ("32-true", "bf16-true", "16-true"),
     ("32", "bf16", "16"),
+    ("fp32", "amp_bf16", "amp"),
 ]
 OPPOSITES = {"true": "false", "True": "False", "1": "0", "yes": "no"}
 WITH_ITS_VALUE = re.compile(r"((?:\+\+?|--?)?([A-Za-z_][\w./-]*)=|-([A-Za-z])(?=\d+$))(.*)")
 FLAG = re.compile(r"--?([A-Za-z_][\w.-]*)")
+
+YACS_KEY = re.compile(r"([A-Z_]+(?:\.[A-Z_]+)+)")  # as in SOLVER.IMS_PER_BATCH 16
 
 
 class Option(NamedTuple):
@@ -65,6 +72,7 @@ class Setting:
     value: str
     before: str
     word: int = 0
+    name: str = ""
 
     @property
     def number(self) -> int:
@@ -74,15 +82,24 @@ class Setting:
         return f"{self.label}{self.value if value is None else value}"
 
 
-def kind_of(name: str) -> Kind | None:
-    """`--trainer.batchSize` and `BATCH_SIZE` are both a batch."""
+def last_words(name: str) -> str:
+    """`--trainer.batchSize` and `BATCH_SIZE` both give `batch_size`."""
+    return words_of(name.rpartition(".")[2])
+
+
+def kind_of(name: str, roles: Roles | None = None) -> Kind | None:
     if NOT_FOR_TRAINING.search(words_of(name)):
         return None
-    last = words_of(name.rpartition(".")[2])
-    return next((kind for kind, pattern in KINDS.items() if pattern.search(last)), None)
+    last = last_words(name)
+    return next((kind for kind, pattern in KINDS.items() if pattern.search(last)), (roles or {}).get(last))
 
 
-def in_command(words: Sequence[str], options: Sequence[Option] = ()) -> Iterator[Setting]:
+def plainly_accumulates(name: str) -> bool:
+    """`--grad_accum_steps` does. `--ema_accum` may."""
+    return bool(PLAIN_ACCUMULATION.fullmatch(last_words(name)))
+
+
+def in_command(words: Sequence[str], options: Sequence[Option] = (), roles: Roles | None = None) -> Iterator[Setting]:
     """The whole numbers among its flags, Hydra-style keys and variables, and those that have no name."""
     for place, name, label, before, value in _values(words):
         if not re.fullmatch(r"[1-9]\d{0,8}", value):
@@ -90,8 +107,8 @@ def in_command(words: Sequence[str], options: Sequence[Option] = ()) -> Iterator
         flag = label.rstrip(" =")
         meant = (o for o in options if o.value == int(value) and (_takes(o, flag) if name else not o.flags))
         name = next((option.name for option in meant if kind_of(option.name)), name)
-        if (kind := kind_of(name) or ("unnamed" if len(name) < 2 else None)) not in (None, "amp"):
-            yield Setting(kind, "command", label, value, before, place)
+        if (kind := kind_of(name, roles) or ("unnamed" if len(name) < 2 else None)) not in (None, "amp"):
+            yield Setting(kind, "command", label, value, before, place, name)
 
 
 def defaults(words: Sequence[str], first_argument: int, options: Sequence[Option]) -> Iterator[Setting]:
@@ -114,11 +131,11 @@ def precisions(words: Sequence[str]) -> Iterator[tuple[Setting, str | None, str]
         if flag := FLAG.fullmatch(word):
             follows = "".join(words[place + 1 : place + 2])
             has_a_value = follows.lower() in {*sum(SPELLINGS, ()), *OPPOSITES, *OPPOSITES.values()}
-            if kind_of(flag[1]) == "amp" and not has_a_value:
+            if kind_of(flag[1]) == "amp" and not has_a_value and _named_by(word) != "fp32":
                 yield Setting("amp", "command", "", word, "", place), _named_by(word), f"{{amp:fp32=:*={word}}}"
         elif kind_of(name) == "amp":
-            setting = Setting("amp", "command", label, value, before, place)
-            if value in OPPOSITES:
+            setting = Setting("amp", "command", label, value, before, place, name)
+            if value in OPPOSITES and _named_by(name) != "fp32":
                 yield setting, _named_by(name), f"{{amp:fp32={OPPOSITES[value]}:*={value}}}"
             elif spellings and not _named_by(name):
                 if value == "no" or (spellings is PRECISIONS and "mixed" in name.lower() and value != "fp32"):
@@ -143,7 +160,5 @@ def _values(words: Sequence[str]) -> Iterator[tuple[int, str, str, str, str]]:
             yield place, joined[2] or joined[3], joined[1], joined[1], joined[4]
         elif not FLAG.fullmatch(word):
             previous = words[place - 1] if place else ""
-            named = FLAG.fullmatch(previous) or re.fullmatch(
-                r"([A-Z_]+(?:\.[A-Z_]+)+)", previous
-            )  # or yacs's KEY VALUE
+            named = FLAG.fullmatch(previous) or YACS_KEY.fullmatch(previous)
             yield (place, named[1], f"{previous} ", "", word) if named else (place, "", "the argument ", "", word)

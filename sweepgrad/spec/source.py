@@ -4,6 +4,7 @@ import ast
 import hashlib
 import os
 import re
+import shutil
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
@@ -119,7 +120,13 @@ def _locate_script(cell: Cell) -> Source:
     if path.suffix == ".ipynb":
         raise values.refuse("script", first, "export the notebook first, with `jupyter nbconvert --to script`.")
     if not os.path.isfile(path):
-        raise values.refuse("script", first, f"there is no file {path}. Check the path; quote it if it has spaces.")
+        installed = shutil.which(first)
+        fix = (
+            f"For the program of that name, give {installed}"
+            if installed
+            else "Check the path; quote it if it has spaces"
+        )
+        raise values.refuse("script", first, f"there is no file {path}. {fix}.")
     return Source(path, None, None, search)
 
 

@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from sweepgrad.spec.settings import Setting
+from sweepgrad.spec import placeholders
+from sweepgrad.spec.settings import Setting, plainly_accumulates
 
 ORIGINS = ("command", "default", "file")
 BATCH = "micro_batch*accum_steps*world_size"
@@ -26,6 +27,13 @@ class Guess:
     formula: str
     value: int
     seen: bool  # `value` is what the look showed
+    placed: bool = False  # by the user, as a placeholder
+
+    @property
+    def is_plain(self) -> bool:
+        """The command says so in words that have no other meaning."""
+        typed = any(s.origin == "command" and plainly_accumulates(s.name) for s in self.settings)
+        return self.placed or (typed and self.formula == "accum_steps")
 
     @property
     def changes(self) -> dict[Setting, str]:
@@ -39,19 +47,23 @@ class Guess:
 
     def __str__(self) -> str:
         if not self.settings:
-            return ""
+            return "{accum_steps}" if self.placed else ""
         first, more = self.settings[0], len(self.settings) - 1
         text = f"the script's default, {first.shown()}" if first.origin == "default" else first.shown()
         meaning = MEANINGS.get(self.formula, "which counts the whole update's tokens")
         return ", ".join(filter(None, [text + (f" (and {more} more)" if more else ""), meaning]))
 
 
+Pair = tuple[Guess, Guess]
+
+
 def pairs(
-    settings: Sequence[Setting], ranks: int, sizes: Sequence[int], window: int, will_accumulate: bool
-) -> list[tuple[Guess, Guess]]:
+    settings: Sequence[Setting], ranks: int, sizes: Sequence[int], window: int, will_accumulate: bool, given: int | None
+) -> list[Pair]:
     """Guesses at the batch and at the accumulation. The look showed `sizes` in a forward, and `window` backwards.
 
-    Settings of one kind, origin and number change together: each may be a copy of the other.
+    `given` is the value of an {accum_steps} that the user has put in. Settings of one kind, origin and number change
+    together: each may be a copy of the other.
     """
     groups: dict[object, tuple[Setting, ...]] = {}
     for setting in settings:
@@ -59,11 +71,14 @@ def pairs(
         groups[key] = (*groups.get(key, ()), setting)
     accums = [guess for group in groups.values() for guess in _accumulations(group, ranks, sizes[0], window)]
     accums = [guess for guess in accums if will_accumulate or guess.settings[0].number > 1]
+    accums.append(Guess((), "accum_steps", 1, window == 1))
+    if given:
+        accums = [Guess((), "accum_steps", given, window == given, placed=True)]
     found = [
         (batch, accum)
-        for accum, group in itertools.product([*accums, Guess((), "accum_steps", 1, window == 1)], groups.values())
+        for accum, group in itertools.product(accums, groups.values())
         for batch in _batches(group, ranks, sizes, accum.value)
-        if batch.settings != accum.settings
+        if batch.settings != accum.settings and _gives_the_same_numbers(batch, accum, ranks)
     ]
     # With one backward in an update, nothing needs to set the accumulation, unless the command says otherwise.
     idle = window == 1 and not will_accumulate
@@ -75,6 +90,11 @@ def pairs(
         return batch.doubt + (min(accum.doubt, 1) if typed else accum.doubt)
 
     return sorted(found, key=lambda pair: doubt(*pair))
+
+
+def _gives_the_same_numbers(batch: Guess, accum: Guess, ranks: int) -> bool:
+    keys = {"micro_batch": batch.value, "accum_steps": accum.value, "world_size": ranks}
+    return all(placeholders.fill(text, keys) == s.value for s, text in (batch.changes | accum.changes).items())
 
 
 def _batches(group: tuple[Setting, ...], ranks: int, sizes: Sequence[int], accum: int) -> Iterator[Guess]:

@@ -45,8 +45,9 @@ def of_the_launcher(command: Command, chosen: int | None) -> Ranks | None:
 
 def look(command: Command, cell: Cell, ranks: Ranks, looks: Looks) -> Look:
     changes = ranks.changes(settings.in_command(command.words))
-    alone = {"world_size": ranks.number, "accum_steps": 1, "effective_batch": ranks.number, "micro_batch": None}
-    return looks.at(command.put_into(replace(cell, **alone), changes))  # type: ignore[arg-type]
+    cell = command.put_into(cell, changes)
+    accum_steps = cell.accum_steps if "accum_steps" in cell.placeholders else 1
+    return looks.at(replace(cell, world_size=ranks.number, accum_steps=accum_steps, micro_batch=1))
 
 
 def by_looking(command: Command, cell: Cell, looks: Looks) -> Ranks:

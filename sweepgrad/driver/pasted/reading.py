@@ -1,28 +1,26 @@
-"""Read a pasted command: look at what it does, guess which settings make it so, and try each guess in one process.
+"""Read a pasted command: look at what it does, find the settings that make it so, and put placeholders there.
 
-Two rules keep a wrong guess from becoming a verdict. At the command's own layout, every placeholder comes out as the
-number that stood there. And a cell gets a twin only once that twin was seen to hold the same examples in an update.
+At the command's own layout, every placeholder comes out as what stood in its place.
 """
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from sweepgrad.driver import gpus
 from sweepgrad.driver.pasted import guesses, ranks
 from sweepgrad.driver.pasted.command import Command
-from sweepgrad.driver.pasted.guesses import Guess
 from sweepgrad.driver.pasted.looks import Look, Looks
+from sweepgrad.driver.pasted.ranks import Ranks
+from sweepgrad.driver.pasted.twins import Search, Twin
 from sweepgrad.spec import literals, placeholders, settings, source
 from sweepgrad.spec.cell import INFERRED, KEYS, Cell
 from sweepgrad.spec.request import Request
 from sweepgrad.spec.settings import Setting
 from sweepgrad.spec.values import counted
 
-MOST_TRIALS = 6
-SPLITS_THE_BATCH = {"micro_batch", "effective_batch", "accum_steps"}
-NO_TWIN = "Put {micro_batch} and {accum_steps} into the command, or point the key rewrite at their numbers in a file."
+ADVICE = "Put {micro_batch} and {accum_steps} into the command, or point the key rewrite at their numbers in a file."
 
 
 def read(request: Request, looks: Looks, say: Callable[[str], None]) -> Request:
@@ -46,166 +44,121 @@ def read(request: Request, looks: Looks, say: Callable[[str], None]) -> Request:
     return replace(request, cells=cells)
 
 
-@dataclass(frozen=True)
-class Twin:
-    """What turns the command into its single-process run."""
-
-    batch: Guess
-    accum: Guess
-    others: dict[Setting, str]
-    gpus_shown: int | None
-
-    @property
-    def changes(self) -> dict[Setting, str]:
-        return self.others | self.batch.changes | self.accum.changes
-
-
 class Reading:
     def __init__(self, cells: list[Cell], looks: Looks) -> None:
         """The cells share one command."""
-        self.cell, self.looks = cells[0], looks
+        self.cell, self.looks = replace(cells[0], accum_steps=max(cell.accum_steps for cell in cells)), looks
         self.command = Command(self.cell, functools.cache(gpus.count))
         source.locate(bare := self.command.put_into(self.cell, {}))
+        self.placed = bare.placeholders  # by the user
         unset = {key for key in INFERRED if all(getattr(cell, key) == KEYS[key].default for cell in cells)}
         self.open = {"auto": unset, "all": set(INFERRED)}.get(self.cell.infer, set(self.cell.infer.split("+")))
-        self.needs_a_look = self.cell.infer != "none" and not bare.placeholders & SPLITS_THE_BATCH
+        self.needs_a_look = self.cell.infer != "none" and not self.placed & {"micro_batch", "effective_batch"}
+        self.reads_anything = bool(self.command.launch.ranks or self.needs_a_look)
         chosen = None if "world_size" in self.open else max(cell.world_size for cell in cells)
         self.ranks = ranks.of_the_launcher(self.command, chosen)
         self.other_layouts = "accum_steps" not in self.open or len({cell.world_size for cell in cells}) > 1
-        self.found = list(settings.in_command(self.command.words))
         self.rows: dict[str, tuple[Any, str]] = {}  # by key: its value, and where that came from
         self.notes = list(self.command.launch.notes)
         self.twin: Twin | None = None
-        self.has_placeholders = bool(bare.placeholders & SPLITS_THE_BATCH)
-        self.precisions = list(settings.precisions(self.command.words))
 
     def confirm(self) -> None:
         self.ranks = self.ranks or ranks.by_looking(self.command, self.cell, self.looks)
         look = ranks.look(self.command, self.cell, self.ranks, self.looks)
         if not look.updates:
-            self.notes.append("The short run showed no update to read the batch from, so there is no twin.")
+            self.notes.append("The short run showed no update that the batch could be read from.")
             return
-        self._find_settings(look)
-        self._read_the_precision(look)
-        self.rows |= {"accum_steps": (look.window, ""), "micro_batch": (look.sizes[0], "")}
-        pairs = guesses.pairs(self.found, self.ranks.number, look.sizes, look.window, "accum_steps" not in self.open)
-        typed = any(accum.settings for _, accum in pairs[:1])
-        if self.ranks.number * look.window == 1 and self.open >= {*INFERRED} - {"world_size"} and not typed:
-            return
-        self.twin = self._search(pairs, look)
+        self.rows |= {"micro_batch": (look.sizes[0], ""), "accum_steps": (look.window, "")}
+        in_fp32 = self._read_the_precision(look.precision)
+        found, copies = self._settings(look)
+        given = self.cell.accum_steps if "accum_steps" in self.placed else None
+        pairs = guesses.pairs(found, self.ranks.number, look.sizes, look.window, "accum_steps" not in self.open, given)
+        is_split = self.ranks.number * look.window > 1 or any(accum.value > 1 for _, accum in pairs[:1])
+        if not (is_split or in_fp32) and self.open >= {*INFERRED} - {"world_size"}:
+            return  # It is its own reference.
+        repeated = self.ranks.changes(setting for setting in found if setting.origin != "default")
+        repeated |= self.command.without_fsdp()
+        search = Search(self.command, self.cell, self.ranks.number, self.looks, look, self.other_layouts)
+        self.twin = search.first(pairs, [repeated | in_fp32, repeated])
         if self.twin:
-            batch, accum = self.twin.batch, self.twin.accum
-            self.rows |= {"accum_steps": (accum.value, str(accum)), "micro_batch": (batch.value, str(batch))}
-            if accum.value != look.window:
-                backwards = counted(look.window, "backward")
-                whose = f"not {accum.value}" if accum.settings else "and no setting was found that changes that"
-                self.notes.append(f"In the short run each rank made {backwards} in an update, {whose}.")
+            self._take(self.twin, look)
+        elif search.failed:
+            self.notes.append(f"The script did not train in one process. See {search.failed.log}.")
+        else:
+            why = copies[0] if copies else "No setting was found that gives one process the whole batch"
+            self.notes.append(f"{why}. {ADVICE}")
 
-    def _find_settings(self, look: Look) -> None:
-        words = self.command.words
-        self.found = [
-            *settings.in_command(words, look.options),
+    def _settings(self, look: Look) -> tuple[list[Setting], list[str]]:
+        """Those that may be changed, and why some others may not."""
+        words, roles = self.command.words, literals.roles(look.files)
+        found = [
+            *settings.in_command(words, look.options, roles),
             *settings.defaults(words, self.command.first_argument, look.options),
         ]
-        divisors = dict(found for path in look.files for found in literals.divisors(path))
-        self.copied: dict[int, str] = {}
-        for setting in (setting for path in look.files for setting in literals.in_file(path)):
+        divisors, copies = dict(one for path in look.files for one in literals.divisors(path)), []
+        for setting in (setting for path in look.files for setting in literals.in_file(path, roles)):
             if setting.number > 1 and setting.number in divisors and setting.kind in ("batch", "accum"):
-                self.copied[setting.number] = f"{divisors[setting.number]} may hold a copy of {setting.shown()}"
+                copies.append(f"{divisors[setting.number]} may hold a copy of {setting.shown()}")
             else:
-                self.found.append(setting)
+                found.append(setting)
+        return found, copies
 
-    def _read_the_precision(self, look: Look) -> None:
-        asked = next((named for _, named, _ in self.precisions if named not in (None, "fp32")), "fp32")
-        used = look.precision if look.precision in ("bf16", "fp16") else None
-        shown = " ".join(setting.shown() for setting, named, _ in self.precisions if named != "fp32")
-        self.rows["amp"] = (used or asked, shown or ("the script's own choice" if used else ""))
-        if not used and "amp" in self.open:  # There is nothing for the twin to turn off.
-            self.precisions = []
+    def _read_the_precision(self, used: str | None) -> dict[Setting, str]:
+        """The placeholders for the words that choose it."""
+        words = list(settings.precisions(self.command.words))
+        low = [(setting, named, text) for setting, named, text in words if named != "fp32"]
+        used = used if used in ("bf16", "fp16") else None
+        amp = used or next((named for _, named, _ in low if named), "fp32")
+        shown = " ".join(setting.shown() for setting, _, _ in low)
+        self.rows["amp"] = (amp, shown or ("the script's own choice, in its twin too" if used else ""))
+        if "amp" not in self.open:
+            return {setting: text for setting, _, text in low or words}
 
-    def _search(self, pairs: list[tuple[Guess, Guess]], look: Look) -> Twin | None:
-        assert self.ranks
-        repeated = self.ranks.changes(setting for setting in self.found if setting.origin != "default")
-        repeated |= {
-            Setting("ranks", "command", "", "", word[: -len("true")], place): "{world_size:1=false:*=true}"
-            for place, word in enumerate(self.command.words)
-            if word == "ACCELERATE_USE_FSDP=true"
-        }
-        in_fp32 = {setting: text for setting, _, text in self.precisions}
-        # A script may refuse to start with one GPU in sight, or with our spelling of fp32.
-        shown = dict.fromkeys([self.cell.gpus_shown, self.cell.gpus_shown or self.ranks.number])
-        ways = [(others, number) for others in (repeated | in_fp32, repeated) for number in shown]
-        failed, budget = None, len(self.looks) + MOST_TRIALS
-        for batch, accum in pairs:
-            for way in ways:
-                if len(self.looks) >= budget:
-                    break
-                trial = self._try(twin := Twin(batch, accum, *way), accum_steps=1)
-                if trial.updates:
-                    ways = [way]
-                    if self._agrees(twin, trial, look):
-                        return twin
-                    break
-                failed = failed or trial
-        if failed and len(ways) > 1:
-            self.notes.append(f"There is no twin, as the script did not train in one process. See {failed.log}.")
-        else:
-            why = next(iter(self.copied.values()), "no setting was found that gives one process the whole batch")
-            self.notes.append(f"There is no twin, as {why}. {NO_TWIN}")
-        return None
+        def as_typed(setting: Setting, text: str) -> str:
+            """Two words may name two precisions, such as the weights' and autocast's."""
+            own, off = (placeholders.fill(text, {"amp": name}) for name in (amp, "fp32"))
+            return text if own == setting.value else f"{{amp:fp32={off}:*={setting.value}}}"
 
-    def _try(self, twin: Twin, accum_steps: int) -> Look:
-        assert self.ranks
-        batch = twin.batch.value * twin.accum.value * self.ranks.number
-        layout = {"world_size": 1, "accum_steps": accum_steps, "effective_batch": batch, "micro_batch": None}
-        cell = replace(self.cell, **layout, amp="fp32", gpus_shown=twin.gpus_shown)  # type: ignore[arg-type]
-        return self.looks.at(self.command.put_into(cell, twin.changes))
+        return {setting: as_typed(setting, text) for setting, _, text in low if used}
 
-    def _agrees(self, twin: Twin, trial: Look, look: Look) -> bool:
-        assert self.ranks
+    def _take(self, twin: Twin, look: Look) -> None:
         batch, accum = twin.batch, twin.accum
-        whole = batch.value * accum.value * self.ranks.number
-        if not trial.holds_as_many_as(look):
-            # The command plainly asks for more accumulation than the script did. That is for the audit to report.
-            is_plain = batch.seen and batch.formula == "micro_batch" and accum.formula == "accum_steps"
-            is_typed = any(setting.origin == "command" and setting.kind == "accum" for setting in accum.settings)
-            return is_plain and is_typed and accum.value > look.window and (trial.window, trial.examples) == (1, whole)
-        if accum.settings and (look.window == 1 == accum.value or self.other_layouts) and whole % 2 == 0:
-            halves = self._try(twin, accum_steps=2)  # So far, other meanings would have looked the same.
-            return halves.holds_as_many_as(look) and halves.window > trial.window
-        return True
+        self.rows |= {"micro_batch": (batch.value, str(batch)), "accum_steps": (accum.value, str(accum))}
+        if accum.value != look.window:
+            whose = f"not {accum.value}" if accum.value > 1 else "and no setting was found that changes that"
+            self.notes.append(
+                f"In the short run each rank made {counted(look.window, 'backward')} in an update, {whose}."
+            )
 
     def finished(self, cell: Cell) -> Cell:
-        number = self.ranks.number if self.ranks else 1
-        keys: dict[str, Any] = {key: value for key, (value, _) in self.rows.items()} | {"world_size": number}
+        if not self.reads_anything:
+            return self.command.put_into(cell, {})
+        of_the_launcher = {} if self.needs_a_look else self._launchers_precision()
+        layout = self.ranks or Ranks(1, "")
+        keys: dict[str, Any] = {key: value for key, (value, _) in self.rows.items()} | {"world_size": layout.number}
         if "micro_batch" in keys:
-            keys["effective_batch"] = keys["micro_batch"] * keys["accum_steps"] * number
+            keys["effective_batch"] = keys["micro_batch"] * keys["accum_steps"] * layout.number
         cell = replace(cell, **{key: keys[key] for key in self.open & keys.keys()})
         if self.twin:
             return self.command.put_into(replace(cell, gpus_shown=self.twin.gpus_shown), self.twin.changes)
-        if self.ranks is None or not self.reads_anything:
-            return self.command.put_into(cell, {})
-        typed = (setting for setting in self.found if setting.origin == "command")
-        repeated = self.ranks.changes(typed, "world_size" if self.has_placeholders else cell.world_size)
-        return self.command.put_into(cell, repeated)
+        typed = settings.in_command(self.command.words)
+        repeated = layout.changes(typed, "world_size" if self.placed else cell.world_size)
+        return self.command.put_into(cell, repeated | of_the_launcher)
 
-    @property
-    def reads_anything(self) -> bool:
-        return bool(self.command.launch.ranks or self.needs_a_look)
+    def _launchers_precision(self) -> dict[Setting, str]:
+        """Where the user has put the placeholders, the script's own arguments stay as they are."""
+        for setting, named, text in settings.precisions(self.command.words[: self.command.first_argument]):
+            if "amp" not in self.placed and setting.name == "ACCELERATE_MIXED_PRECISION":
+                self.rows["amp"] = (named, setting.shown())
+                return {setting: text}
+        return {}
 
     def described(self) -> str:
-        rows = {"world_size": (self.ranks.number, self.ranks.why)} if self.ranks else {}
-        rows |= {key: self.rows[key] for key in ("micro_batch", "accum_steps", "amp") if key in self.rows}
-        lines = [f"  {key:<12} {value:<5} {why}".rstrip() for key, (value, why) in rows.items()]
+        rows = ({"world_size": (self.ranks.number, self.ranks.why)} if self.ranks else {}) | self.rows
+        lines = [f"{key:<12} {value:<5} {why}".rstrip() for key, (value, why) in rows.items()]
         if self.twin:
-            lines.append(f"  Its twin is one process with {', '.join(self._of_the_twin(self.twin))}.")
+            lines.append(f"Its twin is {self.twin}.")
+        if chosen := [key for key in INFERRED[1:] if key not in self.open | self.placed and self.twin]:
+            lines.append(f"The cells have your own {' and '.join(chosen)} instead.")
         title = "The command was read as follows" + (", and a short run bore it out:" if self.twin else ":")
-        return "\n".join([title, *lines, *(f"  {note}" for note in self.notes)])
-
-    def _of_the_twin(self, twin: Twin) -> list[str]:
-        assert self.ranks
-        batch = twin.batch.value * twin.accum.value * self.ranks.number
-        keys = {"micro_batch": batch, "accum_steps": 1, "world_size": 1, "nodes": 1, "amp": "fp32"}
-        changes = twin.batch.changes | twin.accum.changes | twin.others
-        texts = {setting: placeholders.Filler("script", keys).text(text) for setting, text in changes.items()}
-        return [s.shown(text) if text else f"no {s.value}" for s, text in texts.items() if s.value not in ("", text)]
+        return "\n  ".join([title, *lines, *self.notes])
