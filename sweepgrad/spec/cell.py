@@ -87,9 +87,9 @@ class Cell:
     infer: str = cell_key(
         "auto",
         _inferred,
-        "Which keys are read from the script's command and a short run of it: `all`, `none`, or some, as in "
-        "`world_size+amp`. `auto` reads those that you did not set, under `audit` or if `script` names a launcher. "
-        "`flags` reads no value, and only finds where the script takes yours.",
+        "Which of `world_size`, `accum_steps`, `effective_batch` and `amp` are read from the script's command: `all`, "
+        "`none`, or some, as in `world_size+amp`. `auto` reads those at their defaults, if `script` names a launcher. "
+        "`flags` reads no value, and only finds where the script takes yours. `audit` reads all that you do not set.",
         reference=SAME,
         script="directly",
         text="list",

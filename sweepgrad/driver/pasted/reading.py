@@ -20,6 +20,7 @@ from sweepgrad.spec.request import Request
 from sweepgrad.spec.settings import Setting
 from sweepgrad.spec.values import counted
 
+HALF = ("bf16", "fp16")
 ADVICE = "Put {micro_batch} and {accum_steps} into the command, or point the key rewrite at their numbers in a file."
 
 
@@ -65,11 +66,12 @@ class Reading:
     def confirm(self) -> None:
         self.ranks = self.ranks or ranks.by_looking(self.command, self.cell, self.looks)
         look = ranks.look(self.command, self.cell, self.ranks, self.looks)
+        if look.updates:
+            self.rows |= {"micro_batch": (look.sizes[0], ""), "accum_steps": (look.window, "")}
+        in_fp32 = self._read_the_precision(look.precision)
         if not look.updates:
             self.notes.append("The short run showed no update that the batch could be read from.")
             return
-        self.rows |= {"micro_batch": (look.sizes[0], ""), "accum_steps": (look.window, "")}
-        in_fp32 = self._read_the_precision(look.precision)
         found, copies = self._settings(look)
         given = self.cell.accum_steps if "accum_steps" in self.placed else None
         pairs = guesses.pairs(found, self.ranks.number, look.sizes, look.window, "accum_steps" not in self.open, given)
@@ -81,12 +83,11 @@ class Reading:
         search = Search(self.command, self.cell, self.ranks.number, self.looks, look, self.other_layouts)
         self.twin = search.first(pairs, [repeated | in_fp32, repeated])
         if self.twin:
-            self._take(self.twin, look)
+            self._take(self.twin, look, copies)
         elif search.failed:
             self.notes.append(f"The script did not train in one process. See {search.failed.log}.")
         else:
-            why = copies[0] if copies else "No setting was found that gives one process the whole batch"
-            self.notes.append(f"{why}. {ADVICE}")
+            self.notes += ["No setting was found that gives one process the whole batch.", *copies[:1], ADVICE]
 
     def _settings(self, look: Look) -> tuple[list[Setting], list[str]]:
         """Those that may be changed, and why some others may not."""
@@ -98,7 +99,7 @@ class Reading:
         divisors, copies = dict(one for path in look.files for one in literals.divisors(path)), []
         for setting in (setting for path in look.files for setting in literals.in_file(path, roles)):
             if setting.number > 1 and setting.number in divisors and setting.kind in ("batch", "accum"):
-                copies.append(f"{divisors[setting.number]} may hold a copy of {setting.shown()}")
+                copies.append(f"{divisors[setting.number]} may hold a copy of {setting.shown()}.")
             else:
                 found.append(setting)
         return found, copies
@@ -107,10 +108,10 @@ class Reading:
         """The placeholders for the words that choose it."""
         words = list(settings.precisions(self.command.words))
         low = [(setting, named, text) for setting, named, text in words if named != "fp32"]
-        used = used if used in ("bf16", "fp16") else None
+        used = used if used in HALF else None
         amp = used or next((named for _, named, _ in low if named), "fp32")
         shown = " ".join(setting.shown() for setting, _, _ in low)
-        self.rows["amp"] = (amp, shown or ("the script's own choice, in its twin too" if used else ""))
+        self.rows["amp"] = (amp, shown or ("the script's own choice" if used else ""))
         if "amp" not in self.open:
             return {setting: text for setting, _, text in low or words}
 
@@ -121,14 +122,16 @@ class Reading:
 
         return {setting: as_typed(setting, text) for setting, _, text in low if used}
 
-    def _take(self, twin: Twin, look: Look) -> None:
+    def _take(self, twin: Twin, look: Look, copies: list[str]) -> None:
         batch, accum = twin.batch, twin.accum
         self.rows |= {"micro_batch": (batch.value, str(batch)), "accum_steps": (accum.value, str(accum))}
-        if accum.value != look.window:
-            whose = f"not {accum.value}" if accum.value > 1 else "and no setting was found that changes that"
-            self.notes.append(
-                f"In the short run each rank made {counted(look.window, 'backward')} in an update, {whose}."
-            )
+        made = f"In the short run each rank made {counted(look.window, 'backward')} in an update"
+        if accum.value not in (1, look.window):
+            self.notes.append(f"{made}, not {accum.value}.")
+        elif accum.value != look.window:
+            self.notes += [f"{made}, and no setting was found that changes that.", *copies[:1]]
+        if look.precision in HALF and not any(setting.kind == "amp" for setting in twin.others):
+            self.notes.append(f"No flag turns {look.precision} off, so the twin has it too. Replays are in fp32.")
 
     def finished(self, cell: Cell) -> Cell:
         if not self.reads_anything:

@@ -37,7 +37,8 @@ class Twin:
         keys = {"micro_batch": self.examples, "accum_steps": 1, "world_size": 1, "nodes": 1, "amp": "fp32"}
         texts = {setting: placeholders.fill(text, keys) for setting, text in self.changes.items()}
         changed = [s.shown(text) if text else f"no {s.value}" for s, text in texts.items() if s.value != text]
-        return f"one process with {', '.join(changed)}" if changed else "the same command in one process"
+        gap = " " if len(", ".join(changed)) < 70 else "\n    "
+        return f"one process with{gap}{f',{gap}'.join(changed)}" if changed else "the same command in one process"
 
 
 @dataclass
