@@ -7,7 +7,6 @@ import sys
 import pytest
 
 from sweepgrad.driver.pasted.command import Command
-from sweepgrad.errors import BadInput
 from sweepgrad.spec import literals, rewrites, source
 from sweepgrad.spec.cell import Cell
 
