@@ -1,6 +1,5 @@
 """Stand in for the GPUs that a script was written for. docs/stand-in.md says what the script then sees."""
 
-import os
 from collections.abc import Callable
 
 from sweepgrad.audit.standin import amp, batch_norm, cuda, nccl, parallel, seeds, tensors
@@ -18,7 +17,6 @@ def install(claimed: int, real: int, fact: Callable[..., None]) -> Gpus:
     if real:
         cuda.share(gpus)
     else:
-        os.environ.setdefault("USE_HUB_KERNELS", "NO")  # Or transformers fetches kernels that need a real GPU.
         cuda.pretend(gpus)
         tensors.install_for_cpus(gpus)
         seeds.install(gpus)
