@@ -30,8 +30,9 @@ def cancel(store: Store) -> int:
 
 
 def report(store: Store, rejudge: bool = False) -> int:
-    before = Reader(store).results() if rejudge else None
-    write_files(reader := Reader(store, rejudge=rejudge))
+    before, reader = Reader(store).results() if rejudge else None, Reader(store, rejudge=rejudge)
+    store.check_reports()
+    write_files(reader)
     if before:
         after = reader.results()
         pairs = zip(unique(before.references + before.cells), unique(after.references + after.cells), strict=True)

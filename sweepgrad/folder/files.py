@@ -46,6 +46,17 @@ def write_json(path: Path, data: Json, durable: bool = True, indent: int | None 
     write_text(path, json.dumps(finite(data), allow_nan=False, indent=indent) + "\n", durable)
 
 
+def delete(path: Path) -> None:
+    """A file or a whole folder, as far as it can, even if a script has made parts of it read-only."""
+    with contextlib.suppress(OSError):
+        if path.is_symlink() or not path.is_dir():
+            return path.unlink()
+        path.chmod(0o700)
+        for child in path.iterdir():
+            delete(child)
+        path.rmdir()
+
+
 def read_json(path: Path) -> Json | None:
     """None for a file that is missing or cut short."""
     try:

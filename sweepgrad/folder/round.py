@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import os
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from sweepgrad.folder.files import Json, read_json, write_json
+from sweepgrad.folder.files import Json, delete, read_json, write_json
 
 BEAT_SECONDS = 0.5
 SPLIT_PHASE = "split check"  # the one phase that may need more memory than training
@@ -23,6 +24,7 @@ class Round:
         self.orders_file = path / "orders.json"
         self.address_file = path / "address.json"
         self.pause_file = path / "pause"
+        self.tag = "sg" + path.name.rpartition("-")[2]  # in the name of each temporary file that a script makes
 
     def file(self, kind: str, rank: int) -> Path:
         """kind: pulse (its heartbeat), failure (it raised), death (it was killed), stack, stepped, left or done."""
@@ -31,6 +33,10 @@ class Round:
     def read(self, kind: str) -> dict[int, Json]:
         found = {int(path.name.rpartition("-")[2]): read_json(path) for path in self.path.glob(f"{kind}-*")}
         return {rank: data for rank, data in sorted(found.items()) if data is not None}
+
+    def discard_temporary_files(self) -> None:
+        for path in Path(tempfile.gettempdir()).glob(f"*{self.tag}*"):
+            delete(path)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from sweepgrad.errors import BadInput
-from sweepgrad.folder.files import Json, read_json, read_lines, write_json
+from sweepgrad.folder.files import Json, delete, read_json, read_lines, write_json
 from sweepgrad.folder.history import History
 from sweepgrad.folder.plan import FORMAT, Plan
 from sweepgrad.ledger import Ledger, decode
@@ -63,7 +63,7 @@ class CellFolder:
     def discard_script_files(self, of_a_replay: bool) -> None:
         files = self.script_files(of_a_replay)
         for tree in [self.scratch] if of_a_replay else [files.inside, files.outside, files.deleted]:
-            _delete_tree(tree)
+            delete(tree)
 
     def replay_files(self, replay: str = "*") -> list[Path]:
         return sorted(self.path.glob(f"{replay}-ledger*.jsonl"))
@@ -174,6 +174,21 @@ class Store:
             for path in (self.results_file, self.report_file, self.summary_file, self.tracking_file, self.jobs):
                 if os.path.lexists(path):
                     raise refuse(f"it holds a {path.name} that is not a sweep's. Choose another folder.")
+            if any(self.cells.glob("*")):
+                raise refuse("it holds a folder called cells that is not a sweep's. Choose another folder.")
+        self.check_reports()
+
+    def check_reports(self) -> None:
+        """Raises BadInput if something else has written over a report, as the script may when it is run by hand."""
+        marks = {
+            self.results_file: b'{\n "format": ',
+            self.summary_file: b"### sweepgrad: ",
+            self.report_file: b" sweepgrad</title>",
+        }
+        for path, mark in marks.items():
+            head = _head(path).rstrip(b"\0")
+            if mark not in head and not mark.startswith(head):
+                raise BadInput(f"{path} is not the sweep's, and would be overwritten. Move it away, or delete it.")
 
     def _holds_a_sweeps_results(self) -> bool:
         """As a sweep's folder does once a damaged sweep.json has been deleted."""
@@ -196,25 +211,15 @@ class Store:
 
 def written_by_a_sweep(folder: str, names: Collection[str]) -> list[str]:
     """Those of a folder's `names` that are a sweep's, of whichever sweep."""
-    if "sweep.json" in names and _starts_with(Path(folder, "sweep.json"), PLAN_START):
+    if "sweep.json" in names and _head(Path(folder, "sweep.json")).startswith(PLAN_START):
         return [name for name in names if name in TOP_NAMES]
     return []
 
 
-def _starts_with(path: Path, start: bytes) -> bool:
+def _head(path: Path) -> bytes:
     with contextlib.suppress(OSError), open(path, "rb") as file:
-        return file.read(len(start)) == start
-    return False
-
-
-def _delete_tree(tree: Path) -> None:
-    """Also the folders in it that a script has made read-only."""
-    for parent, folders, _ in os.walk(tree):
-        for folder in (Path(parent, name) for name in folders):
-            if not folder.is_symlink():
-                with contextlib.suppress(OSError):
-                    folder.chmod(0o700)
-    shutil.rmtree(tree, ignore_errors=True)
+        return file.read(4096)
+    return b""
 
 
 def _flock(file: IO[str], operation: int) -> bool:

@@ -18,6 +18,7 @@ ECHO = re.compile(
     r"Connection (closed|reset) by (remote )?peer|Broken pipe|Failed to recv, got 0 bytes|remote process exited"
     r"|NCCL communicator was aborted|ncclRemoteError"
 )
+MISSING_FILE = re.compile(r"No such file|does not exist|doesn't exist|(unable to|cannot|could not) open", re.IGNORECASE)
 OURS = (str(Path(__file__).parents[1]), "<frozen ")
 WAITING = re.compile(
     r"torch/(distributed|nn/parallel)/|in _engine_run_backward|sweepgrad/(training/figures|runtime/group)\.py"
@@ -66,6 +67,19 @@ def with_output(failure: Failure, log: Path) -> Failure:
     """Adds the last lines that a script printed before it failed."""
     output = tail(log, 200).split("Traceback (most recent call last):")[0].splitlines()[-10:]
     return replace(failure, traceback="\n".join([*output, failure.traceback]).strip("\n"))
+
+
+def with_advice_on_files(failure: Failure) -> Failure:
+    """For a script whose writes were redirected. Python's own FileNotFoundError would have come without that too."""
+    if failure.exception.startswith("FileNotFoundError: [Errno 2] No such file or directory: '"):
+        return failure
+    if not MISSING_FILE.search(failure.exception + failure.traceback):
+        return failure
+    advice = (
+        "What the script wrote went to its cell's folder, where a subprocess or native code does not find it. If that "
+        "is the cause, set files=in_place and audit a copy of your folder."
+    )
+    return replace(failure, exception=f"{failure.exception}\n{advice}")
 
 
 def first_failure(round: Round, log: Path) -> Failure:

@@ -1,16 +1,21 @@
 """Ranks forked from a process that has already imported torch, which saves each of them seconds."""
 
 import contextlib
+import ctypes
 import gc
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+
+import psutil
 
 from sweepgrad.folder.files import write_json
 from sweepgrad.folder.round import Round
+
+PR_SET_CHILD_SUBREAPER = 36
 
 
 def import_torch(threads: int) -> None:
@@ -30,12 +35,14 @@ def import_torch(threads: int) -> None:
 
 
 class Forked:
-    """Each rank leads a process group, so whatever it starts ends with it."""
+    """Whatever a rank starts ends with it: its process group at once, and then those that have left the group."""
 
     def __init__(self, round: Round, ranks: Sequence[int], main: Callable[[int], int]) -> None:
         self.round = round
         self.pids: dict[int, int] = {}
         self.codes: dict[int, int] = {}
+        self._not_the_ranks = _children()
+        _adopt_orphans()
         lifeline, self._holder = os.pipe()
         sys.stdout.flush()
         sys.stderr.flush()
@@ -49,6 +56,7 @@ class Forked:
             try:
                 os.setpgid(0, 0)
                 os.close(self._holder)
+                _adopt_orphans()
                 threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
                 code = main(rank)
             finally:
@@ -76,10 +84,35 @@ class Forked:
                 os.killpg(pid, signal.SIGKILL)
         for pid in self.pids.values():
             os.waitpid(pid, 0)
+        _end_children(self._not_the_ranks)
         os.close(self._holder)
         self.pids = {}
 
 
+def _adopt_orphans() -> None:
+    """A descendant whose parent has ended becomes this process's child, and not init's, whatever its session."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+def _children() -> set[int]:
+    return {child.pid for child in psutil.Process().children()}
+
+
+def _end_children(spared: Collection[int] = ()) -> None:
+    """One generation after another, as each is adopted. A child keeps its id until it has been waited for."""
+    seen = set(spared)
+    while children := _children() - seen:
+        seen |= children
+        for pid in children:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+
+
 def _die_with_parent(lifeline: int) -> None:
     os.read(lifeline, 1)  # Returns when the parent's end closes, however the parent died.
-    os.killpg(0, signal.SIGKILL)
+    try:
+        _end_children()
+    finally:
+        os.killpg(0, signal.SIGKILL)

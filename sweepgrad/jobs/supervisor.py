@@ -144,6 +144,8 @@ class Supervisor:
         finally:
             ranks.stop()
             folder.discard_script_files(of_a_replay=True)
+            if settings.script:
+                round.discard_temporary_files()
         reports = round.read("done")
         if failure and self.job.slurm:  # A preempted job's ranks may die before its supervisor hears of it.
             with contextlib.suppress(slurm.SlurmError):
@@ -212,6 +214,8 @@ class Supervisor:
         log = folder.log(failure.rank or 0) if failure.cell else self.job.log
         if entry.settings.script and failure.cell:
             failure = failures.with_output(failure, log)
+            if (written := folder.script_files(of_a_replay=False)).inside.exists() or written.outside.exists():
+                failure = failures.with_advice_on_files(failure)
         alike = [cell] if failure.cell else pending
         if failure.of_the_task and not entry.settings.script:
             alike = [other for other in self._pending() if self._task_of(other) == self._task_of(cell)]

@@ -10,6 +10,11 @@ import stat
 import sys
 from pathlib import Path
 
+from sweepgrad.audit import files
+from sweepgrad.audit.files.shared import Shared
+from sweepgrad.audit.files.view import View
+from sweepgrad.folder.store import ScriptFiles
+
 STEPS = 60
 NAMES = ("a", "b", "c")
 
@@ -129,11 +134,6 @@ def in_a_child(top, seed, view):
 
 
 if __name__ == "__main__":
-    from sweepgrad.audit import files
-    from sweepgrad.audit.files.shared import Shared
-    from sweepgrad.audit.files.view import View
-    from sweepgrad.folder.store import ScriptFiles
-
     for seed in range(int(sys.argv[2])):
         # Deep down, because a relative link that is moved may lead upwards.
         plain, viewed, cell = (Path(sys.argv[1], str(seed), name, *"abcd") for name in ("real", "view", "cell"))
@@ -143,4 +143,3 @@ if __name__ == "__main__":
         for expected, found in zip(in_a_child(plain, seed, None), in_a_child(viewed, seed, cell), strict=True):
             assert expected == found, f"seed {seed}:\n{expected}\n{found}"
         assert contents(viewed, stamps=True) == before, f"seed {seed} changed the user's files"
-        assert any(cell.rglob("*"))

@@ -13,7 +13,6 @@ from collections.abc import Callable
 from typing import Any
 
 from sweepgrad.audit.files.calls import Calls
-from sweepgrad.audit.files.shared import CACHE_VARIABLES
 from sweepgrad.audit.files.view import View
 from sweepgrad.recorder.patching import wrap
 
@@ -49,8 +48,7 @@ def install(view: View) -> None:
 
     def set_variable(original: Call, name: Any, value: Any) -> None:
         original(name, value)
-        if os.fsdecode(name) in CACHE_VARIABLES and value:
-            view.shared.add_cache(os.fsdecode(value))
+        view.shared.follow(os.fsdecode(name), os.fsdecode(value))
 
     def save_bytecode(original: Call, loader: Any, path: str, *args: Any, **kwargs: Any) -> None:
         if path.startswith(view.shared.prefixes):  # The user's modules get no __pycache__, in either tree.

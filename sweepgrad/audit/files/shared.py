@@ -19,7 +19,12 @@ CACHE_VARIABLES = frozenset(
         *("NUMBA_CACHE_DIR", "PYTHONPYCACHEPREFIX"),
     }
 )
-CACHES_AT_HOME = (".cache", "Library/Caches", ".triton", ".nv", ".keras", "nltk_data", "scikit_learn_data")
+CACHES_AT_HOME = (".triton", ".nv", ".keras", "nltk_data", "scikit_learn_data")
+# Not all of ~/.cache, since some projects keep their checkpoints there.
+IN_THE_USERS_CACHE = (
+    *("huggingface", "torch", "torch_extensions", "kagglehub", "modelscope", "clip", "whisper"),
+    *("matplotlib", "fontconfig", "flashinfer"),
+)
 HUB_FOLDERS = ("models--", "datasets--", "spaces--")  # what the Hugging Face Hub keeps in any `cache_dir`
 
 
@@ -36,17 +41,20 @@ class Shared:
         for path in (*libraries, *map(str, own), *SYSTEM, f"{self.temporary}/data-gym-cache"):
             self.add(path)
         self.add(f"{self.temporary}/torchinductor_{_user()}")
-        for cache in (*(f"{home}/{name}" for name in CACHES_AT_HOME), *map(os.environ.get, CACHE_VARIABLES)):
-            if cache:
-                self.add_cache(cache)
+        for name in (*CACHES_AT_HOME, *(f".cache/{name}" for name in IN_THE_USERS_CACHE)):
+            self.add(f"{home}/{name}")
+        for variable in CACHE_VARIABLES:
+            self.follow(variable, os.environ.get(variable, ""))
 
-    def add_cache(self, path: str) -> None:
-        """Its best known parts count by themselves: they may be links to a larger disk, or `path` may be too wide."""
-        for part in ("", "huggingface", "torch", "hub"):
-            self.add(os.path.join(os.path.expanduser(path), part))
+    def follow(self, variable: str, value: str) -> None:
+        """For a variable of the environment, which the script may set too."""
+        if variable in CACHE_VARIABLES and value:
+            # `hub` counts by itself, in case the whole is too wide to be shared, as with HF_HOME=.
+            for part in IN_THE_USERS_CACHE if variable == "XDG_CACHE_HOME" else ("", "hub"):
+                self.add(os.path.join(os.path.expanduser(value), part))
 
     def add(self, path: str | Path) -> None:
-        """Not a folder that holds the user's work as well, as with XDG_CACHE_HOME=/tmp."""
+        """Not a folder that holds the user's work as well, as with TORCH_HOME=/tmp."""
         resolved = os.path.realpath(path)
         if any(place.startswith(resolved.rstrip("/") + "/") for place in self._not_caches):
             return

@@ -4,10 +4,8 @@ The view keeps nothing in memory that can change, so all ranks and workers share
 """
 
 import errno
-import fcntl
 import hashlib
 import os
-import sys
 from dataclasses import dataclass
 from stat import S_IFDIR, S_ISDIR, S_ISLNK
 from types import SimpleNamespace
@@ -122,6 +120,4 @@ def failure(number: int) -> OSError:
 
 
 def path_of_descriptor(descriptor: int) -> str:
-    if sys.platform == "darwin":
-        return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
     return real.readlink(f"/proc/self/fd/{descriptor}")
