@@ -15,6 +15,7 @@ from pathlib import Path
 from sweepgrad.folder.files import Json, delete, read_json, write_json
 
 BEAT_SECONDS = 0.5
+IN_MEMORY = "/dev/shm"
 SPLIT_PHASE = "split check"  # the one phase that may need more memory than training
 
 
@@ -35,8 +36,9 @@ class Round:
         return {rank: data for rank, data in sorted(found.items()) if data is not None}
 
     def discard_temporary_files(self) -> None:
-        for path in Path(tempfile.gettempdir()).glob(f"*{self.tag}*"):
-            delete(path)
+        for folder in (tempfile.gettempdir(), IN_MEMORY):
+            for path in Path(folder).glob(f"*{self.tag}*"):
+                delete(path)
 
 
 @dataclass(frozen=True)

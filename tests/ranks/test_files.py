@@ -30,7 +30,7 @@ def test_each_run_has_its_own_files_and_leaves_no_process(tmp_path, work, monkey
     options = ["--dir", ".", "--world-size=2", "--device=cpu", "--set=effective_batch=8", "--set=wandb.mode=off"]
     with open(work / "output.txt", "w") as output:
         arguments = command("audit", *options, SUPPORT / "scripts" / "writes_everywhere.py", "{micro_batch}")
-        subprocess.run(arguments, cwd=work, stdout=output, stderr=output, check=False)
+        subprocess.run(arguments, cwd=work, stdout=output, stderr=output, check=False, timeout=300)
     audited = Sweep(work)
     (cell,) = audited.cells
     assert cell["verdict"] == "equivalent", cell["error"] or cell["reason"]

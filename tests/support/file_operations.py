@@ -34,7 +34,7 @@ def contents(top, stamps=False):
     for parent, folders, names in os.walk(top):
         for path in (Path(parent, name) for name in folders + names):
             status = path.lstat()
-            held = os.readlink(path) if path.is_symlink() else path.is_file() and path.read_text()
+            held = os.readlink(path) if path.is_symlink() else path.is_file() and path.read_text("latin-1")
             found[str(path)] = [status.st_mode, held, *([status.st_mtime_ns, status.st_ctime_ns] if stamps else [])]
     return found
 

@@ -5,6 +5,7 @@ import functools
 import glob
 import importlib.machinery
 import io
+import multiprocessing.connection
 import os
 import sys
 import tempfile
@@ -13,6 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sweepgrad.audit.files.calls import Calls
+from sweepgrad.audit.files.shared import Shared
 from sweepgrad.audit.files.view import View
 from sweepgrad.recorder.patching import wrap
 
@@ -44,7 +46,7 @@ def install(view: View) -> None:
             _swap(object.__getattribute__(module, "__dict__"), new)
     _swap_the_rest(new)
     _replace_file_io(calls)
-    _tag_temporary_names(view.shared.tag)
+    _tag_temporary_names(view.shared)
 
     def set_variable(original: Call, name: Any, value: Any) -> None:
         original(name, value)
@@ -91,6 +93,15 @@ def _replace_file_io(calls: Calls) -> None:
     io.FileIO = FileIO  # type: ignore[misc]
 
 
-def _tag_temporary_names(tag: str) -> None:
+def _tag_temporary_names(shared: Shared) -> None:
     """By the tag, each rank knows the private files that any of them has made in the system's temporary folder."""
-    wrap(tempfile._RandomNameSequence, "__next__", lambda original, names: tag + original(names))  # type: ignore[attr-defined]
+
+    def short_address(original: Call, family: str) -> Any:
+        """A socket's path holds 107 characters at most, so the tag must not make it longer than it was."""
+        if family != "AF_UNIX":
+            return original(family)
+        os.makedirs(folder := f"{shared.temporary}/{shared.tag}", 0o700, exist_ok=True)
+        return tempfile.mktemp(prefix="", dir=folder)
+
+    wrap(tempfile._RandomNameSequence, "__next__", lambda original, names: shared.tag + original(names))  # type: ignore[attr-defined]
+    wrap(multiprocessing.connection, "arbitrary_address", short_address)

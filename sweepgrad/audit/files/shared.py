@@ -8,7 +8,9 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-SYSTEM = ("/dev", "/proc", "/sys", "/run/user")
+from sweepgrad.folder.round import IN_MEMORY
+
+SYSTEM = ("/proc", "/sys", "/run/user")  # Not /dev: a device is never copied, and people keep data in /dev/shm.
 CACHE_VARIABLES = frozenset(
     {
         *("XDG_CACHE_HOME", "XDG_RUNTIME_DIR", "TORCH_HOME", "KERAS_HOME", "NLTK_DATA", "MPLCONFIGDIR"),
@@ -62,7 +64,8 @@ class Shared:
         self.prefixes = tuple(root + "/" for root in self._roots)
 
     def begins_at(self, path: str, parent: str, name: str) -> bool:
-        return path in self._roots or name.startswith(HUB_FOLDERS) or (parent == self.temporary and self.tag in name)
+        is_private = self.tag in name and parent in (self.temporary, IN_MEMORY)
+        return is_private or path in self._roots or name.startswith(HUB_FOLDERS)
 
 
 def _user() -> str:
