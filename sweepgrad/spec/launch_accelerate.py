@@ -1,6 +1,7 @@
 """What `accelerate launch` would do: its options and its config file become a number of ranks, and variables."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,8 @@ def accelerate(launcher: str, launch: Launch) -> None:
         return f"--{name}" if name in typed else f"{file}: {name}"
 
     if (gpu_ids := given.get("gpu_ids", "all").strip("[]").replace(" ", "")).lower() not in ("all", ""):
+        if not re.fullmatch(r"((\d+|(GPU|MIG)-[\w/-]+)(,|$))+", gpu_ids):
+            raise values.refuse(key("gpu_ids"), gpu_ids, "use all, or numbers such as 0,1.")
         variables["CUDA_VISIBLE_DEVICES"] = gpu_ids
     if "num_processes" not in given:
         launch.ranks, launch.ranks_from = (1, "--cpu") if "cpu" in given else launch.one_for_each_gpu()
@@ -97,7 +100,8 @@ def _config(file: Path, chosen: bool) -> dict[str, str]:
     try:
         config = yaml.safe_load(file.read_bytes())
     except (OSError, yaml.YAMLError) as error:
-        why = error.strerror if isinstance(error, OSError) else "it is not valid YAML or JSON"
+        line = f" at line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+        why = error.strerror if isinstance(error, OSError) else f"it is not valid YAML or JSON{line}"
         raise values.refuse("--config_file", file, f"{why}. Name a file that `accelerate config` wrote.") from None
     if not (isinstance(config, dict) and "distributed_type" in config):
         raise values.refuse("--config_file", file, "it has no distributed_type. Write it with `accelerate config`.")
