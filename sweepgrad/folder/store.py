@@ -174,7 +174,7 @@ class Store:
             for path in (self.results_file, self.report_file, self.summary_file, self.tracking_file, self.jobs):
                 if os.path.lexists(path):
                     raise refuse(f"it holds a {path.name} that is not a sweep's. Choose another folder.")
-            if any(self.cells.glob("*")):
+            if any(path != self.looks for path in self.cells.glob("*")):
                 raise refuse("it holds a folder called cells that is not a sweep's. Choose another folder.")
         self.check_reports()
 
