@@ -63,8 +63,10 @@ def run_script(
         rendezvous.install(watcher.give_up)
         inheritance = Inheritance(rendezvous, own_files, in_a_replay=replay is not None)
         Spawning(rendezvous, inheritance, watcher.fact, trained=lambda: watcher.recorder.step > 0)
-        watcher.run(layout.command(), own_files, partial(_excuse, shown, rendezvous))
-        look_at_the_files()
+        try:
+            watcher.run(layout.command(), own_files, partial(_excuse, shown, rendezvous))
+        finally:
+            look_at_the_files()
         file.flush()
         os.fsync(file.fileno())
     if seat.rank == 0 and not replay and (stamps := modules.stamps()):

@@ -11,7 +11,9 @@ from sweepgrad.ledger import Batches, Epoch, Seen
 
 def take(evidence: Evidence) -> Iterator[Remark]:
     for name in (Seen.STAND_IN, Seen.UNGUARDED):
-        facts = (fact for run in (evidence.cell, *evidence.replays.values()) for fact in run.facts(name))
+        runs = [evidence.cell, *evidence.replays.values()]
+        runs += [evidence.reference] if evidence.reference and name == Seen.UNGUARDED else []
+        facts = (fact for run in runs for fact in run.facts(name))
         yield from (Remark(name, text, about=text) for text in dict.fromkeys(fact.value for fact in facts))
     if evidence.obstacle:
         return
