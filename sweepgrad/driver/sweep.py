@@ -60,7 +60,8 @@ def run(request: Request, listener: Listener) -> Outcome:
     set_by_hand = {key for cell in request.cells for key in KEYS if getattr(cell, key) != KEYS[key].default}
     if any(cell.is_pasted for cell in request.cells):
         store.check_usable()
-        request = pasted.read(request, Looks(request, functools.partial(_look, request, placement)), listener.say)
+        look = functools.partial(_look, request, placement, functools.cache(listener.warn))  # each warning once
+        request = pasted.read(request, Looks(request, look), listener.say)
     placement.check(request, listener.warn)
     if options.strict and options.detach:
         listener.warn("strict=true judges nothing until the jobs end. Then run the same command without detach.")
@@ -77,7 +78,7 @@ def run(request: Request, listener: Listener) -> Outcome:
         return Sweep(store, plan, options, placement, listener).run()
 
 
-def _look(request: Request, placement: Placement, store: Store, plan: Plan) -> None:
+def _look(request: Request, placement: Placement, warn: Callable[[str], None], store: Store, plan: Plan) -> None:
     def ignore(message: str) -> None:
         """A look's own verdict and warnings would only mislead."""
 
@@ -86,6 +87,9 @@ def _look(request: Request, placement: Placement, store: Store, plan: Plan) -> N
     with _as_the_only_driver(store):
         listener = Listener(ignore, ignore, lambda reader: Progress(reader, ignore, None))
         Sweep(store, plan, request.options, placement, listener).finish_quietly()
+    for cell in plan.cells:
+        for warning in store.cell(cell).unguarded(plan.entries[cell].settings.world_size):
+            warn(warning)
 
 
 @contextlib.contextmanager

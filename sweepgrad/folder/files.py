@@ -22,12 +22,12 @@ def finite(value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def replacing(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
+def replacing(path: Path, durable: bool = True, private: bool = False) -> Iterator[IO[bytes]]:
     """Write, then rename: a reader sees the old file or the whole new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
     try:
-        with open(draft, "wb") as file:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)) as file:
             yield file
             if durable:
                 file.flush()
@@ -37,13 +37,13 @@ def replacing(path: Path, durable: bool = True) -> Iterator[IO[bytes]]:
         draft.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str, durable: bool = True) -> None:
-    with replacing(path, durable) as file:
+def write_text(path: Path, text: str, durable: bool = True, private: bool = False) -> None:
+    with replacing(path, durable, private) as file:
         file.write(text.encode("utf-8", "backslashreplace"))
 
 
-def write_json(path: Path, data: Json, durable: bool = True, indent: int | None = None) -> None:
-    write_text(path, json.dumps(finite(data), allow_nan=False, indent=indent) + "\n", durable)
+def write_json(path: Path, data: Json, durable: bool = True, indent: int | None = None, private: bool = False) -> None:
+    write_text(path, json.dumps(finite(data), allow_nan=False, indent=indent) + "\n", durable, private)
 
 
 def delete(path: Path) -> None:

@@ -18,7 +18,7 @@ from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json, delete, read_json, read_lines, write_json
 from sweepgrad.folder.history import History
 from sweepgrad.folder.plan import FORMAT, Plan
-from sweepgrad.ledger import Ledger, decode
+from sweepgrad.ledger import Ledger, Seen, decode
 from sweepgrad.spec import values
 
 PLAN_START = b'{"format"'  # A sweep.json that starts otherwise is someone else's, and not a damaged one.
@@ -89,6 +89,11 @@ class CellFolder:
         """None unless every rank has written one."""
         paths = [self.ledger(rank, replay) for rank in range(ranks)]
         return Ledger(map(decode, read_lines(path)) for path in paths) if all(map(Path.exists, paths)) else None
+
+    def unguarded(self, ranks: int) -> list[str]:
+        """A script's warnings of changes to the user's own files, for a run that has no verdict to carry them."""
+        ledgers = Ledger(map(decode, read_lines(self.ledger(rank))) for rank in range(ranks))
+        return list(dict.fromkeys(fact.value for fact in ledgers.facts(Seen.UNGUARDED)))
 
     def read_replays(self) -> dict[str, Ledger]:
         """By name. Format 1 had one, called `quiet`."""
@@ -199,7 +204,14 @@ class Store:
         )
 
     def save_plan(self, plan: Plan) -> None:
-        write_json(self.plan_file, {"format": plan.format} | plan.to_json())
+        """The settings, the logs and what a script writes may hold its secrets, so these are for their owner alone."""
+        private = plan.secrets.were_given
+        write_json(self.plan_file, {"format": plan.format} | plan.to_json(), private=private)
+        for folder in (self.cells, self.jobs, self.saved_tasks) if private else ():
+            if folder != self.saved_tasks or folder.exists():
+                folder.mkdir(exist_ok=True)
+                with contextlib.suppress(OSError):  # Some file systems have no permissions.
+                    folder.chmod(0o700)
 
     @contextlib.contextmanager
     def lock(self, name: str, wait: bool = True) -> Iterator[bool]:

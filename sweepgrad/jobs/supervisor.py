@@ -216,6 +216,8 @@ class Supervisor:
             failure = failures.with_output(failure, log)
             if (written := folder.script_files(of_a_replay=False)).inside.exists() or written.outside.exists():
                 failure = failures.with_advice_on_files(failure)
+            warnings = folder.unguarded(entry.settings.world_size)
+            failure = replace(failure, exception="\n".join([failure.exception, *warnings]))
         alike = [cell] if failure.cell else pending
         if failure.of_the_task and not entry.settings.script:
             alike = [other for other in self._pending() if self._task_of(other) == self._task_of(cell)]

@@ -8,6 +8,7 @@ from driving import SUPPORT, Sweep, command, marked_processes, sweep
 from file_operations import contents
 
 MINE = ("best.pt", "model.safetensors", "array.npy", "log.txt", "older/best.pt", "sharded/.metadata", "../beside.pt")
+MINE += ("train.log", "wandb/debug.log", "wandb/latest-run")
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def test_each_run_has_its_own_files_and_leaves_no_process(tmp_path, work, monkey
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("SWEEPGRAD_TEST_MARK", mark)
     before = contents(work.parent, stamps=True)
-    options = ["--dir", ".", "--world-size=2", "--device=cpu", "--set=effective_batch=8", "--set=wandb.mode=off"]
+    options = ["--dir", ".", "--world-size=2", "--device=cpu", "--set=effective_batch=8", "--set=wandb.mode=offline"]
     with open(work / "output.txt", "w") as output:
         arguments = command("audit", *options, SUPPORT / "scripts" / "writes_everywhere.py", "{micro_batch}")
         subprocess.run(arguments, cwd=work, stdout=output, stderr=output, check=False, timeout=300)
@@ -37,8 +38,8 @@ def test_each_run_has_its_own_files_and_leaves_no_process(tmp_path, work, monkey
     assert not marked_processes(mark)
 
     after = contents(work.parent, stamps=True)
-    assert [path for path in before if after.get(path) != before[path]] == [str(work)]
-    of_the_sweep = {"sweep.json", "results.json", "report.html", "summary.md", "cells", "jobs", "locks"}
+    assert [path for path in before if after.get(path) != before[path]] == [str(work), str(work / "wandb")]
+    of_the_sweep = {"sweep.json", "results.json", "report.html", "summary.md", "wandb.json", "cells", "jobs", "locks"}
     new = {path.name for path in work.iterdir() if str(path) not in before} - of_the_sweep
     assert new == {"output.txt", "unguarded.txt"}
     (warning,) = [remark["text"] for remark in cell["remarks"] if remark["id"] == "unguarded"]
@@ -53,10 +54,12 @@ def test_each_run_has_its_own_files_and_leaves_no_process(tmp_path, work, monkey
     assert not (home / ".cache/project").exists() and not list(temporary.rglob("left behind"))
 
 
-def test_a_program_that_misses_the_scripts_file_gets_advice(tmp_path):
+def test_a_program_that_misses_the_scripts_file_gets_advice_and_what_it_deleted_is_named(tmp_path):
+    (tmp_path / "old.pt").touch()
     (tmp_path / "train.py").write_text(
-        "import os, subprocess\nos.mkdir('out')\nsubprocess.run('LC_ALL=C ls out', shell=True, check=True)"
+        "import os, subprocess\nos.mkdir('out')\nsubprocess.run('rm old.pt; LC_ALL=C ls out', shell=True, check=True)"
     )
     done = sweep(tmp_path / "sweep", "script=train.py", "files=protect,in_place", status=1)
-    assert "files=in_place" in done.cell(files="protect")["error"]["exception"]
+    protected = done.cell(files="protect")["error"]["exception"]
+    assert "files=in_place" in protected and "while the script ran: old.pt. " in protected
     assert "never stepped" in done.cell(files="in_place")["error"]["exception"] and (tmp_path / "out").is_dir()

@@ -67,6 +67,7 @@ def assert_hidden(done):
     texts = [path.read_text() for path in done.folder.glob("*.*") if path.name != "sweep.json"]
     everything = f"{done.done.stdout}{done.done.stderr}{embedded}{texts}{offline_runs(done.folder)}"
     assert embedded and len(texts) >= 3
+    assert not any((done.folder / name).stat().st_mode & 0o077 for name in ("sweep.json", "cells", "jobs"))
     for secret in ALL:
         assert secret not in everything and quote(secret) not in everything
         assert holding(done.folder / "wandb", secret) == []

@@ -35,6 +35,7 @@ FUNCTIONS = {
         Opens("_C.ScriptFunction.save", 1, "filename", WRITE),
         Opens("_C.import_ir_module", 1, "", READ),
         Opens("_C._autograd._ProfilerResult.save", 1, "", WRITE),
+        Opens("_C._distributed_c10d.FileStore.__init__", 1, "file_name", UPDATE),
         Opens("UntypedStorage.from_file", 0, "filename", READ, "shared"),
         Opens("from_file", 0, "filename", READ, "shared"),
     ],

@@ -1,6 +1,7 @@
 """Writes, reads back and deletes in the ways that scripts do. It fails if it sees a trace of another run."""
 
 import glob
+import logging.handlers
 import multiprocessing
 import os
 import shutil
@@ -31,6 +32,10 @@ def save_and_load(state):
     np.load("array.npy").tofile("new/raw")
     np.savetxt("new/table.gz", np.fromfile("new/raw"))
     assert np.loadtxt("new/table.gz").tolist() == [7, 0, 0]
+    dist.FileStore("new/store", 2).set("key", "value")
+    logging.getLogger("mine").addHandler(logging.handlers.RotatingFileHandler("train.log", maxBytes=1, backupCount=1))
+    logging.getLogger("mine").error("a line")
+    assert Path("train.log.1").read_text() == "mine"
     with sqlite3.connect("new/runs.db") as database:
         database.execute("create table runs (loss)")
 
