@@ -4,8 +4,9 @@ import argparse
 from typing import NoReturn
 
 from sweepgrad.errors import BadInput
+from sweepgrad.spec import secrets
 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise BadInput(f"{message}. See `{self.prog} --help`.")
+        raise BadInput(f"{secrets.of_input(None, commands=[message]).message(message)}. See `{self.prog} --help`.")

@@ -35,7 +35,7 @@ ABOUT_ONE = re.compile(
 HINT = re.compile(r"token|key|pass|pw|secret|cred|auth|pin|pat|jwt|cookie|bearer|sig|login", re.IGNORECASE)
 
 NO_VALUE = re.compile(r"(?i:true|false|none|null|yes|no|on|off|auto|)|<.*>|\[[A-Z]+\]|\{\w*\}|\$[A-Z_]+|\*+")
-FILLED_IN = re.compile(r"\$\{(oc\.|\w+(:\?)?\})|<hidden:")
+FILLED_IN = re.compile(r"""\$\{(oc\.|\w+:\?\})|<hidden:|^["']?(\w+ )?\$\{\w+\}["']?$""")
 FILE = re.compile(r"[\w.~/-]+\.(py|json|ya?ml|toml|txt|pem|key|csv)")
 NUMBER = re.compile(r"[-+]?(\d{1,8}(\.\d*)?|\.\d+)(e[-+]?\d+)?")
 SHAPES = [

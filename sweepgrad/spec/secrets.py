@@ -201,13 +201,18 @@ def _pattern(secrets: tuple[str, ...], common: bool) -> tuple[re.Pattern[str], l
 
 
 def _spellings(text: str) -> str:
-    """Matches the text as it is, and as a shell, Hydra, repr(), JSON, HTML or a URL escapes it, also twice over."""
-    return "".join(map(_character, re.sub(r"\\+", r"\\", text)))
+    """Matches the text as it is, and as a shell, Hydra, repr(), JSON, HTML or a URL escapes it, also twice over.
+
+    Braces are doubled where they could be taken for a placeholder.
+    """
+    return "".join(map(_character, re.sub(r"([\\{}])\1+", r"\1", text)))
 
 
 def _character(character: str) -> str:
     if character.isascii() and character.isalnum():
         return character
+    if character in "{}":
+        return f"(?:\\{character}|(?i:%(?:25)?{ord(character):x})){{1,4}}"
     raw = character.encode(errors="backslashreplace")
     escapes = {json.dumps(character)[1:-1], ascii(character)[1:-1], repr(raw)[2:-1], character}
     ways = [r"\\*" + re.escape(way).replace(r"\\", r"\\+") for way in sorted(escapes, key=len, reverse=True)]

@@ -66,6 +66,16 @@ def test_what_only_sounds_like_a_secret_stays():
     assert shown(script) == script
 
 
+def test_a_password_with_braces_is_hidden_as_it_was_typed_and_as_the_script_got_it():
+    secrets = Secrets({}, {"script": "train.py --password 'p4${{x}}s' --db_pass 'q5${y}s' --token '${THEIRS}'"})
+    assert secrets.hide("p4${x}s q5${y}s ${THEIRS}") == "<hidden:PASSWORD> <hidden:DB_PASS> ${THEIRS}"
+
+
+def test_a_secret_before_the_script_is_not_quoted_in_the_refusal(run):
+    error = run("audit", f"--hf_token={S}", "train.py")[2]
+    assert "unrecognized arguments: --hf_token=<hidden:HF_TOKEN>" in error
+
+
 def test_a_secret_is_hidden_in_each_spelling_and_when_cut_off():
     secrets = Secrets({"A": AWKWARD, "B": S})
     spellings = (str, repr, ascii, json.dumps, shlex.quote, as_override, quote, quote_plus, lambda t: repr(t.encode()))
