@@ -229,7 +229,7 @@ class Watcher:
     def _on_gradient(self, event: Backward) -> None:
         self.losses.name_terms(event)
         event.outline = graph.outline(self._roots) if event.reaches or not self._backwards else None
-        event.pieces = self.forwards.pieces(of_all=len(event.reaches or ()) in (0, len(self.recorder.tracks)))
+        event.pieces = self.forwards.pieces(event)
         if len(self._roots) == 1 and self._roots[0].numel() == 1:
             event.loss = float(local(self._roots[0]).detach()) / event.scale
         self._roots = []
@@ -262,6 +262,7 @@ class Watcher:
             weight.stepped()
         if self.replayer:
             self.replayer.before_step(row, optimizer)
+        self.loaders.stepped = True
         if self.recorder.focus in (None, row.optimizer):
             self.loaders.taken, self._backwards = [], 0
 

@@ -44,6 +44,7 @@ class Replay:
     nudge: float = 0.0  # each weight is multiplied by 1 + nudge * U(-0.5, 0.5)
     draw: int = 0  # seeds the nudge
     optimizer: int | None = None  # the one whose updates are followed, if the script steps several
+    joined: int = 1  # with several, how many of a rank's micro-batches one of the twin's stands for
 
     @property
     def name(self) -> str:

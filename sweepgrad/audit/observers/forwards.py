@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from sweepgrad.audit.observers.loaders import Batch, Loaders, content_of, row_hashes
 from sweepgrad.audit.observers.shards import is_sharded
-from sweepgrad.ledger import Piece, Seen
+from sweepgrad.ledger import Backward, Piece, Seen
 from sweepgrad.recorder.patching import wrap
 from sweepgrad.recorder.recorder import Recorder
 from sweepgrad.recorder.trace import Tracer, plain_name
@@ -52,6 +52,7 @@ class Forwards:
         self._reached: list[Forward] = []  # the forwards that the running backward has passed through
         self._running: Forward | None = None
         self._seen_any = False
+        self._loading: set[tuple[str | None, tuple[int, ...]]] = set()  # the backwards that have had a new batch
         wrap(nn.Module, "_call_impl", self._call)
 
     def names(self) -> dict[int, str]:
@@ -133,12 +134,15 @@ class Forwards:
             forward.claimed = True
             self._reached.append(forward)
 
-    def pieces(self, of_all: bool) -> list[Piece]:
-        """The micro-batches whose loss the last backward started from.
+    def pieces(self, event: Backward) -> list[Piece]:
+        """The micro-batches whose loss this backward started from.
 
-        Unless it reached the parameters `of_all` optimizers, it may be one of several for the same batch, as in a GAN.
+        With several optimizers it may need no new batch, as in a GAN. It is then taken to have the loader's next one
+        only if that was just asked for, or if such a backward has had one before.
         """
-        may_guess = of_all or self.loaders.asked_since_claim
+        kind = (event.site, tuple(event.reaches or ()))
+        may_guess = event.reaches is None or self.loaders.asked_since_claim or kind in self._loading
+        taken = len(self.loaders.taken)
         if self._running and not self._running.claimed:  # backward() was called inside the forward.
             self._running.claimed = True
             self._reached.append(self._running)
@@ -156,10 +160,11 @@ class Forwards:
             pieces.append(_completed(piece, batch))
             batches.append(batch)
         self._seen_any |= bool(pieces)
-        if (
-            may_guess and not self._seen_any and (batch := self.loaders.guess())
-        ):  # No module, or one that takes no tensor.
-            return [_completed(Piece([batch.size], batch.rows or batch.indices or []), batch)]
+        # No module, or one that takes no tensor.
+        if may_guess and not self._seen_any and (batch := self.loaders.guess()):
+            pieces = [_completed(Piece([batch.size], batch.rows or batch.indices or []), batch)]
+        if len(self.loaders.taken) > taken:
+            self._loading.add(kind)
         return pieces
 
 

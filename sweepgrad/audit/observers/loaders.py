@@ -76,12 +76,12 @@ class Loaders:
         self.write, self.fetched = write, fetched
         self.passes: deque[Pass] = deque(maxlen=PASSES_KEPT)
         self.taken: list[Batch] = []  # in the update in progress
-        self.asked_since_claim = False
+        self.asked_since_claim = self.stepped = False  # since a batch was last taken
         self.stagehand: Stagehand | None = None
         self._numbers = itertools.count()
         self._made_at: dict[int, str | None] = {}  # by a data set's id, since frameworks build a loader anew
         self._training: Pass | None = None
-        self._last: Batch | None = None
+        self._window: list[Batch] = []  # the last that were taken with no step between them
         wrap(DataLoader, "__init__", self._new)
         wrap(DataLoader, "__iter__", self._begin)
         wrap(_BaseDataLoaderIter, "_reset", self._reset)
@@ -162,8 +162,8 @@ class Loaders:
             for place, batch in enumerate(itertools.islice(current.waiting, LOOK_AHEAD)):
                 if content in batch.contents:
                     return self._take(current, place)
-        if self._last is not None and content in self._last.contents:
-            return self._last
+        if again := next((batch for batch in reversed(self._window) if content in batch.contents), None):
+            return again
         return self.guess(shape) if guess else None
 
     def guess(self, shape: Sequence[int] | None = None) -> Batch | None:
@@ -177,14 +177,15 @@ class Loaders:
         return None
 
     def _take(self, current: Pass, place: int) -> Batch:
-        self._training, self._last = current, current.waiting[place]
+        self._training, batch = current, current.waiting[place]
         del current.waiting[place]
-        self.asked_since_claim = False
+        self._window = [batch] if self.stepped else [*self._window[-LOOK_AHEAD:], batch]
+        self.asked_since_claim = self.stepped = False
         if not current.claimed:
             self.write(current.epoch)
-        self.taken.append(self._last)
+        self.taken.append(batch)
         current.claimed += 1
-        return self._last
+        return batch
 
 
 def _length(loader: DataLoader) -> int | None:

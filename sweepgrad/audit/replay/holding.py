@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.distributed.fsdp import MixedPrecision, MixedPrecisionPolicy
 from torch.distributed.fsdp._flat_param import FlatParamHandle
 from torch.distributed.fsdp._fully_shard._fsdp_param import FSDPParam
+from torch.distributed.fsdp._fully_shard._fsdp_param_group import FSDPParamGroup
 
 from sweepgrad.ledger import Replay, Role, Seen
 from sweepgrad.recorder.patching import users_frames, wrap
@@ -30,6 +31,8 @@ class Holding:
         self.frozen.keep_fp32 = self.exact
         self._own_states: list[tuple[Any, Any]] = []  # of the script's generators, while they are held
         randomness.seed_all(0)
+        wrap(FSDPParamGroup, "unshard", self._unshard)
+        wrap(FlatParamHandle, "unshard", self._unshard)
         if self.exact:
             wrap(torch.autocast, "__enter__", _without_autocast)
             wrap(nn.parallel.DistributedDataParallel, "__init__", self._new_ddp)
@@ -45,6 +48,12 @@ class Holding:
     def _new_shards(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         self.widen(tensors([args, kwargs]))
         original(*args, **kwargs)
+
+    def _unshard(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        """FSDP gathers weights, which ties no example to another."""
+        gathered = self.frozen.gathered
+        original(*args, **kwargs)
+        self.frozen.gathered = gathered
 
     def widen(self, some: Iterable[Tensor]) -> None:
         """Weights and inputs in half precision become fp32."""

@@ -24,7 +24,7 @@ class Replays:
     def __init__(self, folder: CellFolder, entry: Entry, launch: Callable[[Replay], bool]) -> None:
         """`launch` runs one, and says whether it finished."""
         self.folder, self.launch, self.ranks = folder, launch, entry.settings.world_size
-        self.brief = entry.brief
+        self.brief, self.accum_steps = entry.brief, entry.settings.accum_steps
         self.followed: int | None = None  # the optimizer, if there are several
         self.is_reference = entry.reference == folder.path.name
         self.has_twin = entry.reference is not None and not self.is_reference
@@ -39,12 +39,16 @@ class Replays:
         for number in self.among:
             self.followed = number if len(self.among) > 1 else None
             self.main = of_script.course(optimizers.only(cell, number, self.among), None)
-            first = _first_order(self.main, self.followed, shorten=not self.is_reference and number == self.among[0])
+            first = self._first_order(shorten=not self.is_reference and number == self.among[0])
             try:
                 if self.has_twin or first.skipped_updates or self.used in precision.EPSILONS:
                     self._choose(first)
             finally:
                 shutil.rmtree(self.folder.tape, ignore_errors=True)
+
+    def _first_order(self, shorten: bool) -> Replay:
+        order = _first_order(self.main, shorten)
+        return order if self.followed is None else replace(order, optimizer=self.followed, joined=self.accum_steps)
 
     def _choose(self, order: Replay) -> None:
         self._attempt(order)
@@ -71,7 +75,7 @@ class Replays:
         courses = of_script.shortened(first)
         stepped = any(update.window < order.window for course in courses for update in course.updates)
         if not courses or (own_length and not stepped):
-            order = replace(_first_order(self.main, self.followed, shorten=False), end_in_doubt=bool(courses))
+            order = replace(self._first_order(shorten=False), end_in_doubt=bool(courses))
             self._attempt(order)
         return order
 
@@ -158,7 +162,7 @@ class Replays:
             path.unlink()
 
 
-def _first_order(main: Course, optimizer: int | None, shorten: bool) -> Replay:
+def _first_order(main: Course, shorten: bool) -> Replay:
     ledger, updates = main.ledger, main.updates
     from_a_loader = all(piece.epoch is not None for piece in samples.pieces(updates[0])) and bool(ledger.of(Epoch))
     passes = ledger.of(Epoch) if from_a_loader else []
@@ -184,7 +188,6 @@ def _first_order(main: Course, optimizer: int | None, shorten: bool) -> Replay:
         skipped_updates=skipped,
         window=main.window,
         dataset_size=passes[0].dataset_size if passes else None,
-        optimizer=optimizer,
     )
 
 

@@ -125,7 +125,7 @@ class Replayer:
         if self.inputs.on and not self.keeps:
             shares, done = self._shares_of(self.source), len(self._given)
             if self.order.alone and self.order.optimizer is not None:
-                groups = (group for share in shares for group in share.for_the_twin(self.order.window)[done:][:1])
+                groups = (group for share in shares for group in share.for_the_twin(self.order.joined)[done:][:1])
                 self.giver.micro_batches = [micro for group in groups for micro in group]
             else:
                 kept = [micro for share in shares for micro in share.micro_batches]
@@ -213,13 +213,13 @@ class Replayer:
         """For an update in which a rank of the cell took `count`. One optimizer's may span several of another's."""
         if not self.order.alone:
             return count
-        return 1 if self.order.optimizer is None else -(-count // self.order.window)
+        return 1 if self.order.optimizer is None else -(-count // self.order.joined)
 
     def _behind(self, batches: list[Fetched], number: int) -> list[Fetched]:
         """Those of a rank's that go into this run's batch with this number."""
         if not self.order.alone:
             return batches[number:][:1]
-        return batches if self.order.optimizer is None else batches[number * self.order.window :][: self.order.window]
+        return batches if self.order.optimizer is None else batches[number * self.order.joined :][: self.order.joined]
 
     # The watcher's calls
     def before_backward(self) -> None:

@@ -28,12 +28,12 @@ class Share:
     micro_batches: list[dict[Key, Tensor]] = field(default_factory=list)  # one for each backward
     reaches: list[tuple[int, ...]] = field(default_factory=list)  # the optimizers that each of those reached
 
-    def for_the_twin(self, window: int) -> list[list[dict[Key, Tensor]]]:
-        """With several optimizers: for each backward of the twin, the `window` backwards that it stands for."""
+    def for_the_twin(self, joined: int) -> list[list[dict[Key, Tensor]]]:
+        """With several optimizers: for each backward of the twin, the `joined` backwards that it stands for."""
         groups = []
         for kind in set(self.reaches):
             places = [place for place, reached in enumerate(self.reaches) if reached == kind]
-            count = len(places) // window
+            count = len(places) // joined
             groups += [places[first::count] for first in range(count)]
         return [[self.micro_batches[place] for place in group] for group in sorted(groups)]
 

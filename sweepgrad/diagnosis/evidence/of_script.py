@@ -32,7 +32,9 @@ def gather(
         own = optimizers.only(cell, number, among)
         other = own if twin is cell else twin and optimizers.only(twin, number, among)
         found = _of_one_optimizer(own, optimizers.replays_of(replays, number, among), other, twin_replays, twin_failed)
-        each.append(replace(found, optimizer=optimizers.name(own) if len(among) > 1 else None))
+        each.append(
+            replace(found, optimizer=optimizers.names(cell).get(number, "an optimizer") if len(among) > 1 else None)
+        )
     return replace(each[0], others=each[1:])
 
 

@@ -5,7 +5,7 @@ optimizer's loss left there and the script then cleared. What remains of each mi
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 from sweepgrad.ledger import Backward, Clip, Fact, Ledger, Mark, Parameters, Piece, Printed, Row, Seen, Term
 
 Event = Backward | Clip | Mark
+ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth")
 
 
 def stepped(ledger: Ledger) -> list[int]:
@@ -36,7 +37,7 @@ def only(ledger: Ledger, number: int, among: Sequence[int]) -> Ledger:
 
     others = set(among) - {number}
     return Ledger(
-        (replace(e, events=list(_events(e, others))) if isinstance(e, Row) else e for e in rank if belongs(e))
+        (replace(e, events=_events(e, others)) if isinstance(e, Row) else e for e in rank if belongs(e))
         for rank in ledger.ranks
     )
 
@@ -46,11 +47,17 @@ def first(ledger: Ledger) -> Ledger:
     return only(ledger, among[0], among) if among else ledger
 
 
-def name(ledger: Ledger) -> str:
-    """Of the one that is left in this ledger."""
-    fact = next(iter(ledger.facts(Seen.OPTIMIZER)), None)
-    kind, site = (fact.value.partition(" ")[0], fact.site) if fact else ("optimizer", None)
-    return f"the {kind} of {site.partition(' > ')[0]}" if site else f"the {kind}"
+def names(ledger: Ledger) -> dict[int, str]:
+    """By number. Two that were built alike on one line are told apart by the order in which they were."""
+    found = {}
+    for fact in sorted(ledger.facts(Seen.OPTIMIZER), key=lambda fact: fact.optimizer or 0):
+        kind = fact.value.partition(" ")[0]
+        found[fact.optimizer or 0] = f"{kind} of {fact.site.partition(' > ')[0]}" if fact.site else kind
+    every = list(found.values())
+    return {
+        number: f"the {name}" if every.count(name) == 1 else f"the {ORDINALS[every[:place].count(name)]} {name}"
+        for place, (number, name) in enumerate(found.items())
+    }
 
 
 def replays_of(replays: Mapping[str, Ledger], number: int, among: Sequence[int]) -> dict[str, Ledger]:
@@ -60,42 +67,62 @@ def replays_of(replays: Mapping[str, Ledger], number: int, among: Sequence[int])
     return {name: only(ledger, number, among) for name, ledger in own.items()}
 
 
-def _events(row: Row, others: set[int]) -> Iterator[Event]:
-    backwards = [event for event in row.events if isinstance(event, Backward)]
-    reaching = [backward for backward in backwards if row.optimizer in (backward.reaches or [row.optimizer])]
-    from_a_loader = any(piece.epoch is not None for backward in backwards for piece in backward.pieces)
-    batch: list[Piece] = []  # that the loader last gave
-    open_: list[Backward] = []  # of the micro-batch in progress
-    waiting: list[Event] = []  # what came after its first backward
+def _events(row: Row, others: set[int]) -> list[Event]:
+    reaching = [backward for backward in row.backwards if row.optimizer in (backward.reaches or [row.optimizer])]
 
     def is_anothers(backward: Backward) -> bool:
         return bool(others.intersection(backward.reaches or ())) and backward.outline != reaching[-1].outline
 
-    def close() -> list[Event]:
-        done = [_joined(open_, batch, [b for b in open_ if is_anothers(b)]), *waiting] if open_ else [*waiting]
+    from_a_loader = any(_loaded(backward) for backward in reaching if not is_anothers(backward))
+    batches: list[list[Piece]] = []  # that the loader has given
+    open_: list[Backward] = []  # of the micro-batch in progress
+    waiting: list[Event] = []  # what came after its first backward
+    done: list[Event] = []
+
+    def close() -> None:
+        if open_:
+            done.append(
+                _joined(open_, batches[-1] if from_a_loader and batches else [], list(filter(is_anothers, open_)))
+            )
+        done.extend(waiting)
         open_.clear()
         waiting.clear()
-        return done
 
-    for event in row.events:
+    for place, event in enumerate(row.events):
         if not isinstance(event, Backward):
             waiting.append(event)
             continue
-        loaded = [piece for piece in event.pieces if piece.epoch is not None]
         own_so_far = not all(map(is_anothers, open_))
-        if loaded and not (batch and _same_batch(loaded[0], batch[0])):
-            yield from close() if batch or own_so_far else ()
-            batch = loaded
-        later = backwards[next(n for n, other in enumerate(backwards) if other is event) + 1 :]
+        if (loaded := _loaded(event)) and not (batches and _same_batch(loaded[0], batches[-1][0])):
+            if batches or own_so_far:
+                close()
+            batches.append(loaded)
+        later = [other for other in row.events[place + 1 :] if isinstance(other, Backward)]
         if not any(event is other for other in reaching):
             continue
         if is_anothers(event) and any(not other.before.any() for other in later):
             continue
         cleared = bool(open_) and open_[-1].after.any() and not event.before.any()
         if not open_ or cleared or any(isinstance(e, Clip) for e in waiting) or (own_so_far and not from_a_loader):
-            yield from close()
+            close()
         open_.append(event)
-    yield from close()
+    close()
+    return done if from_a_loader else _with_batches(done, batches)
+
+
+def _with_batches(events: list[Event], batches: list[list[Piece]]) -> list[Event]:
+    """A generator's input is noise. If it draws as much as its critic loads, the batches stand for the noise."""
+    backwards = [event for event in events if isinstance(event, Backward)]
+    if len(backwards) == len(batches) and all(
+        piece.shape[0] == batch[0].size for own, batch in zip(backwards, batches, strict=True) for piece in own.pieces
+    ):
+        for backward, batch in zip(backwards, batches, strict=True):
+            backward.pieces = batch
+    return events
+
+
+def _loaded(backward: Backward) -> list[Piece]:
+    return [piece for piece in backward.pieces if piece.epoch is not None]
 
 
 def _same_batch(piece: Piece, other: Piece) -> bool:
