@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import importlib
 import os
 import signal
 import sys
@@ -18,9 +19,9 @@ from sweepgrad.folder.round import Round
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def import_torch(threads: int) -> None:
+def import_torch(threads: int, script: bool) -> None:
     """Nothing here may start a thread pool or touch CUDA: neither survives a fork."""
-    if "sweepgrad.training.job" in sys.modules:
+    if (entry := "sweepgrad.audit.launch" if script else "sweepgrad.training.job") in sys.modules:
         return
     os.environ["OMP_NUM_THREADS"] = str(threads)
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
@@ -28,8 +29,11 @@ def import_torch(threads: int) -> None:
     gc.disable()
     import torch._dynamo  # noqa: F401  The first optimizer would import it, in every rank.
 
-    import sweepgrad.training.job  # noqa: F401
+    importlib.import_module(entry)
+    if script:
+        from sweepgrad.audit.files.replacing import modules_with_file_functions
 
+        modules_with_file_functions()
     gc.freeze()
     gc.enable()
 

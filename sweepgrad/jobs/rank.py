@@ -37,7 +37,7 @@ def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size
             GROUP_RANK=str(node),
         )
         store, cells = Store(orders["folder"]), [(name, Entry.from_json(entry)) for name, entry in orders["cells"]]
-        if cells[0][1].settings.script:
+        if orders["script"]:
             from sweepgrad.audit.launch import run_script
 
             name, entry = cells[0]
@@ -100,7 +100,7 @@ def _host_one_rank(round: Round) -> int:
         sys.exit(
             f"{round.orders_file} cannot be read. The sweep's folder must be on a file system that all nodes share."
         )
-    import_torch(orders["threads"])
+    import_torch(orders["threads"], orders["script"])
     rank, local_rank, node = (int(os.environ[f"SLURM_{name}"]) for name in ("PROCID", "LOCALID", "NODEID"))
     child = Forked(round, [rank], lambda _: rank_main(round, orders, rank, local_rank, _tasks_on_this_node(node), node))
     while (code := child.poll()) is None:

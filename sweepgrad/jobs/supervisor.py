@@ -163,12 +163,13 @@ class Supervisor:
             "world_size": size,
             "threads": self.job.threads,
             "checkpoint_every_s": self.job.checkpoint_every_s,
+            "script": bool(self.plan.entries[cells[0]].settings.script),
             "replay": replay and vars(replay),
         }
         if self.job.slurm:
             write_json(round.orders_file, orders | {"host": submitit.JobEnvironment().hostnames[0], "cores": None})
             return slurm.Step(self.job, round, alone=bool(replay and replay.alone))
-        import_torch(self.job.threads)
+        import_torch(self.job.threads, orders["script"])
         self._check_interrupted()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         orders |= {"host": "127.0.0.1", "cores": cores}

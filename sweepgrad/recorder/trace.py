@@ -45,9 +45,8 @@ class Tracer:
             self._add(f"the output of {self._running.pop()}", outputs, own or user_site())
 
     def _is_shown(self, module: nn.Module) -> bool:
-        return not isinstance(module, nn.parallel.DistributedDataParallel) and set(WRAPPED[1:]).isdisjoint(
-            module._modules
-        )
+        wraps = any(name in WRAPPED[1:] for name, _ in module.named_children())
+        return not (wraps or isinstance(module, nn.parallel.DistributedDataParallel))
 
     def _add(self, place: str, values: Any, site: str | None) -> None:
         found = (t for t in tensors(values) if type(t) is Tensor and t.is_floating_point() and t.dim() > 1)

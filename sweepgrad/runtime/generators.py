@@ -3,12 +3,16 @@
 import gc
 import itertools
 import logging
+import os
 import pickle
 import random
+import sys
+import sysconfig
 import types
 import zlib
 from collections import deque
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +21,8 @@ import torch
 GLOBAL = [random._inst, np.random.mtrand._rand]
 KINDS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 NOT_ENTERED = (types.ModuleType, torch.Tensor, np.ndarray, str, bytes, int, float, types.FrameType, logging.Logger)
+STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+OBSERVERS = tuple(str(Path(__file__).parents[1] / folder) + os.sep for folder in ("audit", "recorder"))
 MOST_OBJECTS, MOST_ITEMS = 50_000, 64  # to look at in all, and in one list
 
 
@@ -76,13 +82,21 @@ def _parts(thing: Any) -> Iterable[Any]:
     if kind is dict:
         return itertools.islice(thing.values(), 16 * MOST_ITEMS)
     if kind is types.FunctionType:
-        if "-packages/" in thing.__code__.co_filename:  # A library's functions would lead through all of it.
+        if thing.__code__.co_filename.startswith(OBSERVERS):
+            return [getattr(thing, "__wrapped__", None)]
+        if _is_a_librarys(thing.__code__.co_filename):  # Its functions and classes would lead through all of it.
             return thing.__closure__ or ()
         named = [thing.__globals__.get(name) for name in names_in(thing.__code__)]
         return [*(thing.__closure__ or ()), thing.__defaults__, *named]
     if issubclass(kind, type):
+        if _is_a_librarys(getattr(sys.modules.get(thing.__module__), "__file__", None) or ""):
+            return [value for value in vars(thing).values() if issubclass(type(value), KINDS)]
         return [*vars(thing).values(), *thing.__bases__]
     return () if kind in (set, frozenset) else gc.get_referents(thing)[: 16 * MOST_ITEMS]
+
+
+def _is_a_librarys(file: str) -> bool:
+    return "-packages/" in file or file.startswith((STANDARD_LIBRARY, "<frozen"))
 
 
 def names_in(code: types.CodeType) -> list[str]:

@@ -19,6 +19,8 @@ from sweepgrad.audit.files.view import View
 from sweepgrad.recorder.patching import wrap
 
 Call = Callable[..., Any]
+_searched: dict[int, types.ModuleType] = {}
+_holders: list[dict[str, Any]] = []
 
 
 class Replacement:
@@ -41,9 +43,8 @@ def install(view: View) -> None:
     new = {original: Replacement(original, around) for original, around in table.items()}
     for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
         abilities.update([new[original] for original in abilities if original in new])
-    for module in list(sys.modules.values()):
-        if isinstance(module, types.ModuleType):
-            _swap(object.__getattribute__(module, "__dict__"), new)
+    for names in modules_with_file_functions():
+        _swap(names, new)
     _swap_the_rest(new)
     _replace_file_io(calls)
     _tag_temporary_names(view.shared)
@@ -58,6 +59,18 @@ def install(view: View) -> None:
 
     wrap(os, "putenv", set_variable)
     wrap(importlib.machinery.SourceFileLoader, "set_data", save_bytecode)
+
+
+def modules_with_file_functions() -> list[dict[str, Any]]:
+    """Their variables. A module is searched once, so a call before the ranks are forked saves each of them the time."""
+    for module in list(sys.modules.values()):
+        if isinstance(module, types.ModuleType) and id(module) not in _searched:
+            names = object.__getattribute__(module, "__dict__")
+            native = (value for value in list(names.values()) if type(value) is types.BuiltinFunctionType)
+            _searched[id(module)] = module
+            if any(function.__module__ in (os.name, "io", "_io") for function in native):
+                _holders.append(names)
+    return _holders
 
 
 def _swap(names: dict[Any, Any], new: dict[Call, Replacement]) -> None:

@@ -71,7 +71,7 @@ class Holding:
         """Finds the generators that these objects, and the script's variables, hold."""
         held = bool(self._own_states)
         self._release()
-        variables = [value for frame in users_frames() for value in frame.f_locals.values()]
+        variables = [v for frame in users_frames() for name, v in frame.f_locals.items() if not name.startswith("__")]
         known = {id(generator) for generator in randomness.OWN_GENERATORS}
         randomness.OWN_GENERATORS += [g for g in generators.held_by(*roots, *variables) if id(g) not in known]
         if held:
