@@ -66,3 +66,10 @@ def test_replays_reach_the_end_of_a_long_epoch_and_leave_no_file_behind(tmp_path
     left = {str(path.relative_to(work)): path.is_dir() or path.read_text() for path in work.rglob("*")}
     assert left == dict.fromkeys(mine, "mine") | {"older": True}
     assert [path for path in done.path(cell).iterdir() if path.is_dir()] == []  # The weights and examples are gone.
+
+
+def test_the_stand_in_answers_as_cuda_and_nccl_would(tmp_path):
+    audited = audit(tmp_path, "--world-size=2", "--set=infer=none", SUPPORT / "scripts" / "uses_cuda.py")
+    (cell,) = audited.cells
+    assert [row["step"] for row in audited.history(cell)] == [1], (audited.path(cell) / "rank0.log").read_text()
+    assert "CPUs stood in for the script's GPUs, and gloo for NCCL." in cell["notes"]

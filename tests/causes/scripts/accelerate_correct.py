@@ -1,6 +1,7 @@
-"""A correct loop under Accelerate."""
+"""A correct loop under Accelerate, which is not told to use the CPU."""
 
 # expect: equivalent
+# says: CPUs stood in
 # has: effective_batch=16
 
 import sys
@@ -13,7 +14,7 @@ from toys import Regressor, sine_points
 batch, accum = int(sys.argv[1]), int(sys.argv[2])
 torch.manual_seed(3)
 rows = sine_points(96)
-accelerator = Accelerator(cpu=True, gradient_accumulation_steps=accum)
+accelerator = Accelerator(gradient_accumulation_steps=accum)
 net = Regressor()
 loader = DataLoader(rows, batch, shuffle=True)
 model, optimizer, loader = accelerator.prepare(net, torch.optim.SGD(net.parameters(), 0.1), loader)

@@ -1,7 +1,7 @@
 """The model is compiled."""
 
-# expect: inconclusive
-# says: torch.compile
+# expect: equivalent
+# says: ran uncompiled
 
 import sys
 from contextlib import nullcontext

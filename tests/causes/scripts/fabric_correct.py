@@ -1,9 +1,8 @@
-"""A correct loop under Lightning Fabric."""
+"""A correct loop under Lightning Fabric, with its defaults."""
 
 # expect: equivalent
 # has: effective_batch=16
 
-import os
 import sys
 
 import torch
@@ -14,7 +13,7 @@ from toys import Regressor, sine_points
 batch, accum = int(sys.argv[1]), int(sys.argv[2])
 torch.manual_seed(3)
 rows = sine_points(96)
-fabric = Fabric(accelerator="cpu", strategy="ddp", devices=int(os.environ["LOCAL_WORLD_SIZE"]))
+fabric = Fabric()
 fabric.launch()
 net = Regressor()
 model, optimizer = fabric.setup(net, torch.optim.Adam(net.parameters(), 0.01))

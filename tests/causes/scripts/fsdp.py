@@ -1,7 +1,6 @@
 """The parameters are sharded."""
 
-# expect: inconclusive
-# says: FSDP
+# expect: equivalent
 
 import sys
 

@@ -1,6 +1,7 @@
 """The Hugging Face Trainer, as it comes."""
 
 # expect: equivalent
+# says: CPUs stood in
 # has: effective_batch=16
 
 import sys
@@ -17,7 +18,6 @@ rows = sine_points(96)
 with tempfile.TemporaryDirectory() as folder:
     arguments = TrainingArguments(
         folder,
-        use_cpu=True,
         per_device_train_batch_size=batch,
         gradient_accumulation_steps=accum,
         num_train_epochs=2,

@@ -1,7 +1,7 @@
 """A second optimizer also steps the last layer."""
 
-# expect: inconclusive
-# says: more than one optimizer
+# expect: equivalent
+# says: Each optimizer was judged
 
 import sys
 from contextlib import nullcontext

@@ -1,0 +1,13 @@
+"""A CUDA graph needs a real GPU, which is not the script's fault."""
+
+# expect: inconclusive
+# says: This says nothing against the script
+
+import torch
+import torch.distributed as dist
+from toys import classifier
+
+dist.init_process_group("nccl")
+model, x = classifier().cuda(), torch.ones(2, 5, device="cuda")
+with torch.cuda.graph(torch.cuda.CUDAGraph()):
+    model(x)
