@@ -169,7 +169,7 @@ class Supervisor:
         if self.job.slurm:
             write_json(round.orders_file, orders | {"host": submitit.JobEnvironment().hostnames[0], "cores": None})
             return slurm.Step(self.job, round, alone=bool(replay and replay.alone))
-        import_torch(self.job.threads, orders["script"])
+        import_torch(self.job.threads, bool(orders["script"]))
         self._check_interrupted()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         orders |= {"host": "127.0.0.1", "cores": cores}

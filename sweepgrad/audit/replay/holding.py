@@ -5,9 +5,14 @@ each micro-batch from one seed. The code that picks the examples keeps the strea
 """
 
 import contextlib
+import os
+import random
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.distributed.fsdp import MixedPrecision, MixedPrecisionPolicy
@@ -21,6 +26,8 @@ from sweepgrad.runtime import generators, randomness
 from sweepgrad.runtime.batches import tensors
 from sweepgrad.runtime.numerics import turn_off_tf32
 
+FIRST_SEED = 0x5EED5EED  # no script's choice
+
 
 class Holding:
     def __init__(self, order: Replay, fact: Callable[..., None]) -> None:
@@ -30,7 +37,10 @@ class Holding:
         self.frozen = randomness.FrozenRandomness()
         self.frozen.keep_fp32 = self.exact
         self._own_states: list[tuple[Any, Any]] = []  # of the script's generators, while they are held
-        randomness.seed_all(0)
+        randomness.seed_all(FIRST_SEED)
+        self._unseeded = dict(zip((random, np.random), generators.GLOBAL, strict=True))  # by the script
+        for module in self._unseeded:
+            wrap(module, "seed", partial(self._seed, module))
         wrap(FSDPParamGroup, "unshard", self._unshard)
         wrap(FlatParamHandle, "unshard", self._unshard)
         if self.exact:
@@ -40,6 +50,19 @@ class Holding:
             wrap(FlatParamHandle, "__init__", self._new_shards)
             wrap(MixedPrecision, "__init__", _without_half)
             wrap(MixedPrecisionPolicy, "__init__", _without_half)
+
+    def _seed(self, module: ModuleType, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        self._unseeded.pop(module, None)
+        original(*args, **kwargs)
+
+    def _let_the_ranks_part(self) -> None:
+        """All ranks were seeded alike, to build what the twin builds. By themselves they would draw other examples."""
+        of_torch = [torch.default_generator, *randomness.OF_THE_STAND_IN] if torch.initial_seed() == FIRST_SEED else []
+        if rank := int(os.environ["RANK"]):
+            for number, generator in enumerate([*of_torch, *self._unseeded.values()]):
+                generators.seed(generator, FIRST_SEED + 8 * rank + number)
+            if of_torch and torch.cuda.is_initialized():
+                torch.cuda.manual_seed(FIRST_SEED + rank)
 
     def _new_ddp(self, original: Callable[..., Any], ddp: Any, module: nn.Module, *args: Any, **kwargs: Any) -> None:
         self.widen([*module.parameters(), *module.buffers()])
@@ -64,6 +87,8 @@ class Holding:
     def begin(self) -> None:
         """The model and the data, which need real randomness, exist by now."""
         self.begun = True
+        if not self.order.dataset_size:  # A sampler's shuffle may be meant to be the same on all ranks.
+            self._let_the_ranks_part()
         self.frozen.__enter__()
         self.between_micro_batches()
 

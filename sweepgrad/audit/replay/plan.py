@@ -57,6 +57,9 @@ class Replays:
         exact = self._read().get(Role.EXACT)
         if not self.has_twin or exact is None or order.at_the_model or self._decided():
             return
+        if self._on_noise_alone():  # It is held at one value beside a loader, but drawn and handed on without one.
+            self._better(_without_the_loader(order), self._decided)
+            return
         random_collate = any(fact.value == "in collate" for fact in exact.facts(Seen.DRAWS))
         if not (random_collate and self._better(replace(order, holds_collate=True), self._decided)):
             self._better(replace(order, at_the_model=True), self._decided)
@@ -138,7 +141,13 @@ class Replays:
         return late or any(uneven_window.in_course(courses[0]))
 
     def _decided(self) -> bool:
-        return any(found.outcome in ("agrees", "differs") for found in self._comparisons()[:1])
+        outcomes = [found.outcome for found in self._comparisons()[:1]]
+        return outcomes == ["differs"] or (outcomes == ["agrees"] and not self._on_noise_alone())
+
+    def _on_noise_alone(self) -> bool:
+        """The model's input had one value in all its rows, as a generator's has."""
+        counts = [(len(set(rows)), len(rows)) for one in self._comparisons() if (rows := samples.inputs(one.update))]
+        return bool(counts) and all(different == 1 < rows for different, rows in counts)
 
     def _comparisons(self) -> list[Comparison]:
         return gradients.compare(self._read())
@@ -189,6 +198,13 @@ def _first_order(main: Course, shorten: bool) -> Replay:
         window=main.window,
         dataset_size=passes[0].dataset_size if passes else None,
     )
+
+
+def _without_the_loader(order: Replay) -> Replay:
+    compared = order.compared[: tolerances.FIRST_UPDATES] if order.skipped_updates else order.compared
+    watched = 0 if order.skipped_updates else order.watched_until
+    order = replace(order, compared=compared, watched_until=watched, steps=max(*compared, watched))
+    return replace(order, passes=[], at_the_model=True, skipped_updates=0, counts_on=False, dataset_size=None)
 
 
 def _updates_to_compare(main: Course, later: int = LATER_UPDATE) -> list[int]:

@@ -68,7 +68,8 @@ class Replayer:
 
     def _new_update(self) -> None:
         self._begun, self._modules, self._share = False, [], Share()
-        self._given: list[bool] = []  # for each micro-batch, whether its input was replaced
+        self._given: list[bool] = []  # for each backward, whether all that the followed gradient needs was replaced
+        self._inputs_given: list[bool] = []  # for each that had an input of its own, whether that was
 
     @property
     def source(self) -> int:
@@ -240,7 +241,9 @@ class Replayer:
         self._share.reaches.append(tuple(event.reaches or ()))
         # A generator's backward may need nothing but what its critic's was given.
         nothing_new = self.order.optimizer is not None and self.inputs.first is None
-        self._given.append(self.giver.gave or (nothing_new and (any(self._given) or not self._is_followed(event))))
+        self._inputs_given += [] if nothing_new else [self.giver.gave]
+        as_before = nothing_new and bool(self._inputs_given) and all(self._inputs_given)
+        self._given.append(self.giver.gave or as_before or not self._is_followed(event))
         self._next_micro_batch()
         self.holding.between_micro_batches()
 

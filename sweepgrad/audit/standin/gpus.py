@@ -17,7 +17,7 @@ class Gpus:
         self.current = 0  # as torch.cuda.set_device left it
         self.latest = 0  # where a tensor was last put
         self.used = False  # the script has asked for something of a GPU
-        self.on_first_use: list[Callable[[], None]] = []
+        self.on_first_use: list[Callable[[], object]] = []
 
     def use(self) -> None:
         if self.used:

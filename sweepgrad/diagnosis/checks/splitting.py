@@ -37,8 +37,9 @@ def _of_a_script(evidence: Evidence) -> Answer:
     agreeing = [found for found in evidence.comparisons if found.outcome == "agrees"]
     if not agreeing or evidence.differing:
         return Answer("unknown")
-    if not any(len(set(samples.inputs(found.update))) > 1 for found in agreeing):
-        return unknown("examples_alike", f"{QUESTION}: all examples of an update were the same. Use varied ones.")
+    if not any(samples.vary(found.update) for found in agreeing):
+        text = f"{QUESTION}: all examples or all micro-batches of an update were the same. Use varied ones."
+        return unknown("examples_alike", text)
     order = evidence.exact.first(Replay) if evidence.exact else None
     unjudged = []
     if order and order.passes and order.at_the_model:

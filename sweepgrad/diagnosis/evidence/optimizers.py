@@ -111,13 +111,15 @@ def _events(row: Row, others: set[int]) -> list[Event]:
 
 
 def _with_batches(events: list[Event], batches: list[list[Piece]]) -> list[Event]:
-    """A generator's input is noise. If it draws as much as its critic loads, the batches stand for the noise."""
+    """A generator's input is noise, and a critic's may be real and fake rows joined. If there is one such input for
+    each of the loader's batches, and its size follows theirs, the batches are counted in its place.
+    """
     backwards = [event for event in events if isinstance(event, Backward)]
-    if len(backwards) == len(batches) and all(
-        piece.shape[0] == batch[0].size for own, batch in zip(backwards, batches, strict=True) for piece in own.pieces
-    ):
-        for backward, batch in zip(backwards, batches, strict=True):
-            backward.pieces = batch
+    pairs = list(zip(backwards, batches, strict=False))
+    sizes = {piece.shape[0] / (batch[0].size or 1) for own, batch in pairs for piece in own.pieces}
+    if len(backwards) == len(batches) and len(sizes) <= 1 and all(size.is_integer() for size in sizes):
+        for backward, batch in pairs:
+            backward.pieces = [replace(batch[0], inputs=own.inputs) for own in backward.pieces[:1]] or batch
     return events
 
 

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sweepgrad.diagnosis import tolerances
+from sweepgrad.diagnosis.evidence.sketches import distance
 from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.ledger import Coverage, Ledger, Piece, Seen
 
@@ -42,6 +44,13 @@ def epochs(updates: Sequence[Update], rank: int) -> list[list[tuple[int, Piece]]
 def inputs(update: Update) -> list[int]:
     """A hash of each row that went into the model."""
     return [row for piece in pieces(update) for row in piece.inputs]
+
+
+def vary(update: Update) -> bool:
+    """Copies of one example, or of one micro-batch, give the whole batch's gradient even if the loss does not split."""
+    owns = [backward.own for backwards in update.backwards for backward in backwards]
+    copies = len(owns) > 1 and all(distance(own, owns[0]) < tolerances.ROUNDING for own in owns)
+    return len(set(inputs(update))) > 1 and not copies
 
 
 def covered(ledger: Ledger, size: int) -> tuple[int, int] | None:
