@@ -20,11 +20,12 @@ import torch
 import torch.distributed as dist
 
 from sweepgrad import ledger
-from sweepgrad.audit.observers import compiling, graph, habits, hooks, limits, printing
+from sweepgrad.audit.observers import compiling, graph, habits, hooks, limits, order, printing
 from sweepgrad.audit.observers.forwards import CLOSE_LOOK, Forwards
 from sweepgrad.audit.observers.limits import never_stepped
 from sweepgrad.audit.observers.loaders import Loaders
 from sweepgrad.audit.observers.losses import Losses
+from sweepgrad.audit.observers.masters import Mastered
 from sweepgrad.audit.observers.optimizers import Optimizers, describe
 from sweepgrad.audit.replay.replayer import Replayer
 from sweepgrad.audit.replay.tape import Tape
@@ -83,9 +84,9 @@ class Watcher:
         random.seed()
         self._state_at_rest: tuple[int, int] | None = None  # the RNGs at the last batch, backward or eval forward
 
-    def make_it_a_replay(self, order: Replay, tape: Tape) -> None:
+    def make_it_a_replay(self, replay: Replay, tape: Tape) -> None:
         observers = (self.recorder, self.loaders, self.forwards, self.optimizers)
-        self.replayer = Replayer(order, tape, observers, self._write, self.fact)
+        self.replayer = Replayer(replay, tape, observers, self._write, self.fact)
 
     def run(
         self, command: list[str], own_files: list[Path], excuse: Callable[[Exception], str | None] = lambda error: None
@@ -141,6 +142,9 @@ class Watcher:
         self.habits.conclude()
         if (Seen.ENDED, "True") in self._facts and self._backwards:
             self.fact(Seen.LEFT_OVER, self._backwards)
+        last = self.loaders.training
+        if last and last.epoch.dataset_size and not self.replayer and int(os.environ["WORLD_SIZE"]) > 1:
+            self.fact(Seen.FIRST_EXAMPLES, order.first_examples(last.loader, last.epoch.dataset_size))
         names = self.forwards.names()
         self._write(self._mover.result(names))
         for track in (track for track in self.recorder.followed if track.step and self.replayer):
@@ -223,6 +227,8 @@ class Watcher:
             self.fact(Seen.SHAPES, zlib.crc32(repr([tuple(weight.shape) for weight in weights]).encode()))
             self.fact(Seen.DEVICE, weights[0].values().device.type)
             self.fact(Seen.GROUP, dist.get_world_size() if dist.is_initialized() else 0)
+            if any(isinstance(weight, Mastered) for weight in weights):
+                self.fact(Seen.USES, "master weights")
             self._mover = Mover(weights)
             self._first_weights = [track.sketch("values") for track in self.recorder.tracks]
 

@@ -40,6 +40,7 @@ class Seen(StrEnum):
     DRAWS = "draws"  # "in collate", "before the model", or "not held" if a draw had no constant to take its place
     DATA_DRAWS = "data_draws"  # [its number, a hash of its state] for each generator that the first batch drew from
     BATCH_STATISTICS = "batch_statistics"  # an input was computed from its whole batch, so the twin was not given it
+    FIRST_EXAMPLES = "first_examples"  # a hash of each of the data set's first examples, read under one seed
     OWN_LENGTH = "own_length"  # it may know its epoch's length and place by other means than len and enumerate
     LEFT_OVER = "left_over"  # the backwards that no step followed
     NEVER_STEPPED = "never_stepped"  # [this rank's backwards, whether its weights changed all the same]

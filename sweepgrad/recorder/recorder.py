@@ -260,7 +260,7 @@ class Recorder:
             step=track.step + 1,
             events=track.events,
             gradient=track.sketch("gradient") / scale,
-            weights=track.sketch("values"),
+            weights=track.sketch("used"),
             skipped=skipped or (overflow is not None and bool(overflow)),
             lr=[float(group["lr"]) for group in optimizer.param_groups if group.get("lr") is not None],
             epsilon=track.epsilon,

@@ -60,8 +60,8 @@ class Track:
         return [g for weight in self.weights if (g := weight.gradient()) is not None and not g.is_sparse]
 
     def sketch(self, what: str) -> Sketch:
-        """Of a Weight's `values`, `gradient` or `accumulated`. If some are sharded, it is the sketch of this rank's
-        shards followed by that of the rest, and ledger/shards.py puts the ranks' together.
+        """Of a Weight's `values`, `used`, `gradient` or `accumulated`. If some are sharded, it is the sketch of this
+        rank's shards followed by that of the rest, and ledger/shards.py puts the ranks' together.
         """
         if self.sketcher is None:
             return np.zeros(WIDTH)

@@ -52,6 +52,10 @@ class Weight:
     def values(self) -> Tensor:
         return self.parameter.detach()
 
+    def used(self) -> Tensor:
+        """The values that a forward uses."""
+        return self.values()
+
     def accumulated(self) -> Tensor | None:
         """The sum of the backwards so far."""
         return self.gradient()

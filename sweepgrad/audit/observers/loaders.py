@@ -6,6 +6,7 @@ batches wait here until one turns up as the input of a forward that led to a bac
 
 import contextlib
 import itertools
+import weakref
 import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -61,6 +62,7 @@ class Pass:
     waiting: deque[Batch] = field(default_factory=lambda: deque(maxlen=100_000))
     fetched: int = 0
     claimed: int = 0
+    iterator: Callable[[], Any] = lambda: None  # a weak reference
 
 
 class Stagehand(Protocol):
@@ -80,7 +82,7 @@ class Loaders:
         self.stagehand: Stagehand | None = None
         self._numbers = itertools.count()
         self._made_at: dict[int, str | None] = {}  # by a data set's id, since frameworks build a loader anew
-        self._training: Pass | None = None
+        self.training: Pass | None = None  # that a batch was last taken from
         self._window: list[Batch] = []  # the last that were taken with no step between them
         wrap(DataLoader, "__init__", self._new)
         wrap(DataLoader, "__iter__", self._begin)
@@ -113,7 +115,7 @@ class Loaders:
         with self._around(current, beginning=True):
             iterator = original(loader)
         if isinstance(iterator, _BaseDataLoaderIter):
-            vars(iterator)["_sweepgrad_pass"] = current
+            vars(iterator)["_sweepgrad_pass"], current.iterator = current, weakref.ref(iterator)
             if loader.num_workers and epoch.seeds:  # A worker seeds each of them from this one number.
                 epoch.seeds = [int(iterator._base_seed)] * len(epoch.seeds)
         self.fetched()
@@ -157,8 +159,9 @@ class Loaders:
 
     def claim(self, content: int, shape: Sequence[int], guess: bool) -> Batch | None:
         """The batch that holds a model's input. If none does, `guess` allows the training loader's next batch."""
-        newest_first = list(reversed(self.passes))
-        for current in filter(None, [self._training, *newest_first]):
+        # An evaluation on the training set may have fetched the same examples, but its iterator is gone.
+        newest_first = sorted(reversed(self.passes), key=lambda current: current.iterator() is None)
+        for current in filter(None, [self.training, *newest_first]):
             for place, batch in enumerate(itertools.islice(current.waiting, LOOK_AHEAD)):
                 if content in batch.contents:
                     return self._take(current, place)
@@ -169,7 +172,7 @@ class Loaders:
     def guess(self, shape: Sequence[int] | None = None) -> Batch | None:
         """The training loader's next batch, if an input of this shape can have come from it."""
         newest_first = list(reversed(self.passes))
-        same_loader = [p for p in newest_first if self._training and p.loader is self._training.loader][:1]
+        same_loader = [p for p in newest_first if self.training and p.loader is self.training.loader][:1]
         if likely := next((p for p in same_loader + newest_first if p.waiting), None):
             size = likely.waiting[0].size
             if shape is None or size in shape[:2] or shape[0] % size == 0:
@@ -177,7 +180,7 @@ class Loaders:
         return None
 
     def _take(self, current: Pass, place: int) -> Batch:
-        self._training, batch = current, current.waiting[place]
+        self.training, batch = current, current.waiting[place]
         del current.waiting[place]
         self._window = [batch] if self.stepped else [*self._window[-LOOK_AHEAD:], batch]
         self.asked_since_claim = self.stepped = False

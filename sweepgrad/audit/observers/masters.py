@@ -41,6 +41,9 @@ class Mastered(Weight):
     def values(self) -> Tensor:
         return self._part(self.parameter.detach())
 
+    def used(self) -> Tensor:
+        return self.model.detach()
+
     def _handed_over(self) -> Tensor | None:
         if self.parameter.grad is None:
             return None

@@ -68,6 +68,7 @@ def install(gpus: Gpus) -> None:
         as_nccl_does(name, _flattened)
     as_nccl_does("all_gather", _all_gather)
     as_nccl_does("reduce", _reduce)
+    as_nccl_does("all_reduce", _all_reduce)
 
 
 def _flattened(original: Call, *args: Any, **kwargs: Any) -> Any:
@@ -88,6 +89,18 @@ def _all_gather(original: Call, tensor_list: Any, tensor: Tensor, group: Any = N
     for rank, part in zip(dist.get_process_group_ranks(group or dist.group.WORLD), tensor_list, strict=True):
         work = c10d.broadcast(part, rank, group, async_op=True)
         work.wait()
+    return work if async_op else None
+
+
+def _all_reduce(
+    original: Call, tensor: Tensor, op: Any = dist.ReduceOp.SUM, group: Any = None, async_op: bool = False
+) -> Any:
+    """NCCL also averages whole numbers, and drops the remainder."""
+    if op != dist.ReduceOp.AVG or tensor.is_floating_point() or tensor.is_complex():
+        return original(tensor, op, group, async_op)
+    work = original(tensor, dist.ReduceOp.SUM, group, True)
+    work.wait()
+    tensor.div_(dist.get_world_size(group), rounding_mode="trunc")
     return work if async_op else None
 
 

@@ -1,5 +1,6 @@
 """The devices that DDP, FSDP and a device mesh are given."""
 
+import contextlib
 import inspect
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +8,7 @@ from typing import Any
 
 import torch
 from torch.distributed import device_mesh, fsdp
-from torch.distributed.fsdp import _init_utils
+from torch.distributed.fsdp import _flat_param, _init_utils
 
 from sweepgrad.audit.standin.gpus import Gpus
 from sweepgrad.recorder.patching import wrap
@@ -22,6 +23,9 @@ def install(gpus: Gpus) -> None:
         return
     wrap(device_mesh.DeviceMesh, "__init__", partial(_new_mesh, gpus))
     wrap(_init_utils, "_check_module_states_for_sync_module_states", lambda check, states: gpus.used or check(states))
+    # FSDP 1 would free a tensor after its move to the CPU, where it already was, and wait for a stream that cannot.
+    wrap(_flat_param.FlatParamHandle, "to_cpu", lambda *_: contextlib.nullcontext())
+    torch.cpu.Stream.synchronize = lambda _: None  # type: ignore[attr-defined]
     gpus.on_first_use.append(lambda: wrap(torch.optim.Optimizer, "add_param_group", _without_capture))
 
 

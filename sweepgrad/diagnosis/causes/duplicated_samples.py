@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from sweepgrad.diagnosis.evidence import Evidence, samples
+from sweepgrad.diagnosis.evidence.orders import other_orders
 from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.diagnosis.verdict import Cause, Finding
 from sweepgrad.ledger import Epoch
@@ -14,8 +15,16 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     for course in evidence.courses[:1]:
         updates, epoch = course.updates, course.ledger.first(Epoch)
         across_ranks = (_same_indices(updates) or _same_rows(updates)) if updates[0].ranks > 1 else None
-        if found := across_ranks or _repeated_rows(updates, course.twin_updates):
+        twin = course.twin_updates
+        if found := across_ranks or _repeated_rows(updates, twin) or _repeated_in_an_update(updates, twin):
             yield replace(found, site=epoch.made_at if epoch else None, fix=found.fix or _fix(evidence, epoch))
+        elif epoch and (orders := other_orders(evidence)) and orders.moved:
+            text = (
+                f"the ranks divide the indices among them, but hold the data set in different orders: {orders.moved} "
+                f"of its first {orders.read} examples stand at another index on another rank, so their shares overlap"
+            )
+            fix = "Split or shuffle the data set with one seed on all ranks, as in random_split(..., generator=...)."
+            yield Finding(text, 1, epoch.made_at, fix)
 
 
 def _fix(evidence: Evidence, epoch: Epoch | None) -> str:
@@ -106,6 +115,17 @@ def _repeated_rows(updates: Sequence[Update], twin: Sequence[Update]) -> Finding
     text = f"{len(repeats)} of the first {stretch} inputs had come before, and next to none of the twin's had"
     fix = "" if updates[0].ranks > 1 else "Fetch a new batch for every micro-batch."
     return Finding(text, own[repeats[0]][0], fix=fix, unless=("samples_dropped",))  # Its epochs are shorter.
+
+
+def _repeated_in_an_update(updates: Sequence[Update], twin: Sequence[Update]) -> Finding | None:
+    """As when each worker reads the whole stream. The twin then repeats its examples too, but in its next update."""
+    pairs = [[samples.inputs(update) for update in pair] for pair in zip(updates, twin, strict=False)]
+    counts = [(len(set(own)), len(set(other))) for own, other in pairs if len(own) == len(other) >= 4]
+    fewer = [(own, other) for own, other in counts if own <= 0.6 * other]
+    if len(counts) < 3 or len(fewer) < 0.9 * len(counts):
+        return None
+    text = f"an update holds only {fewer[0][0]} different examples, and the twin's {fewer[0][1]}"
+    return Finding(text, 1, unless=("samples_dropped",))
 
 
 CAUSE = Cause(

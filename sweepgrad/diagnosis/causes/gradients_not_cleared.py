@@ -35,6 +35,8 @@ def _from_another_loss(evidence: Evidence, course: Course) -> Iterator[Finding]:
 
 
 def _fix(evidence: Evidence) -> str:
+    if evidence.uses("master weights"):
+        return "The optimizer steps copies of the weights. Clear both: optimizer.zero_grad() and model.zero_grad()."
     events = (event for update, _ in evidence.flows for event in update.rows[0].events)
     site = next((event.site for event in events if isinstance(event, Mark) and event.what == "clear"), None)
     if site is None:

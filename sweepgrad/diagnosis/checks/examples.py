@@ -2,6 +2,7 @@
 
 from sweepgrad.diagnosis.evidence import Course, Evidence, samples
 from sweepgrad.diagnosis.evidence.of_task import same_weights
+from sweepgrad.diagnosis.evidence.orders import other_orders
 from sweepgrad.diagnosis.verdict import Answer, Remark, unknown
 from sweepgrad.ledger import Coverage, Epoch, Replay, Role, Seen, Start
 
@@ -22,6 +23,12 @@ def _of_a_script(evidence: Evidence, main: Course) -> Answer:
         return unknown("batch_divided_for_nothing", text)
     if not (main.twin_updates or evidence.own_reference):
         return Answer("unknown")
+    if _same_labels(main):
+        return unknown(
+            "same_labels",
+            "All ranks had the same labels in the same order, with other inputs. They may be the same examples, "
+            "augmented apart: check that the stream gives each rank its own, or turn augmentation off for the audit.",
+        )
     order = evidence.exact.first(Replay) if evidence.exact else None
     if order and order.end_in_doubt:
         return unknown(
@@ -45,7 +52,22 @@ def _of_a_script(evidence: Evidence, main: Course) -> Answer:
     drawn = Role.TWIN in evidence.replays and evidence.replays[Role.TWIN].of(Coverage)
     if ended and main.ledger.first(Epoch) is not None and not (whole_epoch or drawn or evidence.own_reference):
         unjudged.append(Remark("coverage_unseen", "Whether an epoch holds every example: its sampler gave no list."))
+    if (orders := other_orders(evidence)) and not orders.enough:
+        text = "Whether the ranks' shares overlap: the same index gave another example on each rank."
+        unjudged.append(Remark("other_orders", text))
     return Answer("agrees", detail, unjudged=unjudged)
+
+
+def _same_labels(main: Course) -> bool:
+    """Where no indices say which examples they are. Labels that come round in a cycle say nothing."""
+    ranks = range(main.updates[0].ranks)
+    pieces = [[piece for update in main.updates for piece in samples.pieces(update, rank)] for rank in ranks]
+    if len(ranks) < 2 or any(piece.indices for piece in pieces[0]):
+        return False
+    labels = [[label for piece in own for label in piece.labels or ()] for own in pieces]
+    own = labels[0]
+    cycles = any(own[period:] == own[:-period] for period in range(1, len(own) // 2 + 1))
+    return len(own) >= 16 and labels.count(own) == len(labels) and not cycles
 
 
 def _of_a_task(evidence: Evidence) -> Answer:

@@ -1,6 +1,7 @@
 """Is the optimizer's gradient the sum of the update's backwards: cleared once, unscaled and then clipped once?"""
 
 from sweepgrad.diagnosis.evidence import Evidence
+from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.diagnosis.verdict import Answer, Remark, unknown
 from sweepgrad.ledger import Gap
 
@@ -8,11 +9,7 @@ from sweepgrad.ledger import Gap
 def check(evidence: Evidence) -> Answer:
     updates = [update for update in evidence.followed if update.finite and update.fit.unclipped.any()]
     if not updates and evidence.courses:
-        return unknown(
-            "no_usable_gradient",
-            f"None of the {len(evidence.courses[0].updates)} updates had a gradient that was finite and not zero. "
-            "Raise steps, so that the loss scale can settle.",
-        )
+        return unknown("no_usable_gradient", _why_none_is_usable(evidence.courses[0].updates))
     if not updates:
         return Answer("unknown")
     if not evidence.courses:
@@ -29,3 +26,13 @@ def check(evidence: Evidence) -> Answer:
         "The script edits its gradients between the backward and the step, in a way that could not be matched with "
         "one process. Turn that off for the audit.",
     )
+
+
+def _why_none_is_usable(updates: list[Update]) -> str:
+    site = (updates[-1].backward_site or "").partition(" > ")[0]
+    subject = f"In {len(updates)} updates the gradient{f' of the backward at {site}' if site else ''}"
+    if all(update.finite for update in updates):
+        return f"{subject} was always zero, so the script learns nothing. Check that the loss depends on the weights."
+    if updates[-1].loss_scale > 1:
+        return f"{subject} was never finite. Raise steps, so that the loss scale can settle."
+    return f"{subject} was never both finite and other than zero. Check the first weights, the inputs and the loss."

@@ -141,7 +141,9 @@ def _why_not_compared(main: Course, replays: Mapping[str, Ledger], twin_failed: 
             "The twin accumulates as many micro-batches as this cell, so a wrong division by them would not show. "
             "Let {accum_steps} set their number.",
         )
-    if old:
+    if main.twin is main.ledger:
+        why = f"the script is its own twin, and makes {main.window} backwards in an update. Audit another layout."
+    elif old:
         why = "the release that ran this cell did not give the twin its examples. Run it again in a new folder."
     elif missing := [role for role in (Role.EXACT, Role.TWIN) if role not in replays]:
         why = f"a replay of the script did not finish. See {missing[0]}-rank0.log in the cell's folder."
@@ -151,7 +153,7 @@ def _why_not_compared(main: Course, replays: Mapping[str, Ledger], twin_failed: 
             "examples before that. Take them from a DataLoader."
         )
     elif not any(update.fit.unclipped.any() for update in gradients.by_source(replays[Role.EXACT]).values()):
-        why = "it was zero or not finite in fp32, with random numbers held still. Make the first gradients usable."
+        why = "it was zero or not finite in fp32, with random numbers held still."
     else:
         why = (
             "the twin could not be given this cell's examples. Let one DataLoader make each micro-batch from single "

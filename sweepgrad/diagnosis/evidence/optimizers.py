@@ -36,8 +36,10 @@ def only(ledger: Ledger, number: int, among: Sequence[int]) -> Ledger:
         return number == among[0] or not printed
 
     others = set(among) - {number}
+    last = {(row.optimizer, backward.site) for row in ledger.of(Row) for backward in _reaching(row)[-1:]}
+    their_sites = {site for _, site in last if (number, site) not in last}
     return Ledger(
-        (replace(e, events=_events(e, others)) if isinstance(e, Row) else e for e in rank if belongs(e))
+        (replace(e, events=_events(e, others, their_sites)) if isinstance(e, Row) else e for e in rank if belongs(e))
         for rank in ledger.ranks
     )
 
@@ -67,11 +69,17 @@ def replays_of(replays: Mapping[str, Ledger], number: int, among: Sequence[int])
     return {name: only(ledger, number, among) for name, ledger in own.items()}
 
 
-def _events(row: Row, others: set[int]) -> list[Event]:
-    reaching = [backward for backward in row.backwards if row.optimizer in (backward.reaches or [row.optimizer])]
+def _reaching(row: Row) -> list[Backward]:
+    return [backward for backward in row.backwards if row.optimizer in (backward.reaches or [row.optimizer])]
+
+
+def _events(row: Row, others: set[int], their_sites: set[str | None]) -> list[Event]:
+    """`their_sites`: where the last backward before another optimizer's step is, and never before this one's."""
+    reaching = _reaching(row)
 
     def is_anothers(backward: Backward) -> bool:
-        return bool(others.intersection(backward.reaches or ())) and backward.outline != reaching[-1].outline
+        other_loss = backward.site in their_sites or backward.outline != reaching[-1].outline
+        return other_loss and bool(others.intersection(backward.reaches or ()))
 
     from_a_loader = any(_loaded(backward) for backward in reaching if not is_anothers(backward))
     batches: list[list[Piece]] = []  # that the loader has given

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sweepgrad.diagnosis.evidence import of_script, samples, windows
+from sweepgrad.diagnosis.evidence import of_script, optimizers, samples, windows
 from sweepgrad.diagnosis.evidence.batch_size import other_batch
 from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.driver.plan import make_plan
@@ -86,7 +86,7 @@ class Looks:
 
 def _seen_in(ledger: Ledger, log: str) -> Look:
     started, groups = ([fact.value for fact in ledger.facts(name)] for name in (Seen.SPAWNS, Seen.GROUP))
-    updates = [] if of_script.find_obstacle(ledger, None) else windows.updates_of(ledger)
+    updates = [] if of_script.find_obstacle(ledger, None) else windows.updates_of(optimizers.first(ledger))
     return Look(
         log,
         updates if updates and samples.pieces(updates[0]) else [],

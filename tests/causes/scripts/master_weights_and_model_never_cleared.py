@@ -1,6 +1,7 @@
 """The optimizer steps fp32 copies of the weights, so its zero_grad() leaves the model's gradients alone."""
 
 # expect: differs gradients_not_cleared
+# says: model.zero_grad()
 
 import sys
 

@@ -14,7 +14,7 @@ import torch.distributed.checkpoint.state_dict as checkpoints
 import torch.nn.functional as F
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import CPUOffloadPolicy, FullyShardedDataParallel, MixedPrecision, fully_shard
+from torch.distributed.fsdp import CPUOffload, CPUOffloadPolicy, FullyShardedDataParallel, MixedPrecision, fully_shard
 from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
@@ -138,6 +138,13 @@ def check_autocast_casts_as_cudas_does():
         assert layer(x).dtype == torch.bfloat16
 
 
+def check_products_in_a_wider_type():
+    a, total = torch.full((1, 257), 1.0, dtype=torch.bfloat16, device=GPU), torch.ones(1, 1, device=GPU)
+    assert torch.mm(a, a.T, out_dtype=torch.float32) == torch.bmm(a[None], a.T[None], out_dtype=torch.float32) == 257
+    torch.addmm(total, a, a.T, out_dtype=torch.float32, alpha=2, out=total)
+    assert total == 515
+
+
 def check_scalers_scale():
     for scaler in (torch.amp.GradScaler(), torch.amp.GradScaler("cuda"), torch.cuda.amp.GradScaler()):
         assert scaler.scale(torch.ones((), device=GPU)) == 2**16
@@ -185,6 +192,8 @@ def check_sync_batch_norm_is_batch_norm_of_all_ranks():
 def check_collectives_that_nccl_has():
     own = torch.full((2,), RANK + 1.0, device=GPU)
     dist.all_reduce(mean := own.clone(), dist.ReduceOp.AVG)
+    dist.all_reduce(whole := (3 * own).long(), dist.ReduceOp.AVG)
+    assert whole.tolist() == [4, 4]
     dist.all_gather_into_tensor(stacked := torch.empty(2, 2, device=GPU), own)
     dist.reduce_scatter_tensor(part := torch.empty(2, device=GPU), stacked, dist.ReduceOp.AVG)
     dist.reduce(total := own.clone(), 0)
@@ -211,6 +220,7 @@ def check_wrappers():
         FullyShardedDataParallel(build(), device_id=torch.cuda.current_device(), sync_module_states=True),
         FullyShardedDataParallel(build().cuda(), mixed_precision=half, use_orig_params=True),
         FullyShardedDataParallel(build().cuda(), device_mesh=mesh),
+        FullyShardedDataParallel(build(), cpu_offload=CPUOffload(offload_params=True), device_id=RANK),
         fully_shard(build()),
         fully_shard(build().cuda(), mesh=mesh),
         fully_shard(build(), mesh=mesh, offload_policy=CPUOffloadPolicy()),
@@ -219,6 +229,9 @@ def check_wrappers():
         y.sum().backward()
         whole = checkpoints.StateDictOptions(full_state_dict=True)
         assert len(checkpoints.get_model_state_dict(model, options=whole)) == 4
+        on_rank_0 = checkpoints.StateDictOptions(full_state_dict=True, cpu_offload=True)
+        saved = checkpoints.get_model_state_dict(model, options=on_rank_0)
+        assert RANK or torch.equal(saved.get("0.bias", saved.get("module.0.bias")), build()[0].bias)
 
 
 def check_attention_backends():
