@@ -52,7 +52,13 @@ class Batch:
     labels: list[int] | None
     rows: list[int]  # a hash of each example's fields, all together
     contents: set[int]
+    lengths: set[int]  # of its fields, along the axis that may be time
     cargo: Any = None  # a replay's own
+
+    def may_give(self, shape: Sequence[int]) -> bool:
+        """Its examples may lie along the first axis, several rows to each, or along the second, with time first."""
+        steps_fit = len(shape) > 2 or any(abs(shape[0] - length) <= 1 for length in self.lengths)
+        return shape[0] % self.size == 0 or (self.size in shape[1:2] and steps_fit)
 
 
 @dataclass
@@ -150,7 +156,10 @@ class Loaders:
             rows = [sum(row) for row in zip(*filter(None, hashes), strict=True)]
             contents = set(map(content_of, fields[:8]))
             labels = hashes[0] if hashes else None
-            current.waiting.append(Batch(current.epoch, size, indices, labels, rows, contents, cargo))
+            lengths = {length for tensor in fields[:8] for length in tensor.shape[:2]} - {size}
+            current.waiting.append(
+                Batch(current.epoch, size, indices, labels, rows, contents, lengths or {size}, cargo)
+            )
             current.fetched += 1
             if not any(current is known for known in self.passes):
                 self.passes.append(current)
@@ -160,7 +169,7 @@ class Loaders:
     def claim(self, content: int, shape: Sequence[int], guess: bool) -> Batch | None:
         """The batch that holds a model's input. If none does, `guess` allows the training loader's next batch."""
         # An evaluation on the training set may have fetched the same examples, but its iterator is gone.
-        newest_first = sorted(reversed(self.passes), key=lambda current: current.iterator() is None)
+        newest_first = sorted(self.passes, key=lambda current: (current.iterator() is None, -current.epoch.number))
         for current in filter(None, [self.training, *newest_first]):
             for place, batch in enumerate(itertools.islice(current.waiting, LOOK_AHEAD)):
                 if content in batch.contents:
@@ -173,11 +182,8 @@ class Loaders:
         """The training loader's next batch, if an input of this shape can have come from it."""
         newest_first = list(reversed(self.passes))
         same_loader = [p for p in newest_first if self.training and p.loader is self.training.loader][:1]
-        if likely := next((p for p in same_loader + newest_first if p.waiting), None):
-            size = likely.waiting[0].size
-            if shape is None or size in shape[:2] or shape[0] % size == 0:
-                return self._take(likely, 0)
-        return None
+        likely = next((p for p in same_loader + newest_first if p.waiting), None)
+        return self._take(likely, 0) if likely and (shape is None or likely.waiting[0].may_give(shape)) else None
 
     def _take(self, current: Pass, place: int) -> Batch:
         self.training, batch = current, current.waiting[place]

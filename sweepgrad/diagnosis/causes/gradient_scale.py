@@ -104,10 +104,14 @@ def _against_the_twin(evidence: Evidence, comparison: Comparison) -> Iterator[Fi
     update, gap = comparison.update, comparison.gap
     if (factor := comparison.factor) is not None:
         if update.window >= evidence.courses[0].window or not factor:
-            site, fix = _advice(evidence, factor, update)
-            yield Finding(
-                f"the gradient is {wording.times(factor, update)}", update.step, site, fix, gap, inferred=True
-            )
+            text, (site, fix) = f"the gradient is {wording.times(factor, update)}", _advice(evidence, factor, update)
+            if not fix and _arises_after_the_backwards(comparison, factor):
+                text, site = f"the backwards add up as the twin's do, but at the step {text}", update.rows[0].site
+                fix = (
+                    "Look at what rescales the gradient between the last backward and this step. A clip by hand needs "
+                    "the root of the sum of squares over all shards, with each element counted once."
+                )
+            yield Finding(text, update.step, site, fix, gap, inferred=True)
     elif comparison.factors:
         if not update.edited or any(wording.meanings(factor, update) for factor in comparison.factors.values()):
             yield _for_some_parameters(evidence, comparison, comparison.factors)
@@ -122,6 +126,13 @@ def _against_the_twin(evidence: Evidence, comparison: Comparison) -> Iterator[Fi
         )
         fix = "Make that part a mean over the examples, as the rest is. Look for a sum, or a fixed count as in top-k."
         yield Finding(text, update.step, update.backward_site, fix, gap, inferred=True)
+
+
+def _arises_after_the_backwards(comparison: Comparison, factor: float) -> bool:
+    update, twin = comparison.update, comparison.twin
+    if twin is None or not (update.intact and twin.intact):
+        return False
+    return math.isclose(update.fit.factors[0] / twin.fit.factors[0], factor, rel_tol=0.01)
 
 
 def _for_some_parameters(evidence: Evidence, comparison: Comparison, factors: dict[str, float]) -> Finding:

@@ -103,7 +103,8 @@ def _comparable(update: Update, twin: Update) -> bool:
     sizes = [[sum(math.prod(p.shape[axis : axis + 1]) for p in some) for axis in (0, 1)] for some in (pieces, whole)]
     as_many = sizes[0][0] == sizes[1][0] or (len(whole[0].shape) > 1 and sizes[0][1] == sizes[1][1])
     same_weights = distance(weights, twin.rows[0].weights) <= tolerances.SAME_WEIGHTS
-    same_epoch = pieces[-1].epoch == whole[-1].epoch and not windows.is_left_over_from_an_epoch(update)
+    last = samples.pieces(update, 0)[-1:] or pieces  # Under Accelerate's dispatch, only rank 0 has a loader.
+    same_epoch = last[-1].epoch in (None, whole[-1].epoch) and not windows.is_left_over_from_an_epoch(update)
     return as_many and same_weights and same_epoch and bool(twin.fit.unclipped.any())
 
 
