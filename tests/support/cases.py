@@ -93,7 +93,7 @@ class Case:
     def _check_figures(self, cell):
         assert (cell["first_step"] is None) == (not cell["causes"])
         assert all(cause["kind"] == ("recipe" if cause["id"] in RECIPES else "bug") for cause in cell["causes"])
-        if cell["verdict"] == "equivalent":
+        if cell["verdict"] == "equivalent" and cell["reference"] != cell["id"]:
             assert cell["grad_error"] <= cell["tolerance"]
             assert self.kind == "scripts" or cell["tolerance"] < (1e-4 if cell["config"]["amp"] == "fp32" else 0.05)
             assert {check["answer"] for check in cell["checks"]} <= {"agrees", "does not apply"} or cell["unjudged"]

@@ -24,13 +24,29 @@ def find(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _from_the_losses(evidence: Evidence, course: Course) -> Iterator[Finding]:
-    for scaled in course.weighed.scaled:
+    for scaled in () if _gradient_says_otherwise(evidence, course) else course.weighed.scaled:
         update, term = scaled.update, scaled.term.terms[0] if scaled.term else None
         subject = f"the weight of the {term.key} term" if term else "the gradient"
         site, fix = _advice(evidence, scaled.factor, update, "this term" if term else "the loss")
         text = f"{subject} is {wording.times(scaled.factor, update)}"
         # A clip by hand that meets the loss scale also shrinks the gradient by a nearly steady factor.
         yield Finding(text, update.step, term.site if term else site, fix, scaled.gap, _if_by_hand(update))
+
+
+def _gradient_says_otherwise(evidence: Evidence, course: Course) -> bool:
+    """The whole loss weighs more or less, and yet the backwards add up to no multiple of the twin's, or to the same.
+
+    With cached features, each backward starts from the whole batch's loss and passes through only a part of it.
+    """
+    every = course.weighed.scaled
+    terms = weightings(every[0].update) if every else {}
+    if not every or len(every) < len(terms) or not alike([scaled.factor for scaled in every], tolerances.LEAST_FACTOR):
+        return False
+    for first in evidence.comparisons[:1]:
+        if first.outcome == "agrees":
+            return _rescaled_by(first, 1.0)
+        return first.outcome == "differs" and first.factor is None and first.factors is not None
+    return False
 
 
 def _if_by_hand(update: Update) -> tuple[str, ...]:
@@ -105,7 +121,7 @@ def _against_the_twin(evidence: Evidence, comparison: Comparison) -> Iterator[Fi
     if (factor := comparison.factor) is not None:
         if update.window >= evidence.courses[0].window or not factor:
             text, (site, fix) = f"the gradient is {wording.times(factor, update)}", _advice(evidence, factor, update)
-            if not fix and _arises_after_the_backwards(comparison, factor):
+            if not fix and _rescaled_by(comparison, factor):
                 text, site = f"the backwards add up as the twin's do, but at the step {text}", update.rows[0].site
                 fix = (
                     "Look at what rescales the gradient between the last backward and this step. A clip by hand needs "
@@ -128,7 +144,8 @@ def _against_the_twin(evidence: Evidence, comparison: Comparison) -> Iterator[Fi
         yield Finding(text, update.step, update.backward_site, fix, gap, inferred=True)
 
 
-def _arises_after_the_backwards(comparison: Comparison, factor: float) -> bool:
+def _rescaled_by(comparison: Comparison, factor: float) -> bool:
+    """Between the backwards and the step, beyond what the twin does there."""
     update, twin = comparison.update, comparison.twin
     if twin is None or not (update.intact and twin.intact):
         return False

@@ -53,7 +53,7 @@ def _of_a_script(evidence: Evidence, main: Course) -> Answer:
     if ended and main.ledger.first(Epoch) is not None and not (whole_epoch or drawn or evidence.own_reference):
         unjudged.append(Remark("coverage_unseen", "Whether an epoch holds every example: its sampler gave no list."))
     if (orders := other_orders(evidence)) and not orders.enough:
-        text = "Whether the ranks' shares overlap: the same index gave another example on each rank."
+        text = "Whether the ranks' shares overlap: an index was not seen to mean the same example on each rank."
         unjudged.append(Remark("other_orders", text))
     return Answer("agrees", detail, unjudged=unjudged)
 

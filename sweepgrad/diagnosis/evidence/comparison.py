@@ -40,6 +40,7 @@ class Comparison:
     twin: Update | None = None
     parts: list[Part] = field(default_factory=list)
     repeats: bool = True  # the twin gave its gradient again, one update later and under other seeds
+    steady: bool = False  # the parameters that are out were so by the same ratios in the other updates
     same_code: bool | None = None  # given one micro-batch alone, the twin computed what the rank did
     grows_with_the_batch: bool = False  # copies of that micro-batch gave another gradient, by about as much as the gap
 
@@ -78,8 +79,8 @@ class Comparison:
         """If each parameter that is out has a factor of its own."""
         found = {part.name: _factor(self.got[part.place], self.expected[part.place]) for part in self.out}
         factors = {name: factor for name, factor in found.items() if factor is not None}
-        # Any one number is a multiple of any other.
-        telling = any(np.count_nonzero(self.expected[part.place]) >= 3 for part in self.out)
+        # Any one number is a multiple of any other, but not by the same ratio each time.
+        telling = self.steady or any(np.count_nonzero(self.expected[part.place]) >= 3 for part in self.out)
         return factors if telling and len(factors) == len(found) else None
 
     @cached_property

@@ -9,7 +9,7 @@ import numpy as np
 from sweepgrad.diagnosis import tolerances
 from sweepgrad.diagnosis.evidence import samples, windows
 from sweepgrad.diagnosis.evidence.comparison import Comparison, Outcome, Part
-from sweepgrad.diagnosis.evidence.sketches import distance, length, multiple
+from sweepgrad.diagnosis.evidence.sketches import alike, distance, length, multiple
 from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.ledger import Fed, Gap, Ledger, Parameters, Replay, Role, Seen, Sketch, Trace
 
@@ -44,6 +44,7 @@ def compare(replays: Mapping[str, Ledger]) -> list[Comparison]:
     own, twin, piece, copies = (by_source(replays.get(r)) for r in (Role.EXACT, Role.TWIN, Role.PIECE, Role.COPIES))
     first = [_compare(own[s], twin[s], parameters, {}) for s in own if s in twin and _comparable(own[s], twin[s])]
     found, steady = (_with_floors(first, parameters, replays.get(role)) for role in (Role.AGAIN, Role.STEADY))
+    first, found, steady = map(_with_steadiness, (first, found, steady))
     judged = []
     for place, one in enumerate(found or first):
         outcome = _outcome(one, found or first, repeated=bool(found))
@@ -58,6 +59,15 @@ def compare(replays: Mapping[str, Ledger]) -> list[Comparison]:
         grows = growth > 0.5 * length(one.got - one.expected)
         judged.append(replace(one, outcome=outcome, same_code=_same_code(one, alone), grows_with_the_batch=grows))
     return judged
+
+
+def _with_steadiness(every: Sequence[Comparison]) -> list[Comparison]:
+    ratios = [
+        {part.name: multiple(one.got[part.place], one.expected[part.place])[0] for part in one.out} for one in every
+    ]
+    steady = len(ratios) > 1 and all(own.keys() == ratios[0].keys() for own in ratios)
+    steady = steady and all(alike([own[name] for own in ratios], tolerances.LEAST_FACTOR) for name in ratios[0])
+    return [replace(one, steady=steady) for one in every]
 
 
 def _with_floors(first: Sequence[Comparison], parameters: Parameters, again: Ledger | None) -> list[Comparison]:

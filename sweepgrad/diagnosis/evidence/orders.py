@@ -5,7 +5,7 @@ import operator
 from dataclasses import dataclass
 
 from sweepgrad.diagnosis.evidence import Evidence, samples
-from sweepgrad.ledger import Coverage, Seen
+from sweepgrad.ledger import Coverage, Epoch, Seen
 
 
 @dataclass(frozen=True)
@@ -15,16 +15,26 @@ class Orders:
     enough: bool  # were read for many to have moved, if the ranks hold the same examples
 
 
+UNSEEN = Orders(0, 0, enough=False)
+
+
 def other_orders(evidence: Evidence) -> Orders | None:
-    """None unless the ranks divide the indices among them, and an index means another example on each."""
-    read = [fact.value for fact in evidence.cell.facts(Seen.FIRST_EXAMPLES)]
-    first = evidence.exact.first(Coverage) if evidence.exact else None
-    counts = samples.covered(evidence.exact, first.dataset_size) if evidence.exact and first else None
-    if len(read) < 2 or not first or not counts or counts[0] - counts[1] > len(read) * first.batch:
+    """None if an index means the same example on all ranks, or if they do not divide the indices among them."""
+    epoch, ranks = evidence.cell.first(Epoch), evidence.cell.world_size
+    if ranks == 1 or (epoch and not epoch.dataset_size) or not (epoch or evidence.cell.facts(Seen.FIRST_EXAMPLES)):
         return None
+    read = [fact.value for fact in evidence.cell.facts(Seen.FIRST_EXAMPLES) if fact.value]
+    if len(read) < ranks:
+        return UNSEEN
     own, other = min(itertools.combinations(read, 2), key=lambda pair: sum(map(operator.eq, *pair)))
     count, same = min(len(own), len(other)), sum(map(operator.eq, own, other))
-    if same >= count / 2 or counts[0] > first.dataset_size + len(read) * first.batch:
+    if same >= count / 2:
+        return None
+    first = evidence.exact.first(Coverage) if evidence.exact else None
+    counts = samples.covered(evidence.exact, first.dataset_size) if evidence.exact and first else None
+    if not (first and counts):
+        return UNSEEN
+    if counts[0] - counts[1] > ranks * first.batch or counts[0] > first.dataset_size + ranks * first.batch:
         return None
     moved = len(set(own) & set(other)) - same
     twice = len(own) - len(set(own))  # A data set may hold an example twice, and then two of its shards may too.
