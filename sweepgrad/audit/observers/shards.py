@@ -91,7 +91,8 @@ class Shard(Weight):
         self.start = min(rows * info.shard_mesh_rank, self.shape[0]) * (self.size // max(1, self.shape[0]))
 
     def name(self, names: dict[int, str]) -> str | None:
-        return self.owner._param_fqn and plain_name(self.owner._param_fqn)
+        own = self.owner._param_fqn  # None if it was unsharded before the first forward
+        return plain_name(own) if own else names.get(id(self.owner.sharded_param)) or names.get(id(self.leaf()))
 
     def dtypes(self) -> list[torch.dtype]:
         policy = self.owner.mp_policy

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from sweepgrad.audit.standin import amp, batch_norm, cuda, nccl, parallel, products, seeds, tensors
+from sweepgrad.audit.standin import amp, batch_norm, cuda, kernels, nccl, parallel, seeds, tensors
 from sweepgrad.audit.standin.gpus import Gpus
 
 
@@ -22,5 +22,5 @@ def install(claimed: int, real: int, fact: Callable[..., None]) -> Gpus:
         seeds.install(gpus)
         amp.install(gpus)
         batch_norm.install(gpus)
-        gpus.on_first_use.append(products.add_kernels)
+        gpus.on_first_use.append(kernels.add)
     return gpus

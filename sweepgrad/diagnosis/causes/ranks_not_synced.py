@@ -15,7 +15,7 @@ from sweepgrad.ledger import Ledger, Parameters, Row, Seen
 def find(evidence: Evidence) -> Iterator[Finding]:
     if evidence.never_joined:
         text = f"the script never joined a process group, so its {evidence.cell.world_size} ranks each trained alone"
-        fix = "Call init_process_group and wrap the model in DDP. On a CPU, a framework may need telling (cpu=True)."
+        fix = "Call init_process_group and wrap the model in DDP."
         yield Finding(text, 1, fix=fix)
     yield from _never_stepped(evidence.cell)
     for update, _ in evidence.flows:
@@ -61,7 +61,7 @@ def _other_gradients(evidence: Evidence, update: Update) -> Finding:
 
 
 def _unsynced_parameters(evidence: Evidence) -> list[str]:
-    """Empty if it is all of them, or if no replay showed it."""
+    """Empty if it is all of the only optimizer's, or if no replay showed it."""
     parameters = evidence.exact.first(Parameters) if evidence.exact else None
     for update in gradients.by_source(evidence.exact).values():
         if parameters and not update.synced:
@@ -72,7 +72,7 @@ def _unsynced_parameters(evidence: Evidence) -> list[str]:
                 for name, place in zip(parameters.names, gradients.places(parameters, first), strict=False)
                 if any(distance(other[place], first[place]) > update.tolerance for other in others)
             ]
-            return names if len(names) < len(parameters.names) else []
+            return names if evidence.optimizer or len(names) < len(parameters.names) else []
     return []
 
 

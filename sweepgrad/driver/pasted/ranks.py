@@ -10,9 +10,7 @@ from sweepgrad.spec import literals, settings, source
 from sweepgrad.spec.cell import Cell
 from sweepgrad.spec.settings import Setting
 
-MAY_START_RANKS = re.compile(
-    rb"\bspawn\(|start_processes|\bProcess\(|_launch(er)?\(|(import|from) (pytorch_)?lightning"
-)
+MAY_START_RANKS = re.compile(rb"\bspawn\(|start_processes|\bProcess\(|_launch(er)?\(|(import|from) .*lightning")
 MOST_GUESSED = 16  # A larger number under such a name is more likely something else.
 
 

@@ -145,6 +145,17 @@ def check_products_in_a_wider_type():
     assert total == 515
 
 
+def check_a_weights_gradient_is_summed_in_fp32():
+    rows, words = torch.rand(4096, 4, device=GPU), torch.zeros(4096, 1, dtype=torch.long, device=GPU)
+    layers = (nn.LayerNorm(4), nn.Embedding(1, 4), nn.EmbeddingBag(1, 4), nn.Conv2d(4, 4, 1))
+    for layer, x in zip(layers, (rows, words, words, rows[..., None, None]), strict=True):
+        for dtype in (torch.bfloat16, torch.float16):
+            half = copy.deepcopy(layer).to(GPU, dtype)
+            half(x.to(dtype) if x.is_floating_point() else x).float().sum().backward()
+            gradient = list(half.parameters())[-1].grad
+            assert gradient.dtype == dtype and (gradient == 4096).all(), layer
+
+
 def check_scalers_scale():
     for scaler in (torch.amp.GradScaler(), torch.amp.GradScaler("cuda"), torch.cuda.amp.GradScaler()):
         assert scaler.scale(torch.ones((), device=GPU)) == 2**16
