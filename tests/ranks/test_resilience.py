@@ -66,7 +66,9 @@ def test_a_driver_that_is_killed_at_any_moment_loses_and_repeats_nothing(tmp_pat
         with start(folder, env, *grid) as driver:
             wait_for(moment)
             driver.kill()
-        wait_for(lambda: not marked_processes(env["SWEEPGRAD_TEST_MARK"]), 20)
+        # If submitit had started the job's process but not yet handed it the job, that waits a minute and then ends.
+        handed_over = any(folder.glob("jobs/submitit/*_submitted.pkl"))
+        wait_for(lambda: not marked_processes(env["SWEEPGRAD_TEST_MARK"]), 20 if handed_over else 90)
         assert finished.items() <= records(folder).items()
         finished = records(folder)
     (tmp_path / "starts").unlink()
