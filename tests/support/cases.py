@@ -121,7 +121,7 @@ class Case:
         with tempfile.TemporaryDirectory() as scratch:
             Path(scratch, "sweep.json").write_text(json.dumps(plan))
             for name in kept:
-                ignore = shutil.ignore_patterns("*.log", "verdict.json", "curves.json", "files*")
+                ignore = shutil.ignore_patterns("*.log", "verdict.json", "curves.json", "inputs.json", "files*")
                 folder = shutil.copytree(done.folder / "cells" / name, Path(scratch, "cells", name), ignore=ignore)
                 record = folder / "record.json"
                 record.write_text(record.read_text().replace(sys.prefix, "...").replace(str(ROOT), "..."))
