@@ -1,9 +1,8 @@
 defaults:
   - keys  # every key with its default, as declared in sweepgrad/spec/cell.py and request.py
   - _self_
+  - launch
   - experiment: null
-  - override hydra/launcher: local
-  - override hydra/sweeper: grid
 
 hydra:
   sweep:

@@ -1,6 +1,7 @@
 """Find out whether DDP, gradient accumulation, AMP and clipping changed your training, and why."""
 
 import importlib
+import sys
 
 from sweepgrad.spec.version import VERSION as __version__
 
@@ -33,6 +34,8 @@ def __getattr__(name: str) -> object:
     """Each name is imported on first use, so that a task's file does not import Hydra and the driver with `Task`."""
     if name not in __all__:
         raise AttributeError(f"module 'sweepgrad' has no attribute {name!r}")
+    if _HOMES.get(name) == "api" and sys.platform == "win32":  # It lacks even the modules that read a folder.
+        importlib.import_module("sweepgrad.errors").require_linux()
     return getattr(importlib.import_module(f"sweepgrad.{_HOMES.get(name, 'results')}"), name)
 
 

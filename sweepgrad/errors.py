@@ -1,5 +1,7 @@
 """The two kinds of mistake that a user can mend."""
 
+import sys
+
 
 class BadInput(ValueError):
     """A sweep cannot run as it was asked for. The command line shows this without a traceback, and exits with 2."""
@@ -7,3 +9,10 @@ class BadInput(ValueError):
 
 class TaskError(Exception):
     """The task or script is wrong in every layout, so the cells that share it need not be tried."""
+
+
+def require_linux() -> None:
+    """Ranks are forked, and ended through Linux's own calls."""
+    if sys.platform != "linux":
+        name, way = ("Windows", "WSL 2") if sys.platform == "win32" else ("this system", "a Linux container")
+        raise BadInput(f"Sweeps run on Linux only, and not on {name} ({sys.platform}). Use {way}, or a Linux machine.")

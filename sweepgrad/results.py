@@ -164,6 +164,9 @@ class CellResult:
         Column("from fp32", "error", short="vs fp32", priority=2),
     )
 
+    hardware: str | None = _measured("`CPU`, or the name of rank 0's GPU.")
+    backend: str | None = _measured("`nccl` or `gloo`: what carried the gradients. Null for a script with no group.")
+    cpu_fallback: str | None = _measured("Why `device=auto` had to take CPUs, if it had to.")
     effective_batch: int | None = _measured(
         "Examples in a full update, counted over ranks.", Column("batch", priority=8, priority_if_varying=1)
     )

@@ -2,7 +2,6 @@
 
 import os
 import resource
-import sys
 from functools import partial
 
 import torch
@@ -19,7 +18,9 @@ from sweepgrad.folder.files import write_json
 from sweepgrad.folder.round import Heartbeat
 from sweepgrad.folder.store import CellFolder
 from sweepgrad.ledger import Replay
-from sweepgrad.runtime.group import Seat, sharing
+from sweepgrad.runtime import hardware
+from sweepgrad.runtime.group import sharing
+from sweepgrad.runtime.meeting import Seat
 from sweepgrad.spec import inputs, source
 from sweepgrad.spec.cell import Cell
 
@@ -32,9 +33,13 @@ def run_script(
     own_files = source.own_files(source.locate(cell))
     layout = (cell.reference() if replay and replay.alone else None) or cell
     rewriting.set_variables(layout)
+    found = hardware.choose(cell.device, seat.local_size, heartbeat.round)
+    real = len(found.names)
+    claimed = max(seat.local_size, cell.gpus_shown or 0) if cell.stand_in else real
+    _set_gpu_variables(found.names, claimed)
     rendezvous = Rendezvous(seat, heartbeat.round)
     os.environ.update(
-        MASTER_ADDR=seat.host,
+        MASTER_ADDR=rendezvous.host,
         MASTER_PORT=str(rendezvous.port),
         ROLE_RANK=str(seat.rank),
         ROLE_WORLD_SIZE=str(seat.world_size),
@@ -44,8 +49,6 @@ def run_script(
         TORCHELASTIC_MAX_RESTARTS="0",
         WANDB_MODE="disabled",  # The script's own runs would mix with the sweep's.
     )
-    if cell.device == "cpu":
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     torch.set_num_threads(seat.threads)
     heartbeat.announce(phase="probe" if replay else "train", steps=cell.steps)
     baseline, modules = _peak_resident(), inputs.Modules()
@@ -56,10 +59,7 @@ def run_script(
             watcher.make_it_a_replay(replay, Tape(folder.tape, replay.ranks))
         look_at_the_files = files.protect(cell, folder, heartbeat.round, replay.name if replay else None, watcher.fact)
         rewriting.install(layout, watcher.fact)
-        real = 0 if cell.device == "cpu" else torch.cuda.device_count()
-        shown = standin.install(
-            max(seat.local_size, cell.gpus_shown or 0) if cell.stand_in else real, real, watcher.fact
-        )
+        shown = standin.install(claimed, real, watcher.fact)
         rendezvous.install(watcher.give_up)
         inheritance = Inheritance(rendezvous, own_files, in_a_replay=replay is not None)
         Spawning(rendezvous, inheritance, watcher.fact, trained=lambda: watcher.recorder.step > 0)
@@ -71,12 +71,25 @@ def run_script(
         os.fsync(file.fileno())
     if seat.rank == 0 and not replay and (stamps := modules.stamps()):
         write_json(folder.inputs_file, stamps)
-    gpus = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
-    memory = torch.cuda.max_memory_allocated() if gpus else _peak_resident() - baseline
-    write_json(
-        heartbeat.round.file("done", seat.rank), {"memory": memory, "shared": sharing(seat, gpus)}, durable=False
-    )
+    gpus, memory = 0, _peak_resident() - baseline
+    if torch.cuda.is_initialized():
+        gpus = torch.cuda.device_count()
+        memory = max(map(torch.cuda.max_memory_allocated, range(gpus)))
+        if not rendezvous.left_early:
+            torch.cuda.synchronize()  # The other ranks may need a collective that is still queued here.
+    gpu = watcher.device.index if watcher.device and watcher.device.type == "cuda" else None
+    ran_on = found.ran_on(gpu, rendezvous.backend and ("gloo" if gpu is None else rendezvous.backend))
+    report = {"memory": memory, "shared": sharing(seat, gpus), "ran_on": ran_on}
+    write_json(heartbeat.round.file("done", seat.rank), report, durable=False)
     rendezvous.close(stopped=watcher.recorder.step >= watcher.steps)
+
+
+def _set_gpu_variables(names: list[str], claimed: int) -> None:
+    if names and (shown := os.environ.get("CUDA_VISIBLE_DEVICES")):  # Some scripts count their ranks in it.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(shown.split(",")[:claimed])
+    if any("RTX 40" in name for name in names):  # As `accelerate launch` does. Without them, Accelerate will not start.
+        os.environ.setdefault("NCCL_P2P_DISABLE", "1")
+        os.environ.setdefault("NCCL_IB_DISABLE", "1")
 
 
 def _excuse(gpus: Gpus, rendezvous: Rendezvous, error: Exception) -> str | None:
@@ -87,4 +100,4 @@ def _excuse(gpus: Gpus, rendezvous: Rendezvous, error: Exception) -> str | None:
 
 
 def _peak_resident() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

@@ -14,7 +14,7 @@ from torch.distributed import distributed_c10d as c10d
 from sweepgrad.folder.files import write_json
 from sweepgrad.folder.round import Round
 from sweepgrad.recorder.patching import wrap
-from sweepgrad.runtime.group import NEVER, Seat, open_store
+from sweepgrad.runtime.meeting import NEVER, Seat, meet
 
 Call = Callable[..., Any]
 
@@ -22,8 +22,9 @@ Call = Callable[..., Any]
 class Rendezvous:
     def __init__(self, seat: Seat, round: Round) -> None:
         self.seat, self.round = seat, round
-        server, self.port = open_store(seat, round)
-        self.store = server or dist.TCPStore(seat.host, self.port, None, False, NEVER)
+        meeting = meet(seat, round)
+        self.store, self.host, self.port = meeting.store, meeting.host, meeting.port
+        self.backend: str | None = None  # that the script's groups really run on
         self.store.add("connected", 1)
         self.groups = 0  # how often the script has called init_process_group
         self.left_early = False
@@ -32,7 +33,8 @@ class Rendezvous:
         self._give_up = give_up
         for module in (dist, c10d):
             wrap(module, "init_process_group", self._init)
-        host, port, real = self.seat.host, self.port, dist.TCPStore
+        wrap(c10d, "_new_process_group_helper", self._new_group)
+        host, port, real = self.host, self.port, dist.TCPStore
 
         class TCPStore(real):  # type: ignore[misc, valid-type]
             def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -40,6 +42,12 @@ class Rendezvous:
 
         for module in (dist, sys.modules["torch.distributed.rendezvous"]):
             vars(module)["TCPStore"] = TCPStore
+
+    def _new_group(self, original: Call, *args: Any, **kwargs: Any) -> Any:
+        group, store = original(*args, **kwargs)
+        if self.backend != "nccl" and group in c10d._world.pg_backend_config:
+            self.backend = "nccl" if "nccl" in c10d._world.pg_backend_config[group] else "gloo"
+        return group, store
 
     def _init(self, original: Call, *args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(original).bind(*args, **kwargs).arguments
@@ -97,7 +105,8 @@ class Rendezvous:
         """
         if self.seat.rank > 0:
             return
-        if dist.is_initialized() and not self.left_early:
+        # This ends a rank that waits for one collective too many. NCCL would wait here for all ranks to do the same.
+        if dist.is_initialized() and not self.left_early and self.backend != "nccl":
             dist.destroy_process_group()
         while self.store.add("connected", 0) < self.seat.world_size:
             time.sleep(0.02)

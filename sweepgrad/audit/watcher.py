@@ -59,6 +59,7 @@ class Watcher:
 
     def __init__(self, file: IO[str], steps: int, watch: str | None, heartbeat: Heartbeat) -> None:
         self.file, self.steps, self.watch, self.heartbeat = file, steps, watch, heartbeat
+        self.device: torch.device | None = None  # of the model
         self.recorder = Recorder(self._on_row, self._on_backward, self._on_gradient)
         self.limits = limits.Limits(self.give_up, partial(self.fact, Seen.UNJUDGEABLE))
         self.optimizers = Optimizers(self.recorder, self.give_up)
@@ -225,7 +226,8 @@ class Watcher:
         if self.optimizers.assign_tracks(SketchOfEach if self.replayer else Sketcher) and not self._first_weights:
             weights = self.optimizers.weights()
             self.fact(Seen.SHAPES, zlib.crc32(repr([tuple(weight.shape) for weight in weights]).encode()))
-            self.fact(Seen.DEVICE, weights[0].values().device.type)
+            self.device = weights[0].values().device
+            self.fact(Seen.DEVICE, self.device.type)
             self.fact(Seen.GROUP, dist.get_world_size() if dist.is_initialized() else 0)
             if any(isinstance(weight, Mastered) for weight in weights):
                 self.fact(Seen.USES, "master weights")
@@ -261,7 +263,8 @@ class Watcher:
         scale = getattr(optimizer, "grad_scale", None)
         row.norm = track.norm() / (1.0 if scale is None else float(scale))
         self._rows[row.optimizer] = row
-        self.heartbeat.beat(step=self.recorder.step)
+        losses = [backward.loss for backward in row.backwards if backward.loss is not None]
+        self.heartbeat.beat(step=self.recorder.step, loss=sum(losses) if losses else None)
         if not row.skipped:
             self._mover.before_step(optimizer)
         for weight in track.weights:

@@ -1,6 +1,7 @@
-"""status, cancel, report and sync. Each needs only the sweep's folder, and returns an exit status."""
+"""status, logs, cancel, report and sync. Each needs only the sweep's folder, and returns an exit status."""
 
 from sweepgrad import tracking
+from sweepgrad.cli.logs import show
 from sweepgrad.driver import control
 from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
@@ -12,8 +13,14 @@ from sweepgrad.report.findings import unique
 def status(store: Store) -> int:
     reader = Reader(store)
     activity = control.activity(store, terminal.warn)
-    terminal.print_results(reader.results(), activity, tracking.links(store, reader.plan))
+    terminal.print_results(
+        reader.results(), activity, tracking.links(store, reader.plan), control.standing(store, activity)
+    )
     return 0
+
+
+def logs(store: Store, cell: str | None = None, follow: bool = False, rank: int | None = None) -> int:
+    return show(store, cell, follow, rank)
 
 
 def cancel(store: Store) -> int:

@@ -4,21 +4,27 @@ import errno
 import os
 import signal
 import sys
+from typing import TYPE_CHECKING
 
 from sweepgrad.cli import audit, manual
 from sweepgrad.cli.parser import Parser
-from sweepgrad.errors import BadInput
+from sweepgrad.errors import BadInput, require_linux
 from sweepgrad.spec import values
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.version import VERSION
 
+if TYPE_CHECKING:
+    from sweepgrad.spec.request import Request
+
 # Each is a function in commands.py. Hydra, rich and submitit are imported only by the command that needs them.
 FOLDER_COMMANDS = {
-    "status": "Show a sweep's table as it stands.",
+    "status": "Show a sweep's table as it stands, with each cell's id, step, latest loss and Slurm job.",
+    "logs": "Show what a sweep's ranks and jobs have printed: all of one cell's, or the end of every log.",
     "cancel": "End a sweep's jobs, and no others.",
     "report": "Write a sweep's report.html, summary.md and results.json again.",
     "sync": "Publish a sweep to W&B, with its view.",
 }
+COMMANDS = ("audit", "doctor", *FOLDER_COMMANDS)
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -53,11 +59,15 @@ def _stop(*_: object) -> None:
 
 def _dispatch(arguments: list[str]) -> int:
     command = arguments[0].lower() if arguments else ""
+    if sys.platform == "win32" and command != "--version":  # It lacks even the modules that read a folder.
+        require_linux()
+    if command == "doctor":
+        return _doctor(arguments[1:])
     if command in FOLDER_COMMANDS:
         return _folder_command(command, arguments[1:])
     if command == "audit":
         return _sweep(audit.overrides(arguments[1:]))
-    if command.isalpha() and command not in KEYS and (hint := values.suggestion(command, ["audit", *FOLDER_COMMANDS])):
+    if command.isalpha() and command not in KEYS and (hint := values.suggestion(command, COMMANDS)):
         raise BadInput(f"There is no command {arguments[0]}.{hint}")
     return _sweep(arguments)
 
@@ -68,13 +78,42 @@ def _folder_command(command: str, arguments: list[str]) -> int:
 
     parser = Parser(prog=f"sweepgrad {command}", description=FOLDER_COMMANDS[command])
     parser.add_argument("folder", metavar="DIR", help="the sweep's folder")
+    if command == "logs":
+        parser.add_argument(
+            "cell", metavar="CELL", nargs="?", help="an id from `status` or its start, or KEY=VALUE,..."
+        )
+        parser.add_argument("-f", "--follow", action="store_true", help="go on showing new lines until the cells end")
+        parser.add_argument("--rank", type=int, help="only this rank's")
     if command == "report":
         parser.add_argument("--rejudge", action="store_true", help="judge its ledgers again, by this release's rules")
     if command == "sync":
         parser.add_argument("--project", help="default: the sweep's wandb.project")
         parser.add_argument("--entity", help="default: the sweep's wandb.entity")
-    given = vars(parser.parse_args(arguments))
+    given = vars(parser.parse_intermixed_args(arguments))
     return getattr(commands, command)(Store(values.path("DIR", given.pop("folder") or ".")), **given)
+
+
+def _doctor(arguments: list[str]) -> int:
+    parser = Parser(
+        prog="sweepgrad doctor",
+        description="Find out whether this machine is ready, or with hydra/launcher=slurm this cluster: its GPUs, an "
+        "all-reduce, the shared folder, W&B, and a right and a wrong cell. Exits with 1 if it is not.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="world_size, device, wandb.* or hydra.*")
+    parser.add_argument("-cd", "--config-dir", metavar="DIR", help="holds your site's hydra/launcher/NAME.yaml")
+    parser.add_argument("--wait", metavar="SECONDS", default=40, help="for Slurm to start the jobs; default: 40")
+    given = parser.parse_intermixed_args(arguments)
+    wait_s = values.positive()("--wait", given.wait)
+    require_linux()
+
+    from sweepgrad.cli import doctor
+    from sweepgrad.config.compose import Composer
+
+    composer = Composer(given.overrides, True, given.config_dir)
+    for line in composer.swept:
+        raise BadInput(f"{line}: doctor tries one layout. Give it one value.")
+    return composer.run(lambda request: doctor.run(request, wait_s))
 
 
 def _sweep(arguments: list[str]) -> int:
@@ -100,4 +139,10 @@ def _sweep(arguments: list[str]) -> int:
     if given.cfg:
         print(composer.show(given.cfg, given.resolve), end="")
         return 0
-    return composer.run()
+    return composer.run(_run)
+
+
+def _run(request: "Request") -> int:
+    from sweepgrad.cli import sweep
+
+    return sweep.run(request)

@@ -14,7 +14,9 @@ sweepgrad: does your model train the same with DDP, accumulation, AMP and clippi
 
 usage: sweepgrad [-m] KEY=VALUE[,VALUE...] ...     run a sweep; -m allows lists of values
        sweepgrad audit [OPTIONS] COMMAND           check the command that you train with (audit --help)
+       sweepgrad doctor [hydra/launcher=slurm]     is this machine, or this cluster, ready?
        sweepgrad status|cancel|report|sync DIR     watch, stop, redraw or publish a sweep
+       sweepgrad logs DIR [CELL] [-f]              show or follow what its ranks print
 
   sweepgrad experiment=tour
   sweepgrad audit torchrun --nproc_per_node 8 train.py --batch_size 8
@@ -28,10 +30,10 @@ keys of the whole sweep:
 {sweep}
 
 options:
-  --dry-run               print the cells, the jobs and their sbatch scripts (dry_run=true)
+  --dry-run               print the cells, the jobs and their sbatch and srun lines (dry_run=true)
   --detach                submit to Slurm and return (detach=true)
   --cfg job|hydra|all     print the composed config; add --resolve to fill in ${{...}}
-  --config-dir DIR        also look for DIR/experiment/NAME.yaml
+  --config-dir DIR        also look for DIR/experiment/NAME.yaml and DIR/hydra/launcher/NAME.yaml
   --version
 
 exit status: 0 every cell ran, 1 a cell failed, 2 bad input, 3 strict=true and a cell is not equivalent
@@ -44,7 +46,7 @@ def text(experiments: Iterable[str]) -> str:
         _row("experiment", f"A ready grid: {', '.join(experiments)}."),
         _row("hydra.sweep.dir", "The sweep's folder; unset, sweeps/DATE_TIME. Running into it again resumes."),
         *_rows(keys_of(Options)),
-        _row("hydra/launcher=local", f"Where the jobs run. Values: {', '.join(LAUNCHERS)}."),
+        _row("hydra/launcher=local", f"Where the jobs run. Values: {', '.join(LAUNCHERS)}, or your site's."),
         _row("hydra.launcher.KEY", of_launchers),
     ]
     return TEMPLATE.format(cell="\n".join(_rows(KEYS)), sweep="\n".join(sweep))

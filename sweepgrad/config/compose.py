@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 
 from hydra import version
@@ -16,14 +16,15 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from sweepgrad.config import axes, grid, names
-from sweepgrad.config.files import CONF, TypedFiles, choose_experiment, config_folder
+from sweepgrad.config import axes, grid, names, sites
+from sweepgrad.config.files import CONF, choose_experiment, config_folder
 from sweepgrad.config.overrides import parse
+from sweepgrad.config.source import TypedFiles
 from sweepgrad.errors import BadInput
 from sweepgrad.spec import secrets, values
 from sweepgrad.spec.cell import Cell
-from sweepgrad.spec.launchers import LAUNCHERS, choose_launcher
-from sweepgrad.spec.request import Options
+from sweepgrad.spec.launchers import LAUNCHERS
+from sweepgrad.spec.request import Options, Request
 
 
 class Composer:
@@ -35,8 +36,10 @@ class Composer:
         _register_defaults()
         search_path = ConfigSearchPathImpl()
         search_path.append("main", f"typed://{CONF}")
-        if config_dir:
-            search_path.prepend("command-line", f"typed://{config_folder('--config-dir', config_dir)}")
+        folders = [config_folder("--config-dir", config_dir)] if config_dir else []
+        for folder in folders:
+            search_path.prepend("command-line", f"typed://{folder}")
+        TypedFiles.sites = sites.site_files(folders)
         search_path.append("hydra", "pkg://hydra.conf")
         search_path.append("schema", "structured://")
         GlobalHydra.instance().clear()
@@ -64,12 +67,13 @@ class Composer:
                 known = self.hydra.config_loader.get_group_options(key)
                 line = f"{key}={choose_experiment(override.value(), known) or 'null'}"
             elif key == names.LAUNCHER:
-                line = f"{key}={choose_launcher(key, override.value())}"
+                line = f"{key}={sites.choose(key, override.value(), TypedFiles.sites)}"
             self.lines.append(re.sub(r"^hydra\.run\.dir=", f"{names.FOLDER}=", line))
 
-    def run(self) -> int:
+    def run(self, carry_out: Callable[[Request], int]) -> int:
+        """Hydra hands `carry_out` to the launcher as its task, and the launcher calls it once, for the whole grid."""
         with self.secrets.kept_out_of_refusals(), _plain_errors():
-            return self.hydra.multirun("config", lambda config: None, self.lines, with_log_configuration=False)
+            return self.hydra.multirun("config", carry_out, self.lines, with_log_configuration=False)
 
     def show(self, part: str, resolve: bool) -> str:
         """Like Hydra's --cfg, but it takes a grid too."""
@@ -114,12 +118,7 @@ def _plain_errors() -> Iterator[None]:
             cause = cause.__cause__ or cause.__context__
         message = str(error).split("Config search path")[0] if isinstance(error, MissingConfigException) else str(error)
         found = re.match(r"Could not override '(hydra\.[^']*)'", message)
-        if found and re.match(r"hydra\.launcher\.(gpus_|gres|nodes|tasks_)", found[1]):
-            message = (
-                f"There is no key {found[1]}: each job's nodes, tasks and GPUs follow from its world_size. With "
-                "hydra/launcher=slurm, set hydra.launcher.ranks_per_node, and hydra.launcher.gpu_type if you need one."
-            )
-        elif found and not found[1].startswith("hydra.launcher."):
+        if found and not found[1].startswith("hydra.launcher."):
             hint = values.suggestion(found[1], ["hydra.sweep.dir"]) or " `--cfg hydra` lists Hydra's keys."
             message = f"There is no key {found[1]}.{hint}"
         elif found:

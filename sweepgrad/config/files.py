@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
-from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -18,12 +16,14 @@ from sweepgrad.spec.cell import KEYS
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a checkout
-KEEP_CASE = ("task_args", "additional_parameters", "params", "defaults")
+KEEP_CASE = ("task_args", "additional_parameters", "env_set", "params", "defaults")
 
 
 def config_folder(key: str, typed: Any) -> Path:
     if not os.path.isdir(folder := values.path(key, typed)):
-        raise values.refuse(key, typed, "there is no such folder. Give the one that holds experiment/.")
+        raise values.refuse(
+            key, typed, "there is no such folder. Give the one that holds experiment/ or hydra/launcher/."
+        )
     return folder
 
 
@@ -42,24 +42,9 @@ def choose_experiment(typed: Any, known: Iterable[str]) -> str | None:
     return values.choice(*spellings.values(), also=spellings)("experiment", str(typed).removesuffix(".yaml"))
 
 
-class TypedFiles(FileConfigSource):
-    """Has Hydra read its config files through this module."""
-
-    @staticmethod
-    def scheme() -> str:
-        return "typed"
-
-    def load_config(self, config_path: str) -> ConfigResult:
-        path = Path(self.path, self._normalize_file_name(config_path))
-        is_experiment = config_path.startswith("experiment/")
-        config = OmegaConf.create(read_experiment(path) if is_experiment else _read(path))
-        header = self._get_header_dict(_text(path)) | ({"package": "_global_"} if is_experiment else {})
-        return ConfigResult(config=config, path=f"typed://{self.path}", provider=self.provider, header=header)
-
-
 def read_experiment(path: Path) -> dict[str, Any]:
     """`world_size: [1, 2]` or `world_size: 1,2` is an axis, and is moved under hydra.sweeper.params."""
-    config = sweeper = _read(path)
+    config = sweeper = read_yaml(path)
     for name in ("hydra", "sweeper", "params"):
         sweeper[name] = sweeper.get(name) or {}
         if not isinstance(sweeper := sweeper[name], dict):
@@ -72,14 +57,14 @@ def read_experiment(path: Path) -> dict[str, Any]:
     return config
 
 
-def _text(path: Path) -> str:
+def text(path: Path) -> str:
     raw = path.read_bytes()
     return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        loaded = OmegaConf.create(_text(path))
+        loaded = OmegaConf.create(text(path))
     except (yaml.YAMLError, OmegaConfBaseException, AssertionError) as error:
         raise BadInput(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(loaded, DictConfig):

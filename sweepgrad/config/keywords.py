@@ -9,14 +9,16 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from sweepgrad.config import axes, files, grid, names
+from omegaconf import OmegaConf
+
+from sweepgrad.config import axes, files, grid, names, sites
 from sweepgrad.config.functions import Functions, import_path
 from sweepgrad.config.overrides import parse
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.store import Store
 from sweepgrad.spec import values
 from sweepgrad.spec.cell import KEYS
-from sweepgrad.spec.launchers import Launcher, choose_launcher, launcher_overrides, read_launcher
+from sweepgrad.spec.launchers import Launcher, launcher_overrides, read_launcher
 from sweepgrad.spec.request import Request
 from sweepgrad.task import Task
 
@@ -34,14 +36,20 @@ GROUPS = {"wandb": "wandb.", "launcher_args": LAUNCHER_KEY}  # A dict of these s
 def read(keywords: Mapping[str, Any]) -> tuple[Request, Functions]:
     """Writes nothing. The Functions must be put on disk before the request is run."""
     given = dict(_named(keywords))
-    experiment, chosen_by = _experiment(given.pop("experiment", None), given.pop("config_dir", None))
+    config_dir = given.pop("config_dir", None)
+    folders = [] if config_dir is None else [files.config_folder("config_dir", config_dir)]
+    experiment, its_launcher, chosen_by = _experiment(given.pop("experiment", None), folders)
+    site_files = sites.site_files(folders)
+    name = sites.choose("launcher", given.pop(names.LAUNCHER, None) or its_launcher or "local", site_files)
+    kind, site = sites.read(name, site_files)
     if given.get("task") is not None and isinstance(given.get("script"), str):
         raise BadInput(
             f"task and script={given['script']} were both given, but a cell runs only one. Remove the other."
         )
-    typed = repr([experiment, keywords])  # An OmegaConf container shows its ${...} here too.
+    typed = repr([experiment, site, keywords])  # An OmegaConf container shows its ${...} here too.
     hydra = experiment.pop("hydra", {})
-    folder, launcher = _folder(given, hydra), _launcher(given, hydra)
+    folder = _folder(given, hydra)
+    launcher = _launcher(kind, site, given, hydra, folder)
     functions = Functions(Store(folder))
 
     own = {key: _axis(key, value, functions) for key, value in given.items()}
@@ -54,7 +62,8 @@ def read(keywords: Mapping[str, Any]) -> tuple[Request, Functions]:
     functions.check_arguments(cells)
 
     lines = [_override(key, choices) for key, choices in own.items()]
-    words = ["-m", *chosen_by, *lines, *launcher_overrides(launcher), f"{names.FOLDER}={folder}"]
+    choice = [f"{names.LAUNCHER}={name}"] if (its_launcher or name) != kind or name in site_files else []
+    words = ["-m", *chosen_by, *lines, *launcher_overrides(launcher), *choice, f"{names.FOLDER}={folder}"]
     command = f"python -m sweepgrad {shlex.join(words)}"
     return Request(cells, options, launcher, folder, command, import_path(), typed=typed), functions
 
@@ -73,6 +82,7 @@ def _named(keywords: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         else:
             try:
                 key = KEYWORDS.get(word) or names.clean_key(typed.lstrip("+"), f"{typed}={value}")
+                key = key.replace("hydra.job.env_set", f"{LAUNCHER_KEY}env_set", 1)
             except BadInput as error:
                 raise BadInput(f"{error} A task's own arguments go in task_args.") from None
             if key.startswith("hydra") and key not in KEYWORDS.values() and not key.startswith(LAUNCHER_KEY):
@@ -80,19 +90,19 @@ def _named(keywords: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield key, value
 
 
-def _experiment(typed: Any, config_dir: Any) -> tuple[dict[str, Any], list[str]]:
-    """What the experiment's file sets, and the words that choose it on a command line."""
-    folders = [] if config_dir is None else [files.config_folder("config_dir", config_dir)]
-    known = files.experiments(folders)
+def _experiment(typed: Any, folders: list[Path]) -> tuple[dict[str, Any], str | None, list[str]]:
+    """What the experiment's file sets, the launcher that it names, and the words that choose it on a command line."""
+    known, words = files.experiments(folders), [f"--config-dir={folder}" for folder in folders]
     if (name := files.choose_experiment(typed, known)) is None:
-        return {}, []
+        return {}, None, words
     config = files.read_experiment(known[name])
-    if config.pop("defaults", None):
+    launcher = sites.chosen_by(config)
+    if "defaults" in config:
         raise BadInput(
             f"experiment={name} has a defaults list, which only the command line composes. Run it from there, or give "
             "what the list chooses as keywords."
         )
-    return config, [*(f"--config-dir={folder}" for folder in folders), f"experiment={name}"]
+    return config, launcher, [*words, f"experiment={name}"]
 
 
 def _folder(given: dict[str, Any], hydra: dict[str, Any]) -> Path:
@@ -101,11 +111,16 @@ def _folder(given: dict[str, Any], hydra: dict[str, Any]) -> Path:
     return values.path("dir", f"sweeps/{datetime.now():%Y-%m-%d_%H-%M-%S_%f}" if typed is None else typed)
 
 
-def _launcher(given: dict[str, Any], hydra: dict[str, Any]) -> Launcher:
-    name = choose_launcher("launcher", str(given.pop(names.LAUNCHER, None) or "local"))
+def _launcher(kind: str, site: dict[str, Any], given: dict[str, Any], hydra: dict[str, Any], folder: Path) -> Launcher:
     typed = [key for key in given if key.startswith(LAUNCHER_KEY)]
     own = {key.removeprefix(LAUNCHER_KEY): _plain(given.pop(key)) for key in typed}
-    return read_launcher(name, grid.lay_over(grid.resolved(values.mapping(names.LAUNCHER, hydra.get("launcher"))), own))
+    variables = {"env_set": (hydra.get("job") or {}).get("env_set") or {}}
+    keys = grid.plain(OmegaConf.merge(variables, site, values.mapping(names.LAUNCHER, hydra.get("launcher"))))
+    # Files for the stock launcher name these two.
+    around = {"job": {"name": "sweepgrad"}, "sweep": {"dir": values.uninterpolated(str(folder))}}
+    return read_launcher(
+        kind, grid.lay_over(grid.resolved({"hydra": around | {"launcher": keys}})["hydra"]["launcher"], own)
+    )
 
 
 def _axis(key: str, value: Any, functions: Functions) -> list[Any]:

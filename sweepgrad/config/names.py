@@ -10,6 +10,7 @@ DECLARED: dict[str, Key] = cell.KEYS | keys_of(Options)
 NAMES = list(dict.fromkeys([*DECLARED, *(name.partition(".")[0] for name in DECLARED), "experiment"]))
 FOLDER, LAUNCHER = "hydra.sweep.dir", "hydra/launcher"
 TASK_ARGUMENT, SBATCH_OPTION = "task_args.", "hydra.launcher.additional_parameters."  # Any name may follow these.
+VARIABLES = ("hydra.job.env_set.", "hydra.launcher.env_set.")  # and these
 
 _TEXT = {name: key.text for name, key in DECLARED.items()}
 _TEXT |= {f"hydra.launcher.{name}": key.text for name, key in keys_of(SlurmKeys).items()}
@@ -20,7 +21,7 @@ ONE_TEXT = [FOLDER, "hydra.run.dir", *(name for name, text in _TEXT.items() if t
 
 def clean_key(typed: str, line: str) -> str:
     """The key's own spelling. `line` is the key with its value, for the refusal if there is no such key."""
-    for start in (TASK_ARGUMENT, SBATCH_OPTION):
+    for start in (TASK_ARGUMENT, SBATCH_OPTION, *VARIABLES):
         if typed.lower().startswith(start):
             return start + typed[len(start) :]
     if typed.lower() == "hydra.launcher":

@@ -45,13 +45,16 @@ def _parse(line: str) -> Override:
     if not equals:
         raise BadInput(f"{line} has no value. Write {key}=VALUE, with no space around the =.")
     if key in ("experiment", names.LAUNCHER):
-        value = value.lower().removesuffix(".yaml") if key == names.LAUNCHER else value.removesuffix(".yaml")
-    if key.startswith(("task_args", names.SBATCH_OPTION)):
+        value = value.removesuffix(".yaml")
+    if key.startswith(("task_args", names.SBATCH_OPTION, *names.VARIABLES)):
         prefix = "++"
     else:
         prefix = "" if key in names.NAMES else typed[: len(typed) - len(typed.lstrip("+"))]
     is_sbatch_text = key.startswith(names.SBATCH_OPTION) and value.lower() not in ("true", "false", "null")
-    if (key in names.ONE_TEXT or is_sbatch_text) and not value.startswith(("'", '"')):
+    is_srun_text = key == "hydra.launcher.srun_args" and not value.startswith("[")
+    if (
+        key in names.ONE_TEXT or key.startswith(names.VARIABLES) or is_sbatch_text or is_srun_text
+    ) and not value.startswith(("'", '"')):
         value = values.quoted(value)
     if override := _hydra_reads(f"{prefix}{key}={value}") or _hydra_reads(f"{prefix}{key}={_requoted(key, value)}"):
         return override

@@ -15,10 +15,6 @@ print(0 if cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)) else cou
 """
 
 
-def has_gpu() -> bool:
-    return count() > 0
-
-
 def count() -> int:
     """AMD's count as one."""
     spec = importlib.util.find_spec("torch")

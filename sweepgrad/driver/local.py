@@ -7,7 +7,6 @@ job, whose supervisor imports torch once and then forks each world size's ranks 
 import contextlib
 import os
 import signal
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -15,22 +14,21 @@ from collections.abc import Callable, Iterator, Sequence
 import psutil
 import submitit
 
-from sweepgrad.driver.gpus import has_gpu
+from sweepgrad.driver import environment, gpus
 from sweepgrad.driver.placement import NewJob
+from sweepgrad.driver.slurm import Slurm
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import tail
 from sweepgrad.folder.plan import Plan
-from sweepgrad.jobs import watch
 from sweepgrad.jobs.job import Job
 from sweepgrad.jobs.supervisor import supervise
 from sweepgrad.spec import values
-from sweepgrad.spec.launchers import LocalKeys
+from sweepgrad.spec.launchers import LocalKeys, SlurmKeys
 from sweepgrad.spec.request import Request
 
 MOST_RANKS = 256
 NO_TIME_LIMIT_MIN = 10**7
 STOP_WAIT_S = 15
-_environment_lock = threading.Lock()
 
 
 class Local:
@@ -40,6 +38,7 @@ class Local:
 
     def __init__(self, keys: LocalKeys) -> None:
         self.keys = keys
+        self._slurm = Slurm(SlurmKeys())  # for the jobs that an earlier driver left in the folder
         self.submitted: dict[str, submitit.Job[None]] = {}
 
     def check(self, request: Request, warn: Callable[[str], None]) -> None:
@@ -52,16 +51,19 @@ class Local:
             raise values.refuse(
                 "world_size", largest, f"one machine takes {MOST_RANKS} ranks at most. Use hydra/launcher=slurm."
             )
-        if any(cell.device == "cuda" for cell in request.cells) and not has_gpu():
+        if any(cell.device == "cuda" for cell in request.cells) and not gpus.count():
             raise values.refuse(
-                "device", "cuda", "torch has no GPU on this machine. Use device=cpu, or hydra/launcher=slurm."
+                "device",
+                "cuda",
+                "torch has no GPU on this machine, and `sweepgrad doctor` says why. "
+                "Use device=cpu, or hydra/launcher=slurm.",
             )
 
     def group(self, plan: Plan, cells: list[str], new_job: NewJob) -> list[Job]:
         job = new_job(cells, self.keys.cpus_per_task)
-        with _environment_lock:  # submitit overwrites the first of these, and _starting_a_job the second.
-            environment = {name: os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "PYTHONSAFEPATH")}
-        job.local = {"pid": os.getpid(), "started": psutil.Process().create_time(), "environment": environment}
+        # submitit overwrites the first of these, and _starting_a_job the second.
+        variables = environment.read("CUDA_VISIBLE_DEVICES", "PYTHONSAFEPATH")
+        job.local = {"pid": os.getpid(), "started": psutil.Process().create_time(), "environment": variables}
         return [job]
 
     def describe(self, plan: Plan, jobs: list[Job]) -> str:
@@ -75,12 +77,15 @@ class Local:
             job.save()
             executor = submitit.LocalExecutor(job.store.submitit)
             executor.update_parameters(timeout_min=NO_TIME_LIMIT_MIN, stderr_to_stdout=True)
-            with _starting_a_job():
+            with _starting_a_job(job.variables):
                 self.submitted[job.name] = executor.submit(supervise, job.folder, job.name)
 
     def active(self, jobs: Sequence[Job]) -> dict[str, str]:
         own = {job.name: "running" for job in jobs if job.local and not self.submitted[job.name].done()}
-        return own | watch.active([job for job in jobs if job.slurm])
+        return own | self._slurm.active([job for job in jobs if job.slurm])
+
+    def ended_well(self, job: Job) -> bool:
+        return bool(job.slurm) and self._slurm.ended_well(job)
 
     def crash(self, job: Job) -> str | None:
         stopped = job.slurm or job.state().get("state") == "interrupted"
@@ -99,20 +104,14 @@ class Local:
 
 
 @contextlib.contextmanager
-def _starting_a_job() -> Iterator[None]:
-    """The job inherits both changes, which submitit offers no other way to make.
+def _starting_a_job(variables: dict[str, str]) -> Iterator[None]:
+    """With SIGINT blocked, Ctrl-C reaches only the driver, which then ends the job in good order.
 
-    With SIGINT blocked, Ctrl-C reaches only the driver, which then ends the job in good order. With PYTHONSAFEPATH, a
-    file such as statistics.py in the working directory is not imported in place of Python's own.
+    With PYTHONSAFEPATH, a file such as statistics.py in the working directory is not imported in place of Python's own.
     """
-    with _environment_lock:
-        mask, before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT]), os.environ.get("PYTHONSAFEPATH")
-        os.environ["PYTHONSAFEPATH"] = "1"
-        try:
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        with environment.changed(variables | {"PYTHONSAFEPATH": "1"}):
             yield
-        finally:
-            if before is None:
-                del os.environ["PYTHONSAFEPATH"]
-            else:
-                os.environ["PYTHONSAFEPATH"] = before
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -23,10 +23,13 @@ class Placement(Protocol):
         """For a dry run."""
 
     def submit(self, plan: Plan, jobs: list[Job]) -> None:
-        """All of them or none: raises BadInput with nothing left queued."""
+        """Raises BadInput with none of them left queued. One that must wait its turn is `held_by` this driver."""
 
     def active(self, jobs: Sequence[Job]) -> dict[str, str]:
-        """The jobs that still run or wait, by name, each with a word on which."""
+        """The jobs that still run or wait, by name, each with a word on which. It submits held ones as it can."""
+
+    def ended_well(self, job: Job) -> bool:
+        """By the scheduler's word, for a job whose own files may not have arrived."""
 
     def crash(self, job: Job) -> str | None:
         """The last output of a job that ended with cells left; None if someone stopped it on purpose."""

@@ -15,7 +15,7 @@ from sweepgrad.driver.pasted.looks import Looks
 from sweepgrad.driver.placement import Placement
 from sweepgrad.driver.plan import make_plan, unreachable
 from sweepgrad.driver.slurm import Slurm
-from sweepgrad.errors import BadInput
+from sweepgrad.errors import BadInput, require_linux
 from sweepgrad.folder.files import tail
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.reader import Reader
@@ -29,8 +29,10 @@ from sweepgrad.results import Results
 from sweepgrad.spec import inputs
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.launchers import SlurmKeys
-from sweepgrad.spec.request import INSIDE_A_RANK, Options, Request
+from sweepgrad.spec.request import INSIDE_A_RANK, Request
 from sweepgrad.spec.values import counted
+
+FILES_WAIT_S = 120  # for the files of a job that has ended well. NFS may hide them for a minute.
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ def run(request: Request, listener: Listener) -> Outcome:
             "A sweep was started by code that a sweep is running. Put the call to sweepgrad.run() under "
             '`if __name__ == "__main__":`, so that importing the task does not start it.'
         )
+    if not request.options.dry_run:
+        require_linux()
     options, store = request.options, Store(request.folder)
     placement = Slurm(request.launcher) if isinstance(request.launcher, SlurmKeys) else Local(request.launcher)
     set_by_hand = {key for cell in request.cells for key in KEYS if getattr(cell, key) != KEYS[key].default}
@@ -71,11 +75,11 @@ def run(request: Request, listener: Listener) -> Outcome:
     for key in filter(set_by_hand.__contains__, unreachable(request.cells)):
         listener.warn(f"{key} does not reach the script, which has no placeholder for it.")
     if options.dry_run:
-        return Sweep(store, plan, options, placement, listener).preview()
+        return Sweep(store, plan, request, placement, listener).preview()
     with _as_the_only_driver(store):
         if store.plan_file.exists() and store.plan().nonce != plan.nonce:  # Another driver came and went just now.
             plan = make_plan(request, store, wandb)
-        return Sweep(store, plan, options, placement, listener).run()
+        return Sweep(store, plan, request, placement, listener).run()
 
 
 def _look(request: Request, placement: Placement, warn: Callable[[str], None], store: Store, plan: Plan) -> None:
@@ -86,7 +90,7 @@ def _look(request: Request, placement: Placement, warn: Callable[[str], None], s
     store.check_usable()
     with _as_the_only_driver(store):
         listener = Listener(ignore, ignore, lambda reader: Progress(reader, ignore, None))
-        Sweep(store, plan, request.options, placement, listener).finish_quietly()
+        Sweep(store, plan, request, placement, listener).finish_quietly()
     for cell in plan.cells:
         for warning in store.cell(cell).unguarded(plan.entries[cell].settings.world_size):
             warn(warning)
@@ -104,8 +108,10 @@ def _as_the_only_driver(store: Store) -> Iterator[None]:
 
 
 class Sweep:
-    def __init__(self, store: Store, plan: Plan, options: Options, placement: Placement, listener: Listener) -> None:
-        self.store, self.plan, self.options, self.placement, self.listener = store, plan, options, placement, listener
+    def __init__(self, store: Store, plan: Plan, request: Request, placement: Placement, listener: Listener) -> None:
+        self.store, self.plan, self.placement, self.listener = store, plan, placement, listener
+        self.options, self.variables = request.options, request.launcher.env_set
+        self._warn_once = functools.cache(listener.warn)
         self.reader = Reader(store, plan)
         self.jobs: list[Job] = []  # those that run or wait
 
@@ -134,7 +140,13 @@ class Sweep:
             self._submit(todo)
             for line in [self._opening(len(todo), attached), *tracking.start(self.store, self.plan)]:
                 self.listener.say(line)
+            if held := sum(bool(job.held_by) for job in self.jobs):
+                self.listener.say(
+                    f"The site limits queued jobs, so {counted(held, 'job')} will be submitted as places come free. "
+                    "This command must run until then. A larger hydra.launcher.cells_per_job makes fewer jobs."
+                )
             if self.options.detach:
+                self._follow(until=lambda: not any(job.held_by for job in self.jobs))
                 results = report.write_files(self.reader)
                 self.listener.say(self.placement.leave(self.jobs))
                 return Outcome(results, [])
@@ -171,7 +183,7 @@ class Sweep:
 
     def _reattach(self) -> None:
         """Takes over the Slurm jobs that an earlier driver left in this folder. A local job ends with its driver."""
-        earlier = [job for job in load_jobs(self.store) if job.slurm]
+        earlier = [replace(job, held_by=None) for job in load_jobs(self.store) if job.slurm]
         try:
             still_queued = watch.active(earlier)
         except slurm.SlurmError as error:
@@ -215,7 +227,7 @@ class Sweep:
     def _group(self, cells: list[str]) -> list[Job]:
         def new_job(cells: list[str], threads: int) -> Job:
             timing = self.options.hang_timeout_s, self.options.checkpoint_every_s
-            return Job(str(self.store.path), os.getcwd(), cells, threads, *timing)
+            return Job(str(self.store.path), os.getcwd(), cells, threads, *timing, variables=self.variables)
 
         return self.placement.group(self.plan, cells, new_job) if cells else []
 
@@ -229,28 +241,48 @@ class Sweep:
             self.jobs += jobs
             self.placement.submit(self.plan, jobs)
 
-    def _follow(self) -> None:
-        states, asked = {job.name: "starting" for job in self.jobs}, 0.0
+    def _follow(self, until: Callable[[], bool] = lambda: False) -> None:
+        states, next_look = {job.name: "starting" for job in self.jobs}, 0.0
         with self.listener.progress(self.reader) as progress:
-            while self.jobs:
-                if time.monotonic() - asked > self.placement.poll_seconds:
-                    with contextlib.suppress(slurm.SlurmError):  # A busy controller is no reason to give up.
-                        states, asked = self.placement.active(self.jobs), time.monotonic()
-                    for job in [job for job in self.jobs if job.name not in states]:
-                        self.jobs.remove(job)
-                        self._settle(job)
-                        states |= {
-                            new.name: "starting" for new in self.jobs if new.name not in states and not new.state()
-                        }
+            while self.jobs and not until():
+                if time.monotonic() > next_look:
+                    states = self.placement.active(self.jobs)
+                    for job in list(self.jobs):
+                        self._warn_of_unused_gpus(job)
+                        if job.name not in states:
+                            self.jobs.remove(job)
+                            self._settle(job)
+                    next_look = time.monotonic() + self.placement.poll_seconds * (1 + len(self.jobs) / 100)
                 progress.update(functools.partial(watch.activity, self.jobs, states), force=not self.jobs)
                 if self.jobs:
                     time.sleep(0.05)
 
+    def _warn_of_unused_gpus(self, job: Job) -> None:
+        """At once, since a long cell would train on CPUs for hours. On Slurm, such a job fails instead."""
+        if job.local and any(self.plan.entries[cell].settings.device == "auto" for cell in job.cells):
+            for survey in (survey for survey in job.surveys() if survey.unused):
+                self._warn_once(f"device=auto falls back to the CPU. {survey.problem}")
+
+    def _unfinished(self, cells: list[str]) -> list[str]:
+        return [cell for cell in cells if self.store.cell(cell).record() is None]
+
+    def _wait_for_files(self, cells: list[str]) -> None:
+        deadline = time.monotonic() + FILES_WAIT_S
+        while (cells := self._unfinished(cells)) and time.monotonic() < deadline:
+            time.sleep(1)
+        if cells:
+            self.listener.warn(
+                f"A job has finished {counted(len(cells), 'cell')} whose files this node cannot see yet. Later, run "
+                f"`sweepgrad report {shlex.quote(short(self.store.path))}`."
+            )
+
     def _settle(self, job: Job) -> None:
         """If a job died as a whole, it cost the cell that it was running, and the rest are submitted again."""
-        left = [cell for cell in job.cells if self.store.cell(cell).record() is None]
-        output = self.placement.crash(job) if left and not job.state().get("cancelled") else None
-        if output is None:
+        if not (left := self._unfinished(job.cells)) or (state := job.state()).get("cancelled"):
+            return
+        if state.get("state") in ("judging", "ended") or self.placement.ended_well(job):
+            return self._wait_for_files(left)
+        if (output := self.placement.crash(job)) is None:
             return
         running = (job.heartbeat() or {}).get("cell")
         if running in left:
@@ -258,6 +290,6 @@ class Sweep:
         else:  # A job that finished no cell would only die the same way again.
             lost, exception = left if len(left) == len(job.cells) else [], "The job died before it ran this cell."
         failure = Failure(running, None, exception, "\n".join(filter(None, [output, tail(job.log, 8)])))
-        for cell in lost:
-            failure.record(self.store, cell, job.log)
-        self._submit([cell for cell in self._todo(retry=False) if cell in left])
+        record = failure.as_record(self.store, job.log)
+        self._wait_for_files([cell for cell in lost if not self.store.cell(cell).fail_unless_finished(record)])
+        self._submit([cell for cell in self._todo(retry=False) if cell in left and cell not in lost])

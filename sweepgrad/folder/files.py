@@ -57,10 +57,43 @@ def delete(path: Path) -> None:
         path.rmdir()
 
 
+def open_fresh(path: Path) -> IO[bytes]:
+    """For a file that another node may have written.
+
+    NFS remembers for up to a minute that a file was missing, unless its folder is opened. It remembers a file's size
+    as long, unless the file is opened.
+    """
+    try:
+        return open(path, "rb")
+    except FileNotFoundError:
+        _open_folder(path.parent)
+        return open(path, "rb")
+
+
+def _open_folder(folder: Path) -> None:
+    try:
+        os.scandir(folder).close()
+    except FileNotFoundError:
+        _open_folder(folder.parent)
+        os.scandir(folder).close()
+
+
+def size(path: Path) -> int | None:
+    """None for a file that is missing."""
+    with contextlib.suppress(OSError), open_fresh(path) as file:
+        return os.fstat(file.fileno()).st_size
+    return None
+
+
+def exists(path: Path) -> bool:
+    return size(path) is not None
+
+
 def read_json(path: Path) -> Json | None:
     """None for a file that is missing or cut short."""
     try:
-        data = json.loads(path.read_bytes())
+        with open_fresh(path) as file:
+            data = json.load(file)
     except (OSError, ValueError):
         return None
     return data if isinstance(data, dict) else None
@@ -68,14 +101,14 @@ def read_json(path: Path) -> Json | None:
 
 def read_lines(path: Path) -> Iterator[str]:
     """The complete lines of a file that may be missing, or still being written."""
-    with contextlib.suppress(FileNotFoundError), open(path, encoding="utf-8") as file:
-        yield from (line for line in file if line.endswith("\n"))
+    with contextlib.suppress(FileNotFoundError), open_fresh(path) as file:
+        yield from (line.decode() for line in file if line.endswith(b"\n"))
 
 
 def tail(path: Path, lines: int = 20) -> str:
     try:
-        with open(path, "rb") as file:
-            file.seek(max(0, path.stat().st_size - 16384))
+        with open_fresh(path) as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 16384))
             return "\n".join(file.read().decode(errors="replace").splitlines()[-lines:])
     except OSError:
         return ""

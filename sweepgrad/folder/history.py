@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from sweepgrad.folder.files import Json, finite, write_text
+from sweepgrad.folder.files import Json, finite, open_fresh, tail, write_text
 
 CHUNK_BYTES = 2**18  # read at a time, so that memory does not grow with the number of steps
 
@@ -15,6 +15,12 @@ def line(row: Json) -> str:
 
 def write(path: Path, rows: Iterable[Json], durable: bool = True) -> None:
     write_text(path, "".join(map(line, rows)), durable)
+
+
+def last_row(path: Path) -> Json:
+    """Empty if there is none."""
+    rows = _parse([line.encode() for line in tail(path, 2).splitlines()])
+    return next((row for row in reversed(rows) if isinstance(row, dict)), {})
 
 
 class History:
@@ -38,7 +44,7 @@ class History:
 
     def _lines(self) -> list[bytes]:
         try:
-            with open(self.path, "rb") as file:
+            with open_fresh(self.path) as file:
                 # An inode's number can be reused, so it is the last line read that tells whether the file is the same.
                 file.seek(self._offset - len(self._last_line))
                 if file.read(len(self._last_line)) != self._last_line:

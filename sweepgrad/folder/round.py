@@ -9,10 +9,10 @@ import os
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from sweepgrad.folder.files import Json, delete, read_json, write_json
+from sweepgrad.folder.files import Json, delete, exists, read_json, write_json
 
 BEAT_SECONDS = 0.5
 IN_MEMORY = "/dev/shm"
@@ -31,6 +31,10 @@ class Round:
         """kind: pulse (its heartbeat), failure (it raised), death (it was killed), stack, stepped, left or done."""
         return self.path / f"{kind}-{rank}"
 
+    def survey_file(self, name: str) -> Path:
+        """It lies in the job's folder, for later rounds too."""
+        return self.path.parent / f"gpus-{name}.json"
+
     def read(self, kind: str) -> dict[int, Json]:
         found = {int(path.name.rpartition("-")[2]): read_json(path) for path in self.path.glob(f"{kind}-*")}
         return {rank: data for rank, data in sorted(found.items()) if data is not None}
@@ -42,11 +46,37 @@ class Round:
 
 
 @dataclass(frozen=True)
+class Survey:
+    """What a node's GPUs are good for."""
+
+    names: list[str] = field(default_factory=list)  # of those that can be used
+    problem: str | None = None  # why none can
+    unused: bool = False  # The node does have GPUs, so the problem is worth a warning.
+
+    def ran_on(self, gpu: int | None, backend: str | None) -> Json:
+        """The fields of a cell's result, for one that ran on the GPU with this index, or on a CPU."""
+        return {"hardware": "CPU" if gpu is None else self.names[gpu], "backend": backend, "cpu_fallback": self.problem}
+
+
+@dataclass(frozen=True)
 class Activity:
     """What an unfinished cell is doing, or waiting for."""
 
     text: str
     running: bool = False
+    step: int = 0
+    steps: int | None = None
+    loss: float | None = None  # of a script
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How far a cell has come, finished or not."""
+
+    step: int | None
+    steps: int | None  # while it runs
+    loss: float | None  # in the latest update
+    job: str  # its id and state on Slurm
 
 
 class Heartbeat:
@@ -72,7 +102,7 @@ class Heartbeat:
         self.state.update(state)
         self._written = time.monotonic()
         write_json(self.round.file("pulse", self.rank), self.state | {"time": time.time()}, durable=False)
-        self.told_to_pause = self.told_to_pause or self.round.pause_file.exists()
+        self.told_to_pause = self.told_to_pause or exists(self.round.pause_file)
 
     def beat(self, **state: object) -> None:
         """Cheap enough for an inner loop."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import fcntl
+import json
 import os
 import shutil
 import time
@@ -12,10 +12,9 @@ import uuid
 from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import IO
 
 from sweepgrad.errors import BadInput
-from sweepgrad.folder.files import Json, delete, read_json, read_lines, write_json
+from sweepgrad.folder.files import Json, delete, exists, read_json, read_lines, size, write_json
 from sweepgrad.folder.history import History
 from sweepgrad.folder.plan import FORMAT, Plan
 from sweepgrad.ledger import Ledger, Seen, decode
@@ -71,24 +70,29 @@ class CellFolder:
     def finish(self, record: Json) -> None:
         """Writing the record is what finishes a cell. It lists the size of each file, so that a cut one is noticed."""
         files = [] if record.get("error") else sorted(self.path.glob("*.jsonl"))
-        sizes = {path.name: path.stat().st_size for path in files}
-        write_json(self.record_file, record | {"files": sizes, "stamp": uuid.uuid4().hex, "finished_at": time.time()})
+        write_json(self.record_file, _stamped(record) | {"files": {path.name: size(path) for path in files}})
         if not record.get("error"):
             shutil.rmtree(self.checkpoints, ignore_errors=True)
+
+    def fail_unless_finished(self, record: Json) -> bool:
+        """False if there is a record, even one that this node cannot see yet: it is the file server that decides."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError), open(self.record_file, "x", encoding="utf-8") as file:
+            json.dump(_stamped(record), file)
+            return True
+        return False
 
     def record(self) -> Json | None:
         """None unless the cell has ended, well or badly, and all its files are whole."""
         record = read_json(self.record_file)
-        try:
-            whole = record and all((self.path / name).stat().st_size == size for name, size in record["files"].items())
-        except (OSError, KeyError):
+        if not record or "files" not in record:
             return None
-        return record if whole else None
+        return record if all(size(self.path / name) == length for name, length in record["files"].items()) else None
 
     def read_ledger(self, ranks: int, replay: str | None = None) -> Ledger | None:
         """None unless every rank has written one."""
         paths = [self.ledger(rank, replay) for rank in range(ranks)]
-        return Ledger(map(decode, read_lines(path)) for path in paths) if all(map(Path.exists, paths)) else None
+        return Ledger(map(decode, read_lines(path)) for path in paths) if all(map(exists, paths)) else None
 
     def unguarded(self, ranks: int) -> list[str]:
         """A script's warnings of changes to the user's own files, for a run that has no verdict to carry them."""
@@ -118,6 +122,10 @@ class CellFolder:
         shutil.rmtree(self.checkpoints, ignore_errors=True)
         for path in (self.history_file, self.inputs_file):
             path.unlink(missing_ok=True)
+
+
+def _stamped(record: Json) -> Json:
+    return record | {"files": {}, "stamp": uuid.uuid4().hex, "finished_at": time.time()}
 
 
 class Store:
@@ -213,12 +221,21 @@ class Store:
                 with contextlib.suppress(OSError):  # Some file systems have no permissions.
                     folder.chmod(0o700)
 
-    @contextlib.contextmanager
-    def lock(self, name: str, wait: bool = True) -> Iterator[bool]:
-        """Yields whether the lock was taken. It goes when its holders do, however they die."""
-        self.locks.mkdir(parents=True, exist_ok=True)
-        with open(self.locks / name, "a") as file:
-            yield _flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    def lock(self, name: str, wait: bool = True) -> contextlib.AbstractContextManager[bool]:
+        return locked(self.locks / name, wait)
+
+
+@contextlib.contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[bool]:
+    """Yields whether the lock was taken. It goes when its holders do, however they die."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            taken = True
+        except OSError as error:  # Lustre, Cray's DVS and NFS may each have no locks, and each says so in its own way.
+            taken = not isinstance(error, BlockingIOError)
+        yield taken
 
 
 def written_by_a_sweep(folder: str, names: Collection[str]) -> list[str]:
@@ -232,14 +249,3 @@ def _head(path: Path) -> bytes:
     with contextlib.suppress(OSError), open(path, "rb") as file:
         return file.read(4096)
     return b""
-
-
-def _flock(file: IO[str], operation: int) -> bool:
-    try:
-        fcntl.flock(file, operation)
-    except BlockingIOError:
-        return False
-    except OSError as error:
-        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):  # Lustre may be mounted without locks.
-            raise
-    return True

@@ -19,6 +19,7 @@ ECHO = re.compile(
     r"|NCCL communicator was aborted|ncclRemoteError"
 )
 MISSING_FILE = re.compile(r"No such file|does not exist|doesn't exist|(unable to|cannot|could not) open", re.IGNORECASE)
+MORE_MEMORY = "To ask Slurm for more memory, set hydra.launcher.mem_gb."
 OURS = (str(Path(__file__).parents[1]), "<frozen ")
 WAITING = re.compile(
     r"torch/(distributed|nn/parallel)/|in _engine_run_backward|sweepgrad/(training/figures|runtime/group)\.py"
@@ -33,10 +34,14 @@ class Failure:
     traceback: str = ""
     of_the_task: bool = False  # so that every cell with this task would fail the same way
     phase: str | None = None
+    killed: bool = False  # as for using too much memory
+
+    def as_record(self, store: Store, log: Path) -> Json:
+        error = {"rank": self.rank, "exception": self.exception, "traceback": self.traceback}
+        return {"error": error | {"log": str(log.relative_to(store.path))}}
 
     def record(self, store: Store, cell: str, log: Path) -> None:
-        error = {"rank": self.rank, "exception": self.exception, "traceback": self.traceback}
-        store.cell(cell).finish({"error": error | {"log": str(log.relative_to(store.path))}})
+        store.cell(cell).finish(self.as_record(store, log))
 
 
 def report(heartbeat: Heartbeat, error: BaseException) -> None:
@@ -94,11 +99,13 @@ def first_failure(round: Round, log: Path) -> Failure:
             exception if heartbeat else "The ranks could not start.",
             tail(log, 8),
             phase=heartbeat.get("phase"),
+            killed=bool(heartbeat),
         )
     rank, first = min(reports.items(), key=lambda item: (item[1].get("echo", False), item[1]["time"]))
     heartbeat = heartbeats.get(rank, {})
     if "code" in first:
-        return Failure(heartbeat.get("cell"), rank, _death(first["code"]), phase=heartbeat.get("phase"))
+        killed = first["code"] == -signal.SIGKILL
+        return Failure(heartbeat.get("cell"), rank, _death(first["code"]), phase=heartbeat.get("phase"), killed=killed)
     return Failure(first["cell"], rank, first["exception"], first["traceback"], first["of_the_task"])
 
 

@@ -17,6 +17,7 @@ from sweepgrad.folder.files import write_json
 from sweepgrad.folder.round import Round
 
 PR_SET_CHILD_SUBREAPER = 36
+NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
 def import_torch(threads: int, script: bool) -> None:
@@ -24,7 +25,9 @@ def import_torch(threads: int, script: bool) -> None:
     if (entry := "sweepgrad.audit.launch" if script else "sweepgrad.training.job") in sys.modules:
         return
     os.environ["OMP_NUM_THREADS"] = str(threads)
-    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    # Imports ask whether there is a GPU. NVML answers without starting CUDA, but says yes where CUDA could not start.
+    own_check = NVML_CHECK not in os.environ
+    os.environ.setdefault(NVML_CHECK, "1")
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     gc.disable()
     import torch._dynamo  # noqa: F401  The first optimizer would import it, in every rank.
@@ -34,6 +37,8 @@ def import_torch(threads: int, script: bool) -> None:
         from sweepgrad.audit.files.replacing import modules_with_file_functions
 
         modules_with_file_functions()
+    if own_check:
+        del os.environ[NVML_CHECK]
     gc.freeze()
     gc.enable()
 
@@ -95,8 +100,7 @@ class Forked:
 
 def _adopt_orphans() -> None:
     """A descendant whose parent has ended becomes this process's child, and not init's, whatever its session."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
 def _children() -> set[int]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import uuid
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from sweepgrad.folder.files import Json, read_json, write_json
-from sweepgrad.folder.round import Round
+from sweepgrad.folder.round import Round, Survey
 from sweepgrad.folder.store import Store
 
 
@@ -22,6 +24,8 @@ class Job:
     name: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
     local: Json | None = None  # the driver's process, and those of its variables that submitting changes
     slurm: Json | None = None  # the submission's name, this job's index and id in it, srun's arguments
+    held_by: Json | None = None  # the driver that will submit it, once the site's queue has a place
+    variables: dict[str, str] = field(default_factory=dict)  # hydra.launcher.env_set
 
     @property
     def store(self) -> Store:
@@ -35,6 +39,14 @@ class Job:
     def log(self) -> Path:
         return self.path / "supervisor.log"
 
+    @property
+    def slurm_id(self) -> str | None:
+        return (self.slurm or {}).get("id")
+
+    @property
+    def submitted_at(self) -> float:
+        return (self.path / "job.json").stat().st_mtime
+
     def save(self) -> None:
         write_json(self.path / "job.json", asdict(self))
 
@@ -44,6 +56,10 @@ class Job:
 
     def set_state(self, **state: object) -> None:
         write_json(self.path / "state.json", self.state() | state, durable=False)
+
+    def surveys(self) -> list[Survey]:
+        """Of the GPUs of each node that its ranks have started on."""
+        return [Survey(**found) for found in map(read_json, self.path.glob("gpus-*.json")) if found]
 
     def new_round(self) -> Round:
         path = self.path / f"round-{uuid.uuid4().hex[:8]}"
@@ -56,6 +72,14 @@ class Job:
     def heartbeat(self) -> Json | None:
         """What rank 0 last said that it was doing."""
         return next(filter(None, (read_json(round.file("pulse", 0)) for round in self.rounds())), None)
+
+
+def set_variables(variables: Mapping[str, str | None]) -> None:
+    """None unsets one."""
+    for name, value in variables.items():
+        os.environ.pop(name, None)
+        if value is not None:
+            os.environ[name] = value
 
 
 def load_job(store: Store, name: str) -> Job | None:

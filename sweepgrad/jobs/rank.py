@@ -21,10 +21,10 @@ from sweepgrad.spec.request import INSIDE_A_RANK
 
 def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size: int, node: int = 0) -> int:
     """Returns the exit status."""
-    from sweepgrad.runtime.group import Seat
+    from sweepgrad.runtime.meeting import Seat
 
     heartbeat = Heartbeat(round, rank)
-    seat = Seat(rank, orders["world_size"], local_rank, local_size, orders["host"], orders["threads"], orders["cores"])
+    seat = Seat(rank, orders["world_size"], local_rank, local_size, orders["threads"], orders["cores"], node)
     try:
         _settle_in(heartbeat)
         if seat.cores and seat.world_size > 1 and local_size * seat.threads >= seat.cores:

@@ -2,13 +2,18 @@
 
 import getpass
 import os
+import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from sweepgrad.folder.files import Json
 from sweepgrad.folder.round import Round
 from sweepgrad.jobs.job import Job
+
+UNREACHABLE = re.compile(r"did not answer|Unable to contact|Socket timed out|Connection refused")
 
 
 class SlurmError(Exception):
@@ -20,6 +25,7 @@ class Queued:
     id: str
     state: str
     reason: str
+    cluster: str | None
 
 
 def run(*command: str, stdin: str | None = None) -> str:
@@ -38,52 +44,69 @@ def run(*command: str, stdin: str | None = None) -> str:
     return done.stdout
 
 
-def queued(jobs: Sequence[Job], states: str = "") -> dict[str, Queued]:
-    """The jobs that Slurm still holds, by our name for them.
+def _squeue(clusters: str | None, *flags: str) -> Iterator[tuple[str | None, str]]:
+    """Each of the user's jobs, with its cluster if any were named."""
+    cluster = None
+    flags += (f"--clusters={clusters}",) if clusters else ()
+    for line in run("squeue", "--noheader", "--all", f"--user={getpass.getuser()}", *flags).splitlines():
+        if line.startswith("CLUSTER: "):
+            cluster = line.split()[1]
+        elif line:
+            yield cluster or clusters, line
+
+
+def has_jobs(clusters: str | None) -> bool:
+    return any(_squeue(clusters, "--format=%i"))
+
+
+def queued(jobs: Sequence[Job], states: str = "", inside: bool = False) -> dict[str, Queued]:
+    """The jobs that Slurm still holds, by our name for them. A job that asks from `inside` is on its own cluster.
 
     They are found by their submission's unique name, so even one whose id was never written down is found.
     """
-    places = {(job.slurm["name"], str(job.slurm["index"])): job.name for job in jobs if job.slurm}
-    if not places:
-        return {}
-    names = ",".join(dict.fromkeys(name for name, _ in places))
-    flags = [
-        "--noheader",
-        "--array",
-        "--all",
-        f"--user={getpass.getuser()}",
-        f"--name={names}",
-        "--format=%j|%K|%i|%T|%r",
-    ]
+    places: dict[str | None, dict[tuple[str, str], str]] = defaultdict(dict)
+    for job in jobs:
+        if job.slurm:
+            clusters = None if inside else job.slurm.get("clusters")
+            places[clusters][job.slurm["name"], str(job.slurm["index"])] = job.name
     found = {}
-    for line in run("squeue", *flags, *([f"--states={states}"] if states else [])).splitlines():
-        name, index, *rest = line.split("|", 4)
-        if job := places.get((name, index if index.isdigit() else "0")):
-            found[job] = Queued(*rest)
+    for clusters, own in places.items():
+        names = ",".join(dict.fromkeys(name for name, _ in own))
+        flags = ["--array", f"--name={names}", "--format=%j|%K|%i|%T|%r", *([f"--states={states}"] if states else [])]
+        for cluster, line in _squeue(clusters, *flags):
+            name, index, id, state, reason = line.split("|", 4)
+            if ours := own.get((name, index if index.isdigit() else "0")):
+                found[ours] = Queued(id, state, reason, cluster)
     return found
 
 
 def cancel(jobs: Sequence[Job]) -> list[str]:
     """Returns the ids that were cancelled."""
     found = queued(jobs)
-    if found:
-        run("scancel", *(entry.id for entry in found.values()))
+    for cluster in {entry.cluster for entry in found.values()}:  # On another cluster, an id is another job's.
+        ids = [entry.id for entry in found.values() if entry.cluster == cluster]
+        run("scancel", *([f"--clusters={cluster}"] if cluster else []), *ids)
     for job in jobs:
         if job.name in found:
             job.set_state(cancelled=True)
     return [entry.id for entry in found.values()]
 
 
+def srun_command(terms: Json, round: str, alone: bool = False) -> list[str]:
+    """`alone`: one task, however many the job has."""
+    flags = ["--kill-on-bad-exit=1", "--unbuffered", "--export=ALL", *terms["srun"]]
+    flags += ["--nodes=1", "--ntasks=1"] if alone else []
+    # A shell reads the user's own, as it does in the stock launcher's batch script.
+    python = ["bash", "-c", f'exec {own} "$@"', "rank"] if (own := terms.get("python")) else [sys.executable]
+    return ["srun", *flags, *python, "-P", "-u", "-m", "sweepgrad.jobs.rank", round]
+
+
 class Step:
     """One srun inside the job: a task for each rank. It has the same methods as Forked."""
 
     def __init__(self, job: Job, round: Round, alone: bool) -> None:
-        """`alone`: one task, however many the job has."""
         assert job.slurm is not None
-        flags = ["--kill-on-bad-exit=1", "--unbuffered", "--export=ALL", *job.slurm["srun"]]
-        flags += ["--nodes=1", "--ntasks=1"] if alone else []
-        command = ["srun", *flags, sys.executable, "-P", "-u", "-m", "sweepgrad.jobs.rank", str(round.path)]
-        self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+        self.process = subprocess.Popen(srun_command(job.slurm, str(round.path), alone), stdin=subprocess.DEVNULL)
 
     def poll(self) -> int | None:
         return self.process.poll()

@@ -7,7 +7,6 @@ import contextlib
 import os
 import shutil
 import signal
-import sys
 import time
 from dataclasses import replace
 
@@ -24,7 +23,7 @@ from sweepgrad.folder.store import Store
 from sweepgrad.jobs import failures, slurm
 from sweepgrad.jobs.failures import Failure
 from sweepgrad.jobs.forked import Forked, import_torch
-from sweepgrad.jobs.job import Job, load_job
+from sweepgrad.jobs.job import Job, load_job, set_variables
 from sweepgrad.jobs.rank import rank_main
 from sweepgrad.jobs.watch import alive
 from sweepgrad.ledger import Replay
@@ -32,6 +31,7 @@ from sweepgrad.spec.cell import Cell
 
 LOCAL_LOCK = "local-job"
 STARTING_S = 60  # added to the hang timeout while ranks are still importing
+LEAVING_S = 5  # the time that a script's ranks get to exit, once all are done
 GRACE_S = 20  # the time that preempted ranks get for a checkpoint
 
 
@@ -46,9 +46,8 @@ def supervise(folder: str, name: str) -> None:
     with open(job.log, "a") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
-    os.environ.pop("WANDB_SERVICE", None)
-    if job.local:
-        _use_the_drivers_environment(job.local)
+    # A local job gets back the variables that were changed to start it.
+    set_variables({"WANDB_SERVICE": None} | (job.local["environment"] if job.local else {}) | job.variables)
     supervisor = Supervisor(job)
     # Ranks inherit the lock, so a new job waits until all that is left of a killed one has gone.
     with job.store.lock(LOCAL_LOCK) if job.local else contextlib.nullcontext():
@@ -56,16 +55,6 @@ def supervise(folder: str, name: str) -> None:
             supervisor.run()
         except Interrupted:
             job.set_state(state="interrupted")
-
-
-def _use_the_drivers_environment(local: Json) -> None:
-    """Puts back the variables that were changed to start this job."""
-    for name, value in local["environment"].items():
-        os.environ.pop(name, None)
-        if value is not None:
-            os.environ[name] = value
-    if sys.platform == "linux":
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 
 
 class Supervisor:
@@ -146,10 +135,11 @@ class Supervisor:
             folder.discard_script_files(of_a_replay=True)
             if settings.script:
                 round.discard_temporary_files()
-        reports = round.read("done")
+        if len(reports := round.read("done")) == settings.world_size:  # How the ranks then left no longer matters.
+            failure = None
         if failure and self.job.slurm:  # A preempted job's ranks may die before its supervisor hears of it.
             with contextlib.suppress(slurm.SlurmError):
-                entry = slurm.queued([self.job]).get(self.job.name)
+                entry = slurm.queued([self.job], inside=True).get(self.job.name)
                 if entry is None or entry.state != "RUNNING":
                     raise Interrupted
         self._check_interrupted()
@@ -167,12 +157,11 @@ class Supervisor:
             "replay": replay and vars(replay),
         }
         if self.job.slurm:
-            write_json(round.orders_file, orders | {"host": submitit.JobEnvironment().hostnames[0], "cores": None})
+            write_json(round.orders_file, orders | {"cores": None})
             return slurm.Step(self.job, round, alone=bool(replay and replay.alone))
         import_torch(self.job.threads, bool(orders["script"]))
         self._check_interrupted()
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        orders |= {"host": "127.0.0.1", "cores": cores}
+        orders["cores"] = len(os.sched_getaffinity(0))
         return Forked(round, range(size), lambda rank: rank_main(round, orders, rank, rank, size))
 
     def _watch(self, ranks: Forked | slurm.Step, round: Round, settings: Cell, patience: float) -> Failure | None:
@@ -191,6 +180,8 @@ class Supervisor:
                 round.pause_file.touch()
             if (latest := round.read("pulse")) != heartbeats:
                 heartbeats, heard = latest, now
+            elif now - heard > LEAVING_S and len(round.read("done")) == settings.world_size:
+                return None
             elif now - heard > patience + STARTING_S * (len(heartbeats) < settings.world_size):
                 ranks.signal(signal.SIGUSR1)
                 time.sleep(2 if self.job.slurm else 0.5)
@@ -219,6 +210,8 @@ class Supervisor:
                 failure = failures.with_advice_on_files(failure)
             warnings = folder.unguarded(entry.settings.world_size)
             failure = replace(failure, exception="\n".join([failure.exception, *warnings]))
+        if self.job.slurm and failure.killed:
+            failure = replace(failure, exception=f"{failure.exception} {failures.MORE_MEMORY}")
         alike = [cell] if failure.cell else pending
         if failure.of_the_task and not entry.settings.script:
             alike = [other for other in self._pending() if self._task_of(other) == self._task_of(cell)]

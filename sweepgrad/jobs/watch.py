@@ -1,12 +1,16 @@
 """Which of a sweep's jobs are alive, and what became of those that are not."""
 
+import socket
 from collections.abc import Sequence
 
 import psutil
 
+from sweepgrad.folder.files import Json
 from sweepgrad.folder.round import Activity
 from sweepgrad.jobs import slurm
 from sweepgrad.jobs.job import Job
+
+HELD = "waits for a place in the queue"
 
 
 def alive(pid: int, started: float) -> bool:
@@ -28,6 +32,15 @@ def active(jobs: Sequence[Job]) -> dict[str, str]:
     return found
 
 
+def held(jobs: Sequence[Job]) -> list[Job]:
+    """Those that a driver will submit. One on another login node is taken to be alive."""
+
+    def will_submit(driver: Json) -> bool:
+        return driver["host"] != socket.gethostname() or alive(driver["pid"], driver["started"])
+
+    return [job for job in jobs if job.held_by and will_submit(job.held_by) and not job.state().get("cancelled")]
+
+
 def _local_is_active(job: Job) -> bool:
     assert job.local is not None
     state = job.state()
@@ -46,5 +59,7 @@ def activity(jobs: Sequence[Job], states: dict[str, str]) -> dict[str, Activity]
                 progress = (
                     f"{heartbeat['step']}/{heartbeat['steps']}" if heartbeat["phase"] == "train" else heartbeat["phase"]
                 )
-                found[heartbeat["cell"]] = Activity(f"running {progress}", running=True)
+                found[heartbeat["cell"]] = Activity(
+                    f"running {progress}", True, heartbeat["step"], heartbeat["steps"], heartbeat.get("loss")
+                )
     return found

@@ -32,19 +32,19 @@ def flat(tensor: Tensor) -> Tensor:
 
 
 class Total:
-    """The sum of some backwards' gradients. One copy, in host memory."""
+    """The sum of some backwards' gradients. One copy on the host, which does not keep the model alive."""
 
     def __init__(self, parameters: Sequence[Tensor]) -> None:
-        self.parameters = parameters
+        self.complex = [p.is_complex() for p in parameters]
         dtype = torch.float64 if any(p.dtype == torch.float64 for p in parameters) else torch.float32
         sizes = [p.numel() * (1 + p.is_complex()) for p in parameters]
         self.flat = torch.zeros(sum(sizes), dtype=dtype)
         self.tensors = self.flat.split(sizes)
         self.magnitudes = torch.zeros(len(parameters), dtype=torch.float64)  # the summands' norms, added up
 
-    def absorb(self, factor: float = 1.0) -> None:
+    def absorb(self, parameters: Sequence[Tensor], factor: float) -> None:
         """Add what the parameters hold, times `factor`, and clear it."""
-        for index, (parameter, total) in enumerate(zip(self.parameters, self.tensors, strict=True)):
+        for index, (parameter, total) in enumerate(zip(parameters, self.tensors, strict=True)):
             if parameter.grad is not None:
                 gradient = flat(parameter.grad).to(total)
                 total.add_(gradient, alpha=factor)
@@ -53,8 +53,8 @@ class Total:
 
     def gradients(self) -> list[Tensor]:
         """With each parameter's own number of elements."""
-        pairs = zip(self.tensors, self.parameters, strict=True)
-        return [torch.complex(t[0::2], t[1::2]) if p.is_complex() else t for t, p in pairs]
+        pairs = zip(self.tensors, self.complex, strict=True)
+        return [torch.complex(t[0::2], t[1::2]) if is_complex else t for t, is_complex in pairs]
 
     def distances(self, others: Iterable[Tensor | None], factor: float = 1.0) -> Tensor:
         """Per tensor, between `others` and this sum times `factor`."""
@@ -146,7 +146,7 @@ class Replay:
                     loss = self.loss(batch)
                 # Times `ranks`, as under DDP's mean: equal factors round alike, so a correct cell's error is 0.
                 (loss * (share * ranks) * scale).backward()
-                total.absorb(1 / (scale * ranks))
+                total.absorb(self.parameters, 1 / (scale * ranks))
         except Exception:
             if not optional:
                 raise

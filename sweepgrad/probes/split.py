@@ -128,7 +128,7 @@ class _Check:
             self.snapshot.restore()
             losses.append(self._backward(piece, rows, seed))
             sketches.append(sketcher(p.grad for p in self.parameters))
-            combined.absorb(weight)
+            combined.absorb(self.parameters, weight)
         summing = torch.finfo(combined.flat.dtype).eps * float(combined.magnitudes.norm())
         tolerance = max(FLOORS * max(noise, summing) / length, LEAST_TOLERANCE[self.precision])
         gap = Gap(float(target.distances(combined.tensors).norm().nan_to_num(math.inf)) / length, tolerance)
@@ -180,7 +180,7 @@ class _Check:
     def _gradient(self, batch: Any, rows: range | None, seed: int, scale: float = 1.0) -> tuple[Total, float]:
         self.snapshot.restore()
         total, loss = Total(self.parameters), self._backward(batch, rows, seed, scale)
-        total.absorb(1 / scale)
+        total.absorb(self.parameters, 1 / scale)
         return total, loss
 
     def _backward(self, batch: Any, rows: range | None, seed: int, scale: float = 1.0) -> float:

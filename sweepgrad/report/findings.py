@@ -50,7 +50,40 @@ def tally(results: Results) -> str:
     return f"{counted(len(results.cells), 'cell')}: {', '.join(parts)}"
 
 
-def setting(results: Results) -> str | None:
+def setting(results: Results) -> str:
+    """What belongs under any table of cells."""
+    return " ".join(filter(None, [_in_common(results), _hardware(results)]))
+
+
+def ran_on(cell: CellResult) -> str | None:
+    """A folder from before the hardware was noted knows only the kind of device."""
+    ran = cell.effective_batch is not None
+    hardware = cell.hardware or ({"cpu": "CPU", "cuda": "a GPU"}.get(cell.config["device"]) if ran else None)
+    return f"{hardware} with {cell.backend}" if cell.backend else hardware
+
+
+def _hardware(results: Results) -> str | None:
+    places: dict[str, list[CellResult]] = defaultdict(list)
+    for cell in unique(results.cells + results.references):
+        if place := ran_on(cell):
+            places[place].append(cell)
+    if not places:
+        return None
+    texts = [f"{place} ({_which(cells, results)})" if len(places) > 1 else place for place, cells in places.items()]
+    reasons = dict.fromkeys(cell.cpu_fallback for cells in places.values() for cell in cells if cell.cpu_fallback)
+    fallback = "".join(f" device=auto fell back to the CPU: {reason}" for reason in reasons)
+    return f"Ran on {'; '.join(texts)}.{fallback}"
+
+
+def _which(cells: list[CellResult], results: Results) -> str:
+    """Ranks decide the backend, and a queue the kind of GPU."""
+    asked = {cell.id for cell in results.cells}
+    if not (own := [cell for cell in cells if cell.id in asked]):
+        return "reference"
+    return f"{counted(len(own), 'cell')}: {where(own, results)}" if results.varying else counted(len(own), "cell")
+
+
+def _in_common(results: Results) -> str | None:
     """What all cells have in common and their references lack, since a table shows only the keys that vary."""
     if not (results.varying and results.references):
         return None

@@ -20,7 +20,11 @@ MENTION = re.compile(r"(\S*(?:@\w|://|www\.)\S*)")
 def render(results: Results) -> str:
     found, remarks = findings.findings(results), findings.remarks(results)
     command = _plain(SWEEP_FOLDER.sub("", results.command), LONGEST_COMMAND)
-    blocks = [f"### sweepgrad: {findings.tally(results)}", f"    {command}", findings.setting(results) or ""]
+    blocks = [
+        f"### sweepgrad: {findings.tally(results)}",
+        f"    {command}",
+        _prose(findings.setting(results), LONGEST_COMMAND),
+    ]
     for finding in found[:MOST_FINDINGS]:
         blocks += _finding(finding)
     if rest := found[MOST_FINDINGS:]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from sweepgrad.folder.round import Activity
+from sweepgrad.folder.round import Activity, Standing
 from sweepgrad.report import formats
 from sweepgrad.report.findings import metric_names, unique
 from sweepgrad.results import FIELDS, CellResult, Column, Results
@@ -18,6 +18,7 @@ COLOURS = {"equivalent": "green", "differs": "red", "inconclusive": "yellow", "f
 MOST_ROWS = 60
 METRIC_PRIORITIES = (1, 4, 9)  # of the first, second and third metric; the others are in the report
 Activities = Mapping[str, Activity]  # by cell
+Standings = Mapping[str, Standing] | None  # by cell, for `status`
 
 
 @dataclass
@@ -39,18 +40,20 @@ class Texts:
 
 
 class Table:
-    def __init__(self, results: Results, activity: Activities) -> None:
-        references = results.references[: MOST_ROWS // 6]
+    def __init__(self, results: Results, activity: Activities, standings: Standings = None) -> None:
+        references = results.references if standings else results.references[: MOST_ROWS // 6]
         shown = {cell.id for cell in references}
         others = [cell for cell in unique(results.cells) if cell.id not in shown]
-        self.cells = references + _sample(others, activity)
+        self.cells = references + (others if standings else _sample(others, activity))
         self.hidden = len(others) + len(references) - len(self.cells)
         outcomes = [
             _as_reference(cell, activity) if cell.id in shown else outcome(cell, activity) for cell in self.cells
         ]
         columns = [
+            Texts("id", [cell.id if standings else "" for cell in self.cells], right=False),
             *self._keys(results),
             Texts("verdict", outcomes, right=False),
+            *(_standing([standings[cell.id] for cell in self.cells]) if standings else ()),
             *self._figures(metric_names(results)),
         ]
         self.columns = [column for column in columns if any(column.texts)]
@@ -89,16 +92,22 @@ class Table:
         own = dict.fromkeys(column.footnote for column in self.columns if column.footnote)
         return [more, *own] if self.hidden else list(own)
 
-    def fit(self, width: int) -> None:
+    def fit(self, width: int, narrowest: int = 12) -> None:
         """Drops the least important columns, and then shortens the widest."""
         while sum(column.width + 2 for column in self.columns) - 2 > width:
             if (last := max(self.columns, key=lambda column: column.priority)).priority:
                 self.columns.remove(last)
-            elif (widest := max(self.columns, key=lambda column: column.width)).width > 12:
+            elif (widest := max(self.columns, key=lambda column: column.width)).width > narrowest:
                 keep = widest.width - 1
                 widest.title, *widest.texts = (_shorten(text, keep) for text in [widest.title, *widest.texts])
             else:
                 break
+
+
+def _standing(cells: list[Standing]) -> Iterator[Texts]:
+    yield Texts("step", ["/".join(str(n) for n in (cell.step, cell.steps) if n is not None) for cell in cells])
+    yield Texts("train loss", [formats.number(cell.loss) for cell in cells])
+    yield Texts("Slurm job", [cell.job for cell in cells], right=False)
 
 
 def outcome(cell: CellResult, activity: Activities, count_other_causes: bool = True) -> str:
@@ -110,9 +119,9 @@ def outcome(cell: CellResult, activity: Activities, count_other_causes: bool = T
     return f"{text} +{len(cell.causes) - 1}" if count_other_causes and len(cell.causes) > 1 else text
 
 
-def lines(results: Results, activity: Activities, width: int) -> list[Text]:
-    table = Table(results, activity)
-    table.fit(width)
+def lines(results: Results, activity: Activities, width: int, standings: Standings = None) -> list[Text]:
+    table = Table(results, activity, standings)
+    table.fit(width, narrowest=36 if standings else 12)  # A job's state is of no use cut short.
     widths = [column.width for column in table.columns]
 
     def line(texts: list[str], styles: dict[str, str]) -> Text:

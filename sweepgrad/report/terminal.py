@@ -12,7 +12,7 @@ from rich.text import Text
 from sweepgrad.folder.store import Store
 from sweepgrad.report import text
 from sweepgrad.report.formats import short
-from sweepgrad.report.table import Activities
+from sweepgrad.report.table import Activities, Standings
 from sweepgrad.results import Results
 from sweepgrad.spec.secrets import Secrets
 from sweepgrad.spec.values import printable
@@ -53,10 +53,10 @@ def _print(line: Text) -> None:
     console().print(line, soft_wrap=True)
 
 
-def print_results(results: Results, activity: Activities, links: list[str]) -> None:
+def print_results(results: Results, activity: Activities, links: list[str], standings: Standings = None) -> None:
     store, folder, width = Store(results.dir), shlex.quote(short(results.dir)), console().width
     say()
-    for line in text.lines(results, activity, width):
+    for line in text.lines(results, activity, width, standings):
         _print(line)
     if any(cell.verdict is None for cell in results.cells) and not activity:
         advice = f"No job is left for the stopped cells. To go on, run the command again with hydra.sweep.dir={folder}"

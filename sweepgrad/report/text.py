@@ -19,8 +19,10 @@ def plain(results: Results) -> str:
     return "\n".join(line.plain for line in lines(results, {}, PLAIN_WIDTH)).rstrip()
 
 
-def lines(results: Results, activity: table.Activities, width: int) -> Iterator[Text]:
-    yield from table.lines(results, activity, width)
+def lines(
+    results: Results, activity: table.Activities, width: int, standings: table.Standings = None
+) -> Iterator[Text]:
+    yield from table.lines(results, activity, width, standings)
     if setting := findings.setting(results):
         yield paragraph(setting, width)
     yield Text()

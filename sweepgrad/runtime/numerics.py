@@ -24,25 +24,37 @@ def _tf32_switches() -> list[Any]:
     return [switch for switch in found if hasattr(switch, "fp32_precision")]
 
 
-def turn_off_tf32() -> None:
-    """Sets the old flags and the new ones: torch refuses to read the old ones while the two disagree."""
-    torch.backends.cudnn.allow_tf32 = False
-    torch.set_float32_matmul_precision("highest")
-    for switch in _tf32_switches():
-        switch.fp32_precision = "ieee"
+def _tf32_setters() -> list[tuple[Any, str]]:
+    """Every way to set a switch ends in one of these."""
+    names = ("cudnn_allow_tf32", "cublas_allow_tf32", "float32_matmul_precision", "fp32_precision_setter")
+    modules = (type(module) for module in (torch.backends, torch.backends.cudnn))
+    flags = [vars(module).get(name) for module in modules for name in ("allow_tf32", "fp32_precision")]
+    places = [*((torch._C, f"_set_{name}") for name in names), *((flag, "setter") for flag in flags)]
+    return [(owner, name) for owner, name in places if hasattr(owner, name)]
 
 
 @contextlib.contextmanager
 def without_tf32() -> Iterator[None]:
-    """TF32 keeps 10 bits of its inputs, so two ways to compute one gradient differ far more than in true fp32."""
+    """TF32 keeps 10 bits of its inputs, so two ways to compute one gradient differ far more than in true fp32.
+
+    Meanwhile the user's code cannot turn it on again, which `cudnn.flags(enabled=False)` does without saying so.
+    """
     switches, convolutions, products = [(s, s.fp32_precision) for s in _tf32_switches()], True, "highest"
     with contextlib.suppress(RuntimeError):
         convolutions = torch.backends.cudnn.allow_tf32
     with contextlib.suppress(RuntimeError):
         products = torch.get_float32_matmul_precision()
-    turn_off_tf32()
+    # The old flags and the new ones: torch refuses to read the old ones while the two disagree.
+    torch.backends.cudnn.allow_tf32 = False
+    torch.set_float32_matmul_precision("highest")
+    for switch, _ in switches:
+        switch.fp32_precision = "ieee"
     try:
-        yield
+        with contextlib.ExitStack() as held:
+            for owner, name in _tf32_setters():
+                held.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, lambda *_: None)
+            yield
     finally:
         torch.backends.cudnn.allow_tf32 = convolutions
         torch.set_float32_matmul_precision(products)

@@ -13,7 +13,9 @@ from sweepgrad.runtime import generators
 
 OWN_GENERATORS: list[Any] = []  # that the model, the data or the loss in this process holds; see generators.py
 OF_THE_STAND_IN: list[torch.Generator] = []  # one, where a CPU stands in for a script's GPU
-DROPOUT = ("bernoulli_", "native_dropout")
+DROPOUT = ("bernoulli_",)
+# Tagged as random. One only prepares cuDNN's RNNs, whose rate is set to 0 below, and the other keeps all or nothing.
+NO_DRAWS = ("_cudnn_init_dropout_state", "native_dropout")
 PICKING = ("randint", "randint_like")
 HALF = (torch.float16, torch.bfloat16)
 
@@ -25,13 +27,13 @@ def seed_all(*parts: int | str) -> None:
     np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
     if torch.cuda.is_initialized() or OF_THE_STAND_IN:
-        torch.cuda.manual_seed(seed)
+        torch.cuda.manual_seed_all(seed)
     for number, generator in enumerate(OWN_GENERATORS, 1):
         generators.seed(generator, (seed + number) % 2**32)
 
 
 def every_generator() -> list[Any]:
-    on_gpu = [torch.cuda.default_generators[torch.cuda.current_device()]] if torch.cuda.is_initialized() else []
+    on_gpu = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
     return [torch.default_generator, *on_gpu, *OF_THE_STAND_IN, *generators.GLOBAL, *OWN_GENERATORS]
 
 
@@ -109,9 +111,13 @@ class FrozenRandomness(TorchDispatchMode):
         kwargs = dict(kwargs or {})
         name, schema = func.overloadpacket.__name__, func._schema.arguments
         self.gathered |= "allgather" in name.replace("_", "")
-        if name == "native_dropout":
-            keep = 1 - args[1] if args[2] is not False and args[1] < 1 else 1
-            return args[0] / keep, torch.ones_like(args[0], dtype=torch.bool)
+        if name == "native_dropout" and args[2] is not False and args[1] < 1:
+            # A GPU's dropout. As on a CPU, the mask is the share that is kept, which dropout's own factor undoes.
+            return args[0].clone(), args[0].new_full((), 1 - args[1], dtype=torch.float32).expand(args[0].shape)
+        if name == "native_dropout_backward" and args[1].is_floating_point():
+            return args[0].clone()
+        if name in NO_DRAWS:
+            return func(*args, **kwargs)
         if "attention" in name or "rnn" in name:  # Fused kernels take dropout as an argument, forward and backward.
             rates = ("dropout_p", "dropout")
             args = [0.0 if argument.name in rates else value for argument, value in zip(schema, args, strict=False)]

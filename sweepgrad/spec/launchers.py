@@ -1,5 +1,8 @@
 """The keys under `hydra.launcher`, which say where a sweep's jobs run."""
 
+import os
+import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,27 +28,64 @@ def _commands(name: str, value: Any) -> list[str]:
 def _parameters(name: str, value: Any) -> dict[str, Any]:
     given = {values.word(option.lstrip("-")): entry for option, entry in values.mapping(name, value).items()}
     for option in set(given) & set(SET_BY_SWEEPGRAD):
-        raise values.refuse(f"{name}.{option}", given[option], "sweepgrad sets this option itself. Remove it.")
+        fix = "Use hydra.launcher.name." if option == "job_name" else "Remove it."
+        raise values.refuse(f"{name}.{option}", given[option], f"sweepgrad sets this option itself. {fix}")
+    for option in given.keys() & {"cpus_per_task", "cpus_per_gpu"}:
+        given[option] = optional(integer(1))(f"{name}.{option}", given[option])
     kept = {option: entry for option, entry in given.items() if entry is not None and entry is not False}
     return {option: entry is True or _line(f"{name}.{option}", entry) for option, entry in kept.items()}
+
+
+def _arguments(name: str, value: Any) -> list[str]:
+    """A list has one in each item. One piece of text is split as a shell would."""
+    try:
+        return _commands(name, shlex.split(value) if isinstance(value, str) else value)
+    except ValueError as error:
+        raise values.refuse(name, value, f"{error}. Quote it as you would in a shell.") from None
+
+
+def _command(name: str, value: Any) -> str:
+    _arguments(name, line := _line(name, value))
+    return line
+
+
+def _job_name(name: str, value: Any) -> str:
+    if set(text := _line(name, "sweepgrad" if value is None else value)) & set(",|"):
+        raise values.refuse(name, value, "squeue could not find such a job. Leave out commas and |.")
+    return text
+
+
+def _variables(name: str, value: Any) -> dict[str, str]:
+    given = values.mapping(name, value)
+    for variable, entry in given.items():
+        if not variable.isidentifier() or isinstance(entry, list | dict | None) or "\0" in str(entry):
+            raise values.refuse(f"{name}.{variable}", entry, "give a variable's name one piece of text.")
+    return {variable: str(entry) for variable, entry in given.items()}
 
 
 def _sbatch_text(help: str = "As for sbatch.") -> Any:
     return key(None, optional(_line), help, text="one")
 
 
+def _env_set() -> Any:
+    return key({}, _variables, "`env_set.NAME=VALUE` sets a variable for the ranks, as does `hydra.job.env_set`.")
+
+
 @dataclass(frozen=True)
 class LocalKeys:
     cpus_per_task: int = key(1, integer(1, 1024), "Threads for each rank, as under torchrun.")
+    env_set: dict[str, str] = _env_set()
 
 
 @dataclass(frozen=True)
 class SlurmKeys:
-    """From `partition` on, the names are those of Hydra's own submitit launcher."""
+    """From `name` on, the names are those of Hydra's own submitit launcher."""
 
     ranks_per_node: int = key(8, integer(1), "At most.")
     cells_per_job: int = key(24, integer(1), "Cells of one world size share a job, and its ranks.")
     gpu_type: str | None = _sbatch_text("As in `--gpus-per-node=a100:4`. Unset, any.")
+    env_set: dict[str, str] = _env_set()
+    name: str = key("sweepgrad", _job_name, "The start of each job's name.", text="one")
     partition: str | None = _sbatch_text()
     account: str | None = _sbatch_text()
     qos: str | None = _sbatch_text()
@@ -55,9 +95,23 @@ class SlurmKeys:
     timeout_min: int = key(60, integer(1), "For each job.")
     signal_delay_s: int = key(120, integer(1, 65535), "Notice before the time limit; a third of the limit at most.")
     max_num_timeout: int = key(20, integer(0), "Requeues at the time limit, for each job.")
-    mem_gb: float | None = key(None, optional(positive()), "For each node.")
-    cpus_per_task: int = key(1, integer(1), "Also each rank's threads.")
+    mem_gb: float | None = key(None, optional(positive(or_zero=True)), "For each node. 0 takes all of it.")
+    mem_per_gpu: str | None = _sbatch_text("In place of `mem_gb`, as in `40G`.")
+    mem_per_cpu: str | None = _sbatch_text("In place of `mem_gb`, as in `4G`.")
+    cpus_per_task: int | None = key(None, optional(integer(1), "auto"), "Also each rank's threads.")
+    cpus_per_gpu: int | None = key(None, optional(integer(1)), "In place of `cpus_per_task`, for a job with GPUs.")
+    gpus_per_node: int | None = key(
+        None, optional(integer(0)), "At most, like `ranks_per_node`. 0 asks for none, where a site gives whole nodes."
+    )
+    gres: str | None = _sbatch_text("As for sbatch. One that names `gpu` replaces sweepgrad's request in every job.")
     setup: list[str] = key([], _commands, 'Shell lines to run first, such as `["module load cuda"]`.')
+    srun_args: list[str] = key([], _arguments, 'For the srun that starts the ranks, such as `["--cpu-bind=none"]`.')
+    python: str | None = key(
+        None,
+        optional(_command),
+        "The ranks' Python, such as `apptainer exec --nv image.sif python`. It needs this sweepgrad installed.",
+        text="one",
+    )
     additional_parameters: dict[str, Any] = key(
         {},
         _parameters,
@@ -65,11 +119,39 @@ class SlurmKeys:
         "sweepgrad's request in every job.",
     )
     array_parallelism: int = key(256, integer(1), "Jobs of one array that may run at once.")
+    nodes: int | None = key(None, optional(integer(1)), "Not used: it follows from `world_size`.")
+    tasks_per_node: int | None = key(None, optional(integer(1)), "Not used: see `ranks_per_node`.")
+    gpus_per_task: int | None = key(None, optional(integer(0)), "Not used: a rank gets one GPU.")
+    submitit_folder: str | None = _sbatch_text("Not used: a job's files lie under `jobs/` in the sweep's folder.")
+    stderr_to_stdout: bool = key(True, values.flag, "Not used: a rank has one log.")
+
+    def __post_init__(self) -> None:
+        memory = [name for name in ("mem_gb", "mem_per_gpu", "mem_per_cpu") if getattr(self, name) is not None]
+        if len(memory) > 1:
+            shown = " and ".join(f"hydra.launcher.{name}={getattr(self, name)}" for name in memory)
+            raise BadInput(f"{shown} are set, and Slurm takes only one. Set the other to null.")
+
+    @property
+    def clusters(self) -> str | None:
+        """Where the jobs go, if not to the cluster of this login node."""
+        given = self.additional_parameters.get("clusters") or self.additional_parameters.get("cluster")
+        return given or os.environ.get("SBATCH_CLUSTERS") or os.environ.get("SLURM_CLUSTERS")
+
+    def unused(self) -> Iterator[str]:
+        """Warnings for the stock launcher's keys that are taken so that its files work, and have no effect."""
+        shape = {"nodes": self.nodes, "tasks_per_node": self.tasks_per_node}
+        shape["gpus_per_task"] = None if self.gpus_per_task == 1 else self.gpus_per_task
+        if shown := " ".join(f"hydra.launcher.{name}={value}" for name, value in shape.items() if value is not None):
+            yield (
+                f"{shown} has no effect: each job's nodes, tasks and GPUs follow from its world_size. Set "
+                "hydra.launcher.ranks_per_node to what one node holds."
+            )
+        if self.submitit_folder:
+            yield "hydra.launcher.submitit_folder has no effect: a job's files lie under jobs/ in the sweep's folder."
 
 
 Launcher = LocalKeys | SlurmKeys
 LAUNCHERS: dict[str, type[Launcher]] = {"local": LocalKeys, "slurm": SlurmKeys}
-choose_launcher = values.choice(*LAUNCHERS, also={f"submitit_{name}": name for name in LAUNCHERS})
 
 
 def read_launcher(name: str, given: dict[str, Any]) -> Launcher:

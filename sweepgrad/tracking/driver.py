@@ -15,9 +15,9 @@ from sweepgrad.tracking.state import Destination
 def start(store: Store, plan: Plan) -> list[str]:
     """Saves the view. Each new driver gives a server that was out another chance."""
     try:
-        if state.notes(store).get("outage"):
+        if state.notes(store).get("outage") or state.notes(store).get("reached_from"):
             with state.editing_notes(store) as notes:
-                notes["outage"] = None
+                notes.update(outage=None, reached_from=[])
         destination = destination_of(store)
         if destination is None or destination.server is None:
             return []
@@ -37,13 +37,26 @@ def conclude(store: Store, plan: Plan) -> list[str]:
         if _due(store, plan, destination) or (destination.server and state.view_is_due(store, plan, destination)):
             carry_out(Orders(str(store.path), destination, "conclude"))
         lines = _warn_once(store) + _view_line(store) + _offline_lines(store, plan)
-        if missing := len(_due(store, plan, destination_of(store) or destination)):
+        if lacking := missing(store):
             lines.append(
-                f"W&B lacks {counted(missing, 'run')}: see {log_path(store)}. To try again: {_sync_command(store)}"
+                f"W&B lacks {counted(lacking, 'run')}: see {log_path(store)}. To try again: {_sync_command(store)}"
             )
         return lines
     except OSError as error:
         return [f"W&B may lack some runs: {error}. To publish them: {_sync_command(store)}"]
+
+
+def missing(store: Store) -> int:
+    """How many cells have ended and have no run."""
+    return len(_due(store, store.plan(), destination)) if (destination := destination_of(store)) else 0
+
+
+def try_server(store: Store) -> str | None:
+    """Logs in, and makes no run. Returns what went wrong, if anything."""
+    wandb = store.plan().wandb
+    if carry_out(Orders(str(store.path), Destination(wandb["project"], wandb["entity"], account.server()), "log in")):
+        return None
+    return str((state.notes(store).get("outage") or {}).get("reason", "no answer"))
 
 
 def links(store: Store, plan: Plan) -> list[str]:
@@ -74,10 +87,10 @@ def sync(store: Store, project: str | None, entity: str | None, say: Callable[[s
     except OSError as error:
         say(f"Nothing can be sent without noting it in the sweep's folder: {error}.")
         return 1
-    missing = [cell for cell in due if state.due(store, plan, cell, destination)]
-    if missing or not done:
+    unsent = [cell for cell in due if state.due(store, plan, cell, destination)]
+    if unsent or not done:
         reason = notes.get("sync_error") or notes.get("view_error") or f"see {log_path(store)}"
-        lost = counted(len(missing), "run") if missing else "The view"
+        lost = counted(len(unsent), "run") if unsent else "The view"
         say(f"{lost} did not arrive ({reason}). Run this again to go on.")
         return 1
     if len(ended) < len(cells):

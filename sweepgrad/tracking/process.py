@@ -23,8 +23,9 @@ FOREIGN = ("SERVICE", "MODE", "DISABLED", "RUN_ID", "RESUME", "RESUME_FROM", "FO
 class Orders:
     folder: str
     destination: Destination
-    purpose: Literal["view", "job", "conclude", "sync"]
+    purpose: Literal["view", "job", "conclude", "sync", "log in"]
     parent: int = field(default_factory=os.getpid)
+    retries: int = 1  # after an error from a server that had answered before
 
     def command(self) -> list[str]:
         # -P: a file in the user's folder must not stand in for a module.
@@ -32,7 +33,7 @@ class Orders:
 
     @property
     def wait_s(self) -> float:
-        """How long one exchange with the server may take. `sync` holds nothing up, so it is more patient."""
+        """How long the first exchange with the server may take. `sync` holds nothing up, so it is more patient."""
         try:
             seconds = float(os.environ["SWEEPGRAD_WANDB_WAIT_S"])
         except (KeyError, ValueError):

@@ -3,10 +3,13 @@
 import json
 import shutil
 import time
+from concurrent import futures
 from pathlib import Path
+from typing import Any
 
 import wandb
 
+from sweepgrad.folder.files import tail
 from sweepgrad.folder.history import History
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.reader import Reader
@@ -20,32 +23,37 @@ KILLED = 255  # the exit code that W&B shows as killed, not failed
 SLOWEST_BYTES_PER_S = 50_000  # A history that is already long gets more time to upload.
 # The SDK's finish() succeeds even when the server refused the data. Only its log tells.
 LOST = ("filestream: fatal error", "runupserter:")
+DELETED = "previously created and deleted"
+# None of these is needed for a right run. The SDK refuses a name that it does not know, and may drop an `x_` one.
+QUIET: dict[str, Any] = {
+    "silent": True,
+    "console": "off",
+    "save_code": False,
+    "disable_code": True,
+    "disable_git": True,
+    "label_disable": True,
+    "sagemaker_disable": True,
+    "symlink": False,
+    "use_dot_wandb": False,
+    "x_disable_stats": True,
+    "x_disable_meta": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+}
 
 
 class NotDelivered(Exception):
     pass
 
 
+class Deleted(Exception):
+    """The run was deleted in W&B, which never takes its id again."""
+
+
 def set_up(destination: Destination) -> None:
     """Starts wandb-core with everything off that describes this process and not the cell."""
-    wandb.setup(
-        wandb.Settings(
-            mode="online" if destination.server else "offline",
-            silent=True,
-            console="off",
-            save_code=False,
-            disable_code=True,
-            disable_git=True,
-            label_disable=True,
-            sagemaker_disable=True,
-            symlink=False,
-            use_dot_wandb=False,
-            x_disable_stats=True,
-            x_disable_meta=True,
-            x_disable_machine_info=True,
-            x_save_requirements=False,
-        )
-    )
+    known = {name: value for name, value in QUIET.items() if name in wandb.Settings.model_fields}
+    wandb.setup(wandb.Settings(mode="online" if destination.server else "offline", **known))
 
 
 def publish(store: Store, plan: Plan, cell: str, destination: Destination, watchdog: Watchdog) -> None:
@@ -53,15 +61,20 @@ def publish(store: Store, plan: Plan, cell: str, destination: Destination, watch
     history = store.cell(cell).history_file
     finish_s = watchdog.wait_s + (history.stat().st_size / SLOWEST_BYTES_PER_S if history.exists() else 0)
     with watchdog.within():
-        run = _open(store, plan, cell, destination, Path(watchdog.scratch))
+        while True:
+            try:
+                run = _open(store, plan, cell, destination, Path(watchdog.scratch))
+                break
+            except Deleted:
+                state.take_a_new_id(store, cell, destination)
         # A resumed run knows the last step that the server has.
-        tail = History(history, run.step if run.resumed else 0)
+        growing = History(history, run.step if run.resumed else 0)
     script, folder = plan.entries[cell].settings.script is not None, Path(run.settings.sync_dir)
     logged: set[str] = set()
     while True:
         last = watchdog.draining.is_set()  # Both are read first, so that no row can come after them.
         edition = state.edition(store, plan, cell)
-        for row in tail.rows():
+        for row in growing.rows():
             if watchdog.stopping.is_set():
                 break
             point = content.point(row, script)
@@ -81,7 +94,7 @@ def publish(store: Store, plan: Plan, cell: str, destination: Destination, watch
         run.config.update(content.config(result), allow_val_change=True)
         run.summary.update(content.summary(result))
         run.finish(int(result.verdict == "failed"))
-    if tail.replaced and not destination.server:  # A server's rows cannot be taken back, but these can.
+    if growing.replaced and not destination.server:  # A server's rows cannot be taken back, but these can.
         publish(store, plan, cell, destination, watchdog)
         return
     if destination.server:
@@ -95,7 +108,7 @@ def publish(store: Store, plan: Plan, cell: str, destination: Destination, watch
 
 
 def _open(store: Store, plan: Plan, cell: str, destination: Destination, scratch: Path) -> wandb.Run:
-    name = state.run_id(store, plan, cell)
+    name = state.run_id(store, plan, cell, destination)
     if not destination.server:
         # An offline run cannot be resumed, so it is written again from its first row.
         if state.published(store, cell).get(destination.key):
@@ -103,7 +116,8 @@ def _open(store: Store, plan: Plan, cell: str, destination: Destination, scratch
         for earlier in store.wandb.glob(f"offline-run-*-{plan.nonce}-{cell}*"):
             shutil.rmtree(earlier)
     config = content.config(Reader(store, plan).cell(cell))
-    return wandb.init(
+    opening = futures.ThreadPoolExecutor(1).submit(
+        wandb.init,
         dir=scratch if destination.server else store.path,
         project=destination.project,
         entity=destination.entity,
@@ -115,6 +129,12 @@ def _open(store: Store, plan: Plan, cell: str, destination: Destination, scratch
         resume="allow" if destination.server else None,
         reinit="create_new",
     )
+    while not futures.wait([opening], POLL_S).done:  # Where a server says so with a 409, the SDK retries for 90 s.
+        if any(DELETED in tail(log, 100) for log in scratch.glob(f"wandb/run-*-{name}/logs/debug-internal.log")):
+            raise Deleted
+    if DELETED in str(opening.exception()):
+        raise Deleted
+    return opening.result()
 
 
 def _check_delivery(folder: Path) -> None:

@@ -28,10 +28,19 @@ def group(plan: Plan) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', plan.name)[:100]}-{plan.nonce}"
 
 
-def run_id(store: Store, plan: Plan, cell: str) -> str:
+def run_id(store: Store, plan: Plan, cell: str, destination: Destination) -> str:
     """A server's rows cannot be taken back, so a cell that started over on other data gets a new run."""
     generation = store.cell(cell).generation()
-    return f"{plan.nonce}-{cell}-{generation}" if generation else f"{plan.nonce}-{cell}"
+    deleted = notes(store).get("deleted", {}).get(f"{destination.key}/{cell}")
+    return "-".join(
+        [plan.nonce, cell, *([str(generation)] if generation else []), *([f"r{deleted}"] if deleted else [])]
+    )
+
+
+def take_a_new_id(store: Store, cell: str, destination: Destination) -> None:
+    with editing_notes(store) as kept:
+        deleted, run = kept.get("deleted", {}), f"{destination.key}/{cell}"
+        kept["deleted"] = deleted | {run: deleted.get(run, 0) + 1}
 
 
 def notes(store: Store) -> Json:
@@ -86,7 +95,7 @@ def view_basis(store: Store, plan: Plan, destination: Destination) -> Json:
     return {
         "destination": destination.key,
         "varying": plan.varying,
-        "references": [run_id(store, plan, cell) for cell in plan.references],
+        "references": [run_id(store, plan, cell, destination) for cell in plan.references],
         "runs": len(plan.all_cells),
         "logged": notes(store).get("logged", []),
     }

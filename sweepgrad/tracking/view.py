@@ -7,6 +7,7 @@ import wandb
 import wandb_workspaces.reports.v2 as wr
 import wandb_workspaces.workspaces as ws
 
+from sweepgrad.folder.files import Json
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
 from sweepgrad.tracking import state
@@ -31,7 +32,7 @@ MOST_PINS = 20  # W&B's limit
 
 def save(store: Store, plan: Plan, destination: Destination, entity: str) -> None:
     basis = state.view_basis(store, plan, destination)
-    workspace = build(store, plan, entity, destination.project, basis["logged"])
+    workspace = build(plan, entity, destination.project, basis)
     place = f"{destination.server}/{entity}/{destination.project}"
     # wandb-workspaces has no public way to save a rebuilt workspace over an earlier one.
     workspace._internal_name = f"nw-sweepgrad{plan.nonce}-v"
@@ -59,10 +60,9 @@ def _id_on_the_server(url: str) -> str:
         return ""
 
 
-def build(store: Store, plan: Plan, entity: str, project: str, logged: list[str]) -> ws.Workspace:
-    """`logged` holds the names in the histories. W&B would draw an empty panel for any other, and say nothing."""
-    references = [state.run_id(store, plan, cell) for cell in plan.references]
-    runs = len(plan.all_cells)
+def build(plan: Plan, entity: str, project: str, basis: Json) -> ws.Workspace:
+    # The names in the histories: W&B would draw an empty panel for any other, and say nothing.
+    logged, references, runs = basis["logged"], basis["references"], basis["runs"]
     curves = {name: title for name, title in CURVES.items() if name in (logged or EXPECTED)}
     held_out = {name: f"Held-out {name.removeprefix('eval/')}" for name in logged if name.startswith("eval/")}
     curves = ({"loss": curves["loss"]} if "loss" in curves else {}) | held_out | curves

@@ -21,6 +21,7 @@ from sweepgrad.tracking.process import Orders
 
 GRACE_S = 1.0  # for closing open runs after a stop
 DRAIN_WAITS = 4  # A server that answers, but slowly, gets this many waits in all once the cells have ended.
+PATIENCE = 9  # A server that has answered once gets this many waits for each exchange: the SDK's own 90 s.
 OFFLINE_WAIT_S = 300.0  # No server is involved: this only ends a wandb-core that hangs.
 
 
@@ -28,6 +29,7 @@ class Watchdog:
     def __init__(self, orders: Orders, cells: list[str]) -> None:
         self.orders, self.cells = orders, cells
         self.wait_s = orders.wait_s if orders.destination.server else OFFLINE_WAIT_S
+        self._answered = False
         self.stopping = threading.Event()
         self.draining = threading.Event()  # No cell will start or go on.
         self.scratch = tempfile.mkdtemp(prefix="sweepgrad-wandb-")
@@ -39,6 +41,10 @@ class Watchdog:
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # Slurm's warning of the time limit is for the supervisor.
         threading.Thread(target=self._watch, daemon=True).start()
 
+    def be_patient(self) -> None:
+        """The server is there. A slow answer or a 429, which the SDK retries after 2 to 60 s, is then no outage."""
+        self.wait_s, self._answered = PATIENCE * self.orders.wait_s, True
+
     @contextlib.contextmanager
     def within(self, seconds: float | None = None) -> Iterator[None]:
         token, seconds = object(), seconds or self.wait_s
@@ -47,6 +53,13 @@ class Watchdog:
             yield
         finally:
             del self._deadlines[token]
+
+    def try_again(self, reason: str) -> NoReturn:
+        """In a new process: once a run has failed to open, the SDK holds its id to be in use."""
+        with self._leaving:
+            if self._answered and self.orders.retries and not self.stopping.is_set():
+                self._start_again(replace(self.orders, retries=self.orders.retries - 1))
+            self.give_up(reason)
 
     def give_up(self, reason: str) -> NoReturn:
         """Notes an outage for all of the sweep's workers. This one starts again offline, if it has runs to write."""
@@ -61,11 +74,14 @@ class Watchdog:
                     notes["sync_error"] = reason
                 elif not notes.get("outage"):
                     notes["outage"] = {"reason": reason}
-            if orders.purpose in ("view", "sync"):
+            if orders.purpose in ("view", "sync", "log in"):
                 self.leave(1)
-            self._clean_up()
-            command = replace(orders, destination=replace(orders.destination, server=None)).command()
-            os.execve(command[0], [*command, *self.cells], self._environment)
+            self._start_again(replace(orders, destination=replace(orders.destination, server=None)))
+
+    def _start_again(self, orders: Orders) -> NoReturn:
+        self._clean_up()
+        command = orders.command()
+        os.execve(command[0], [*command, *self.cells], self._environment)
 
     def leave(self, status: int) -> NoReturn:
         """Skips the SDK's exit hooks, which would wait for the server."""
@@ -89,7 +105,7 @@ class Watchdog:
             if not self.draining.is_set() and select.select([sys.stdin], [], [], 0)[0]:
                 self.draining.set()
                 if self.orders.destination.server and self.orders.purpose != "sync":
-                    seconds = DRAIN_WAITS * self.wait_s
+                    seconds = DRAIN_WAITS * self.orders.wait_s
                     self._deadlines["drain"] = (time.monotonic() + seconds, f"still uploading after {seconds:.0f} s")
             for deadline, reason in list(self._deadlines.values()):
                 if time.monotonic() > deadline:

@@ -6,6 +6,7 @@ The cells are those that its job is about to run. It follows them, then publishe
 import gc
 import json
 import os
+import socket
 import sys
 import time
 import traceback
@@ -33,6 +34,8 @@ class Worker:
     def run(self, cells: list[str]) -> bool:
         """Whether the view, if one was wanted, is saved. A run that does not arrive ends the process."""
         self._connect()
+        if self.orders.purpose == "log in":
+            return True
         if self.orders.purpose == "view":
             return self._save_view()
         with self._pool() as pool:
@@ -56,10 +59,19 @@ class Worker:
         if self.destination.server and not account.has_key():
             self.watchdog.give_up(account.NO_KEY)
         runs.set_up(self.destination)
-        if self.destination.server:
-            with self.watchdog.within():
-                api = wandb.Api(timeout=int(self.watchdog.wait_s) + 2)  # Its own timeout would blame wandb-core.
-                self.entity = self.destination.entity or api.settings["entity"] or api.default_entity or ""
+        if not self.destination.server:
+            return
+        # By host, since compute nodes often lack the way out that a login node has.
+        host = socket.gethostname()
+        if self.orders.purpose in ("job", "conclude") and host in state.notes(self.store).get("reached_from", ()):
+            self.watchdog.be_patient()
+        with self.watchdog.within():
+            api = wandb.Api(timeout=int(self.watchdog.wait_s) + 2)  # Its own timeout would blame wandb-core.
+            own = api.default_entity
+        self.entity = self.destination.entity or api.settings["entity"] or own or ""
+        self.watchdog.be_patient()
+        with state.editing_notes(self.store) as notes:
+            notes["reached_from"] = sorted({host, *notes.get("reached_from", ())})
 
     def _pool(self) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(UPLOADS if self.destination.server else 1)
@@ -133,7 +145,7 @@ def _fail(watchdog: Watchdog, error: Exception) -> None:
     try:
         print(account.without_key(traceback.format_exc()), file=sys.stderr)
     finally:
-        watchdog.give_up(str(error) or repr(error))
+        watchdog.try_again(str(error) or repr(error))
 
 
 def main() -> None:

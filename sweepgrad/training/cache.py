@@ -46,6 +46,7 @@ class RankCache:
         cell = entry.settings
         if self._model_size > COLLECT_ABOVE or self.group.device.type == "cuda":
             gc.collect()
+        self.group.free_gpu_memory()
         task_key = json.dumps([entry.source, cell.task, cell.task_args, cell.seed], sort_keys=True)
         layout_key = json.dumps([task_key, cell.batch, cell.accum_steps])
         # A task that keeps state of its own is made anew, so that none passes from cell to cell.

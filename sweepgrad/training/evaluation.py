@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from sweepgrad.errors import TaskError
 from sweepgrad.runtime.batches import collate, fresh
-from sweepgrad.runtime.numerics import out_of_memory
+from sweepgrad.runtime.numerics import out_of_memory, without_tf32
 from sweepgrad.runtime.randomness import seed_all
 from sweepgrad.runtime.snapshot import Snapshot
 from sweepgrad.spec.cell import Cell
@@ -54,6 +54,7 @@ class Evaluator:
         size = self.cell.effective_batch
         return [indices[start : start + size] for start in range(0, len(indices), size)]
 
+    @without_tf32()
     def _sums(self, batches: list[list[int]]) -> Sums:
         modes = [(module, module.training) for module in self.objective.model.modules()]
         self.objective.model.eval()

@@ -8,7 +8,8 @@ import torch.distributed as dist
 from sweepgrad.folder.plan import Entry
 from sweepgrad.folder.round import Heartbeat
 from sweepgrad.folder.store import Store
-from sweepgrad.runtime.group import Seat, join
+from sweepgrad.runtime.group import join
+from sweepgrad.runtime.meeting import Seat
 from sweepgrad.training.cache import RankCache
 from sweepgrad.training.run import Run
 

@@ -109,12 +109,15 @@ class Prober:
         told = any(isinstance(entry, Probe) for entry in entries)
         if set(self.kinds) <= {"wasted"} and told:
             if shared.entries is None:
-                shared.entries = [self._start(update, replay), *self._split(update, small_split, reset)]
+                shared.entries = [self._start(update, replay)]
+                self.group.free_gpu_memory()
+                shared.entries += self._split(update, small_split, reset)
                 seen = {Seen.COLLECTIVES: self.preflight.collectives, Seen.UNREPEATABLE: self.preflight.unrepeatable}
                 shared.entries += [Fact(name) for name, holds in seen.items() if holds]
             entries += shared.entries + self._precision(update, replay, shared)
         self.kinds.append(_kind(update) if told or self.kinds.count("wasted") >= RETRIES else "wasted")
         snapshot.restore()
+        self.group.free_gpu_memory()
         self.heartbeat.announce(phase="train")
         return entries
 

@@ -70,7 +70,7 @@ class Traffic:
             self.on_bucket(gradient, self.norms[-1])
         if ranks > 1:
             gradient.div_(ranks)
-        work = dist.all_reduce(gradient, group=self.group.gradients, async_op=True)
+        work = dist.all_reduce(gradient, async_op=True)
         return work.get_future().then(lambda done: done.value()[0])
 
 
@@ -88,9 +88,7 @@ class Replica:
         DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(objective, unsent)
         renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel.__init__).parameters
         buffers: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
-        self.ddp = DistributedDataParallel(
-            objective, process_group=group.gradients, gradient_as_bucket_view=True, **buffers
-        )
+        self.ddp = DistributedDataParallel(objective, gradient_as_bucket_view=True, **buffers)
         self.ddp.register_comm_hook(self.traffic, Traffic.reduce)
         # DDP lays its buckets out anew after its first sync, which changes the order of sums. With that done now,
         # neither a probe nor a restart can move the moment at which it happens.
@@ -130,7 +128,7 @@ class Replica:
         for dtype in dict.fromkeys(buffer.dtype for buffer in dense):
             buffers = [buffer for buffer in dense if buffer.dtype == dtype]
             flat = torch.cat([buffer.detach().flatten() for buffer in buffers])
-            dist.broadcast(flat, 0, group=self.group.gradients)
+            dist.broadcast(flat, 0)
             for buffer, part in zip(buffers, flat.split([buffer.numel() for buffer in buffers]), strict=True):
                 buffer.detach().copy_(part.view_as(buffer))
 

@@ -143,7 +143,8 @@ class Run:
             "scaler": self.scaler.state_dict(),
             "probed": self.prober.kinds,
             "peak": self.meter.peak,
-            "attributes": plain_attributes(self.model),
+            "attributes": (attributes := plain_attributes(self.model)),
+            "on the host": [key for key, value in attributes.items() if getattr(value, "is_cpu", False)],
         }
         model = {
             "weights": self.model.state_dict(),
@@ -169,8 +170,8 @@ class Run:
                 if name not in views:
                     buffer.detach().copy_(model["buffers"][name])
             for (name, key), value in own["attributes"].items():
-                module = self.model.get_submodule(name)
-                vars(module)[key] = value.to(self.group.device) if isinstance(value, torch.Tensor) else value
+                moves = isinstance(value, torch.Tensor) and (name, key) not in own.get("on the host", ())
+                vars(self.model.get_submodule(name))[key] = value.to(self.group.device) if moves else value
             self.optimizer.load_state_dict(model["optimizer"])
             self.scaler.load_state_dict(own["scaler"])
         if self.rank == 0:
@@ -200,11 +201,12 @@ class Run:
         if self.rank == 0:  # The sum above was also the barrier: every rank's ledger is written.
             if cell.save_weights:
                 with replacing(self.folder.weights_file) as file:
-                    torch.save(self.model.state_dict(), file)
+                    torch.save(checkpoint.on_the_host(self.model.state_dict()), file)
             resolved = {"steps": self.steps, "device": self.group.device.type, "optimizer": self.optimizer_name}
             self.folder.finish(
                 {
                     "resolved": resolved | {"lr": max(self.base_lr)},
+                    **self.group.ran_on,
                     "effective_batch": totals.largest,
                     "examples_seen": totals.examples_seen,
                     "loss": totals.loss,

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from driving import wait_for
 
-NODES = ["127.0.0.1", "127.0.0.2"]  # Ranks meet at their first node's name, so the names must resolve.
+NODES = ["left", "right"]  # As at many sites, these are no host names.
+SIZE = "CPUs=8 RealMemory=40000 Gres=gpu:4"
 SEARCH = os.environ["PATH"] + ":/usr/sbin"
 
 
@@ -52,10 +53,11 @@ def _configure(home):
         "GresTypes": "gpu",
         "ReturnToService": 2,
         "KillWait": 5,
+        "MaxArraySize": 3,
     }
     lines = [f"{key}={value}" for key, value in settings.items()]
     for node, port in zip(NODES, ports, strict=True):
-        lines.append(f"NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port} CPUs=8 Gres=gpu:4")
+        lines.append(f"NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port} {SIZE}")
     lines += ["PartitionName=main Nodes=ALL Default=YES", "PartitionName=closed Nodes=ALL State=DOWN"]
     (home / "slurm.conf").write_text("\n".join(lines) + "\n")
     for gpu in range(4):
@@ -74,6 +76,10 @@ class Cluster:
 
     def queue(self):
         return self.run("squeue", "--noheader", "--format=%i").split()
+
+    def clear(self):
+        self.run("scancel", "--user=root")
+        wait_for(lambda: not self.queue(), 60)
 
     def jobs(self, name):
         """What Slurm knows of each job, ended ones too, whose name holds `name`."""
@@ -112,6 +118,27 @@ def running():
         try:
             yield cluster
         finally:
-            if left := cluster.queue():
-                cluster.run("scancel", *left)
-            wait_for(lambda: not cluster.queue(), 60)
+            cluster.clear()
+
+
+@contextlib.contextmanager
+def networks():
+    """A network namespace for each node, joined by one cable. Yields the start of their names, or None if it cannot."""
+    name = f"sweepgrad{os.getpid()}-"
+
+    def ip(line):
+        subprocess.run([shutil.which("ip", path=SEARCH) or "ip", *line.split()], check=True, capture_output=True)
+
+    with contextlib.ExitStack() as made:
+        try:
+            for node in range(2):
+                ip(f"netns add {name}{node}")
+                made.callback(ip, f"netns delete {name}{node}")
+            ip(f"-n {name}0 link add cable type veth peer name cable netns {name}1")
+            for node in range(2):
+                ip(f"-n {name}{node} address add 192.0.2.{node + 1}/24 dev cable")
+                for device in ("lo", "cable"):
+                    ip(f"-n {name}{node} link set {device} up")
+        except (OSError, subprocess.CalledProcessError):
+            name = None
+        yield name

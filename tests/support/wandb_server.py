@@ -15,7 +15,7 @@ ENTITY = "lab"
 
 
 class Server(ThreadingHTTPServer):
-    """`fault(operation)` gives an HTTP status, "slow", or None for a good answer."""
+    """`fault(operation)` gives an HTTP status, "slow" for no answer, a float of seconds to wait, or None."""
 
     request_queue_size = 128
 
@@ -25,6 +25,7 @@ class Server(ThreadingHTTPServer):
         self.env = {"WANDB_BASE_URL": self.url, "WANDB_API_KEY": KEY}
         self.fault = lambda operation: None
         self.operations, self.projects, self.stored, self.views = [], set(), {}, {}
+        self.deleted = {}  # for the id of each deleted run, the status with which it is refused
         self.lock, self.closing = threading.Lock(), threading.Event()
 
     def __enter__(self):
@@ -137,6 +138,11 @@ class Handler(BaseHTTPRequestHandler):
         if fault == "slow":
             server.closing.wait()
             return None
+        if isinstance(fault, float):
+            fault = server.closing.wait(fault)
+        if operation == "UpsertBucket" and (name := body["variables"].get("name")) in server.deleted:
+            message = f"run {name} was previously created and deleted; try a new run id"
+            return self._reply(server.deleted[name], {"errors": [{"message": message}]})
         if self.headers["Authorization"] != "Basic " + base64.b64encode(f"api:{KEY}".encode()).decode():
             fault = 401
         if fault:

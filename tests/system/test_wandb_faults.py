@@ -11,6 +11,8 @@ from wandb_server import KEY, Server, closed_port
 from wandb_sweeps import STEPS, Replay, copy_of, holding, small_sweep
 
 from sweepgrad import tracking
+from sweepgrad.tracking import state
+from sweepgrad.tracking.process import destination_of
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +80,7 @@ def test_an_outage_is_waited_for_once_and_the_sweep_goes_on_offline(store, serve
 
 
 def test_a_job_that_meets_the_outage_itself_goes_on_offline_in_mid_cell(store, server, cell, monkeypatch):
-    monkeypatch.setenv("SWEEPGRAD_WANDB_WAIT_S", "2")
+    monkeypatch.setenv("SWEEPGRAD_WANDB_WAIT_S", "1")
     server.fault = lambda operation: "slow" if operation == "UpsertBucket" else None
     replay = Replay(store, cell)
     replay.reach(2)
@@ -186,3 +188,29 @@ def test_a_worker_that_cannot_write_costs_the_sweep_nothing(trained, tmp_path):
     with tracking.publishing(store, store.plan().runnable):
         pass
     assert tracking.conclude(store, store.plan())[-1].startswith("W&B lacks 5 runs")
+
+
+@pytest.mark.parametrize("fault", [7.0, 429, 400])
+def test_one_bad_answer_from_a_healthy_server_is_no_outage(store, server, cell, monkeypatch, fault):
+    monkeypatch.setenv("SWEEPGRAD_WANDB_WAIT_S", "6")
+    left = [fault] * (3 if fault == 429 else 1)
+    server.fault = lambda operation: left.pop() if operation == "UpsertBucket" and left else None
+    replay = Replay(store, cell)
+    for other in set(store.plan().all_cells) - {cell}:  # Only this one is due, so it gets every bad answer.
+        state.mark(store, other, destination_of(store), state.edition(store, store.plan(), other))
+    replay.reach(2)
+    with tracking.publishing(store, [cell]):
+        wait_for(lambda: steps_on(server, cell) or state.notes(store).get("outage"))
+        replay.end()
+    assert not left and not state.notes(store).get("outage") and server.runs[cell].steps == STEPS
+
+
+def test_runs_that_were_deleted_in_wandb_get_new_ids(store, server, cell):
+    plan = store.plan()
+    (reference,) = plan.references
+    server.deleted = {f"{plan.nonce}-{cell}": 409, f"{plan.nonce}-{reference}": 410}
+    started = time.monotonic()
+    assert sync(store)[0] == 0 and time.monotonic() - started < 60
+    assert (len(server.runs), server.runs[cell].steps) == (5, STEPS)
+    assert server.runs[reference].id in str(server.views) and server.runs[reference].id not in server.deleted
+    assert "Sending 0 runs" in sync(store)[1]

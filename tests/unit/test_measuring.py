@@ -92,9 +92,33 @@ def test_tf32_is_off_inside_a_probe_and_as_it_was_afterwards():
     try:
         with without_tf32():
             assert settings() == (False, "ieee", "highest")
+            torch.set_float32_matmul_precision("medium")
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
+            torch.backends.cudnn.conv.fp32_precision = torch.backends.fp32_precision = "tf32"
+            with torch.backends.cudnn.flags(enabled=False):
+                assert settings() == (False, "ieee", "highest")
         assert settings() == (True, "tf32", "high")
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_gpus_dropout_is_held_as_a_cpus_is_forward_and_backward(create_graph):
+    x = torch.randn(5, requires_grad=True)
+    with FrozenRandomness() as frozen:
+        for y in (torch.nn.functional.dropout(x, 0.3), torch.native_dropout(x, 0.3, True)[0]):
+            torch.testing.assert_close(
+                (y, *torch.autograd.grad(y.square().sum(), x, create_graph=create_graph)), (x, 2 * x)
+            )
+        assert not torch.native_dropout(x, 1.0, True)[0].any() and not frozen.escaped
+
+
+def test_preparing_cudnns_dropout_is_no_draw():
+    with torch.library._scoped_library("aten", "IMPL") as kernels:
+        kernels.impl("_cudnn_init_dropout_state", lambda *_, **__: torch.zeros(1, dtype=torch.uint8), "CPU")
+        with FrozenRandomness() as frozen:
+            torch._cudnn_init_dropout_state(0.5, True, 1, dtype=torch.uint8, device="cpu")
+    assert not frozen.escaped
 
 
 def test_generators_are_found_in_attributes_and_closures_and_seeded_alike():

@@ -47,5 +47,5 @@ def test_the_fastest_cell_comes_with_its_ties_and_caveats(results):
 
 
 def test_a_layout_that_all_cells_share_is_stated(results):
-    assert findings.setting(results) == "Every cell has world_size=2; the reference has world_size=1."
-    assert findings.setting(replace(results, varying=[*results.varying, "world_size"])) is None
+    assert findings.setting(results) == "Every cell has world_size=2; the reference has world_size=1. Ran on CPU."
+    assert findings.setting(replace(results, varying=[*results.varying, "world_size"])) == "Ran on CPU."

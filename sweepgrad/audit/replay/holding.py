@@ -24,7 +24,7 @@ from sweepgrad.ledger import Replay, Role, Seen
 from sweepgrad.recorder.patching import users_frames, wrap
 from sweepgrad.runtime import generators, randomness
 from sweepgrad.runtime.batches import tensors
-from sweepgrad.runtime.numerics import turn_off_tf32
+from sweepgrad.runtime.numerics import without_tf32
 
 FIRST_SEED = 0x5EED5EED  # no script's choice
 
@@ -38,6 +38,10 @@ class Holding:
         self.frozen.keep_fp32 = self.exact
         self._own_states: list[tuple[Any, Any]] = []  # of the script's generators, while they are held
         randomness.seed_all(FIRST_SEED)
+        torch.cuda.manual_seed_all(FIRST_SEED)  # This waits for CUDA to start.
+        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # for cuBLAS and cuDNN, whoever calls them
+        self._without_tf32 = without_tf32()
+        self._without_tf32.__enter__()
         self._unseeded = dict(zip((random, np.random), generators.GLOBAL, strict=True))  # by the script
         for module in self._unseeded:
             wrap(module, "seed", partial(self._seed, module))
@@ -61,8 +65,8 @@ class Holding:
         if rank := int(os.environ["RANK"]):
             for number, generator in enumerate([*of_torch, *self._unseeded.values()]):
                 generators.seed(generator, FIRST_SEED + 8 * rank + number)
-            if of_torch and torch.cuda.is_initialized():
-                torch.cuda.manual_seed(FIRST_SEED + rank)
+            if of_torch and not randomness.OF_THE_STAND_IN:
+                torch.cuda.manual_seed_all(FIRST_SEED + rank)
 
     def _new_ddp(self, original: Callable[..., Any], ddp: Any, module: nn.Module, *args: Any, **kwargs: Any) -> None:
         self.widen([*module.parameters(), *module.buffers()])
@@ -133,7 +137,6 @@ class Holding:
     def before_forward(self, training: bool) -> None:
         if training:
             self._note_draws(before_the_model=True)
-        turn_off_tf32()  # Each time, since a script may turn it on at any point.
         self.frozen.holds = "all"
         self._hold()
 

@@ -7,8 +7,10 @@ from sweepgrad.audit.standin.gpus import Gpus
 
 
 def install(claimed: int, real: int, fact: Callable[..., None]) -> Gpus:
-    """Shows the script `claimed` GPUs on a node that has `real` ones. With enough of them, nothing is changed."""
+    """Shows the script `claimed` GPUs on a node that has `real` ones. With enough of them, it runs on them as it is."""
     gpus = Gpus(claimed, real, fact)
+    if real > claimed:
+        cuda.count_only(claimed)
     if real >= claimed:
         return gpus
     tensors.install(gpus)

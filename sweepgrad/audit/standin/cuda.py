@@ -94,6 +94,11 @@ def _show_devices(gpus: Gpus) -> None:
     _show_everywhere({"device_count": lambda: gpus.claimed, "device": on_device, "device_index": on_device})
 
 
+def count_only(claimed: int) -> None:
+    """There are more GPUs than ranks. Lightning and the Trainer would take them all, but `cuda:3` must still exist."""
+    _show_everywhere({"device_count": lambda: claimed})
+
+
 def share(gpus: Gpus) -> None:
     """There are GPUs, but too few."""
 

@@ -6,7 +6,9 @@ from dataclasses import replace
 
 from sweepgrad.diagnosis.evidence import Evidence, samples
 from sweepgrad.diagnosis.evidence.orders import other_orders
+from sweepgrad.diagnosis.evidence.sketches import distance
 from sweepgrad.diagnosis.evidence.update import Update
+from sweepgrad.diagnosis.tolerances import KINK, ROUNDING
 from sweepgrad.diagnosis.verdict import Cause, Finding
 from sweepgrad.ledger import Epoch
 
@@ -78,13 +80,12 @@ def _same_rows(updates: Sequence[Update]) -> Finding | None:
             [label for piece in samples.pieces(update, rank) for label in piece.labels or ()]
             for rank in range(update.ranks)
         ]
-        own_gradients_agree = all((own == update.own_sums[0]).all() for own in update.own_sums)
+        same_labels = labels.count(labels[0]) == update.ranks
+        # A GPU's atomic sums round differently each time, and in half precision by far more than in fp32.
+        limit = KINK if same_labels and labels[0] else ROUNDING
+        own_gradients_agree = all(distance(own, update.own_sums[0]) <= limit for own in update.own_sums)
         random = any(piece.random_state for piece in samples.pieces(updates[0]))
-        if (
-            rows[0]
-            and rows.count(rows[0]) == update.ranks
-            and (own_gradients_agree or (random and labels.count(labels[0]) == update.ranks))
-        ):
+        if rows[0] and rows.count(rows[0]) == update.ranks and (own_gradients_agree or (random and same_labels)):
             same.append(update.step)
     if len(same) <= len(updates) / 2:
         return None

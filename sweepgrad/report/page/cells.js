@@ -20,7 +20,7 @@ function unpack(packed) {
   cell.causes = (packed.causes ?? []).map(([id, kind, evidence, fix, lines]) => ({ id, kind, evidence: text(evidence), fix: text(fix), lines: text(lines) }));
   cell.checks = (packed.checks ?? []).map(([name, answer, error, limit, detail]) => ({ name, answer, error, limit, detail: text(detail) }));
   for (const name of ["notes", "unjudged"]) cell[name] = (packed[name] ?? []).map(text);
-  for (const name of ["reason", "caveat"]) cell[name] = text(packed[name]);
+  for (const name of ["reason", "caveat", "hardware"]) cell[name] = text(packed[name]);
   if (packed.error) {
     const [rank, exception, traceback, log] = packed.error;
     cell.error = { rank, exception: text(exception), traceback: text(traceback), log };

@@ -61,6 +61,7 @@ def describe(results: Results) -> Json:
             "reason": text(cell.reason),
             "unjudged": [text(remark.text) for remark in findings.blind_spots(cell)],
             "notes": [text(words) for words in cell.notes],
+            "hardware": text(findings.ran_on(cell)),
             "caveat": text(cell.timing_caveat),
             "metrics": [rounded(cell.metrics.get(name)) for name in metrics],
             "not_finite": [place for place, name in enumerate(metrics) if cell.metrics.get(name, 0) is None],

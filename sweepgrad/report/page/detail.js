@@ -26,6 +26,7 @@ function metricsText(cell) {
 
 function costText(cell) {
   return [
+    cell.hardware && `on ${cell.hardware}`,
     cell.samples_per_second && `${figure(cell.samples_per_second, 3)} samples/s${cell.caveat ? ` (not representative: ${cell.caveat})` : ""}`,
     memory(cell.peak_memory_bytes),
     cell.syncs_per_step != null && `syncs per step: ${figure(cell.syncs_per_step, 3)}`,

@@ -1,18 +1,37 @@
-"""A small fp16 loop on the first GPU, or on the CPU where there is none."""
+"""A loop for a GPU server, with that server's habits: NCCL, TF32, fp16, and weights drawn on the GPU with no seed."""
 
+import os
 import sys
 
 import torch
+import torch.distributed as dist
+from torch import nn
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 batch, accum, divide = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3] != "undivided"
-device = "cuda" if torch.cuda.is_available() else "cpu"
-torch.manual_seed(0)
-rows = torch.utils.data.TensorDataset(torch.randn(128, 8), torch.randint(3, (128,)))
-model = torch.nn.Sequential(torch.nn.Linear(8, 32), torch.nn.Dropout(0.1), torch.nn.Linear(32, 3)).to(device)
-optimizer, scaler = torch.optim.AdamW(model.parameters(), fused=True), torch.amp.GradScaler(device, init_scale=1024)
-for i, (x, y) in enumerate(torch.utils.data.DataLoader(rows, batch), 1):
-    with torch.autocast(device, torch.float16):
-        loss = torch.nn.functional.cross_entropy(model(x.to(device)), y.to(device))
+assert torch.cuda.device_count() == int(os.environ["WORLD_SIZE"]), "Lightning would start a rank for each"
+assert "RTX 40" not in torch.cuda.get_device_name() or os.environ["NCCL_P2P_DISABLE"], "as Accelerate does"
+dist.init_process_group("nccl")
+torch.cuda.set_device(local := int(os.environ["LOCAL_RANK"]))
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.head = nn.Linear(8, 32, bias=False, device="cuda"), nn.Linear(32, 3, device="cuda")
+
+    def forward(self, x):
+        torch.set_float32_matmul_precision("high")
+        hidden = self.first(x * len(x)) / len(x)  # Its rounding follows the batch's size, as a GPU's kernels do.
+        return self.head(nn.functional.dropout((30 * hidden).sin(), 0.1))
+
+
+rows = torch.randn(96, 8, generator=torch.Generator().manual_seed(0))
+data = TensorDataset(rows, rows[:, :3].argmax(1))
+model = nn.parallel.DistributedDataParallel(Net(), device_ids=[local])
+optimizer, scaler = torch.optim.AdamW(model.parameters(), fused=True), torch.amp.GradScaler(init_scale=1024)
+for i, (x, y) in enumerate(DataLoader(data, batch, sampler=DistributedSampler(data), pin_memory=True), 1):
+    loss = nn.functional.cross_entropy(model(x.cuda()), y.to(local))
     scaler.scale(loss / (accum if divide else 1)).backward()
     if i % accum == 0:
         scaler.step(optimizer)

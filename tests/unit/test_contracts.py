@@ -1,0 +1,163 @@
+"""The private parts of torch, Hydra, submitit and wandb that sweepgrad leans on. After an upgrade, these fail first."""
+
+import ast
+import importlib
+import inspect
+import warnings
+
+import pytest
+import torch
+import torch.distributed as dist
+from driving import ROOT
+
+LIBRARIES = ("torch", "hydra", "submitit", "wandb", "wandb_workspaces")
+PATCHERS = ("wrap", "wrap_operator")  # They take an owner and a name, which must exist.
+
+
+def dotted(node, imports):
+    if isinstance(node, ast.Attribute) and (owner := dotted(node.value, imports)):
+        return f"{owner}.{node.attr}"
+    return imports.get(node.id) if isinstance(node, ast.Name) else None
+
+
+def names_in(path):
+    """Each name of a library that this file imports, spells out or patches."""
+    nodes, imports = list(ast.walk(ast.parse(path.read_text()))), {}
+    for node in nodes:
+        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+            full = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+            plain = isinstance(node, ast.Import) and not alias.asname
+            imports[alias.asname or alias.name.partition(".")[0]] = full.partition(".")[0] if plain else full
+            yield full
+    for node in nodes:
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
+            yield dotted(node, imports)
+        patches = isinstance(node, ast.Call) and getattr(node.func, "id", None) in PATCHERS
+        if patches and isinstance(node.args[1], ast.Constant) and (owner := dotted(node.args[0], imports)):
+            yield f"{owner}.{node.args[1].value}"
+
+
+def private_names():
+    files = [*ROOT.glob("sweepgrad/**/*.py"), *ROOT.glob("launchers/*.py")]
+    names = {name for path in files for name in names_in(path) if name and name.partition(".")[0] in LIBRARIES}
+    return sorted(name for name in names if any(p.startswith("_") and not p.endswith("__") for p in name.split(".")))
+
+
+def look_up(name):
+    found, parts = None, name.split(".")
+    for count, part in enumerate(parts, 1):
+        found = getattr(found, part) if hasattr(found, part) else importlib.import_module(".".join(parts[:count]))
+    return found
+
+
+@pytest.mark.parametrize("name", private_names())
+def test_a_private_name_exists(name):
+    look_up(name)
+
+
+def test_the_search_finds_imported_spelled_and_patched_names():
+    assert {
+        "submitit.slurm.slurm._make_sbatch_string",
+        "torch.autograd._profiler_enabled",
+        "torch.distributed.distributed_c10d._new_process_group_helper",
+    } <= set(private_names())
+
+
+@pytest.fixture
+def group():
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    yield dist.group.WORLD
+    dist.destroy_process_group()
+
+
+def test_torch_makes_groups_in_one_place_and_notes_their_backends(group):
+    c10d = dist.distributed_c10d
+    assert {"backend", "backend_options", "device_id"} <= set(
+        inspect.signature(c10d._new_process_group_helper).parameters
+    )
+    assert "gloo" in c10d._world.pg_backend_config[group]
+
+
+def test_ddp_leaves_out_what_it_is_told_to_ignore(group):
+    ddp, model = torch.nn.parallel.DistributedDataParallel, torch.nn.BatchNorm1d(2)
+    ddp._set_params_and_buffers_to_ignore_for_model(model, ["running_mean"])
+    assert "running_mean" not in ddp(model).named_module_buffers
+
+
+def test_a_dispatch_mode_sees_each_draw_with_its_tag_schema_and_generator():
+    seen, generator = [], torch.Generator()
+
+    class Mode(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            names = [argument.name for argument in func._schema.arguments]
+            seen.append(
+                (torch.Tag.nondeterministic_seeded in func.tags, "generator" in names, kwargs["generator"]._cdata)
+            )
+            return func(*args, **kwargs)
+
+    with Mode():
+        torch.rand(1, generator=generator)
+    assert seen == [(True, True, generator._cdata)]
+
+
+def test_autocast_reads_its_switch_when_it_is_entered():
+    context = torch.autocast("cpu")
+    context._enabled = False
+    with context:
+        assert not torch.is_autocast_enabled("cpu")
+
+
+def test_the_profiler_reports_each_allocation():
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        torch.empty(1000)
+    assert 4000 in [event.nbytes() for event in profile.kineto_results.events() if event.name() == "[memory]"]
+
+
+def test_torchs_build_can_be_read_without_importing_it():
+    from sweepgrad.driver import gpus
+
+    assert gpus.count() == (torch.cuda.device_count() if torch.cuda.is_available() else 0)
+
+
+def test_a_dry_run_shows_the_script_that_submitit_submits(tmp_path, monkeypatch):
+    import submitit
+
+    from sweepgrad.driver.sbatch import Shape
+    from sweepgrad.spec.launchers import SlurmKeys
+
+    monkeypatch.setattr(submitit.SlurmExecutor, "affinity", classmethod(lambda _: 2))
+    shape = Shape.choices(SlurmKeys(), 2, wants_gpus=True)[0]
+    executor = submitit.SlurmExecutor(tmp_path, python=shape.python())
+    executor.update_parameters(**shape.parameters("name"))
+    with warnings.catch_warnings(action="error"):
+        assert executor._make_submission_file_text(executor._submitit_command_str, "") == shape.script("name", tmp_path)
+
+
+def test_hydras_file_source_names_files_and_reads_headers():
+    from sweepgrad.config.source import TypedFiles
+
+    assert TypedFiles._normalize_file_name("a/b") == "a/b.yaml"
+    assert TypedFiles._get_header_dict("# @package _global_\n") == {"package": "_global_"}
+
+
+def test_wandb_has_each_setting_and_its_loss_costs_nothing(monkeypatch):
+    import wandb
+
+    from sweepgrad.tracking import runs
+    from sweepgrad.tracking.state import Destination
+
+    assert set(runs.QUIET) <= set(wandb.Settings.model_fields)
+    given = []
+    monkeypatch.setitem(runs.QUIET, "x_dropped_by_a_later_sdk", True)
+    monkeypatch.setattr(wandb, "setup", given.append)
+    runs.set_up(Destination("project", None, None))
+    assert (given[0].mode, given[0].x_disable_stats) == ("offline", True)
+
+
+def test_a_workspace_keeps_the_name_and_id_that_it_is_saved_under():
+    from wandb_workspaces.workspaces import Workspace
+
+    workspace = Workspace(entity="lab", project="project")
+    workspace._internal_name, workspace._internal_id = "nw-own-v", "own"
+    model = workspace._to_model()
+    assert (model.name, model.id) == ("nw-own-v", "own")
