@@ -77,7 +77,8 @@ def run_script(
         memory = max(map(torch.cuda.max_memory_allocated, range(gpus)))
         if not rendezvous.left_early:
             torch.cuda.synchronize()  # The other ranks may need a collective that is still queued here.
-    gpu = watcher.device.index if watcher.device and watcher.device.type == "cuda" else None
+    device = watcher.device or torch.device("cuda:0" if gpus else "cpu")
+    gpu = device.index if device.type == "cuda" else None
     ran_on = found.ran_on(gpu, rendezvous.backend and ("gloo" if gpu is None else rendezvous.backend))
     report = {"memory": memory, "shared": sharing(seat, gpus), "ran_on": ran_on}
     write_json(heartbeat.round.file("done", seat.rank), report, durable=False)

@@ -141,7 +141,7 @@ class Slurm:
 
     def _release(self) -> None:
         """Submits held jobs, those of one shape as one array, until the site takes no more."""
-        self._held = [(plan, job) for plan, job in self._held if not job.state().get("cancelled")]
+        self._held = [(plan, job) for plan, job in self._held if job.held_by and not job.state().get("cancelled")]
         most = min(self._most, AFTER_A_FULL_QUEUE) if self._was_full else self._most
         while self._held and (shape := self._shape(*self._held[0])):
             plan, first = self._held[0]
@@ -242,7 +242,7 @@ class Slurm:
         interrupted = job.state().get("state") == "interrupted"
         if state == "CANCELLED" or (state in (None, "COMPLETED") and (interrupted or not log)):
             return None
-        advice = f"\n{failures.MORE_MEMORY}" if state == "OUT_OF_MEMORY" else ""
+        advice = f"\n{failures.MORE_MEMORY}" if state == "OUT_OF_MEMORY" or failures.OUT_OF_MEMORY.search(log) else ""
         log = log or "It left no log. The sweep's folder must be on a file system that the compute nodes share."
         return f"Slurm's last word on it: {state or 'none'}{advice}\n{log}"
 

@@ -19,6 +19,7 @@ ECHO = re.compile(
     r"|NCCL communicator was aborted|ncclRemoteError"
 )
 MISSING_FILE = re.compile(r"No such file|does not exist|doesn't exist|(unable to|cannot|could not) open", re.IGNORECASE)
+OUT_OF_MEMORY = re.compile(r"exceeded .*memory limit|oom[-_]kill|Out Of Memory|is killed by signal: Killed")
 MORE_MEMORY = "To ask Slurm for more memory, set hydra.launcher.mem_gb."
 OURS = (str(Path(__file__).parents[1]), "<frozen ")
 WAITING = re.compile(
@@ -99,14 +100,15 @@ def first_failure(round: Round, log: Path) -> Failure:
             exception if heartbeat else "The ranks could not start.",
             tail(log, 8),
             phase=heartbeat.get("phase"),
-            killed=bool(heartbeat),
+            killed=bool(heartbeat or OUT_OF_MEMORY.search(tail(log, 8))),
         )
     rank, first = min(reports.items(), key=lambda item: (item[1].get("echo", False), item[1]["time"]))
     heartbeat = heartbeats.get(rank, {})
     if "code" in first:
         killed = first["code"] == -signal.SIGKILL
         return Failure(heartbeat.get("cell"), rank, _death(first["code"]), phase=heartbeat.get("phase"), killed=killed)
-    return Failure(first["cell"], rank, first["exception"], first["traceback"], first["of_the_task"])
+    killed = bool(OUT_OF_MEMORY.search(first["exception"]))  # as a DataLoader says of its worker
+    return Failure(first["cell"], rank, first["exception"], first["traceback"], first["of_the_task"], killed=killed)
 
 
 def _death(code: int) -> str:

@@ -54,8 +54,10 @@ def activity(jobs: Sequence[Job], states: dict[str, str]) -> dict[str, Activity]
     for job in jobs:
         if job.name in states:
             running = states[job.name] == "running"
-            found |= dict.fromkeys(job.cells, Activity("queued" if running else states[job.name]))
-            if running and (heartbeat := job.heartbeat()) and heartbeat["cell"]:
+            heartbeat = job.heartbeat() if running else None
+            waiting = "queued" if heartbeat else "starting" if running else states[job.name]
+            found |= dict.fromkeys(job.cells, Activity(waiting))
+            if heartbeat and heartbeat["cell"]:
                 progress = (
                     f"{heartbeat['step']}/{heartbeat['steps']}" if heartbeat["phase"] == "train" else heartbeat["phase"]
                 )

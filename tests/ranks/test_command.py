@@ -2,11 +2,12 @@
 
 import os
 import pty
+import re
 import subprocess
 import sys
 
 import pytest
-from driving import ROOT, SCRIPTS, command, sweep, sweep_arguments
+from driving import ROOT, SCRIPTS, command, sweep, sweep_arguments, sweepgrad, wait_for
 
 
 def test_cuda_without_a_gpu_is_refused_and_the_driver_never_imports_torch(tmp_path):
@@ -59,3 +60,37 @@ def test_a_terminal_gets_a_live_display(tmp_path):
         and b"[1/2]" not in screen
         and b"2 cells: 2 equivalent" in screen
     )
+
+
+WAITS = """
+import os, pathlib, time, torch
+model = torch.nn.Linear(1, 1, bias=False)
+torch.nn.init.constant_(model.weight, 2.5)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
+for step in range(3):
+    model(torch.ones(1, 1)).mean().backward()
+    time.sleep(0.6 * (step == 1))
+    optimizer.step()
+    optimizer.zero_grad()
+    print("10%\\r\\x1b[1m100%\\x1b[0m", os.environ["Greeting"], step, flush=True)
+    while step == 1 and not pathlib.Path("go").exists():
+        time.sleep(0.05)
+"""
+
+
+def test_status_and_logs_of_a_script_that_is_running(tmp_path):
+    (tmp_path / "train.py").write_text(WAITS)
+    folder, keys = (
+        tmp_path / "sweep",
+        ["script=train.py", "steps=5", "files=in_place", "+hydra.job.env_set.Greeting=hi"],
+    )
+    with subprocess.Popen(command(*sweep_arguments(folder, *keys)), cwd=tmp_path, stdout=subprocess.DEVNULL):
+        try:
+            (log,) = wait_for(lambda: [log for log in folder.glob("cells/*/rank0.log") if "hi 1" in log.read_text()])
+            status = sweepgrad("status", folder).stdout
+            follower = subprocess.Popen(command("logs", "-f", folder), stdout=subprocess.PIPE, text=True)
+            before = [follower.stdout.readline() for _ in range(3)]
+        finally:
+            (tmp_path / "go").touch()
+    assert re.search(rf"^{log.parent.name} .* running 2/5 +2/5 +2.5$", status, re.MULTILINE), status
+    assert before[1:] == ["100% hi 0\n", "100% hi 1\n"] and follower.communicate()[0] == "100% hi 2\n"

@@ -10,7 +10,7 @@ import sys
 from urllib.parse import quote
 
 import pytest
-from driving import sweep
+from driving import sweep, sweepgrad
 from wandb_files import offline_runs
 from wandb_sweeps import holding
 
@@ -80,6 +80,14 @@ def test_a_script_gets_its_secrets_and_no_output_does(done):
     assert "'--max_tokens', '16', '--x', '<hidden:THING>'" in bad["error"]["traceback"]
     assert good["label"].endswith("<hidden:HF_TOKEN>") and bad["label"].endswith("<hidden:HF_TOKEN_2>")
     assert {run.name for run in offline_runs(done.folder).values()} == {good["label"], bad["label"]}
+
+
+def test_logs_show_what_a_script_printed_without_its_secrets(done):
+    (failed,) = (cell for cell in done.cells if cell["error"])
+    shown = sweepgrad("logs", done.folder, failed["id"][:6]).stdout
+    assert "arguments: [" in shown and "PermissionError" in shown and not any(secret in shown for secret in ALL)
+    refused = sweepgrad("logs", done.folder, "amp=fp64")
+    assert refused.returncode == 2 and done.cells[0]["id"] in refused.stderr and TOKEN not in refused.stderr
 
 
 def test_the_rerun_command_names_the_same_cell(done):

@@ -105,7 +105,14 @@ def share(gpus: Gpus) -> None:
     def on_the_real_one(original: Callable[..., Any], device: Any = None, *args: Any, **kwargs: Any) -> Any:
         return original(gpus.place(device), *args, **kwargs)
 
+    def set_device(original: Callable[[int], None], index: int) -> None:
+        """torch also chooses a GPU by itself: from LOCAL_RANK for a device mesh, or the real one that it had before."""
+        if index != gpus.current % gpus.real:
+            gpus.current = gpus.latest = index
+        original(index % gpus.real)
+
     _show_devices(gpus)
+    wrap(torch._C, "_cuda_setDevice", set_device)
     streams = ("synchronize", "current_stream", "default_stream", "get_rng_state", "memory_summary")
     for name in (*COUNTERS, *QUERIES, *streams, *(f"reset_{what}" for what in RESETS)):
         show_wrapped(torch.cuda, name, on_the_real_one)

@@ -220,6 +220,13 @@ impl::DeviceGuardImplRegistrar guard(kCUDA, new Guard);
 AllocatorRegisterer<kCUDA> allocator(&memory);
 }  // namespace
 
+extern "C" void resize(StorageImpl* storage, int64_t bytes) {
+  DataPtr data = memory.allocate(bytes);
+  memcpy(data.get(), storage->data(), std::min<int64_t>(bytes, storage->nbytes()));
+  storage->set_data_ptr_noswap(std::move(data));
+  storage->set_nbytes(bytes);
+}
+
 namespace at {
 REGISTER_CUDA_HOOKS(CUDAHooks)
 }

@@ -113,6 +113,14 @@ def _install_the_allocator(library):
         whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
         return whole.to(device, copy=True).untyped_storage()
 
+    def resize(storage, size, on_the_host=torch.UntypedStorage.resize_):
+        if not storage.is_cuda:
+            return on_the_host(storage, size)
+        with torch.cuda.device(storage.device):
+            library.resize(ctypes.c_void_p(storage._cdata), ctypes.c_int64(size))
+        return storage
+
+    torch.UntypedStorage.resize_ = resize
     torch.storage._to, torch.UntypedStorage.clone = copy_to, lambda storage: copy_to(storage, storage.device)
     vars(torch._C).update(
         _cuda_memoryStats=statistics,

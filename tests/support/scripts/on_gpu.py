@@ -12,6 +12,7 @@ batch, accum, divide = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3] != "undiv
 assert torch.cuda.device_count() == int(os.environ["WORLD_SIZE"]), "Lightning would start a rank for each"
 assert "RTX 40" not in torch.cuda.get_device_name() or os.environ["NCCL_P2P_DISABLE"], "as Accelerate does"
 dist.init_process_group("nccl")
+dist.device_mesh.init_device_mesh("cuda", (dist.get_world_size(),))  # This too chooses a GPU.
 torch.cuda.set_device(local := int(os.environ["LOCAL_RANK"]))
 
 
