@@ -65,7 +65,14 @@ def test_users_tasks_in_low_precision(env, tmp_path):
 def test_a_script_on_gpus_of_its_own_and_shared(env, tmp_path):
     script = f'script="{SUPPORT}/scripts/on_gpu.py {{micro_batch}} {{accum_steps}} {{loss_norm}}"'
     ranks = [min(2, GPUS), GPUS + 1]
-    grid = [script, "accum_steps=2", f"effective_batch={2 * ranks[0] * ranks[1]}", "steps=4", "device=auto"]
+    grid = [
+        script,
+        "accum_steps=2",
+        f"effective_batch={2 * ranks[0] * ranks[1]}",
+        "steps=4",
+        "device=auto",
+        "hang_timeout_s=60",
+    ]
     env = env and env | {"MOCK_CUDA_NAME": "Mock RTX 4090"}
     done = sweep(tmp_path / "sweep", *grid, f"world_size={ranks[0]},{ranks[1]}", env=env)
     assert [(cell["verdict"], cell["backend"]) for cell in done.cells] == [
