@@ -45,6 +45,8 @@ def test_a_cells_memory_is_its_own_and_it_resumes_with_each_tensor_where_it_was(
     weights = torch.load(unbroken.path(unbroken.cells[0]) / "weights.pt")
     size = sum(weight.nbytes for weight in weights.values())
     assert 4 * size < min(peaks) <= max(peaks) < min(peaks) + size / 4 < 12 * size
+    left_over = [int(re.findall(r"left over: (\d+)", log(unbroken, cell))[0]) for cell in unbroken.cells]
+    assert max(left_over[1:]) < left_over[0] + size / 4
     assert weights["head.weight"].is_cpu and weights["head.weight"].data_ptr() == weights["also_head.weight"].data_ptr()
 
     (tmp_path / "died").unlink()
@@ -81,5 +83,7 @@ def test_a_script_on_gpus_of_its_own_and_shared(env, tmp_path):
     ]
     assert all(cell["tolerance"] < 0.01 and cell["hardware"] != "CPU" for cell in done.cells)
     assert f"{GPUS + 1} ranks shared" in " ".join(done.cells[1]["notes"])
+    replays = [path.read_text() for path in (tmp_path / "sweep").glob("cells/**/*-rank0.log")]
+    assert len(replays) > 2 and len({re.findall(r"drawn with no seed: (.*)", text)[0] for text in replays}) == 1
     faulty = sweep(tmp_path / "sweep", *grid, f"world_size={ranks[0]}", "loss_norm=undivided", env=env)
     assert causes(faulty.cells[0]) == ["gradient_scale"]

@@ -14,6 +14,7 @@ assert "RTX 40" not in torch.cuda.get_device_name() or os.environ["NCCL_P2P_DISA
 dist.init_process_group("nccl")
 dist.device_mesh.init_device_mesh("cuda", (dist.get_world_size(),))  # This too chooses a GPU.
 torch.cuda.set_device(local := int(os.environ["LOCAL_RANK"]))
+print("drawn with no seed:", torch.rand(1, device="cuda").item())
 
 
 class Net(nn.Module):

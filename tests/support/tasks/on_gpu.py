@@ -12,6 +12,7 @@ from sweepgrad import Task
 
 class Net(nn.Module):
     def __init__(self):
+        print("left over:", torch.cuda.memory_allocated())
         super().__init__()
         self.convolution, self.wide, self.head = nn.Conv1d(4, 8, 3, bias=False), nn.Linear(32, 4096), nn.Linear(4096, 4)
         self.also_head = self.head
@@ -22,7 +23,7 @@ class Net(nn.Module):
         assert self.lengths.is_cpu
         with torch.backends.cudnn.flags(enabled=True):  # This also allows TF32.
             hidden = self.convolution(x * len(x)) / len(x)
-        return self.head(self.wide((30 * hidden).sin().flatten(1)))
+        return self.head(self.wide((300 * hidden).sin().flatten(1)))
 
 
 def task(copy=0, dies_at=None):
