@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 
@@ -131,3 +132,8 @@ def _plain_errors() -> Iterator[None]:
                 f"{found[1]} cannot be set. If it holds a ${{, close it with }}, or write \\${{ for the text itself."
             )
         raise BadInput(" ".join(message.split())) from None
+    except KeyError as error:
+        if traceback.extract_tb(error.__traceback__)[-2].name != "_load_configuration_impl":  # Hydra reads them there.
+            raise
+        fix = "that variable is not set. Set it, or remove it: jobs inherit the environment anyway."
+        raise values.refuse("hydra.job.env_copy", error.args[0], fix) from None

@@ -52,7 +52,10 @@ def look_up(name):
 
 @pytest.mark.parametrize("name", private_names())
 def test_a_private_name_exists(name):
-    look_up(name)
+    if name.startswith("torch._C._cuda_") and not torch.backends.cuda.is_built():
+        assert f"{name}(" in inspect.getsource(torch.cuda)  # This build lacks it, but has the code that calls it.
+    else:
+        look_up(name)
 
 
 def test_the_search_finds_imported_spelled_and_patched_names():

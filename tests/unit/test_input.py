@@ -29,6 +29,7 @@ LOOP = SCRIPTS / "correct.py"
         ("hydra/launcher=slurm hydra.launcher.mem_gb=4 hydra.launcher.mem_per_gpu=4G", "takes only one"),
         ("hydra/launcher=slurm hydra.launcher.name=a,b", "Leave out commas"),
         ("+hydra.job.env_set.SIZE=${world_size}", "cannot follow the cell"),
+        ("hydra.job.env_copy=[PATH,NOT_SET]", "hydra.job.env_copy=NOT_SET is not valid: that variable is not set"),
         ("doctor task=digits", "task=digits: doctor runs cells of its own"),
         ("doctor world_size=2,4", "doctor tries one layout"),
         ("doctor --wait soon", "--wait=soon is not valid"),
