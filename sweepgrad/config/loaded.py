@@ -11,6 +11,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from sweepgrad.errors import BadInput
+from sweepgrad.spec import syntax
 
 
 def check(files: Collection[Path]) -> Iterator[str]:
@@ -23,7 +24,7 @@ def check(files: Collection[Path]) -> Iterator[str]:
         if Path(file).resolve() not in files:
             continue
         try:
-            tree = ast.parse(Path(file).read_bytes(), file)
+            tree = syntax.module(Path(file).read_bytes())
             on_disk = compile(tree, file, "exec", dont_inherit=True)
         except (SyntaxError, ValueError):
             continue  # The ranks will show the user's own traceback.

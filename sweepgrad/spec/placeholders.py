@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sweepgrad.errors import BadInput
-from sweepgrad.spec import values
+from sweepgrad.spec import syntax, values
 
 BRACES = re.compile(r"\{\{(?P<escaped>[A-Za-z_(][^{}]*|\d+[*+][^{}]*)\}\}|\{(?P<inside>[^{}]*)\}")
 FORM = re.compile(r"(?P<formula>[\w.+*/() -]{1,200})(?P<cases>(:[\w.*-]+[=?][^:]*)*)")
@@ -81,7 +81,7 @@ class Filler:
         if (form := _form(match, self.settings)) is None:
             return match[0]
         try:
-            value = str(self._value(ast.parse(form["formula"].strip().lower(), mode="eval").body, match[0]))
+            value = str(self._value(syntax.expression(form["formula"].strip().lower()), match[0]))
         except (SyntaxError, ArithmeticError):
             raise self._refuse(match[0], "cannot be worked out. Use keys, numbers and + - * / //") from None
         cases = re.findall(r":([\w.*-]+)([=?])([^:]*)", form["cases"])

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from sweepgrad.errors import BadInput, TaskError
-from sweepgrad.spec import rewrites, values
+from sweepgrad.spec import rewrites, syntax, values
 from sweepgrad.spec.cell import BUILT_IN, Cell
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".py")
@@ -173,7 +173,7 @@ def _module_files(root: Path, parts: list[str]) -> list[Path]:
 
 def parse(path: Path) -> ast.Module | None:
     try:
-        return ast.parse(path.read_bytes())
+        return syntax.module(path.read_bytes())
     except (SyntaxError, ValueError):
         return None  # The ranks will show the user's own traceback.
 

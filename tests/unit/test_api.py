@@ -1,6 +1,7 @@
 """`sweepgrad.run` up to the point where ranks would start, and `sweepgrad.load` on a finished folder."""
 
 import functools
+import gc
 import importlib
 import itertools
 import json
@@ -10,6 +11,8 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -231,6 +234,22 @@ def test_to_pandas_has_a_row_for_each_cell(results, monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
     with pytest.raises(ImportError, match="pip install pandas"):
         results.to_pandas()
+
+
+def test_threads_may_plan_at_once_though_the_collector_switches_between_them():
+    def plan(depth):
+        return plan(depth - 1) if depth else [cell.id for cell in planned(task=task, world_size=2)]
+
+    def let_another_thread_run(*_):
+        time.sleep(1e-4)
+
+    alone = plan(0)
+    gc.callbacks.append(let_another_thread_run)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            assert list(threads.map(plan, range(12))) == [alone] * 12
+    finally:
+        gc.callbacks.remove(let_another_thread_run)
 
 
 def test_importing_task_brings_nothing_heavy():
