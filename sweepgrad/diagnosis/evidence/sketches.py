@@ -12,9 +12,10 @@ def length(sketch: Sketch) -> float:
 
 
 def distance(sketch: Sketch, other: Sketch) -> float:
-    """Relative to the longer of the two."""
+    """Relative to the longer of the two. After an overflow it is NaN, which is within no limit."""
     longer = max(length(sketch), length(other))
-    return length(sketch - other) / longer if longer else 0.0
+    with np.errstate(invalid="ignore"):
+        return length(sketch - other) / longer if longer else 0.0
 
 
 def multiple(sketch: Sketch, of: Sketch) -> tuple[float, float]:
