@@ -30,6 +30,7 @@ def test_verdicts_on_gpus_of_their_own_and_shared(env, tmp_path):
         assert (cell["backend"], "shared" in cell["timing_caveat"]) == ("gloo" if shared else "nccl", shared)
         if not faulty:
             assert cell["tolerance"] < 1e-4
+            assert set(re.findall(r"evaluated in: (\w+)", log(done, cell))) == {"ieee"}
             assert ("cuda:nccl" in log(done, cell)) != shared
             # Rank 0's split check held the model in float64. Training then starts with none of that kept.
             assert int(re.findall(r"held back: (\d+)", log(done, cell))[-1]) < (2**22 if not env else 2**17)

@@ -33,6 +33,8 @@ def task(copy=0, dies_at=None):
     def loss(model, batch):
         if model.training and not model.updates:
             print("held back:", torch.cuda.memory_reserved() - torch.cuda.memory_allocated())
+        if not model.training:
+            print("evaluated in:", torch.backends.cudnn.conv.fp32_precision)
         model.updates += model.training
         if model.updates == dies_at and not (died := Path("died")).exists():
             died.touch()
