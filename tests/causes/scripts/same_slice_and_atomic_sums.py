@@ -1,6 +1,7 @@
 """Every rank takes rank 0's slices, and each rounds its gradient its own way, as a GPU's atomic sums do."""
 
 # expect: differs duplicated_samples
+# says: every rank had the same inputs
 
 import sys
 
