@@ -86,5 +86,6 @@ def test_a_script_on_gpus_of_its_own_and_shared(env, tmp_path):
     assert f"{GPUS + 1} ranks shared" in " ".join(done.cells[1]["notes"])
     replays = [path.read_text() for path in (tmp_path / "sweep").glob("cells/**/*-rank0.log")]
     assert len(replays) > 2 and len({re.findall(r"drawn with no seed: (.*)", text)[0] for text in replays}) == 1
+    assert not any("NCCL waits" in text for text in [*replays, log(done, done.cells[0])])
     faulty = sweep(tmp_path / "sweep", *grid, f"world_size={ranks[0]}", "loss_norm=undivided", env=env)
     assert causes(faulty.cells[0]) == ["gradient_scale"]

@@ -184,6 +184,7 @@ def _install_nccl():
     def destroy(group=None, original=dist.destroy_process_group):
         """NCCL waits for all ranks to shut down."""
         if group is None and "nccl" in dist.get_backend_config():
+            print("NCCL waits for the other ranks", flush=True)
             store = c10d._get_default_store()
             store.set(f"left {dist.get_rank()}", "")
             store.wait([f"left {rank}" for rank in range(dist.get_world_size())])
