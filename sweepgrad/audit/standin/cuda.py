@@ -111,6 +111,11 @@ def share(gpus: Gpus) -> None:
             gpus.current = gpus.latest = index
         original(index % gpus.real)
 
+    def choose(original: Callable[..., None], context: Any, device: Any) -> None:
+        """A stream, for one, is made under `torch.cuda.device`."""
+        original(context, device if device == -1 else gpus.place(device))
+
+    wrap(torch.cuda.device, "__init__", choose)
     _show_devices(gpus)
     wrap(torch._C, "_cuda_setDevice", set_device)
     streams = ("synchronize", "current_stream", "default_stream", "get_rng_state", "memory_summary")

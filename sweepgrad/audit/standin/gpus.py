@@ -46,7 +46,8 @@ class Gpus:
         if (index := self.index(device)) is None:
             return device
         self.use()
-        self.latest = index
+        if not self.real or index != self.latest % self.real:  # torch itself names a shared GPU by its real index.
+            self.latest = index
         return torch.device("cuda", index % self.real) if self.real else CPU
 
     def place_type(self, kind: Any) -> Any:

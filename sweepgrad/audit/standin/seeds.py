@@ -5,21 +5,26 @@ Scripts count on that: ranks with one seed shuffle alike on the CPU, however man
 
 import functools
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from sweepgrad.audit.standin.gpus import Gpus
-from sweepgrad.audit.standin.tensors import says_it_is_on_a_gpu
-from sweepgrad.audit.standin.views import called_from_outside, show, show_wrapped, wrap_operator
+from sweepgrad.audit.standin.tensors import draws_on_a_gpu, first_tensor
+from sweepgrad.audit.standin.views import called_from_outside, calling_file, show, show_wrapped, wrap_operator
 from sweepgrad.recorder.patching import wrap
 from sweepgrad.runtime import randomness
 
 Call = Callable[..., Any]
 FACTORIES = ("rand", "randn", "randint", "randperm", "normal", "rand_like", "randn_like", "randint_like")
-SAMPLERS = ("multinomial", "bernoulli")
+SAMPLERS = ("multinomial", "bernoulli", "poisson", "binomial", "_standard_gamma", "_sample_dirichlet")
+IN_PLACE = ("normal_", "uniform_", "random_", "bernoulli_", "exponential_", "cauchy_", "geometric_", "log_normal_")
+LOADERS = str(Path(torch.utils.data.__file__).parent)  # A sampler draws on the host, whatever made its weights.
+CHOSEN = ContextVar("torch's default generator is the right one for this draw", default=False)
 OFFSET = 0x9E3779B9  # With one seed, the two generators must still give different numbers.
 GENERATOR = torch.Generator()
 
@@ -43,6 +48,8 @@ def install(gpus: Gpus) -> None:
     wrap(torch, "set_rng_state", _set_both_states)
     for name in (*FACTORIES, *SAMPLERS):
         wrap_operator(torch, name, partial(_draw, gpus))
+    for name in (*IN_PLACE, "multinomial", "bernoulli"):
+        wrap(Tensor, name, partial(_draw, gpus))
     gpus.on_first_use += [_take_over_dropout, lambda: randomness.OF_THE_STAND_IN.append(GENERATOR)]
 
 
@@ -70,20 +77,24 @@ def _set_both_states(original: Call, new_state: Any) -> None:
 
 
 def _draw(gpus: Gpus, original: Call, *args: Any, **kwargs: Any) -> Any:
+    if CHOSEN.get() or kwargs.get("generator") is not None:
+        return original(*args, **kwargs)
     if kwargs.get("device") is not None:
         on_gpu = gpus.index(kwargs["device"]) is not None
     else:
-        like = args[0] if args and isinstance(args[0], Tensor) else None
-        on_gpu = like is not None and gpus.used and called_from_outside() and says_it_is_on_a_gpu(like)
-    if not on_gpu or kwargs.get("generator") is not None:
-        return original(*args, **kwargs)
-    default, of_the_cpu = torch.default_generator, torch.default_generator.get_state()
-    default.set_state(GENERATOR.get_state())  # Not all of these take a generator.
+        like = first_tensor(args, kwargs)
+        on_gpu = like is not None and gpus.used and draws_on_a_gpu(like) and not calling_file().startswith(LOADERS)
+    default, token = torch.default_generator, CHOSEN.set(True)
+    if on_gpu:
+        of_the_cpu = default.get_state()
+        default.set_state(GENERATOR.get_state())  # Not all of these take a generator.
     try:
         return original(*args, **kwargs)
     finally:
-        GENERATOR.set_state(default.get_state())
-        default.set_state(of_the_cpu)
+        CHOSEN.reset(token)
+        if on_gpu:
+            GENERATOR.set_state(default.get_state())
+            default.set_state(of_the_cpu)
 
 
 @functools.cache
@@ -93,7 +104,7 @@ def _take_over_dropout() -> torch.library.Library:
 
     def kernel(keys: Any, tensor: Tensor, p: float = 0.5, *, generator: Any = None) -> Any:
         below = keys.remove(torch._C.DispatchKey.BackendSelect)
-        return operation.redispatch(below, tensor, p, generator=generator or GENERATOR)
+        return operation.redispatch(below, tensor, p, generator=generator or (None if CHOSEN.get() else GENERATOR))
 
     library.impl(operation, kernel, "BackendSelect", with_keyset=True)
     return library

@@ -23,6 +23,9 @@ LIKE = ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
 OTHER_FACTORIES = ("normal", "frombuffer", "sparse_csr_tensor", "sparse_csc_tensor", *(f"{n}_like" for n in LIKE))
 METHODS = ("new", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_tensor", "new_zeros")
 ON_GPU = "_sweepgrad_on_gpu"  # set on a storage whose place is known
+MADE_ON_HOST = (
+    "_sweepgrad_made_on_host"  # It decides only whose random numbers fill it, since torch may move it unseen.
+)
 
 
 def install(gpus: Gpus) -> None:
@@ -42,6 +45,7 @@ def install(gpus: Gpus) -> None:
         wrap(storage, "cuda", partial(_move_storage, gpus))
     torch.serialization.register_package(11, lambda _: None, partial(_restore, gpus))  # torch.load asks it before CUDA
     show(torch, "Generator", look_alike(torch.Generator, lambda device="cpu": torch.Generator(gpus.place(device))))
+    gpus.on_first_use.append(partial(_claim_tensors, gpus))
 
 
 def install_for_cpus(gpus: Gpus) -> None:
@@ -51,7 +55,6 @@ def install_for_cpus(gpus: Gpus) -> None:
     wrap(Tensor, "type", partial(_with_type_name, gpus))
     wrap(torch, "set_default_tensor_type", partial(_with_type_name, gpus))
     warnings.filterwarnings("ignore", "'pin_memory' argument is set as true")
-    gpus.on_first_use.append(partial(_claim_tensors, gpus))
 
 
 def _new_device(*args: Any, **kwargs: Any) -> torch.device:
@@ -65,10 +68,20 @@ def _create(gpus: Gpus, original: Call, *args: Any, **kwargs: Any) -> Any:
     if gpus.index(device) is not None:
         return _mark(original(*args, **kwargs | {"device": gpus.place(device)}), on_gpu=True)
     result = original(*args, **kwargs)
-    if gpus.real or not called_from_outside() or (args and args[0] is result):
+    if gpus.real or (args and args[0] is result):
         return result
-    by_default = device is None and not any(isinstance(value, Tensor) for value in (*args, *kwargs.values()))
-    return _mark(result, on_gpu=False) if _is_the_host(device) or (by_default and not _default_gpu()) else result
+    like = first_tensor(args, kwargs)
+    by_default = device is None and like is None and not _default_gpu()
+    if (by_default or _is_the_host(device)) and called_from_outside():
+        return _mark(result, on_gpu=False)
+    on_host = by_default or (device is None and like is not None and not draws_on_a_gpu(like))
+    if on_host and (storage := _storage(result)) is not None:
+        setattr(storage, MADE_ON_HOST, True)
+    return result
+
+
+def first_tensor(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
+    return next((value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)), None)
 
 
 def _new_default(gpus: Gpus, original: Call, mode: Any, device: Any) -> None:
@@ -118,7 +131,7 @@ def _cuda(gpus: Gpus, _: Call, tensor: Tensor, device: Any = None, non_blocking:
 def _move_storage(gpus: Gpus, original: Call, storage: Any, device: Any = None, *args: Any, **kwargs: Any) -> Any:
     placed = gpus.place(gpus.current if device is None else device)
     if gpus.real:
-        return original(storage, placed, *args, **kwargs)
+        return original(storage, placed.index, *args, **kwargs)
     setattr(storage, ON_GPU, True)
     return storage
 
@@ -157,6 +170,11 @@ def says_it_is_on_a_gpu(tensor: Tensor) -> bool:
     return tensor.is_cpu and _is_on_gpu(tensor) is not False
 
 
+def draws_on_a_gpu(tensor: Tensor) -> bool:
+    known = _is_on_gpu(tensor)
+    return tensor.is_cpu and (not hasattr(_storage(tensor), MADE_ON_HOST) if known is None else known)
+
+
 def _must_be_copied(tensor: Tensor) -> bool:
     """A move to a GPU copies, so that changing a batch in place spares the data set that it is a slice of."""
     if tensor.requires_grad or (storage := _storage(tensor)) is None:
@@ -173,17 +191,22 @@ def _on_host(tensor: Tensor, result: Tensor) -> Tensor:
 
 
 def _claim_tensors(gpus: Gpus) -> None:
-    """From now on a tensor says that it is on a GPU, unless it is known to be on the host.
+    """From now on a tensor says that it is on the rank's GPU, unless it is known to be somewhere else.
 
     Otherwise `if x.is_cuda` and `device.type == "cuda"` would drop the script's scaler or autocast without a word.
     """
+
+    def is_there(tensor: Tensor) -> bool:
+        if gpus.real:
+            return tensor.is_cuda and tensor.device.index == gpus.latest % gpus.real
+        return says_it_is_on_a_gpu(tensor)
 
     def claim(name: str, value: Callable[[], Any]) -> None:
         true = getattr(torch._C.TensorBase, name).__get__
 
         def get(tensor: Tensor) -> Any:
             outside = is_outside(sys._getframe(1).f_code.co_filename)
-            return value() if outside and says_it_is_on_a_gpu(tensor) else true(tensor)
+            return value() if outside and is_there(tensor) else true(tensor)
 
         setattr(Tensor, name, property(get))
 
@@ -192,10 +215,11 @@ def _claim_tensors(gpus: Gpus) -> None:
         return _on_host(tensor, result) if called_from_outside() else result
 
     def get_device(original: Call, tensor: Tensor) -> Any:
-        return gpus.latest if called_from_outside() and says_it_is_on_a_gpu(tensor) else original(tensor)
+        return gpus.latest if called_from_outside() and is_there(tensor) else original(tensor)
 
     claim("device", lambda: torch.device("cuda", gpus.latest))
-    claim("is_cuda", lambda: True)
-    claim("is_cpu", lambda: False)
-    wrap(Tensor, "cpu", cpu)
     wrap(Tensor, "get_device", get_device)
+    if not gpus.real:
+        claim("is_cuda", lambda: True)
+        claim("is_cpu", lambda: False)
+        wrap(Tensor, "cpu", cpu)

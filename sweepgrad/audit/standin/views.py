@@ -22,12 +22,16 @@ def is_outside(file: str) -> bool:
     return not file.startswith(INSIDE)
 
 
-def called_from_outside() -> bool:
-    """For a function that was installed with `wrap`, however many other wrappers lie around it."""
-    frame = sys._getframe(3)
+def calling_file() -> str:
+    """Of a function that was installed with `wrap`, however many other wrappers lie around it."""
+    frame = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith(WRAPPERS):
         frame = frame.f_back
-    return is_outside(frame.f_code.co_filename)
+    return frame.f_code.co_filename
+
+
+def called_from_outside() -> bool:
+    return is_outside(calling_file())
 
 
 def wrap_operator(module: ModuleType, name: str, around: Callable[..., Any]) -> None:

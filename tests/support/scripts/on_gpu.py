@@ -1,5 +1,6 @@
 """A loop for a GPU server, with that server's habits: NCCL, TF32, fp16, and weights drawn on the GPU with no seed."""
 
+import io
 import os
 import sys
 
@@ -31,6 +32,11 @@ class Net(nn.Module):
 rows = torch.randn(96, 8, generator=torch.Generator().manual_seed(0))
 data = TensorDataset(rows, rows[:, :3].argmax(1))
 model = nn.parallel.DistributedDataParallel(Net(), device_ids=[local])
+torch.save(model.state_dict(), file := io.BytesIO())
+model.load_state_dict(torch.load(io.BytesIO(file.getvalue()), map_location=f"cuda:{local}"))
+assert (2 * model.module.head.weight).device == torch.device("cuda", local)
+with torch.cuda.device_of(model.module.head.weight):
+    assert torch.cuda.current_device() == model.module.head.weight.get_device() == local
 optimizer, scaler = torch.optim.AdamW(model.parameters(), fused=True), torch.amp.GradScaler(init_scale=1024)
 for i, (x, y) in enumerate(DataLoader(data, batch, sampler=DistributedSampler(data), pin_memory=True), 1):
     loss = nn.functional.cross_entropy(model(x.cuda()), y.to(local))

@@ -6,6 +6,7 @@ import os
 import pickle
 import threading
 import traceback
+from functools import partial
 
 import pytest
 import torch
@@ -176,6 +177,50 @@ def check_the_gpus_seed_is_its_own():
     assert torch.equal(first, torch.rand(3, device=GPU))
     torch.manual_seed(1)
     assert not torch.equal(torch.rand(3), torch.rand(3, device=GPU).cpu())
+
+
+def check_a_draw_takes_the_generator_of_its_device():
+    def moved(draw):
+        before = torch.get_rng_state(), torch.cuda.get_rng_state()
+        draw()
+        return [
+            not torch.equal(*pair)
+            for pair in zip(before, (torch.get_rng_state(), torch.cuda.get_rng_state()), strict=True)
+        ]
+
+    draws = {
+        "rand_like": torch.rand_like,
+        "randint_like": lambda x: torch.randint_like(x, 5),
+        "poisson": torch.poisson,
+        "binomial": lambda x: torch.binomial(x.new_full(x.shape, 9), x),
+        "normal": lambda x: torch.normal(0.0, x),
+        "bernoulli": lambda x: torch.bernoulli(x, 0.5),
+        "bernoulli as a method": lambda x: x.bernoulli(),
+        "multinomial as a method": lambda x: x.multinomial(1),
+        "by keyword": lambda x: torch.multinomial(input=x, num_samples=1),
+        "a new one": lambda x: x.new(3).normal_(),
+        "one like it": lambda x: torch.empty_like(x).uniform_(),
+        "geometric_": lambda x: x.geometric_(0.5),
+        "a layer": lambda x: nn.Linear(2, 2, device=GPU if x.is_cuda else None),
+        "orthogonal_": lambda x: nn.init.orthogonal_(x),
+        "trunc_normal_": lambda x: nn.init.trunc_normal_(x),
+        "gumbel_softmax": F.gumbel_softmax,
+        "Normal": lambda x: torch.distributions.Normal(x, x).sample(),
+        "Gamma": lambda x: torch.distributions.Gamma(x, x).sample(),
+        "Dirichlet": lambda x: torch.distributions.Dirichlet(x).sample(),
+    }
+    for name in ("normal_", "uniform_", "random_", "exponential_", "bernoulli_", "cauchy_", "log_normal_"):
+        draws[name] = lambda x, name=name: getattr(x, name)()
+    for name, draw in draws.items():
+        assert moved(partial(draw, torch.full((4, 4), 0.5))) == [True, False], name
+        assert moved(partial(draw, torch.full((4, 4), 0.5).cuda())) == [False, True], name
+    layer, result = nn.Linear(2, 2), 2 * torch.ones(2, device=GPU)
+    assert moved(layer.weight.data.normal_) == moved(layer.reset_parameters) == [True, False]
+    assert moved(layer.cuda().reset_parameters) == moved(layer.double().reset_parameters) == [False, True]
+    assert moved(result.normal_) == [False, True]
+    weighted = torch.utils.data.WeightedRandomSampler(1 / torch.ones(4, dtype=torch.float64), 4)
+    for sampler in (weighted, torch.utils.data.RandomSampler(range(4))):
+        assert moved(partial(list, torch.utils.data.DataLoader(range(4), sampler=sampler))) == [True, False]
 
 
 def check_checkpointing_repeats_dropout():
