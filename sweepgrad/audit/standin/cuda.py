@@ -111,6 +111,9 @@ def share(gpus: Gpus) -> None:
             gpus.current = gpus.latest = index
         original(index % gpus.real)
 
+    def set_rng_state(original: Callable[..., None], new_state: torch.Tensor, device: Any = "cuda") -> None:
+        original(new_state, gpus.place(device))
+
     def choose(original: Callable[..., None], context: Any, device: Any) -> None:
         """A stream, for one, is made under `torch.cuda.device`."""
         original(context, device if device == -1 else gpus.place(device))
@@ -118,7 +121,10 @@ def share(gpus: Gpus) -> None:
     wrap(torch.cuda.device, "__init__", choose)
     _show_devices(gpus)
     wrap(torch._C, "_cuda_setDevice", set_device)
-    streams = ("synchronize", "current_stream", "default_stream", "get_rng_state", "memory_summary")
+    for module in (torch.cuda, torch.cuda.random):  # For torch too: fork_rng passes on the script's devices.
+        wrap(module, "get_rng_state", lambda original, device="cuda": original(gpus.place(device)))
+        wrap(module, "set_rng_state", set_rng_state)
+    streams = ("synchronize", "current_stream", "default_stream", "memory_summary")
     for name in (*COUNTERS, *QUERIES, *streams, *(f"reset_{what}" for what in RESETS)):
         show_wrapped(torch.cuda, name, on_the_real_one)
 

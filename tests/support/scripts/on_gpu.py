@@ -37,6 +37,8 @@ model.load_state_dict(torch.load(io.BytesIO(file.getvalue()), map_location=f"cud
 assert (2 * model.module.head.weight).device == torch.device("cuda", local)
 with torch.cuda.device_of(model.module.head.weight):
     assert torch.cuda.current_device() == model.module.head.weight.get_device() == local
+with torch.random.fork_rng([local]):
+    torch.cuda.set_rng_state(torch.cuda.get_rng_state(), local)
 optimizer, scaler = torch.optim.AdamW(model.parameters(), fused=True), torch.amp.GradScaler(init_scale=1024)
 for i, (x, y) in enumerate(DataLoader(data, batch, sampler=DistributedSampler(data), pin_memory=True), 1):
     loss = nn.functional.cross_entropy(model(x.cuda()), y.to(local))
