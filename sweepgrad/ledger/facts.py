@@ -55,3 +55,4 @@ class Seen(StrEnum):
 
     # Both
     COLLECTIVES = "collectives"  # the loss talks to other ranks
+    GATHERED_METRICS = "gathered_metrics"  # before the first update, where only the evaluation talks to other ranks

@@ -1,5 +1,6 @@
 """Held-out loss and metrics, in fp32."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -11,7 +12,7 @@ import torch.distributed as dist
 from sweepgrad.errors import TaskError
 from sweepgrad.runtime.batches import collate, fresh
 from sweepgrad.runtime.numerics import out_of_memory, without_tf32
-from sweepgrad.runtime.randomness import seed_all
+from sweepgrad.runtime.randomness import Listener, seed_all
 from sweepgrad.runtime.snapshot import Snapshot
 from sweepgrad.spec.cell import Cell
 from sweepgrad.training.data import count_of, fetch
@@ -28,11 +29,20 @@ class Evaluator:
         self.preflight, self.needs_grad = preflight, False
         self.objective, self.task, self.cell, self.rank, self.beat = objective, objective.task, cell, rank, beat
 
+    @functools.cached_property
+    def collectives(self) -> bool:
+        """The loss or a metric talks to other ranks, so all must evaluate the same batches. All ask this at once."""
+        if self.preflight.collectives or self.cell.world_size == 1:
+            return self.preflight.collectives
+        with Listener() as listener:
+            any(self._sums([indices]) for indices in self._batches(list(range(len(self.task.eval)))))
+        return listener.collectives
+
     def reported(self) -> dict[str, float]:
         """What this cell's way of gathering gives. Every rank must call it."""
         ranks, everything = self.cell.world_size, list(range(len(self.task.eval)))
         repeats = -len(everything) % ranks if self.cell.metrics == "padded" else 0  # deliberate fault
-        if self.preflight.collectives:  # Every rank must then make the same calls.
+        if self.collectives:
             return self.exact()
         if self.cell.metrics != "rank_local" and not repeats:
             # Ranks get whole batches, so even a metric that depends on its batch is the same at any world size.

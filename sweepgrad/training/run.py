@@ -126,11 +126,15 @@ class Run:
     def _evaluate(self) -> Json:
         self.totals.metrics = self.evaluator.reported()
         if self.totals.step == 0 and self.rank == 0 and self.cell.probe and not self.preflight.collectives:
-            exact = self.cache.first_metrics(
-                self.cell, self.prober.sketcher(self.prober.parameters), self.evaluator.exact
-            )
-            self.totals.ledger.append(ledger.encode(ledger.Evaluation(self.totals.metrics, exact)))
+            self.totals.ledger.append(ledger.encode(self._first_evaluation()))
         return {f"eval/{name}": value for name, value in self.totals.metrics.items()}
+
+    def _first_evaluation(self) -> ledger.Evaluation | ledger.Fact:
+        if self.evaluator.collectives:  # This rank cannot evaluate alone, so they are held against the reference's.
+            return ledger.Fact(ledger.Seen.GATHERED_METRICS, self.totals.metrics)
+        weights = self.prober.sketcher(self.prober.parameters)
+        exact = self.cache.first_metrics(self.cell, weights, self.evaluator.exact)
+        return ledger.Evaluation(self.totals.metrics, exact)
 
     def _checkpoint(self, log: IO[str]) -> None:
         self.heartbeat.announce(phase="checkpoint")

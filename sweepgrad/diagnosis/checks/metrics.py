@@ -15,6 +15,12 @@ def check(evidence: Evidence) -> Answer:
         return Answer("does not apply", "there are no held-out examples")
     if evidence.cell.facts(Seen.COLLECTIVES):
         return Answer("does not apply", "every rank evaluates all held-out examples")
+    if evidence.cell.facts(Seen.GATHERED_METRICS):
+        return unknown(
+            "metrics_need_reference",
+            "The metrics talk to other ranks, and no reference with this batch and these weights ran to compare them "
+            "with. Let Task.metrics return the means of its own batch: sweepgrad gathers them.",
+        )
     if not evidence.comparisons:
         return Answer("unknown")
     return unknown("metrics_unseen", "The first evaluation was not recorded. Run the cell again in a new folder.")

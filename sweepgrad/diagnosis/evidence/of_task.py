@@ -43,9 +43,17 @@ def gather(cell: Ledger, reference: Ledger | None) -> Evidence:
         batches=batches,
         reference_batches=meant,
         split=cell.first(Split),
-        evaluation=cell.first(Evaluation),
+        evaluation=cell.first(Evaluation) or (_gathered(cell, reference) if reference and not other_batch else None),
         first_gradient=_first_gradient(cell, reference, first) if first and reference else None,
     )
+
+
+def _gathered(cell: Ledger, reference: Ledger) -> Evaluation | None:
+    facts, alone = cell.facts(Seen.GATHERED_METRICS), reference.first(Evaluation)
+    own, meant = cell.first(Start), reference.first(Start)
+    if not (facts and alone and own and meant and same_weights(own, meant)):
+        return None
+    return Evaluation(facts[0].value, alone.exact)
 
 
 def _comparison(trial: tuple[Probe, ...]) -> Comparison:
