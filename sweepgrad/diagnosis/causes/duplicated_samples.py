@@ -18,15 +18,20 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         updates, epoch = course.updates, course.ledger.first(Epoch)
         across_ranks = (_same_indices(updates) or _same_rows(updates)) if updates[0].ranks > 1 else None
         twin = course.twin_updates
+        across_ranks = across_ranks or (_other_orders(evidence) if epoch else None)
         if found := across_ranks or _repeated_rows(updates, twin) or _repeated_in_an_update(updates, twin):
             yield replace(found, site=epoch.made_at if epoch else None, fix=found.fix or _fix(evidence, epoch))
-        elif epoch and (orders := other_orders(evidence)) and orders.moved:
-            text = (
-                f"the ranks divide the indices among them, but hold the data set in different orders: {orders.moved} "
-                f"of its first {orders.read} examples stand at another index on another rank, so their shares overlap"
-            )
-            fix = "Split or shuffle the data set with one seed on all ranks, as in random_split(..., generator=...)."
-            yield Finding(text, 1, epoch.made_at, fix)
+
+
+def _other_orders(evidence: Evidence) -> Finding | None:
+    if not ((orders := other_orders(evidence)) and orders.moved):
+        return None
+    text = (
+        f"the ranks divide the indices among them, but hold the data set in different orders: {orders.moved} "
+        f"of its first {orders.read} examples stand at another index on another rank, so their shares overlap"
+    )
+    fix = "Split or shuffle the data set with one seed on all ranks, as in random_split(..., generator=...)."
+    return Finding(text, 1, fix=fix)
 
 
 def _fix(evidence: Evidence, epoch: Epoch | None) -> str:
