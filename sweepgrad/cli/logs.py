@@ -36,7 +36,7 @@ def show(store: Store, cell: str | None, follow: bool, rank: int | None) -> int:
             follow = not control.activity(store, terminal.warn).keys().isdisjoint(cells_left)
             wait, next_ask = min(2 * wait, LONGEST_ASK_S), time.monotonic() + wait
         last = not (follow and cells_left)
-        for path, title in _logs(store, plan, cells, rank).items():
+        for path, title in _logs(store, plan, cells, rank, replays=bool(cell)).items():
             printer.print_new(path, title, last)
         if last:
             break
@@ -62,7 +62,7 @@ def _chosen(plan: Plan, typed: str) -> list[str]:
     return found
 
 
-def _logs(store: Store, plan: Plan, cells: list[str], rank: int | None) -> dict[Path, str]:
+def _logs(store: Store, plan: Plan, cells: list[str], rank: int | None, replays: bool) -> dict[Path, str]:
     """With a title for each. A job's own hold what went wrong before any rank reached a cell."""
     found: dict[Path, str] = {}
     for job in load_jobs(store) if rank is None else ():
@@ -73,6 +73,8 @@ def _logs(store: Store, plan: Plan, cells: list[str], rank: int | None) -> dict[
     for cell in cells:
         for number in range(plan.entries[cell].settings.world_size) if rank is None else [rank]:
             found[store.cell(cell).log(number)] = f"{plan.label(cell)}, rank {number}"
+            for path in store.cell(cell).replay_logs(number) if replays else ():
+                found[path] = f"{plan.label(cell)}, rank {number} of a replay"
     return found
 
 

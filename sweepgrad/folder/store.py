@@ -52,6 +52,9 @@ class CellFolder:
     def log(self, rank: int, replay: str | None = None) -> Path:
         return self.path / (f"{replay}-rank{rank}.log" if replay else f"rank{rank}.log")
 
+    def replay_logs(self, rank: int) -> list[Path]:
+        return sorted(self.path.glob(self.log(rank, "*").name))
+
     def ledger(self, rank: int, replay: str | None = None) -> Path:
         """`replay` is the name of one of a script's short runs."""
         return self.path / (f"{replay}-ledger{rank}.jsonl" if replay else f"ledger{rank}.jsonl")

@@ -94,3 +94,6 @@ def test_status_and_logs_of_a_script_that_is_running(tmp_path):
             (tmp_path / "go").touch()
     assert re.search(rf"^{log.parent.name} .* running 2/5 +2/5 +2.5$", status, re.MULTILINE), status
     assert before[1:] == ["100% hi 0\n", "100% hi 1\n"] and follower.communicate()[0] == "100% hi 2\n"
+    (log.parent / "twin-rank0.log").write_text("in the replay\n")
+    assert "in the replay" not in sweepgrad("logs", folder).stdout
+    assert "twin-rank0.log) <==\nin the replay" in sweepgrad("logs", folder, log.parent.name).stdout
