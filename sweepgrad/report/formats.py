@@ -14,7 +14,8 @@ def short(path: Path | str) -> str:
 def number(value: float | None, digits: int = 4) -> str:
     if value is None:
         return ""
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.{digits}g}"
+    rounded = f"{value:.{digits}g}"
+    return f"{value:,.0f}" if 1000 <= abs(float(rounded)) < 1e9 else rounded
 
 
 def error(value: float) -> str:

@@ -9,6 +9,7 @@ from driving import ROOT
 
 import sweepgrad
 from sweepgrad.report import findings, table
+from sweepgrad.report.formats import FORMATS
 
 
 @pytest.fixture(scope="module")
@@ -49,3 +50,8 @@ def test_the_fastest_cell_comes_with_its_ties_and_caveats(results):
 def test_a_layout_that_all_cells_share_is_stated(results):
     assert findings.setting(results) == "Every cell has world_size=2; the reference has world_size=1. Ran on CPU."
     assert findings.setting(replace(results, varying=[*results.varying, "world_size"])) == "Ran on CPU."
+
+
+@pytest.mark.parametrize(("value", "shown"), [(999.4, "999"), (999.7, "1,000"), (1234.4, "1,234")])
+def test_a_rate_that_rounds_up_to_a_thousand_has_no_exponent(value, shown):
+    assert FORMATS["rate"](value) == shown
