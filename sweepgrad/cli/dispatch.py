@@ -103,6 +103,7 @@ def _doctor(arguments: list[str]) -> int:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="world_size, device, wandb.* or hydra.*")
     parser.add_argument("-cd", "--config-dir", metavar="DIR", help="holds your site's hydra/launcher/NAME.yaml")
     parser.add_argument("--wait", metavar="SECONDS", default=40, help="for Slurm to start the jobs; default: 40")
+    parser.add_argument("--dry-run", action="store_true", help="only print its cells and jobs")
     given = parser.parse_intermixed_args(arguments)
     wait_s = values.positive()("--wait", given.wait)
     require_linux()
@@ -110,7 +111,7 @@ def _doctor(arguments: list[str]) -> int:
     from sweepgrad.cli import doctor
     from sweepgrad.config.compose import Composer
 
-    composer = Composer(given.overrides, True, given.config_dir)
+    composer = Composer(given.overrides + ["dry_run=true"] * given.dry_run, True, given.config_dir)
     for line in composer.swept:
         raise BadInput(f"{line}: doctor tries one layout. Give it one value.")
     return composer.run(lambda request: doctor.run(request, wait_s))

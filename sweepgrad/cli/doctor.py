@@ -8,6 +8,7 @@ import shutil
 import textwrap
 from pathlib import Path
 
+from sweepgrad.cli import sweep
 from sweepgrad.driver.doctor import Checkup, versions
 from sweepgrad.report import terminal
 from sweepgrad.report.formats import short
@@ -19,6 +20,8 @@ WIDTH, INDENT = 100, 21
 
 def run(request: Request, wait_s: float) -> int:
     checkup, made_here = Checkup(request, wait_s), _first_missing(request.folder)
+    if request.options.dry_run:
+        return sweep.run(checkup.request())
     _say(textwrap.fill(versions(), WIDTH))
     settings = [f"world_size={checkup.ranks}", f"device={checkup.device}", *launcher_overrides(request.launcher)]
     _say(f"Trying {shlex.join(settings)}\n")

@@ -131,6 +131,11 @@ def _plain_errors() -> Iterator[None]:
             message = (
                 f"{found[1]} cannot be set. If it holds a ${{, close it with }}, or write \\${{ for the text itself."
             )
+        elif found := re.search(r"Interpolation key '(\w+)' not found", message):
+            message = (
+                f"${{{found[1]}}} names no key. For a variable, write ${{oc.env:{found[1]}}}, or in "
+                f"hydra.launcher.setup ${found[1]}, which is left to the job's shell."
+            )
         raise BadInput(" ".join(message.split())) from None
     except KeyError as error:
         if traceback.extract_tb(error.__traceback__)[-2].name != "_load_configuration_impl":  # Hydra reads them there.

@@ -1,6 +1,7 @@
 """YAML files as people save them: with a BOM or as UTF-16, with keys in any case, with or without Hydra's header."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from sweepgrad.spec.cell import KEYS
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a checkout
 KEEP_CASE = ("task_args", "additional_parameters", "env_set", "params", "defaults")
+IN_ANOTHER_BASE = re.compile(r"0\d+|\d+(:\d\d?)+(\.\d*)?")  # To YAML, 0123 is 83 and 12:00:00 is 43200.
 
 
 def config_folder(key: str, typed: Any) -> Path:
@@ -64,12 +66,19 @@ def text(path: Path) -> str:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        loaded = OmegaConf.create(text(path))
+        loaded = OmegaConf.create(_quote_other_bases(text(path)))
     except (yaml.YAMLError, OmegaConfBaseException, AssertionError) as error:
         raise BadInput(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(loaded, DictConfig):
         raise BadInput(f"{path} holds a list. Write it as key: value lines.")
     return _clean_keys(OmegaConf.to_container(loaded), path)
+
+
+def _quote_other_bases(source: str) -> str:
+    for token in reversed(list(yaml.scan(source))):
+        if isinstance(token, yaml.ScalarToken) and token.plain and IN_ANOTHER_BASE.fullmatch(token.value):
+            source = f"{source[: token.start_mark.index]}'{token.value}'{source[token.end_mark.index :]}"
+    return source
 
 
 def _clean_keys(node: Any, path: Path) -> Any:

@@ -72,7 +72,8 @@ class Checkup:
     def __init__(self, asked: Request, wait_s: float) -> None:
         """`asked` gives the launcher, `world_size`, `device`, W&B's keys and the folder."""
         given = asked.cells[0]
-        for line in overrides(replace(given, world_size=1, device="auto")):
+        flags = [f"{key}=true" for key in ("detach", "strict") if getattr(asked.options, key)]
+        for line in overrides(replace(given, world_size=1, device="auto")) + flags:
             raise BadInput(f"{line}: doctor runs cells of its own. It takes world_size, device, wandb.* and hydra.*.")
         self.asked, self.wait_s, self.store = asked, wait_s, Store(asked.folder)
         if self.store.plan_file.exists():
@@ -112,7 +113,7 @@ class Checkup:
             yield _known("bad cell", bad, "differs: ranks_not_synced")
         yield self._wandb(found)
 
-    def _request(self) -> Request:
+    def request(self) -> Request:
         server = tracking.server() if self.on_slurm and self.wandb["mode"] == "online" else None
         good = Cell(
             task="sweepgrad.tasks.checkup:task",
@@ -122,7 +123,8 @@ class Checkup:
             amp="fp16",
             effective_batch=16 * self.ranks,
             steps=3,
-            device=self.device,
+            # Locally device=cuda is refused with no GPU, before the ranks could find out why there is none.
+            device="auto" if self.device == "cuda" and not self.on_slurm else self.device,
         )
         options = self.asked.options
         wandb = replace(options.wandb, mode="disabled" if self.wandb["mode"] == "disabled" else "offline")
@@ -131,9 +133,8 @@ class Checkup:
         if isinstance(launcher, SlurmKeys):  # A short job starts sooner.
             launcher = replace(launcher, timeout_min=min(launcher.timeout_min, 10))
         cells = [good, replace(good, sync="never")]
-        return replace(
-            self.asked, cells=cells, options=Options(hang_timeout_s=patience, wandb=wandb), launcher=launcher
-        )
+        options = Options(hang_timeout_s=patience, wandb=wandb, dry_run=options.dry_run)
+        return replace(self.asked, cells=cells, options=options, launcher=launcher)
 
     def _sweep(self) -> Point | None:
         """What kept it from running to its end, if anything."""
@@ -143,9 +144,9 @@ class Checkup:
             watch.until = time.monotonic() + self.wait_s
             return watch
 
-        name = "Slurm" if self.on_slurm else "this machine"
+        name = "Slurm" if self.on_slurm else "machine"
         try:
-            sweep.run(self._request(), sweep.Listener(lambda _: None, self.warnings.append, progress))
+            sweep.run(self.request(), sweep.Listener(lambda _: None, self.warnings.append, progress))
         except BadInput as error:
             text, _, fix = str(error).partition("\n")
             return Point("FAIL", "folder" if text.startswith("hydra.sweep.dir") else name, text, fix or None)
@@ -176,7 +177,7 @@ class Checkup:
     def _gpus(self, cell: CellResult, found: list[Json]) -> Point:
         surveys = self._surveys()
         for survey in (survey for survey in surveys if survey.problem):
-            if survey.unused or cell.error:
+            if survey.unused or cell.error or self.device == "cuda":
                 what, _, fix = str(survey.problem).partition(". ")
                 fix = fix or "Install a build of torch for CUDA, on nodes whose GPUs nvidia-smi lists."
                 return Point("FAIL", "GPUs", f"{what.rstrip('.')}.", f"{fix} For CPUs, use device=cpu.")

@@ -60,8 +60,8 @@ class Slurm:
             )
         if gpus := own_gpu_request(self.keys):
             warn(
-                f"every job asks for {gpus}, whatever its world size. For one GPU of a kind for each rank, use "
-                "hydra.launcher.gpu_type instead."
+                f"every job asks for {gpus}, in place of a GPU for each rank, and ranks share them if they are too "
+                "few. To choose a kind of GPU, use hydra.launcher.gpu_type instead."
             )
         for warning in self.keys.unused():
             warn(warning)

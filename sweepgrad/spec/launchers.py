@@ -55,6 +55,12 @@ def _job_name(name: str, value: Any) -> str:
     return text
 
 
+def _gpu_type(name: str, value: Any) -> str:
+    if ":" in (text := _line(name, value)):
+        raise values.refuse(name, value, "give only the kind, as in a100. Leave out the count: each rank gets one.")
+    return text
+
+
 def _variables(name: str, value: Any) -> dict[str, str]:
     given = values.mapping(name, value)
     for variable, entry in given.items():
@@ -83,7 +89,7 @@ class SlurmKeys:
 
     ranks_per_node: int = key(8, integer(1), "At most.")
     cells_per_job: int = key(24, integer(1), "Cells of one world size share a job, and its ranks.")
-    gpu_type: str | None = _sbatch_text("As in `--gpus-per-node=a100:4`. Unset, any.")
+    gpu_type: str | None = key(None, optional(_gpu_type), "Such as `a100`. Unset, any.", text="one")
     env_set: dict[str, str] = _env_set()
     name: str = key("sweepgrad", _job_name, "The start of each job's name.", text="one")
     partition: str | None = _sbatch_text()

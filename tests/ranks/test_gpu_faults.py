@@ -1,7 +1,10 @@
 """GPUs that torch can see and cannot use as they seem, and what `doctor` says of a machine."""
 
+import re
+
 import mock_gpus
 import pytest
+import torch
 from driving import TASKS, sweep, sweepgrad
 from wandb_server import KEY, Server
 
@@ -40,3 +43,10 @@ def test_doctor_passes_two_slices_of_one_card_with_gloo_and_leaves_nothing(env, 
     assert states == dict.fromkeys(["GPUs", "all-reduce", "folder", "good cell", "bad cell", "W&B"], "ok"), done.stdout
     assert done.returncode == 0 and "2 ranks on 1 node, with gloo" in done.stdout and KEY not in done.stdout
     assert "Viewer" in server.operations and not server.projects and not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+def test_doctor_says_why_there_is_no_gpu_when_one_is_asked_for(tmp_path):
+    done = sweepgrad("doctor", "device=cuda", "wandb=off", cwd=tmp_path)
+    said = " ".join(done.stdout.split())
+    assert done.returncode == 1 and re.search(r"FAIL GPUs torch (sees no GPU|\S+ is a build for CPUs only)", said), said

@@ -32,6 +32,7 @@ LOOP = SCRIPTS / "correct.py"
         ("hydra.job.env_copy=[PATH,NOT_SET]", "hydra.job.env_copy=NOT_SET is not valid: that variable is not set"),
         ("doctor task=digits", "task=digits: doctor runs cells of its own"),
         ("doctor world_size=2,4", "doctor tries one layout"),
+        ("doctor detach=true", "detach=true: doctor runs cells of its own"),
         ("doctor --wait soon", "--wait=soon is not valid"),
         ("+colour=red", "there is no key colour"),
         ("-m amp=fp32,fp8", "amp=fp8 is not valid: choose from fp32, bf16, fp16"),

@@ -80,7 +80,7 @@ def test_values_stay_as_typed_and_only_a_gpu_option_replaces_the_request(script)
     assert {"--account=2024_001", "--gpus-per-node=a100:2", "--gres=lscratch:10", "--mail-type=END,FAIL"} <= asked
     for key in ("gres=gpu:2", more + "gres=gpu:2"):
         asked, out, error = script(key)
-        assert "--gres=gpu:2" in asked and "--gpus-per-node" not in out and "whatever its world size" in error
+        assert "--gres=gpu:2" in asked and "--gpus-per-node" not in out and "hydra.launcher.gpu_type instead" in error
 
 
 @pytest.mark.parametrize(
@@ -138,12 +138,30 @@ def test_an_experiment_chooses_its_launcher_unless_the_user_does(run, tmp_path, 
         ("defaults: [slrum]", "Did you mean slurm?"),
         ("partiton: gpu", "Did you mean partition?"),
         ("- slurm", "holds a list"),
+        ("timeout_min: 2:00:00", "timeout_min=2:00:00 is not valid"),
+        ("gpu_type: a100:4", "Leave out the count"),
+        ("setup:\n  - cd ${SLURM_TMPDIR}", "or in hydra.launcher.setup $SLURM_TMPDIR,"),
     ],
 )
 def test_a_wrong_site_file_is_refused(run, tmp_path, text, words):
     write(tmp_path, "hydra/launcher/mysite.yaml", text)
     status, _, error = run("--dry-run", "--config-dir=.", "hydra/launcher=mysite")
     assert status == 2 and words in error, error
+
+
+def test_a_time_or_a_leading_zero_in_a_file_stays_as_typed(run, tmp_path):
+    text = "account: 0123 # ours\r\ntimeout_min: 090\r\nadditional_parameters: {time-min: 12:00:00, begin: 16:30}\r\n"
+    write(tmp_path, "hydra/launcher/mysite.yaml", "\ufeffcomment: 研究\r\n" + text)
+    _, out, error = run("--dry-run", "--config-dir=.", "hydra/launcher=mysite")
+    assert {"--account=0123", "--time=90", "--time-min=12:00:00", "--begin=16:30"} <= options(out), error
+
+
+def test_doctor_shows_its_jobs_in_a_dry_run(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    for flag in ("--dry-run", "dry_run=true"):
+        status, out, error = run("doctor", "hydra/launcher=slurm", flag)
+        assert status == 0 and {"--ntasks=2", "--time=10"} <= options(out), error
+    assert not list(tmp_path.iterdir())
 
 
 def test_hydras_keys_for_a_job_are_carried_out_or_said_to_do_nothing(run, tmp_path):
