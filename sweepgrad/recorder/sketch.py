@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from sweepgrad.ledger import Sketch
+from sweepgrad.runtime.modes import past_the_modes
 
 WIDTH = 61
 SAMPLED = 2**17  # elements read per sketch, shared among the tensors, so its cost does not grow with the model
 EACH = 19  # numbers in the sketch of a single tensor
 ROWS = 2**14  # of that many elements, read at once
+SIGNS = np.random.default_rng(0).integers(2, size=(2 * ROWS, EACH)) * 2.0 - 1  # made once, before ranks are forked
 
 
 class Sketcher:
@@ -66,6 +68,7 @@ def _stride(size: int, most: int) -> int:
     return stride
 
 
+@past_the_modes
 def sketch_of(tensor: Tensor) -> Tensor:
     """EACH numbers that depend on every element of one tensor. A tensor of no more than that is kept exactly."""
     dense = tensor.detach().to_dense() if tensor.is_sparse else tensor.detach()
@@ -79,7 +82,7 @@ def sketch_of(tensor: Tensor) -> Tensor:
 
 @functools.cache
 def _signs(device: torch.device) -> Tensor:
-    return torch.from_numpy(np.random.default_rng(0).integers(2, size=(2 * ROWS, EACH)) * 2.0 - 1).to(device)
+    return torch.from_numpy(SIGNS).to(device)
 
 
 class SketchOfEach(Sketcher):
@@ -89,11 +92,13 @@ class SketchOfEach(Sketcher):
         self.on = False
         self._sums = torch.zeros(len(elements), EACH, dtype=torch.float64, device=device)
 
+    @past_the_modes
     def add(self, index: int, tensor: Tensor, start: int = 0) -> None:
         if self.on:
             placed = torch.nn.functional.pad(tensor.detach().reshape(-1), (start, 0)) if start else tensor
             self._sums[index] += sketch_of(placed).to(self._sums.device)
 
+    @past_the_modes
     def take(self) -> Sketch:
         sketch = self._sums.flatten().cpu().numpy().copy()
         self._sums.zero_()

@@ -18,6 +18,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from sweepgrad.runtime.modes import past_the_modes
+
 GLOBAL = [random._inst, np.random.mtrand._rand]
 KINDS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 NOT_ENTERED = (types.ModuleType, torch.Tensor, np.ndarray, str, bytes, int, float, types.FrameType, logging.Logger)
@@ -35,6 +37,7 @@ def seed(generator: Any, number: int) -> None:
         generator.seed(number)
 
 
+@past_the_modes
 def get_state(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
@@ -50,6 +53,7 @@ def set_state(generator: Any, state: Any) -> None:
         generator.set_state(state)
 
 
+@past_the_modes
 def digest(generator: Any) -> int:
     state = get_state(generator)
     if isinstance(generator, random.Random):

@@ -1,5 +1,6 @@
 """Seed every generator that a model may draw from, notice a draw, or replace random numbers by constants."""
 
+import functools
 import random
 import zlib
 from typing import Any
@@ -109,6 +110,10 @@ class FrozenRandomness(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
+        if self.keep_fp32 and kwargs.get("dtype") in HALF:
+            kwargs["dtype"] = torch.float32
+        if _is_ordinary(func):
+            return func(*args, **kwargs)
         name, schema = func.overloadpacket.__name__, func._schema.arguments
         self.gathered |= "allgather" in name.replace("_", "")
         if name == "native_dropout" and args[2] is not False and args[1] < 1:
@@ -122,8 +127,6 @@ class FrozenRandomness(TorchDispatchMode):
             rates = ("dropout_p", "dropout")
             args = [0.0 if argument.name in rates else value for argument, value in zip(schema, args, strict=False)]
             return func(*args, **kwargs | {key: 0.0 for key in rates if key in kwargs})
-        if self.keep_fp32 and kwargs.get("dtype") in HALF:
-            kwargs["dtype"] = torch.float32
         result = func(*args, **kwargs)
         if torch.Tag.nondeterministic_seeded not in func.tags or not isinstance(result, Tensor):
             return result
@@ -140,6 +143,13 @@ class FrozenRandomness(TorchDispatchMode):
             result.copy_(torch.as_tensor(typical >= 0.5 if result.dtype == torch.bool else typical))
         self.escaped |= typical is None and name != "random_"  # A DataLoader draws its seeds with random_.
         return result
+
+
+@functools.cache
+def _is_ordinary(func: Any) -> bool:
+    name = func.overloadpacket.__name__.replace("_", "")
+    special = any(word in name for word in ("allgather", "dropout", "attention", "rnn"))
+    return not special and torch.Tag.nondeterministic_seeded not in func.tags
 
 
 def _typical(name: str, given: dict[str, Any]) -> Any:

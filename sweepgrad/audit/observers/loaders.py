@@ -22,6 +22,7 @@ from sweepgrad.ledger import Epoch
 from sweepgrad.recorder.patching import user_site, wrap
 from sweepgrad.runtime import generators, randomness
 from sweepgrad.runtime.batches import tensors_within
+from sweepgrad.runtime.modes import past_the_modes
 
 Call = Callable[..., Any]
 SAMPLED = 256  # elements of a row that go into its hash
@@ -29,6 +30,7 @@ PASSES_KEPT = 8
 LOOK_AHEAD = 64  # batches
 
 
+@past_the_modes
 def row_hashes(tensor: Tensor) -> list[int]:
     """Zeros and ignored labels are left out, so that a row padded to another length has the same hash."""
     if tensor.is_sparse or tensor.is_nested or tensor.dim() == 0 or tensor.numel() == 0:
@@ -39,6 +41,7 @@ def row_hashes(tensor: Tensor) -> list[int]:
     return [zlib.crc32(row[(row != 0) & (row != -100)].tobytes()) for row in rows.float().numpy()]
 
 
+@past_the_modes
 def content_of(tensor: Tensor) -> int:
     flat = tensor.detach().reshape(-1) if not (tensor.is_sparse or tensor.is_nested) else torch.zeros(1)
     return hash((len(flat), *row_hashes(flat[None, :: len(flat) // SAMPLED + 1])))
