@@ -11,6 +11,7 @@ A case is one file under tests/causes/scripts or tests/causes/tasks. Comments at
 A line of code that ends in `# <- the fault` must be the site of the first cause.
 """
 
+import ast
 import json
 import re
 import shutil
@@ -64,6 +65,14 @@ class Case:
         if self.kind == "tasks":
             return self.path.name
         return f"{self.path.name} {{micro_batch}} {{accum_steps}}" + (" {amp}" if "amp" in self.keys else "")
+
+    @property
+    def traits(self):
+        """What it imports, its attributes and keyword arguments, its keys and its answers."""
+        fields = {ast.alias: "name", ast.Attribute: "attr", ast.keyword: "arg"}
+        nodes = (node for node in ast.walk(ast.parse(self.path.read_text())) if type(node) in fields)
+        names = {(type(node), getattr(node, fields[type(node)])) for node in nodes}
+        return names | set(self.keys.items()) | set(self.header("expect"))
 
     def expected(self, config):
         for line in self.header("expect"):
@@ -134,6 +143,15 @@ class Case:
 def every(kind):
     found = (Case(path) for path in sorted((HOME / kind).glob("*.py")))
     return [case for case in found if case.header("expect")]
+
+
+def covering(cases):
+    """A few that together have every trait that any has."""
+    left = {case: case.traits for case in cases}
+    while any(left.values()):
+        covered = left.pop(max(left, key=lambda case: len(left[case])))
+        left = {case: traits - covered for case, traits in left.items()}
+    return [case for case in cases if case not in left]
 
 
 def run(cases, folder):
