@@ -8,11 +8,11 @@ def run_anew(request, tmp_path_factory):
 
     The chosen cases that have the same keys share one sweep, so that torch is imported once for all of them.
     """
-    chosen = [item.callspec.params.get("case") for item in request.session.items if hasattr(item, "callspec")]
+    chosen = [item.callspec.params["case"] for item in request.session.items if "run_anew" in item.fixturenames]
     sweeps = {}
 
     def run(case):
-        alike = tuple(dict.fromkeys(c for c in chosen if c and (c.kind, c.keys) == (case.kind, case.keys)))
+        alike = tuple(dict.fromkeys(c for c in chosen if (c.kind, c.keys) == (case.kind, case.keys)))
         if alike not in sweeps:
             sweeps[alike] = cases.run(alike, tmp_path_factory.mktemp(case.kind) / "sweep")
         done = sweeps[alike]
