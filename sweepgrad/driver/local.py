@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 import psutil
 import submitit
 
-from sweepgrad.driver import environment, gpus
+from sweepgrad.driver import gpus
 from sweepgrad.driver.placement import NewJob
 from sweepgrad.driver.slurm import Slurm
 from sweepgrad.errors import BadInput
@@ -22,7 +22,7 @@ from sweepgrad.folder.files import tail
 from sweepgrad.folder.plan import Plan
 from sweepgrad.jobs.job import Job
 from sweepgrad.jobs.supervisor import supervise
-from sweepgrad.spec import values
+from sweepgrad.spec import environment, values
 from sweepgrad.spec.launchers import LocalKeys, SlurmKeys
 from sweepgrad.spec.request import Request
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from submitit.slurm.slurm import _make_sbatch_string
 
 from sweepgrad.folder.files import Json
+from sweepgrad.spec import environment
 from sweepgrad.spec.launchers import SlurmKeys
 
 COUNTS_GPUS = ("gpus", "gpus_per_node", "gpus_per_task", "gpus_per_socket")
@@ -123,7 +124,7 @@ class Shape:
 
     def not_inherited(self) -> Iterator[str]:
         """The variables that sbatch must not see."""
-        yield from filter(OF_ANOTHER_JOB.match, list(os.environ))
+        yield from filter(OF_ANOTHER_JOB.match, environment.current())
         names = [name for option in self.options("") for name in VARIABLES.get(option, [option.upper()])]
         gres = ["GRES"] if _names_a_gpu(os.environ.get("SBATCH_GRES")) else []
         yield from (f"SBATCH_{name}" for name in (*names, *gres, *NEVER_INHERITED))

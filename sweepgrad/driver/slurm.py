@@ -17,7 +17,6 @@ import psutil
 import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-from sweepgrad.driver import environment
 from sweepgrad.driver.placement import NewJob
 from sweepgrad.driver.sbatch import Shape, own_gpu_request
 from sweepgrad.errors import BadInput
@@ -26,6 +25,7 @@ from sweepgrad.folder.plan import Plan
 from sweepgrad.jobs import failures, slurm, watch
 from sweepgrad.jobs.job import Job
 from sweepgrad.jobs.supervisor import supervise
+from sweepgrad.spec import environment
 from sweepgrad.spec.launchers import SlurmKeys
 from sweepgrad.spec.request import Request
 from sweepgrad.spec.values import counted

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import uuid
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -72,14 +70,6 @@ class Job:
     def heartbeat(self) -> Json | None:
         """What rank 0 last said that it was doing."""
         return next(filter(None, (read_json(round.file("pulse", 0)) for round in self.rounds())), None)
-
-
-def set_variables(variables: Mapping[str, str | None]) -> None:
-    """None unsets one."""
-    for name, value in variables.items():
-        os.environ.pop(name, None)
-        if value is not None:
-            os.environ[name] = value
 
 
 def load_job(store: Store, name: str) -> Job | None:

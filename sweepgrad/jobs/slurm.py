@@ -1,7 +1,6 @@
 """Slurm's own commands. None needs sacct."""
 
 import getpass
-import os
 import re
 import subprocess
 import sys
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from sweepgrad.folder.files import Json
 from sweepgrad.folder.round import Round
 from sweepgrad.jobs.job import Job
+from sweepgrad.spec.environment import current
 
 UNREACHABLE = re.compile(r"did not answer|Unable to contact|Socket timed out|Connection refused")
 
@@ -30,7 +30,7 @@ class Queued:
 
 def run(*command: str, stdin: str | None = None) -> str:
     # SQUEUE_STATES and the like, set in a user's profile, would hide jobs.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
+    environment = {name: value for name, value in current().items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
     try:
         done = subprocess.run(
             command, input=stdin, capture_output=True, text=True, timeout=60, env=environment, check=False

@@ -23,11 +23,12 @@ from sweepgrad.folder.store import Store
 from sweepgrad.jobs import failures, slurm
 from sweepgrad.jobs.failures import Failure
 from sweepgrad.jobs.forked import Forked, import_torch
-from sweepgrad.jobs.job import Job, load_job, set_variables
+from sweepgrad.jobs.job import Job, load_job
 from sweepgrad.jobs.rank import rank_main
 from sweepgrad.jobs.watch import alive
 from sweepgrad.ledger import Replay
 from sweepgrad.spec.cell import Cell
+from sweepgrad.spec.environment import set_variables
 
 LOCAL_LOCK = "local-job"
 STARTING_S = 60  # added to the hang timeout while ranks are still importing

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from sweepgrad.errors import BadInput
-from sweepgrad.spec import values
+from sweepgrad.spec import environment, values
 
 VARIABLE = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 PYTHON = re.compile(r"(.*/)?python[\d.]*")
@@ -50,7 +50,7 @@ class Launch:
 
     def one_for_each_gpu(self) -> tuple[int, str]:
         """The ranks on a node, where the command asks for one on each GPU, and where that number came from."""
-        if (visible := (os.environ | self.variables).get("CUDA_VISIBLE_DEVICES", "")) not in ("", "-1"):
+        if (visible := (environment.current() | self.variables).get("CUDA_VISIBLE_DEVICES", "")) not in ("", "-1"):
             return len(visible.strip(",").split(",")), "one for each GPU in CUDA_VISIBLE_DEVICES"
         if (gpus := self.count_gpus()) >= SOME_RANKS:
             return gpus, "one for each GPU"

@@ -9,6 +9,7 @@ import yaml
 
 from sweepgrad.errors import BadInput
 from sweepgrad.spec import values
+from sweepgrad.spec.environment import current
 from sweepgrad.spec.launch import Launch, options
 
 SWITCHES = (
@@ -89,7 +90,7 @@ def accelerate(launcher: str, launch: Launch) -> None:
 def _config_file(typed: dict[str, str], variables: dict[str, str]) -> Path | None:
     if "config_file" in typed:
         return values.path("--config_file", typed["config_file"])
-    environment = os.environ | variables
+    environment = current() | variables
     home = environment.get("HF_HOME") or f"{environment.get('XDG_CACHE_HOME', '~/.cache')}/huggingface"
     default = Path(os.path.expanduser(home), "accelerate", "default_config.yaml")
     return default if os.path.isfile(default) and "cpu" not in typed else None

@@ -17,7 +17,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from sweepgrad.errors import BadInput
-from sweepgrad.spec import credentials
+from sweepgrad.spec import credentials, environment
 from sweepgrad.spec.credentials import is_common
 
 FROM_ENVIRONMENT = re.compile(r"\$\{\s*oc\.env:\s*['\"]?(\w+)[^{}]*\}")
@@ -55,7 +55,9 @@ def secret_variables(read: Mapping[str, str]) -> dict[str, str]:
 
 def _exported() -> dict[str, str]:
     return {
-        name: value for name, value in os.environ.items() if not is_common(value) and credentials.is_secret(name, value)
+        name: value
+        for name, value in environment.current().items()
+        if not is_common(value) and credentials.is_secret(name, value)
     }
 
 

@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 from sweepgrad.folder.store import Store
+from sweepgrad.spec.environment import current
 from sweepgrad.tracking import account, state
 from sweepgrad.tracking.state import Destination
 
@@ -80,7 +81,7 @@ def log_path(store: Store) -> str:
 def _worker(orders: Orders, cells: Sequence[str]) -> Iterator[subprocess.Popen[bytes]]:
     store = Store(orders.folder)
     store.jobs.mkdir(exist_ok=True)
-    environment = {name: value for name, value in os.environ.items() if name not in [f"WANDB_{n}" for n in FOREIGN]}
+    environment = {name: value for name, value in current().items() if name not in [f"WANDB_{n}" for n in FOREIGN]}
     environment.setdefault("WANDB_ERROR_REPORTING", "false")
     with open(log_path(store), "ab") as log:
         worker = subprocess.Popen(

@@ -19,10 +19,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from driving import ROOT
+from driving import ROOT, SCRIPTS
 from omegaconf import OmegaConf
 
 import sweepgrad
+from sweepgrad.spec import environment
 
 
 @pytest.fixture(autouse=True)
@@ -234,6 +235,15 @@ def test_to_pandas_has_a_row_for_each_cell(results, monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
     with pytest.raises(ImportError, match="pip install pandas"):
         results.to_pandas()
+
+
+def test_a_thread_plans_with_the_users_variables_while_another_starts_a_job(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2")
+    with ThreadPoolExecutor(1) as thread:
+        with environment.changed({"CUDA_VISIBLE_DEVICES": "0"}):
+            cells = thread.submit(planned, script=f"torchrun --nproc_per_node gpu {SCRIPTS}/correct.py", infer="all")
+            time.sleep(0.5)
+        assert [cell.config["world_size"] for cell in cells.result()] == [3]
 
 
 def test_threads_may_plan_at_once_though_the_collector_switches_between_them():
