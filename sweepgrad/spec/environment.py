@@ -15,7 +15,8 @@ def current() -> dict[str, str]:
 
 
 def read(*names: str) -> dict[str, str | None]:
-    return dict(zip(names, map(current().get, names), strict=True))
+    with _lock:
+        return {name: os.environ.get(name) for name in names}
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ def run_anew(request, tmp_path_factory):
     sweeps = {}
 
     def run(case):
-        alike = tuple(dict.fromkeys(c for c in chosen if (c.kind, c.keys) == (case.kind, case.keys)))
+        alike = tuple(c for c in chosen if (c.kind, c.keys) == (case.kind, case.keys))
         if alike not in sweeps:
             sweeps[alike] = cases.run(alike, tmp_path_factory.mktemp(case.kind) / "sweep")
         done = sweeps[alike]

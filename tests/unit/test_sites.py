@@ -81,6 +81,7 @@ def test_values_stay_as_typed_and_only_a_gpu_option_replaces_the_request(script)
     for key in ("gres=gpu:2", more + "gres=gpu:2"):
         asked, out, error = script(key)
         assert "--gres=gpu:2" in asked and "--gpus-per-node" not in out and "hydra.launcher.gpu_type instead" in error
+        assert "every job asks for gres=gpu:2, in place of a GPU for each rank" in error
 
 
 @pytest.mark.parametrize(

@@ -23,9 +23,8 @@ LIKE = ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
 OTHER_FACTORIES = ("normal", "frombuffer", "sparse_csr_tensor", "sparse_csc_tensor", *(f"{n}_like" for n in LIKE))
 METHODS = ("new", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_tensor", "new_zeros")
 ON_GPU = "_sweepgrad_on_gpu"  # set on a storage whose place is known
-MADE_ON_HOST = (
-    "_sweepgrad_made_on_host"  # It decides only whose random numbers fill it, since torch may move it unseen.
-)
+# Set on a storage that torch may yet move unseen, so it decides only whose random numbers fill it.
+MADE_ON_HOST = "_sweepgrad_made_on_host"
 
 
 def install(gpus: Gpus) -> None:

@@ -17,8 +17,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     for course in evidence.courses[:1]:
         updates, epoch = course.updates, course.ledger.first(Epoch)
         across_ranks = (_same_indices(updates) or _same_rows(updates)) if updates[0].ranks > 1 else None
-        twin = course.twin_updates
         across_ranks = across_ranks or (_other_orders(evidence) if epoch else None)
+        twin = course.twin_updates
         if found := across_ranks or _repeated_rows(updates, twin) or _repeated_in_an_update(updates, twin):
             yield replace(found, site=epoch.made_at if epoch else None, fix=found.fix or _fix(evidence, epoch))
 
