@@ -140,7 +140,8 @@ class CellResult:
     label: str = _field("Its name: the values of the keys that vary.", str)
     keys: dict[str, Any] = _field("Its value for each key that varies.", dict)
     config: Config = _field("Every key, resolved. A derived `micro_batch` is the largest one.", Config)
-    reference: str | None = _field("The id of its reference. Null for a script without a twin.", type(None))
+    reference: str | None = _field("The id of its reference. Null if it has none.", type(None))
+    baseline: str | None = _field("The id of the cell that `baseline=` pinned for it. Null if none was.", type(None))
 
     verdict: VerdictName | None = _judged("Null until the cell and its reference have ended.")
     reason: str | None = _judged("Why it is `inconclusive` or `skipped`.")
@@ -173,12 +174,15 @@ class CellResult:
     examples_seen: int | None = _measured("Examples in all updates.")
     loss: float | None = _measured("The last training loss.")
     metrics: dict[str, float | None] = _field("The final evaluation, or a script's watched number.", dict)
-    metric_changes: dict[str, float] = _field("Each of those, minus the reference's.", dict)
+    metric_changes: dict[str, float] = _field("Each of those, minus the baseline's or else the reference's.", dict)
     samples_per_second: float | None = _measured(
         "From forward to optimizer step, without collating, probes, evaluation, logging and the first two updates.",
         Column("samples/s", "rate", priority=3, timed=True),
     )
     speed_error: float | None = _measured("The relative standard error of `samples_per_second`.")
+    loading_samples_per_second: float | None = _measured(
+        "How fast all ranks together can load and collate examples, with `num_workers`. Null for a script."
+    )
     timing_caveat: str | None = _measured("Why the timing is not representative, if it is not.")
     peak_memory_bytes: int | None = _measured(
         "The largest rank's tensors during updates: on a GPU from the allocator, on a CPU from profiling the second "
@@ -194,6 +198,9 @@ class CellResult:
 
     error: Failure | None = _field("`{rank, exception, traceback, log}` of the rank that failed first.", type(None))
     command: str = _field("The command that runs this cell alone.", str)
+    provenance: dict[str, Any] | None = dataclasses.field(
+        default=None, metadata={"result": Declaration("The code and the machine that it ran on.", True, False, None)}
+    )
 
     @property
     def is_reference(self) -> bool:
@@ -235,6 +242,32 @@ class CellResult:
 FIELDS: dict[str, Declaration] = {field.name: field.metadata["result"] for field in dataclasses.fields(CellResult)}
 
 
+@dataclass(frozen=True)
+class SeedGroup:
+    """Cells that differ only in their seed."""
+
+    label: str
+    keys: dict[str, Any]  # its value for each key that varies, but for `seed`
+    cells: list[str]  # their ids
+    seeds: list[int]  # of those that finished
+    mean: dict[str, float | None]  # of each held-out metric; None if a seed's was not finite
+    std: dict[str, float | None]  # the sample standard deviation; None with one seed
+
+
+@dataclass(frozen=True)
+class Best:
+    """The setting with the best mean of the metric that `best_by` names."""
+
+    config: Config
+    mean: float
+    std: float | None
+    seeds: list[int]
+    metric: str
+    label: str
+    cells: list[str]  # their ids
+    tied_with: list[str]  # the labels of the settings that are within the noise of it
+
+
 @dataclass(frozen=True, repr=False)
 class Results:
     """A sweep's cells in grid order, and the single-process runs that they were held against."""
@@ -246,6 +279,9 @@ class Results:
     cells: list[CellResult]
     references: list[CellResult]
     dir: Path
+    provenance: dict[str, Any] = dataclasses.field(default_factory=dict)
+    seed_groups: list[SeedGroup] = dataclasses.field(default_factory=list)  # empty unless `seed` varies
+    best: Best | None = None
 
     def assert_equivalent(self) -> None:
         """Raises AssertionError, with the findings, unless every cell that could run is equivalent.

@@ -24,7 +24,7 @@ FOLDER_COMMANDS = {
     "report": "Write a sweep's report.html, summary.md and results.json again.",
     "sync": "Publish a sweep to W&B, with its view.",
 }
-COMMANDS = ("audit", "doctor", *FOLDER_COMMANDS)
+COMMANDS = ("audit", "doctor", "compare", *FOLDER_COMMANDS)
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -63,6 +63,10 @@ def _dispatch(arguments: list[str]) -> int:
         require_linux()
     if command == "doctor":
         return _doctor(arguments[1:])
+    if command == "compare":
+        from sweepgrad.cli import compare
+
+        return compare.main(arguments[1:])
     if command in FOLDER_COMMANDS:
         return _folder_command(command, arguments[1:])
     if command == "audit":

@@ -42,6 +42,8 @@ def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
         name = _cell_id(cell, fingerprints[code], versions)
         if name not in entries:
             reference, skip = cell.reference(), cell.impossible()
+            if reference != cell and request.options.reference == "none":
+                reference = None
             reference_name = name if reference == cell else enter(reference) if reference else None
             command = _command(cell, request.launcher)
             why = skip.text if skip else None
@@ -62,6 +64,8 @@ def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
         entries=(earlier.entries if earlier else {}) | entries,
         wandb=wandb,
         environment=_environment(earlier.variables if earlier else {}, request.environment),
+        best_by=request.options.best_by,
+        baseline=request.options.baseline,
     )
 
 

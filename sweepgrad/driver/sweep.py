@@ -16,6 +16,7 @@ from sweepgrad.driver.placement import Placement
 from sweepgrad.driver.plan import make_plan, unreachable
 from sweepgrad.driver.slurm import Slurm
 from sweepgrad.errors import BadInput, require_linux
+from sweepgrad.folder import provenance
 from sweepgrad.folder.files import tail
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.reader import Reader
@@ -136,6 +137,7 @@ class Sweep:
                 "Their files are kept."
             )
         self.store.save_plan(self.plan)
+        provenance.note(self.store, self.plan)
         try:
             self._submit(todo)
             for line in [self._opening(len(todo), attached), *tracking.start(self.store, self.plan)]:

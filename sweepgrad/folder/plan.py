@@ -49,6 +49,8 @@ class Plan:
     wandb: Json  # mode, project, entity
     format: int = FORMAT
     environment: dict[str, str] | None = None  # as in Request. Folders from before it was noted have None.
+    best_by: str | None = None  # the key, as it was typed
+    baseline: str | None = None  # likewise
 
     @classmethod
     def from_json(cls, stored: Json) -> Plan:

@@ -5,6 +5,7 @@ The terminal, the report, W&B and Python all get their results here, so this is 
 
 from collections.abc import Collection
 
+from sweepgrad.folder import provenance
 from sweepgrad.folder.files import Json
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
@@ -29,7 +30,8 @@ class Reader:
         plan = self.plan
         cells, references = ([self.cell(cell) for cell in some] for some in (plan.cells, plan.references))
         command = plan.secrets.command(plan.command)
-        return Results(plan.format, plan.name, command, plan.varying, cells, references, self.store.path)
+        origin = provenance.read(self.store)
+        return Results(plan.format, plan.name, command, plan.varying, cells, references, self.store.path, origin)
 
     def cell(self, cell: str) -> CellResult:
         """Its `verdict` is None until the cell and its reference have ended."""

@@ -229,13 +229,27 @@ class Cell:
         "`auto` is the task's own, or else AdamW.",
         reference=SAME,
     )
+    weight_decay: float | None = cell_key(
+        None,
+        optional(positive(or_zero=True), "auto"),
+        "Unset, the optimizer's own: 0.01 for AdamW, and 0 for Adam and SGD. A task's groups with no decay keep none.",
+        reference=SAME,
+        also_called=("wd",),
+    )
     schedule: str = cell_key(
         "constant",
         choice("constant", "linear", "cosine", off="constant"),
-        "`linear` and `cosine` take the learning rate down to zero.",
+        "`linear` and `cosine` take the learning rate down to zero. Either replaces a task's own scheduler.",
         reference=SAME,
     )
     warmup_steps: int = cell_key(0, integer(0), "Updates of linear warm-up, before the schedule.", reference=SAME)
+    num_workers: int = cell_key(
+        0,
+        integer(0, 256),
+        "Processes that load and collate examples for each rank. They change the speed, and no number.",
+        reference=SAME,
+        also_called=("workers", "dataloader_num_workers"),
+    )
     device: str = cell_key(
         "auto",
         choice("auto", "cpu", "cuda", also={"gpu": "cuda"}),

@@ -11,24 +11,31 @@ from sweepgrad.spec.cell import Cell
 from sweepgrad.spec.keys import group, key
 from sweepgrad.spec.launchers import Launcher, launcher_overrides
 from sweepgrad.spec.secrets import Secrets, from_environment
+from sweepgrad.spec.tracking import WandbKeys
 from sweepgrad.spec.values import choice, flag, optional, positive, text
 
 INSIDE_A_RANK = "SWEEPGRAD_INSIDE_A_RANK"  # A variable that every rank has, so that none can start a sweep of its own.
 
 
 @dataclass(frozen=True)
-class WandbKeys:
-    mode: str = key(
-        "auto",
-        choice("auto", "online", "offline", "disabled", off="disabled"),
-        "`auto` is online if you have a W&B key, and offline if not.",
-    )
-    project: str | None = key(None, optional(text), "Unset, `WANDB_PROJECT` or else `sweepgrad`.", text="list")
-    entity: str | None = key(None, optional(text), "Unset, `WANDB_ENTITY` or else your default.")
-
-
-@dataclass(frozen=True)
 class Options:
+    reference: str = key(
+        "auto",
+        choice("auto", "none", off="none"),
+        "`auto` adds a single-process run, which accumulates if its batch does not fit. `none` runs only your cells.",
+    )
+    best_by: str | None = key(
+        None,
+        optional(text, "false", "off"),
+        "A held-out metric by which to name the best setting. `min:NAME` or `max:NAME` says which way is better.",
+    )
+    baseline: str | None = key(
+        None,
+        optional(text, "false", "off"),
+        "The cell that metric differences are taken from, in place of each cell's reference, as in "
+        "`baseline=world_size=1,lr=0.003`.",
+        text="one",
+    )
     strict: bool = key(False, flag, "`true` makes the sweep a CI gate, which fails unless its cells are equivalent.")
     dry_run: bool = key(False, flag, "`true` prints the cells and the jobs, and writes nothing.")
     detach: bool = key(False, flag, "`true` submits to Slurm and returns.")

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json
 from sweepgrad.spec import values
-from sweepgrad.spec.request import WandbKeys
+from sweepgrad.spec.tracking import WandbKeys
 
 HOSTED = "https://api.forge.coreweave.com"
 HOSTED_NAMES = ("api.forge.coreweave.com", "api.wandb.ai")  # `wandb login` has stored keys under both.

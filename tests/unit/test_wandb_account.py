@@ -11,7 +11,7 @@ from sweepgrad import tracking
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.history import History
 from sweepgrad.report import terminal
-from sweepgrad.spec.request import WandbKeys
+from sweepgrad.spec.tracking import WandbKeys
 from sweepgrad.tracking import content
 
 KEY = "k" * 40
