@@ -6,6 +6,7 @@ import json
 import shlex
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json
@@ -14,7 +15,7 @@ from sweepgrad.folder.store import Store
 from sweepgrad.spec import source
 from sweepgrad.spec.cell import KEYS, Cell
 from sweepgrad.spec.keys import overrides
-from sweepgrad.spec.launchers import Launcher, launcher_overrides
+from sweepgrad.spec.launchers import launcher_overrides
 from sweepgrad.spec.request import Request
 from sweepgrad.spec.values import show
 from sweepgrad.spec.version import VERSION
@@ -33,6 +34,7 @@ def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
     versions = [VERSION, importlib.metadata.version("torch")]
     entries: dict[str, Entry] = {}
     fingerprints: dict[tuple[str | None, ...], str] = {}
+    fewest_workers = min(cell.num_workers for cell in request.cells)
 
     def enter(cell: Cell) -> str:
         import_path = list(request.import_path) if cell.task else []
@@ -42,10 +44,12 @@ def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
         name = _cell_id(cell, fingerprints[code], versions)
         if name not in entries:
             reference, skip = cell.reference(), cell.impossible()
+            if reference and cell.task and request.options.reference != "none":
+                reference = replace(reference, num_workers=fewest_workers)  # They change no number of a task's.
             if reference != cell and request.options.reference == "none":
                 reference = None
             reference_name = name if reference == cell else enter(reference) if reference else None
-            command = _command(cell, request.launcher)
+            command = _command(cell, request)
             why = skip.text if skip else None
             entries[name] = Entry(cell, fingerprints[code], reference_name, why, command, import_path, request.brief)
         return name
@@ -66,6 +70,8 @@ def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
         environment=_environment(earlier.variables if earlier else {}, request.environment),
         best_by=request.options.best_by,
         baseline=request.options.baseline,
+        question=request.options.question,
+        see_also=request.options.see_also,
     )
 
 
@@ -80,10 +86,13 @@ def _cell_id(cell: Cell, fingerprint: str, versions: list[str]) -> str:
     return hashlib.sha256(json.dumps([keys, fingerprint, versions], sort_keys=True).encode()).hexdigest()[:12]
 
 
-def _command(cell: Cell, launcher: Launcher) -> str:
+def _command(cell: Cell, request: Request) -> str:
     """Runs this cell alone."""
     lines = [line for line in overrides(cell) if line != "task=null"]
-    return shlex.join(["python", "-m", "sweepgrad", *lines, *launcher_overrides(launcher)])
+    if request.options.reference == "none":
+        lines.append("reference=none")
+    lines += [*overrides(request.options.wandb, "wandb."), *launcher_overrides(request.launcher)]
+    return shlex.join(["python", "-m", "sweepgrad", *lines])
 
 
 def unreachable(cells: Sequence[Cell]) -> list[str]:

@@ -51,6 +51,8 @@ class Plan:
     environment: dict[str, str] | None = None  # as in Request. Folders from before it was noted have None.
     best_by: str | None = None  # the key, as it was typed
     baseline: str | None = None  # likewise
+    question: str | None = None
+    see_also: str | None = None
 
     @classmethod
     def from_json(cls, stored: Json) -> Plan:

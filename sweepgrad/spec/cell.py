@@ -246,7 +246,8 @@ class Cell:
     num_workers: int = cell_key(
         0,
         integer(0, 256),
-        "Processes that load and collate examples for each rank. They change the speed, and no number.",
+        "Processes that load and collate examples for each rank. They change the speed, and no number, so a task's "
+        "reference takes the fewest in the sweep.",
         reference=SAME,
         also_called=("workers", "dataloader_num_workers"),
     )

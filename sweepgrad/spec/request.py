@@ -28,6 +28,7 @@ class Options:
         None,
         optional(text, "false", "off"),
         "A held-out metric by which to name the best setting. `min:NAME` or `max:NAME` says which way is better.",
+        text="one",
     )
     baseline: str | None = key(
         None,
@@ -35,6 +36,15 @@ class Options:
         "The cell that metric differences are taken from, in place of each cell's reference, as in "
         "`baseline=world_size=1,lr=0.003`.",
         text="one",
+    )
+    question: str | None = key(
+        None,
+        optional(text, "false", "off"),
+        "What the sweep is to find out. It is printed first, and answered at the end from what was measured.",
+        text="one",
+    )
+    see_also: str | None = key(
+        None, optional(text, "false", "off"), "A line that follows the answer, such as where to read on.", text="one"
     )
     strict: bool = key(False, flag, "`true` makes the sweep a CI gate, which fails unless its cells are equivalent.")
     dry_run: bool = key(False, flag, "`true` prints the cells and the jobs, and writes nothing.")
@@ -53,6 +63,9 @@ class Request:
     command: str  # runs this sweep from a shell; the report shows it
     import_path: tuple[str, ...] = ()  # folders that a task may import from, besides those of a new Python
     brief: bool = False  # scripts get their main run and no replay, which is enough to see their layout
+    tried: frozenset[str] = (
+        frozenset()
+    )  # cells that this command has run already, and does not run again if they failed
     typed: str = field(default="", repr=False)  # all that was asked for, before any ${oc.env:...} was filled in
 
     @cached_property
