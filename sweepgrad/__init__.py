@@ -10,11 +10,12 @@ TYPE_CHECKING = False  # Under `python -m`, importing typing here would find a t
 if TYPE_CHECKING:
     from sweepgrad.api import load, run
     from sweepgrad.errors import BadInput
-    from sweepgrad.results import Cause, CellResult, Check, Failure, Line, Remark, Results
+    from sweepgrad.results import Best, Cause, CellResult, Check, Failure, Line, Remark, Results, SeedGroup
     from sweepgrad.task import Task
 
 __all__ = [
     "BadInput",
+    "Best",
     "Cause",
     "CellResult",
     "Check",
@@ -22,6 +23,7 @@ __all__ = [
     "Line",
     "Remark",
     "Results",
+    "SeedGroup",
     "Task",
     "__version__",
     "load",

@@ -7,6 +7,7 @@ Each field of CellResult is declared once, here. The tables in the terminal and 
 from __future__ import annotations
 
 import dataclasses
+import json
 import re
 import warnings
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     import pandas
 
 VerdictName = Literal["equivalent", "differs", "inconclusive", "failed", "skipped"]
+Direction = Literal["min", "max"]
 
 
 class Config(dict[str, Any]):
@@ -209,10 +211,11 @@ class CellResult:
     @property
     def figures(self) -> dict[str, Any]:
         """The fields that are one number or one piece of text, and each final metric with its change."""
+        against = "vs_baseline" if self.baseline else "vs_reference"
         return {
             **{name: getattr(self, name) for name, declared in FIELDS.items() if declared.figure},
             **{f"eval/{name}": value for name, value in self.metrics.items()},
-            **{f"vs_reference/{name}": value for name, value in self.metric_changes.items()},
+            **{f"{against}/{name}": value for name, value in self.metric_changes.items()},
         }
 
     @classmethod
@@ -258,7 +261,7 @@ class SeedGroup:
 class Best:
     """The setting with the best mean of the metric that `best_by` names."""
 
-    config: Config
+    config: Config  # without `seed`, if there are several
     mean: float
     std: float | None
     seeds: list[int]
@@ -266,6 +269,19 @@ class Best:
     label: str
     cells: list[str]  # their ids
     tied_with: list[str]  # the labels of the settings that are within the noise of it
+    direction: Direction  # `min` if lower is better
+    direction_from: Literal["best_by", "name", "training"]  # the key's prefix, the metric's name, or the way it moved
+
+
+def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under their dotted names, and lists as JSON."""
+    flat: dict[str, Any] = {}
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            flat |= _flat(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
+    return flat
 
 
 @dataclass(frozen=True, repr=False)
@@ -282,6 +298,7 @@ class Results:
     provenance: dict[str, Any] = dataclasses.field(default_factory=dict)
     seed_groups: list[SeedGroup] = dataclasses.field(default_factory=list)  # empty unless `seed` varies
     best: Best | None = None
+    why_no_best: str | None = None  # if `best_by` was set, and `best` is None
 
     def assert_equivalent(self) -> None:
         """Raises AssertionError, with the findings, unless every cell that could run is equivalent.
@@ -298,37 +315,59 @@ class Results:
             )
             warnings.warn(advice, stacklevel=2)
 
-    def to_pandas(self) -> pandas.DataFrame:
-        """A row for each cell: its keys, then its results. A key that has a result's name gets `config.` before it."""
-        try:
-            import pandas
-        except ImportError:
-            raise ImportError("Results.to_pandas() needs pandas: pip install pandas") from None
+    def rows(self) -> list[dict[str, Any]]:
+        """A row for each cell: its keys, then its results. A key that has a result's name gets `config.` before it.
+
+        All rows have the same columns, and each value is a number, text, a truth value or None.
+        """
 
         def row(cell: CellResult) -> dict[str, Any]:
-            keys = {name: value for name, value in cell.config.items() if name != "task_args"}
+            keys = _flat(cell.config)
+            keys |= {name: value for name, value in _flat(cell.keys).items() if name not in keys}
             return {
                 "id": cell.id,
                 "label": cell.label,
                 **{f"config.{name}" if name in FIELDS else name: value for name, value in keys.items()},
-                **{f"task_args.{name}": value for name, value in cell.config.task_args.items()},
                 **cell.figures,
                 "causes": ", ".join(cause.id for cause in cell.causes),
                 "error": cell.error.exception if cell.error else None,
                 "reference": cell.reference,
+                "baseline": cell.baseline,
             }
 
-        return pandas.DataFrame([row(cell) for cell in self.cells])
+        rows = [row(cell) for cell in self.cells]
+        columns = dict.fromkeys(name for own in sorted(rows, key=len, reverse=True) for name in own)
+        return [columns | own for own in rows]
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """`rows()` as a DataFrame."""
+        try:
+            import pandas
+        except ImportError:
+            raise ImportError("Results.to_pandas() needs pandas: pip install pandas") from None
+        return pandas.DataFrame(self.rows())
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], dir: Path) -> Results:
         cells, references = ([CellResult.from_json(cell) for cell in stored[part]] for part in ("cells", "references"))
-        return cls(stored["format"], stored["name"], stored["command"], stored["varying"], cells, references, dir)
+        best = stored.get("best")
+        typed: dict[str, Any] = {
+            "cells": cells,
+            "references": references,
+            "dir": dir,
+            "seed_groups": [SeedGroup(**group) for group in stored.get("seed_groups", ())],
+            "best": best and Best(**best | {"config": Config(best["config"])}),
+        }
+        return cls(**{name: value for name, value in stored.items() if name in cls.__dataclass_fields__} | typed)
 
     def to_json(self) -> dict[str, Any]:
         """What results.json holds."""
         own = {name: value for name, value in vars(self).items() if name != "dir"}
-        return own | {part: [cell.to_json() for cell in own[part]] for part in ("cells", "references")}
+        return own | {
+            **{part: [cell.to_json() for cell in own[part]] for part in ("cells", "references")},
+            "seed_groups": [dict(vars(group)) for group in self.seed_groups],
+            "best": self.best and vars(self.best) | {"config": dict(self.best.config)},
+        }
 
     # The report is built on these classes, so it is imported only when one of them is drawn.
     def __repr__(self) -> str:

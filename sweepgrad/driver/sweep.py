@@ -16,7 +16,7 @@ from sweepgrad.driver.placement import Placement
 from sweepgrad.driver.plan import make_plan, unreachable
 from sweepgrad.driver.slurm import Slurm
 from sweepgrad.errors import BadInput, require_linux
-from sweepgrad.folder import provenance
+from sweepgrad.folder import baseline, best, provenance
 from sweepgrad.folder.files import tail
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.reader import Reader
@@ -73,6 +73,8 @@ def run(request: Request, listener: Listener) -> Outcome:
     store.check_usable()
     wandb = tracking.resolve(options.wandb, listener.warn)
     plan = make_plan(request, store, wandb)
+    best.check(plan)
+    baseline.pinned(plan)
     for key in filter(set_by_hand.__contains__, unreachable(request.cells)):
         listener.warn(f"{key} does not reach the script, which has no placeholder for it.")
     if options.dry_run:
@@ -87,6 +89,7 @@ def _look(request: Request, placement: Placement, warn: Callable[[str], None], s
     def ignore(message: str) -> None:
         """A look's own verdict and warnings would only mislead."""
 
+    plan = replace(plan, best_by=None, baseline=None)  # They are about the sweep's cells, which a look lacks.
     placement.check(replace(request, cells=[plan.entries[cell].settings for cell in plan.cells]), ignore)
     store.check_usable()
     with _as_the_only_driver(store):
@@ -160,7 +163,10 @@ class Sweep:
         except BaseException:  # The program that called may live on, and local jobs must not.
             self.placement.leave(self.jobs)
             raise
-        return Outcome(report.write_files(self.reader), tracking.conclude(self.store, self.plan))
+        results = report.write_files(self.reader)
+        if results.why_no_best:
+            self.listener.warn(f"best_by={self.plan.best_by} names no setting: {results.why_no_best}")
+        return Outcome(results, tracking.conclude(self.store, self.plan))
 
     def finish_quietly(self) -> None:
         """With no report and no W&B."""

@@ -4,8 +4,9 @@ The terminal, the report, W&B and Python all get their results here, so this is 
 """
 
 from collections.abc import Collection
+from dataclasses import replace
 
-from sweepgrad.folder import provenance
+from sweepgrad.folder import baseline, best, provenance, seeds
 from sweepgrad.folder.files import Json
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
@@ -24,6 +25,7 @@ class Reader:
         self._outdated = outdated
         self.store, self.plan = store, plan or store.plan()
         self._verdicts = Verdicts(store, self.plan, rejudge)
+        self._baselines = baseline.pinned(self.plan)
         self._final: dict[str, CellResult] = {}
 
     def results(self) -> Results:
@@ -31,10 +33,20 @@ class Reader:
         cells, references = ([self.cell(cell) for cell in some] for some in (plan.cells, plan.references))
         command = plan.secrets.command(plan.command)
         origin = provenance.read(self.store)
-        return Results(plan.format, plan.name, command, plan.varying, cells, references, self.store.path, origin)
+        results = Results(plan.format, plan.name, command, plan.varying, cells, references, self.store.path, origin)
+        results = replace(results, seed_groups=seeds.groups(results))
+        return best.choose(results, plan.best_by) if plan.best_by else results
 
     def cell(self, cell: str) -> CellResult:
-        """Its `verdict` is None until the cell and its reference have ended."""
+        """Its `verdict` is None until the cell and its reference have ended, and `metric_changes` awaits a baseline."""
+        result = self._cell(cell)
+        if self.plan.baseline is None:
+            return result
+        pinned = self._baselines.get(cell)
+        changes = _changes(result.metrics, self._cell(pinned).metrics) if pinned else {}
+        return replace(result, baseline=pinned, metric_changes=changes)
+
+    def _cell(self, cell: str) -> CellResult:
         if cell in self._final:
             return self._final[cell]
         entry = self.plan.entries[cell]

@@ -1,6 +1,5 @@
 """Many cells, read as a few findings. The terminal, the page, the summary and a notebook all show these."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,12 +7,16 @@ from typing import get_args
 
 from sweepgrad.diagnosis.causes import CAUSES
 from sweepgrad.report import formats
-from sweepgrad.results import CellResult, Line, Remark, Results, VerdictName
+from sweepgrad.report.search import baseline
+from sweepgrad.report.search import best as best
+from sweepgrad.report.speed import fastest as fastest
+from sweepgrad.report.words import KINDS as KINDS
+from sweepgrad.report.words import metric_kind
+from sweepgrad.results import CellResult, Config, Line, Remark, Results, VerdictName
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.keys import SAME
 from sweepgrad.spec.values import counted, show
 
-TIED = 0.05  # Timings closer than this, or than twice their standard error, are tied.
 ONLY_FOR_ITS_CELL = ("clip_rate",)  # Remarks that nearly every cell has, and that say nothing about the sweep.
 ORDER = ["failed", *(cause.id for cause in CAUSES), "inconclusive", "skipped"]
 
@@ -35,7 +38,7 @@ class Finding:
 
     @property
     def heading(self) -> str:
-        return f"{self.title} ({self.kind})" if self.kind else self.title
+        return f"{self.title} ({KINDS[self.kind]})" if self.kind else self.title
 
 
 def unique(cells: list[CellResult]) -> list[CellResult]:
@@ -52,7 +55,7 @@ def tally(results: Results) -> str:
 
 def setting(results: Results) -> str:
     """What belongs under any table of cells."""
-    return " ".join(filter(None, [_in_common(results), _hardware(results)]))
+    return " ".join(filter(None, [baseline(results), _in_common(results), _hardware(results)]))
 
 
 def ran_on(cell: CellResult) -> str | None:
@@ -87,13 +90,18 @@ def _in_common(results: Results) -> str | None:
     """What all cells have in common and their references lack, since a table shows only the keys that vary."""
     if not (results.varying and results.references):
         return None
-    own, reference = results.cells[0].config, results.references[0].config
+    cells, references = ([cell.config for cell in some] for some in (results.cells, results.references))
     # A key that is unset in the reference, as micro_batch is, shows there as the value that was derived for it.
     fixed = [name for name, key in KEYS.items() if key.reference not in (SAME, None) and name not in results.varying]
-    if not (keys := [key for key in fixed if own[key] != reference[key]]):
+    shared = [key for key in fixed if all(own[key] == cells[0][key] for own in cells)]
+    if not (keys := [key for key in shared if any(other[key] != cells[0][key] for other in references)]):
         return None
-    in_cells, in_reference = (" ".join(f"{key}={show(config[key])}" for key in keys) for config in (own, reference))
-    return f"Every cell has {in_cells}; the reference has {in_reference}."
+
+    def pairs(configs: list[Config]) -> str:
+        """A reference that had to accumulate has its own accum_steps."""
+        return " ".join(f"{key}={' or '.join(dict.fromkeys(show(own[key]) for own in configs))}" for key in keys)
+
+    return f"Every cell has {pairs(cells)}; the reference has {pairs(references)}."
 
 
 def findings(results: Results) -> list[Finding]:
@@ -147,18 +155,26 @@ def _effect(cells: list[CellResult], results: Results) -> str | None:
     """How far the final metrics moved: in the cells that have no other fault, if there are any."""
     alone = [cell for cell in cells if len(cell.causes) == 1]
     names, parts = metric_names(results)[:2], []
+    references = {cell.id: cell for cell in results.references}
+
+    def moved(some: list[CellResult], name: str) -> list[float]:
+        """Not `metric_changes`: against a pinned baseline, those also hold what other settings changed."""
+        held = (cell for cell in some if cell.reference in references)
+        pairs = ((cell.metrics.get(name), references[str(cell.reference)].metrics.get(name)) for cell in held)
+        return [own - other for own, other in pairs if own is not None and other is not None]
+
     for name in names:
-        if changes := [cell.metric_changes[name] for cell in alone or cells if name in cell.metric_changes]:
+        if changes := moved(alone or cells, name):
             ends = dict.fromkeys(f"{change:+.2g}" if change else "0" for change in (min(changes), max(changes)))
             parts.append(f"{name} {' to '.join(ends)}")
     if not parts:
         return None
-    text = f"final {', '.join(parts)} against the reference"
+    text = f"final {metric_kind(results)} {', '.join(parts)} against the reference"
     if not alone:
         text += ", with other faults"
-    if fine := [cell for cell in results.cells if cell.verdict == "equivalent" and not cell.is_reference]:
-        noise = max(abs(cell.metric_changes.get(names[0], 0)) for cell in fine)
-        text += f" (equivalent cells moved {names[0]} by up to {noise:.1g})"
+    fine = [cell for cell in results.cells if cell.verdict == "equivalent" and not cell.is_reference]
+    if noise := moved(fine, names[0]):
+        text += f" (equivalent cells moved {names[0]} by up to {max(map(abs, noise)):.1g})"
     return text
 
 
@@ -176,7 +192,10 @@ def checks(cell: CellResult) -> str:
 
 
 def metric_names(results: Results) -> list[str]:
-    return list(dict.fromkeys(name for cell in results.references + results.cells for name in cell.metrics))
+    """The one that `best_by` names, the loss, the user's own, and last the loss's terms."""
+    names = dict.fromkeys(name for cell in results.references + results.cells for name in cell.metrics)
+    first = results.best.metric if results.best else None
+    return sorted(names, key=lambda name: (name != first, name.startswith("loss/")))
 
 
 def blind_spots(cell: CellResult) -> list[Remark]:
@@ -198,30 +217,3 @@ def remarks(results: Results) -> list[tuple[str, int]]:
         (texts[0] if len(set(texts)) == 1 else f"{texts[0]} The figures vary by cell.", len(texts))
         for texts in found.values()
     ]
-
-
-def fastest(results: Results) -> str | None:
-    """Names the fastest equivalent cell, and says so when that means little."""
-    speeds = {cell.id: cell.samples_per_second or 0.0 for cell in results.cells}
-    timed = [cell for cell in unique(results.cells) if cell.verdict == "equivalent" and speeds[cell.id]]
-    if len(results.cells) < 2 or not timed:
-        return None
-    # A faulty value is equivalent in a layout where it cannot act, but nobody should be advised to use it.
-    faults = {name: key.faults for name, key in KEYS.items() if key.faults}
-    sound = [cell for cell in timed if not any(cell.config[name] in faults[name] for name in faults)]
-    which = "Fastest equivalent cell with sound settings" if 0 < len(sound) < len(timed) else "Fastest equivalent cell"
-    timed = sound or timed
-    best = max(timed, key=lambda cell: speeds[cell.id])
-    text = f"{which}: {best.label}, at {speeds[best.id]:,.0f} samples/s."
-
-    def tied(cell: CellResult) -> bool:
-        error = math.hypot(best.speed_error or 0, cell.speed_error or 0)
-        return cell is not best and 1 - speeds[cell.id] / speeds[best.id] <= max(TIED, 2 * error)
-
-    if ties := [cell for cell in timed if tied(cell)]:
-        text += f" It is tied with {ties[0].label if len(ties) == 1 else f'{len(ties)} others'}, within timing noise."
-    if best.timing_caveat:
-        text += f" Its timing is not representative: {best.timing_caveat}."
-    elif doubtful := [cell for cell in timed if cell.timing_caveat]:
-        text += f" The timing of {len(doubtful)} of the others is not representative: {doubtful[-1].timing_caveat}."
-    return text

@@ -41,6 +41,17 @@ def metric(metrics: Mapping[str, float | None], name: str) -> str:
     return f"{value:#.4g}" if abs(value) < 1000 else number(value)
 
 
+def spread(mean: float | None, std: float | None) -> str:
+    """A mean over seeds, with its standard deviation if there is one."""
+    return metric({"mean": mean}, "mean") + ("" if std is None else f" ± {number(std, 2)}")
+
+
+def change(value: float | None) -> str:
+    if not value:
+        return "" if value is None else "0"
+    return f"{value:+.0e}" if abs(value) < 1e-4 else f"{value:+,.0f}" if abs(value) >= 100 else f"{value:+.3g}"
+
+
 # For each `format` of a Column in results.py. page/figures.js has the same four.
 FORMATS: dict[str, Callable[[Any], str]] = {
     "number": number,

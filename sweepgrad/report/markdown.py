@@ -1,14 +1,16 @@
 """summary.md: a sweep in a few paragraphs, to paste in public. It names no folder of the user's."""
 
 import re
+from dataclasses import replace
 
-from sweepgrad.report import findings
+from sweepgrad.report import findings, table, words
+from sweepgrad.report.columns import Texts
 from sweepgrad.report.findings import Finding
-from sweepgrad.report.formats import metric, number
+from sweepgrad.report.formats import change, metric, number
 from sweepgrad.results import Results
 from sweepgrad.spec.values import counted
 
-MOST_FINDINGS, MOST_REMARKS, MOST_ROWS = 8, 3, 12
+MOST_FINDINGS, MOST_REMARKS, MOST_ROWS, MOST_METRICS = 8, 3, 12, 8
 LONGEST_TEXT, LONGEST_COMMAND = 400, 1200
 FOLDERS = re.compile(r"(?<![\w./<)-])(?<!:(?=//))~?/+(?:[^\s/'\"<>,=]+/)+")
 SWEEP_FOLDER = re.compile(r" (?:'hydra\.(?:sweep|run)\.dir=[^']*'|hydra\.(?:sweep|run)\.dir=\S*)")
@@ -33,16 +35,19 @@ def render(results: Results) -> str:
     if all(cell.verdict == "equivalent" for cell in results.cells):
         blocks.append("No difference was found: every cell is equivalent.")
     if len(results.cells) <= MOST_ROWS:
-        blocks.append(_table(results))
+        blocks += _cells(results)
     notes = [f"- {_prose(text)} ({counted(count, 'cell')})" for text, count in remarks[:MOST_REMARKS]]
     if len(remarks) > MOST_REMARKS:
         notes.append(f"- {len(remarks) - MOST_REMARKS} more notes are in report.html.")
-    blocks += ["\n".join(notes), _prose(findings.fastest(results) or "")]
+    blocks.append("\n".join(notes))
+    if groups := table.of_seeds(results):
+        blocks += _seeds(groups)
+    blocks += [_prose(text, LONGEST_COMMAND) for text in (findings.best(results), findings.fastest(results)) if text]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def _finding(finding: Finding) -> list[str]:
-    heading = f"**{_prose(finding.title)}**" + (f" ({finding.kind})" if finding.kind else "")
+    heading = f"**{_prose(finding.title)}**" + (f" ({words.KINDS[finding.kind]})" if finding.kind else "")
     evidence = _code(finding.evidence) if finding.verdict == "failed" else _prose(finding.evidence)
     points = [f"- {'Evidence' if finding.kind else 'Why'}: {evidence}"]
     points += [
@@ -53,23 +58,39 @@ def _finding(finding: Finding) -> list[str]:
     return [f"{heading}, {counted(len(finding.cells), 'cell')}: {_code(finding.where)}", "\n".join(points)]
 
 
-def _table(results: Results) -> str:
-    names = findings.metric_names(results)[:2]
-    titles = ["cell", "verdict", "gradient error", "tolerance", *(f"final {_prose(name, 40)}" for name in names)]
-    rows = [titles, ["---"] * 2 + ["--:"] * (len(titles) - 2)]
-    for cell in findings.unique(results.references + results.cells):
-        verdict: str = cell.verdict or "not finished"
-        if cell.causes:
-            verdict += ": " + ", ".join(cause.id for cause in cell.causes)
-        label = _code(cell.label, 160).replace("|", "\\|")
-        if cell.is_reference and any(cell.id == asked.id for asked in results.cells):
-            label += " (reference)"
-        figures = [
-            number(cell.grad_error, 2),
-            number(cell.tolerance, 2),
-            *(metric(cell.metrics, name) for name in names),
-        ]
-        rows.append([label, verdict, *figures])
+def _cells(results: Results) -> list[str]:
+    cells = findings.unique(results.references + results.cells)
+    serving = {cell.reference for cell in results.cells if not cell.is_reference} & {cell.id for cell in results.cells}
+    labels = [_code(c.label, 160).replace("|", "\\|") + (" (reference)" if c.id in serving else "") for c in cells]
+    causes = [", ".join(cause.id for cause in cell.causes) for cell in cells]
+    verdicts = [f"differs: {ids}" if ids else c.verdict or "not finished" for c, ids in zip(cells, causes, strict=True)]
+    figures = [
+        Texts("error", [number(cell.grad_error, 2) for cell in cells], footnote=words.ERROR_AND_LIMIT),
+        Texts("limit", [number(cell.tolerance, 2) for cell in cells]),
+    ]
+    for name in findings.metric_names(results)[:MOST_METRICS]:
+        changes = [change(cell.metric_changes.get(name) if cell.baseline else None) for cell in cells]
+        figures.append(Texts(f"{words.metric_kind(results)} {name}", [metric(cell.metrics, name) for cell in cells]))
+        figures.append(Texts(f"Δ {name}", changes, footnote=words.CHANGE))
+    shown = table.Table([column for column in figures if any(column.texts)])
+    named = [Texts("cell", labels, right=False), Texts("verdict", verdicts, right=False)]
+    return [_table(named + [_escaped(column) for column in shown.columns]), _prose(" ".join(shown.footnotes()))]
+
+
+def _seeds(groups: table.Table) -> list[str]:
+    shown = [replace(column, texts=column.texts[:MOST_ROWS]) for column in groups.columns]
+    more = "More settings are in results.json." if groups.columns[0].texts[MOST_ROWS:] else ""
+    return [f"**{groups.title}**", _table([_escaped(column) for column in shown]), more]
+
+
+def _escaped(column: Texts) -> Texts:
+    """Figures are sweepgrad's own text, while titles and the values of keys may be the user's."""
+    texts = column.texts if column.right else [_prose(text, 160) for text in column.texts]
+    return replace(column, title=_prose(column.title, 50), texts=texts)
+
+
+def _table(columns: list[Texts]) -> str:
+    rows = zip(*([column.title, "--:" if column.right else "---", *column.texts] for column in columns), strict=True)
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

@@ -2,42 +2,49 @@
 
 from html import escape
 
-from sweepgrad.report import findings
+from sweepgrad.report import findings, table
+from sweepgrad.report.columns import Texts
 from sweepgrad.report.findings import Finding
 from sweepgrad.report.formats import source
-from sweepgrad.report.table import Table, Texts
 from sweepgrad.report.text import MOST_FINDINGS
 from sweepgrad.results import Results
 from sweepgrad.spec.values import counted
 
-COLOURS = {"equivalent": "#1a8a5f", "differs": "#d0342c", "inconclusive": "#2f6fd0", "failed": "#8a3fb0"}
+COLOURS = {"green": "#1a8a5f", "red": "#d0342c", "yellow": "#2f6fd0", "magenta": "#8a3fb0"}  # for the terminal's
 
 
 def render(results: Results) -> str:
-    table, found = Table(results, {}), findings.findings(results)
-    head = "".join(_cell("th", column, column.title) for column in table.columns)
-    rows = [
-        "".join(_cell("td", column, column.texts[row], cell.verdict) for column in table.columns)
-        for row, cell in enumerate(table.cells)
-    ]
+    found, groups = findings.findings(results), table.of_seeds(results)
     notes = [f"{text} ({counted(count, 'cell')})" for text, count in findings.remarks(results)[:MOST_FINDINGS]]
     if found[MOST_FINDINGS:]:
         notes.insert(0, f"{len(found) - MOST_FINDINGS} more findings are in the report.")
     parts = [
         f"<p><b>{findings.tally(results)}</b></p>",
-        f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(f'<tr>{row}</tr>' for row in rows)}</tbody></table>",
-        *(f"<p><small>{escape(text)}</small></p>" for text in [*table.footnotes, findings.setting(results)] if text),
+        *_table(table.of_cells(results, {}), findings.setting(results)),
         *map(_finding, found[:MOST_FINDINGS]),
-        *(f"<p>{escape(text)}</p>" for text in [*notes, findings.fastest(results)] if text),
+        *(f"<p>{escape(text)}</p>" for text in notes),
+        *(_table(groups) if groups else ()),
+        *(f"<p>{escape(text)}</p>" for text in (findings.best(results), findings.fastest(results)) if text),
     ]
     # These classes keep MathJax from reading a $ in the user's text as the start of a formula.
     return '<div class="tex2jax_ignore mathjax_ignore">' + "\n".join(parts) + "</div>"
 
 
-def _cell(tag: str, column: Texts, text: str, verdict: str | None = None) -> str:
+def _table(shown: table.Table, *notes: str) -> list[str]:
+    head = "".join(_cell("th", column, column.title) for column in shown.columns)
+    count = len(shown.columns[0].texts)
+    rows = ("".join(_cell("td", column, column.texts[row], row) for column in shown.columns) for row in range(count))
+    return [
+        *([f"<p><b>{shown.title}</b></p>"] if shown.title else []),
+        f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(f'<tr>{row}</tr>' for row in rows)}</tbody></table>",
+        *(f"<p><small>{escape(text)}</small></p>" for text in [*shown.footnotes(), *notes] if text),
+    ]
+
+
+def _cell(tag: str, column: Texts, text: str, row: int | None = None) -> str:
     style = f"text-align:{'right' if column.right else 'left'}"
-    if column.title == "verdict" and verdict in COLOURS:
-        style += f";color:{COLOURS[verdict]}"
+    if row is not None and column.styles and column.styles[row] in COLOURS:
+        style += f";color:{COLOURS[column.styles[row]]}"
     return f'<{tag} style="{style}">{escape(text)}</{tag}>'
 
 

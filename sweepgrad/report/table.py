@@ -1,107 +1,150 @@
-"""The table of cells: only the keys that vary, and as many results as the width allows."""
+"""The tables of cells and of seed groups: only the keys that vary, and as many results as the width allows."""
 
+import math
+import re
+import statistics
+import textwrap
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
+from sweepgrad.folder import best, seeds
 from sweepgrad.folder.round import Activity, Standing
-from sweepgrad.report import formats
+from sweepgrad.report import columns, formats, words
+from sweepgrad.report.columns import Texts
 from sweepgrad.report.findings import metric_names, unique
 from sweepgrad.results import FIELDS, CellResult, Column, Results
 from sweepgrad.spec.cell import KEYS, LAYOUT_KEYS
 from sweepgrad.spec.values import printable, show
 
 COLOURS = {"equivalent": "green", "differs": "red", "inconclusive": "yellow", "failed": "magenta", "skipped": "dim"}
-MOST_ROWS = 60
-METRIC_PRIORITIES = (1, 4, 9)  # of the first, second and third metric; the others are in the report
+MOST_ROWS, MOST_GROUPS = 60, 30
+# Priorities, among those in results.Column. The user's own metrics that do not fit move to a further table.
+FIRST_METRICS, HELD_OUT_LOSS, FURTHER_METRICS, TRAINING_LOSS, LOSS_TERMS = 0.5, 1.5, 6, 9, 11
 Activities = Mapping[str, Activity]  # by cell
 Standings = Mapping[str, Standing] | None  # by cell, for `status`
 
 
-@dataclass
-class Texts:
-    """One column, with each cell's value written out."""
-
-    title: str
-    texts: list[str]
-    right: bool = True
-    priority: int = 0  # as in results.Column; a column with 0 is never dropped
-    footnote: str | None = None
-
-    def __post_init__(self) -> None:
-        self.title, *self.texts = (" ".join(printable(text).split()) for text in [self.title, *self.texts])
-
-    @property
-    def width(self) -> int:
-        return max(map(cell_len, [self.title, *self.texts]))
-
-
+@dataclass(frozen=True)
 class Table:
-    def __init__(self, results: Results, activity: Activities, standings: Standings = None) -> None:
-        references = results.references if standings else results.references[: MOST_ROWS // 6]
-        shown = {cell.id for cell in references}
-        others = [cell for cell in unique(results.cells) if cell.id not in shown]
-        self.cells = references + (others if standings else _sample(others, activity))
-        self.hidden = len(others) + len(references) - len(self.cells)
-        outcomes = [
-            _as_reference(cell, activity) if cell.id in shown else outcome(cell, activity) for cell in self.cells
-        ]
-        columns = [
-            Texts("id", [cell.id if standings else "" for cell in self.cells], right=False),
-            *self._keys(results),
-            Texts("verdict", outcomes, right=False),
-            *(_standing([standings[cell.id] for cell in self.cells]) if standings else ()),
-            *self._figures(metric_names(results)),
-        ]
-        self.columns = [column for column in columns if any(column.texts)]
+    columns: list[Texts]
+    more: str | None = None  # says which rows were left out
+    title: str | None = None
 
-    def _keys(self, results: Results) -> Iterator[Texts]:
-        for key in results.varying or LAYOUT_KEYS:
-            title = KEYS[key].title or key if key in KEYS else key.removeprefix("task_args.")
-            yield Texts(title, [show((cell.keys or cell.config)[key]) for cell in self.cells], right=False)
+    def footnotes(self, shown: list[Texts] | None = None) -> list[str]:
+        return [*filter(None, [self.more]), *columns.footnotes(shown or self.columns)]
 
-    def _figures(self, metrics: list[str]) -> Iterator[Texts]:
-        for name, declared in FIELDS.items():
-            if declared.column:
-                yield self._figure(name, declared.column)
-            elif name == "metrics":
-                for metric, priority in zip(metrics, METRIC_PRIORITIES, strict=False):
-                    yield Texts(metric[:12], [formats.metric(c.metrics, metric) for c in self.cells], priority=priority)
 
-    def _figure(self, name: str, column: Column) -> Texts:
-        texts, footnote = [], None
-        for cell in self.cells:
-            value = getattr(cell, name)
-            texts.append("" if value is None else formats.FORMATS[column.format](value))
-            if column.timed and value and cell.timing_caveat:
-                texts[-1] = "~" + texts[-1]
-                footnote = (
-                    "~ not representative: ranks shared a core or a GPU, few updates were timed, or a script was "
-                    "recorded"
-                )
-        varies = len(set(texts) - {""}) > 1
-        priority = column.priority_if_varying if varies and column.priority_if_varying else column.priority
-        return Texts(column.short or column.title, texts, priority=priority, footnote=footnote)
+def of_cells(results: Results, activity: Activities, standings: Standings = None) -> Table:
+    serving = {cell.reference for cell in results.cells if not cell.is_reference}
+    references = [cell for cell in results.references if cell.id in serving]
+    references = references if standings else references[: MOST_ROWS // 6]
+    shown = {cell.id for cell in references}
+    others = [cell for cell in unique(results.cells) if cell.id not in shown]
+    cells = references + (others if standings else _sample(others, activity, results))
+    outcomes = [_as_reference(cell, activity) if cell.id in shown else outcome(cell, activity) for cell in cells]
+    every = [
+        Texts("id", [cell.id if standings else "" for cell in cells], right=False),
+        *_keys(results.varying or list(LAYOUT_KEYS), [cell.keys or cell.config for cell in cells]),
+        Texts("verdict", outcomes, right=False, styles=[COLOURS.get(cell.verdict or "", "") for cell in cells]),
+        *(_standing([standings[cell.id] for cell in cells]) if standings else ()),
+        *_figures(cells, results, training_loss=not standings),
+    ]
+    hidden = len(others) + len(references) - len(cells)
+    more = f"... and {hidden} more cells with the same outcomes. The report has every one." if hidden else None
+    return Table([column for column in every if any(column.texts)], more)
 
-    @property
-    def footnotes(self) -> list[str]:
-        more = f"... and {self.hidden} more cells with the same outcomes. The report has every one."
-        own = dict.fromkeys(column.footnote for column in self.columns if column.footnote)
-        return [more, *own] if self.hidden else list(own)
 
-    def fit(self, width: int, narrowest: int = 12) -> None:
-        """Drops the least important columns, and then shortens the widest."""
-        while sum(column.width + 2 for column in self.columns) - 2 > width:
-            if (last := max(self.columns, key=lambda column: column.priority)).priority:
-                self.columns.remove(last)
-            elif (widest := max(self.columns, key=lambda column: column.width)).width > narrowest:
-                keep = widest.width - 1
-                widest.title, *widest.texts = (_shorten(text, keep) for text in [widest.title, *widest.texts])
-            else:
-                break
+def of_seeds(results: Results) -> Table | None:
+    """The best first, if one was named."""
+    settings = seeds.settings(results)
+    if "seed" not in results.varying or not any(len(setting.finished) > 1 for setting in settings):
+        return None
+    if found := results.best:
+        ranked = best.ranking(settings, found.metric, found.direction)
+        places = {id(setting): place for place, setting in enumerate(ranked)}
+        settings.sort(key=lambda setting: places.get(id(setting), len(places)))
+    shown, hidden = settings[:MOST_GROUPS], len(settings[MOST_GROUPS:])
+
+    def spreads(name: str) -> list[str]:
+        has = [any(name in cell.metrics for cell in setting.cells) for setting in shown]
+        return [formats.spread(s.mean(name), s.std(name)) if known else "" for s, known in zip(shown, has, strict=True)]
+
+    def changes(name: str) -> list[str]:
+        each = ([c.metric_changes[name] for c in s.cells if c.baseline and name in c.metric_changes] for s in shown)
+        return [formats.change(statistics.fmean(own) if own else None) for own in each]
+
+    counts = [(len(setting.finished), len(setting.cells)) for setting in shown]
+    worst = [max(setting.cells, key=lambda cell: len(cell.causes)) for setting in shown]
+    every = [
+        *_keys(list(shown[0].keys), [setting.keys for setting in shown]),
+        Texts("seeds", [str(done) if done == asked else f"{done} of {asked}" for done, asked in counts]),
+        *_metrics(results, spreads, changes, footnote=None),
+        Texts("differs", [cell.causes[0].id if cell.causes else "" for cell in worst], right=False, priority=1),
+    ]
+    return Table(
+        [column for column in every if any(column.texts)],
+        f"... and {hidden} more settings. results.json has every one." if hidden else None,
+        "Mean ± standard deviation over seeds" + (", the best first" if results.best and len(shown) > 1 else ""),
+    )
+
+
+def _keys(names: list[str], rows: list[Any]) -> Iterator[Texts]:
+    for key in names:
+        argument = key.removeprefix("task_args.")
+        title = KEYS[key].title or key if key in KEYS else key if argument in [*KEYS, *names] else argument
+        yield Texts(title, [show(row[key]) for row in rows], right=False, names_the_row=True)
+
+
+def _figures(cells: list[CellResult], results: Results, training_loss: bool) -> Iterator[Texts]:
+    for name, declared in FIELDS.items():
+        if declared.column:
+            yield _figure(cells, name, declared.column)
+        elif name == "loss" and training_loss:
+            yield Texts("train loss", [formats.number(cell.loss) for cell in cells], priority=TRAINING_LOSS)
+        elif name == "metrics":
+            yield from _metrics(
+                results,
+                lambda metric: [formats.metric(cell.metrics, metric) for cell in cells],
+                lambda metric: [formats.change(c.metric_changes.get(metric) if c.baseline else None) for c in cells],
+                footnote=words.about_metrics(results),
+            )
+
+
+def _metrics(
+    results: Results, values: Callable[[str], list[str]], changes: Callable[[str], list[str]], footnote: str | None
+) -> Iterator[Texts]:
+    """Each metric, and beside it its difference from the baseline."""
+    names = metric_names(results)
+    own = [name for name in names if not words.is_a_loss(name) or (results.best and name == results.best.metric)]
+    for name in names:
+        if name in own:
+            priority = FIRST_METRICS if name in own[:3] else FURTHER_METRICS
+        else:
+            priority = LOSS_TERMS if name != "loss" else HELD_OUT_LOSS if own else FIRST_METRICS
+        title, kept = words.metric_title(results, name), priority in (FIRST_METRICS, FURTHER_METRICS)
+        yield Texts(title, values(name), priority=priority, footnote=footnote if kept else None, kept=kept)
+        priority = priority if kept else max(priority, FURTHER_METRICS)
+        yield Texts(f"Δ {name}", changes(name), priority=priority, footnote=words.CHANGE if kept else None, kept=kept)
+
+
+def _figure(cells: list[CellResult], name: str, column: Column) -> Texts:
+    texts = []
+    caveats: dict[str, dict[str, None]] = {}  # by their words without the figures
+    for cell in cells:
+        value = getattr(cell, name)
+        texts.append("" if value is None else formats.FORMATS[column.format](value))
+        if column.timed and value and cell.timing_caveat:
+            texts[-1] = "~" + texts[-1]
+            caveats.setdefault(re.sub(r"[\d.,]", "", cell.timing_caveat), {})[cell.timing_caveat] = None
+    reasons = [next(iter(own)) + (" (the figures vary)" if len(own) > 1 else "") for own in caveats.values()]
+    footnote = f"~ not representative: {'; '.join(reasons)}." if reasons else words.LEGEND.get(name)
+    varies = len(set(texts) - {""}) > 1
+    priority = column.priority_if_varying if varies and column.priority_if_varying else column.priority
+    return Texts(column.short or column.title, texts, priority=priority, footnote=footnote)
 
 
 def _standing(cells: list[Standing]) -> Iterator[Texts]:
@@ -120,43 +163,40 @@ def outcome(cell: CellResult, activity: Activities, count_other_causes: bool = T
 
 
 def lines(results: Results, activity: Activities, width: int, standings: Standings = None) -> list[Text]:
-    table = Table(results, activity, standings)
-    table.fit(width, narrowest=36 if standings else 12)  # A job's state is of no use cut short.
-    widths = [column.width for column in table.columns]
+    # A job's state is of no use cut short.
+    return list(draw(of_cells(results, activity, standings), width, narrowest=36 if standings else 12))
 
-    def line(texts: list[str], styles: dict[str, str]) -> Text:
-        parts = []
-        for column, room, text in zip(table.columns, widths, texts, strict=True):
-            padded = " " * (room - cell_len(text)) + text if column.right else set_cell_size(text, room)
-            parts.append(Text(padded, styles.get(column.title, "")))
-        joined = Text("  ").join(parts)
-        joined.rstrip()
-        return joined
 
-    titles = [column.title for column in table.columns]
-    rows = [
-        line([column.texts[row] for column in table.columns], {"verdict": COLOURS.get(cell.verdict or "", "")})
-        for row, cell in enumerate(table.cells)
-    ]
-    return [line(titles, dict.fromkeys(titles, "bold")), *rows, *(Text(text, "dim") for text in table.footnotes)]
+def draw(table: Table, width: int, narrowest: int = 12) -> Iterator[Text]:
+    parts = columns.fit(table.columns, width, narrowest)
+    if table.title:
+        yield Text(table.title, "bold")
+    for place, part in enumerate(parts):
+        if place:
+            yield Text()
+        yield from columns.draw(part)
+    for text in table.footnotes([column for part in parts for column in part]):
+        yield from (Text(line, "dim") for line in textwrap.wrap(printable(text), min(width, 120)))
 
 
 def _as_reference(cell: CellResult, activity: Activities) -> str:
     return "reference" if cell.verdict == "equivalent" else f"{outcome(cell, activity)} (reference)"
 
 
-def _shorten(text: str, width: int) -> str:
-    return text if cell_len(text) <= width else "..." + text.removeprefix("...")[1:][-(width - 3) :]
-
-
-def _sample(cells: list[CellResult], activity: Activities) -> list[CellResult]:
-    """All cells, or in a large grid the first few with each outcome."""
+def _sample(cells: list[CellResult], activity: Activities, results: Results) -> list[CellResult]:
+    """All cells, or in a large grid a few with each outcome: the best, if `best_by` says which, and else the first."""
     if len(cells) <= MOST_ROWS:
         return cells
-    kinds = [outcome(cell, activity, count_other_causes=False) for cell in cells]
-    each, seen, kept = max(1, MOST_ROWS // 2 // len(set(kinds))), Counter[str](), []
-    for cell, kind in zip(cells, kinds, strict=True):
-        seen[kind] += 1
-        if seen[kind] <= each:
-            kept.append(cell)
-    return kept
+
+    def place(cell: CellResult) -> tuple[bool, float]:
+        if not (found := results.best) or (value := cell.metrics.get(found.metric)) is None:
+            return True, math.inf
+        return cell.id not in found.cells, value if found.direction == "min" else -value
+
+    kinds = {cell.id: outcome(cell, activity, count_other_causes=False) for cell in cells}
+    each, seen, kept = max(1, MOST_ROWS // 2 // len(set(kinds.values()))), Counter[str](), set()
+    for cell in sorted(cells, key=place):
+        seen[kinds[cell.id]] += 1
+        if seen[kinds[cell.id]] <= each:
+            kept.add(cell.id)
+    return [cell for cell in cells if cell.id in kept]

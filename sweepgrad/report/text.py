@@ -36,8 +36,10 @@ def lines(
     yield Text(f"\n{len(found) - MOST_FINDINGS} more findings are in the report.\n" if found[MOST_FINDINGS:] else "")
     for text, count in findings.remarks(results)[:MOST_FINDINGS]:
         yield paragraph(f"{text} [{counted(count, 'cell')}]" if several else text, width)
-    if fastest := findings.fastest(results):
-        yield paragraph(fastest, width)
+    if groups := table.of_seeds(results):
+        yield from table.draw(groups, width)
+        yield Text()
+    yield from (paragraph(text, width) for text in (findings.best(results), findings.fastest(results)) if text)
 
 
 def paragraph(text: str, width: int, label: str = "") -> Text:

@@ -31,7 +31,7 @@ def remark(kind, text, id="some_id", about=""):
 
 def differing(n, evidence="it is off", fix="Mend it.", **fields):
     cause = {"id": "gradient_scale", "kind": "bug", "evidence": evidence, "fix": fix}
-    return cell(n, verdict="differs", causes=[cause], metric_changes={"loss": 0.25}, **fields)
+    return cell(n, verdict="differs", causes=[cause], **{"reference": "c0", "metrics": {"loss": 0.75}} | fields)
 
 
 def failed(n, exception):
@@ -40,7 +40,7 @@ def failed(n, exception):
 
 
 def document(*cells, command="python -m sweepgrad -m seed=0,1", dir=Path("s")):
-    return Results(1, "s", command, ["seed"], list(cells), [], dir)
+    return Results(1, "s", command, ["seed"], list(cells), [c for c in cells if c.is_reference], dir)
 
 
 def write_history(path, rows):
@@ -55,10 +55,15 @@ def points(found, name):
 
 def test_the_summary_keeps_evidence_effect_and_blind_spots_apart():
     text = markdown.render(
-        document(cell(0, remarks=[remark("unjudged", "the schedule")]), differing(1), cell(2, verdict=None))
+        document(
+            cell(0, reference="c0", remarks=[remark("unjudged", "the schedule")]), differing(1), cell(2, verdict=None)
+        )
     )
     assert "3 cells: 1 equivalent, 1 differs, 1 not finished" in text
-    assert "**gradient_scale** (bug), 1 cell: `seed=1`\n\n- Evidence: it is off\n- Effect: final loss +0.25" in text
+    assert (
+        "**gradient_scale** (bug), 1 cell: `seed=1`\n\n- Evidence: it is off\n- Effect: final held-out loss +0.25"
+        in text
+    )
     assert "- Fix: Mend it." in text and "Not judged: the schedule" in text
     assert "No difference" not in text and "No difference" in markdown.render(document(cell(0)))
 
@@ -107,7 +112,7 @@ def test_markup_in_the_summary_stays_text():
     lines = [block.children for block in blocks if block.type == "inline"]
     assert {token.type for line in lines for token in line} == {"text", "code_inline", "strong_open", "strong_close"}
     texts = ["".join(token.content for token in line) for line in lines]
-    assert {f"Why: rank 1: {MARKUP} # x", f"Evidence: {MARKUP}", MARKUP, "final <i>|", "> ask @ada (1 cell)"} <= set(
+    assert {f"Why: rank 1: {MARKUP} # x", f"Evidence: {MARKUP}", MARKUP, "held-out <i>|", "> ask @ada (1 cell)"} <= set(
         texts
     )
     assert "@ada" in [token.content for line in lines for token in line if token.type == "code_inline"]

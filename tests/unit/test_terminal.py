@@ -44,7 +44,7 @@ def test_the_fastest_cell_comes_with_its_ties_and_caveats(results):
     assert "tied with cell 0" in advice(170, 200, speed_error=0.1)
     assert "not representative: 4 ranks shared 2 cores" in advice(100, 200, timing_caveat="4 ranks shared 2 cores")
     assert "cell 0" in advice(100, 200, verdict="differs")
-    assert "sound settings: cell 0" in advice(100, 200, config=fine.config | {"sync": "never"})
+    assert "deliberate faults aside: cell 0" in advice(100, 200, config=fine.config | {"sync": "never"})
 
 
 def test_a_layout_that_all_cells_share_is_stated(results):

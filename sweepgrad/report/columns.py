@@ -1,0 +1,84 @@
+"""Columns of text, fitted to a terminal's width."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from rich.cells import cell_len, set_cell_size
+from rich.text import Text
+
+from sweepgrad.spec.values import printable
+
+LONG_NAME = 24  # A key's value is cut to this before a column moves to a further table.
+
+
+@dataclass
+class Texts:
+    """One column, with each row's value written out."""
+
+    title: str
+    texts: list[str]
+    right: bool = True
+    priority: float = 0  # as in results.Column; a column with 0 is never dropped
+    footnote: str | None = None
+    names_the_row: bool = False  # It is repeated in a table that continues this one.
+    kept: bool = False  # If it does not fit, it moves to such a table.
+    styles: list[str] = field(default_factory=list)  # of each row, if it has any
+
+    def __post_init__(self) -> None:
+        self.title, *self.texts = (" ".join(printable(text).split()) for text in [self.title, *self.texts])
+
+    @property
+    def width(self) -> int:
+        return max(map(cell_len, [self.title, *self.texts]))
+
+
+def footnotes(columns: list[Texts]) -> list[str]:
+    return list(dict.fromkeys(column.footnote for column in columns if column.footnote))
+
+
+def fit(columns: list[Texts], width: int, narrowest: int = 12) -> list[list[Texts]]:
+    """Drops the least important columns, and then shortens the widest. Further tables hold those that are `kept`."""
+    shown = list(columns)
+    while sum(column.width + 2 for column in shown) - 2 > width:
+        last = max(reversed(shown), key=lambda column: column.priority)
+        widest = max(shown, key=lambda column: column.width)
+        spared = last.kept and (
+            (widest.names_the_row and widest.width > LONG_NAME) or all(c is last or c.names_the_row for c in shown)
+        )
+        if last.priority and not spared:
+            shown = [column for column in shown if not _goes_with(column, last)]
+        elif widest.width > narrowest:
+            title, *texts = (_shorten(text, widest.width - 1) for text in [widest.title, *widest.texts])
+            shown = [replace(c, title=title, texts=texts) if c is widest else c for c in shown]
+        else:
+            break
+    count = sum(column.kept for column in shown)
+    rest = sorted((column for column in columns if column.kept), key=lambda column: column.priority)[count:]
+    names = [column for column in columns if column.names_the_row]
+    return [shown, *(fit(names + rest, width, narrowest) if rest else ())]
+
+
+def _goes_with(column: Texts, dropped: Texts) -> bool:
+    """Columns that share a legend, as error and limit do, are of use only together."""
+    return column is dropped or (not dropped.kept and bool(column.footnote) and column.footnote == dropped.footnote)
+
+
+def draw(columns: list[Texts]) -> Iterator[Text]:
+    widths = [column.width for column in columns]
+
+    def line(texts: list[str], styles: list[str]) -> Text:
+        parts = []
+        for column, room, text, style in zip(columns, widths, texts, styles, strict=True):
+            padded = " " * (room - cell_len(text)) + text if column.right else set_cell_size(text, room)
+            parts.append(Text(padded, style))
+        joined = Text("  ").join(parts)
+        joined.rstrip()
+        return joined
+
+    yield line([column.title for column in columns], ["bold"] * len(columns))
+    for row in range(len(columns[0].texts)):
+        yield line([c.texts[row] for c in columns], [c.styles[row] if c.styles else "" for c in columns])
+
+
+def _shorten(text: str, width: int) -> str:
+    return text if cell_len(text) <= width else "..." + text.removeprefix("...")[1:][-(width - 3) :]

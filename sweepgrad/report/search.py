@@ -1,0 +1,104 @@
+"""What a search found, in words: the best setting, how sure that is, and what the baseline was."""
+
+from collections.abc import Iterator
+
+from sweepgrad.folder import best as choosing
+from sweepgrad.folder import seeds
+from sweepgrad.folder.seeds import Setting
+from sweepgrad.report import formats, words
+from sweepgrad.results import Best, Results
+from sweepgrad.spec.values import counted
+
+MOST_NAMED = 3
+
+
+def best(results: Results) -> str | None:
+    """None unless `best_by` was set."""
+    if (found := results.best) is None:
+        return results.why_no_best and f"No best setting can be named: {results.why_no_best}"
+    every = seeds.settings(results)
+    ranked = choosing.ranking(every, found.metric, found.direction)
+    figure = _figure(ranked[0], found.metric)
+    figure += f" over {len(found.seeds)} seeds" if found.std is not None else ""
+    sentences = [
+        f"Best by {words.metric_kind(results)} {found.metric} ({_which_way(found)}): {found.label}, with {figure}.",
+        *_how_sure(found, ranked),
+        *_doubts(found, ranked),
+        *_left_out(found, [setting for setting in every if not any(setting is other for other in ranked)]),
+    ]
+    return " ".join(sentences)
+
+
+def _figure(setting: Setting, metric: str) -> str:
+    return formats.spread(setting.mean(metric), setting.std(metric))
+
+
+def _named(texts: list[str]) -> str:
+    rest = len(texts) - MOST_NAMED
+    return "; ".join(texts[:MOST_NAMED]) + (f"; and {rest} more" if rest > 0 else "")
+
+
+def _which_way(found: Best) -> str:
+    better, moved, other = ("lower", "lowered", "max") if found.direction == "min" else ("higher", "raised", "min")
+    if found.direction_from == "training":
+        return f"{better} is taken as better, since training {moved} it; if not, set best_by={other}:{found.metric}"
+    return f"{better} is better"
+
+
+def _how_sure(found: Best, ranked: list[Setting]) -> Iterator[str]:
+    def with_figures(settings: list[Setting]) -> str:
+        return _named([f"{setting.label} ({_figure(setting, found.metric)})" for setting in settings])
+
+    own = ranked[0].values(found.metric)
+    tied, untold, beaten = (
+        [other for other in ranked[1:] if seeds.within_noise(own, other.values(found.metric)) is answer]
+        for answer in (True, None, False)
+    )
+    if tied:
+        yield f"It is within the noise of {with_figures(tied)}, so it is not shown to be better."
+    if untold:
+        yield f"Next is {with_figures(untold[:1])}."
+        yield "One seed cannot tell whether that gap is luck: sweep seed=0,1,2 as well."
+    elif beaten and not tied:
+        yield f"It leads {with_figures(beaten[:1])} by more than the spread between seeds explains."
+    if len(ranked) == 1:
+        yield "There is no other setting to compare it with."
+
+
+def _doubts(found: Best, ranked: list[Setting]) -> Iterator[str]:
+    winner = ranked[0]
+    if flaw := choosing.flaw(winner, found.metric):
+        yield f"No setting has all its seeds, so this may change: {flaw}."
+    if any(remark.id == "diverged" for cell in winner.cells for remark in cell.remarks):
+        yield "Its training loss was not finite, so do not rely on it."
+    if bugs := choosing.bugs(winner):
+        yield f"But it has a bug ({', '.join(bugs)}), so it does not train as its settings say."
+        if clean := next((setting for setting in ranked if not choosing.bugs(setting)), None):
+            yield f"The best with no bug found is {clean.label}, with {_figure(clean, found.metric)}."
+
+
+def _left_out(found: Best, settings: list[Setting]) -> Iterator[str]:
+    def looks_better(setting: Setting) -> bool:
+        mean = setting.mean(found.metric)
+        return mean is not None and (mean < found.mean if found.direction == "min" else mean > found.mean)
+
+    texts = [
+        f"{setting.label}, as {choosing.flaw(setting, found.metric)}"
+        + (f", though it shows {_figure(setting, found.metric)}" if looks_better(setting) else "")
+        for setting in sorted(settings, key=looks_better, reverse=True)
+    ]
+    if texts:
+        yield f"Left out: {_named(texts)}."
+
+
+def baseline(results: Results) -> str | None:
+    """What the differences in the tables are taken from. None unless a baseline was pinned."""
+    ids = {cell.baseline for cell in results.cells}
+    if not (pinned := list({c.id: c for c in results.references + results.cells if c.id in ids}.values())):
+        return None
+    text = pinned[0].label
+    if len(pinned) > 1:
+        text = " ".join(word for word in text.split(" ") if not word.startswith("seed=")) + ", with the same seed"
+    missing = sum(not cell.metrics for cell in pinned)
+    lacking = f" {counted(missing, 'run')} of it gave no metrics, so some differences are missing." if missing else ""
+    return f"The baseline is {text}.{lacking}"

@@ -1,0 +1,123 @@
+"""Which way of running one and the same training is the fastest."""
+
+import math
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
+
+from sweepgrad.folder import seeds
+from sweepgrad.report.formats import FORMATS
+from sweepgrad.results import CellResult, Results
+from sweepgrad.spec.cell import KEYS
+from sweepgrad.spec.keys import SAME
+from sweepgrad.spec.values import show
+
+TIED = 0.05  # Timings closer than this, or than twice their standard error, are tied.
+MOST_NAMED = 3
+# The keys that say how a training is run, and not what is trained: those that the reference resets, and a few more.
+HOW = {name for name, key in KEYS.items() if key.reference is not SAME}
+HOW |= {"seed", "num_workers", "device", "eval_every", "probe", "save_weights", "stand_in", "gpus_shown", "files"}
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Of one setting, over its seeds."""
+
+    setting: seeds.Setting
+    speed: float
+    error: float  # relative
+    caveat: str | None
+
+
+def fastest(results: Results) -> str | None:
+    """Compares only cells that train the same thing, and says so when that means little."""
+    problems: dict[str, list[seeds.Setting]] = defaultdict(list)
+    for setting in seeds.settings(results):
+        for cell in [cell for cell in setting.cells if cell.samples_per_second][:1]:
+            problems[_problem(cell)].append(setting)
+    races = [(own, race) for own in problems.values() if len(own) > 1 and (race := _race(own))]
+    if not races:
+        return None
+    if len(problems) == 1:
+        return _winner("Fastest equivalent cell", *races[0])
+    if best := results.best:
+        for own, race in races:
+            if any(setting.label == best.label for setting in own):
+                return _winner("Fastest equivalent way to run the best setting", own, race)
+        return None
+    layouts = {_keys(race[0].setting, how=True) for _, race in races}
+    opening = "Speed is compared only between cells that train the same thing, and does not say which trains better."
+    if len(races) > MOST_NAMED and len(layouts) == 1 and all(len(race) > 1 and not _ties(race) for _, race in races):
+        caveat = next(
+            (f" Some timings are not representative: {t.caveat}." for _, r in races for t in r if t.caveat), ""
+        )
+        return f"{opening} In all {len(races)} such comparisons, {layouts.pop()} was the fastest equivalent.{caveat}"
+    texts = [_winner(f"Fastest at {_keys(own[0], how=False) or 'this batch'}", own, race) for own, race in races]
+    more = [f"{len(races) - MOST_NAMED} more comparisons are left to the table."] if races[MOST_NAMED:] else []
+    return " ".join([opening, *texts[:MOST_NAMED], *more])
+
+
+def _problem(cell: CellResult) -> str:
+    """The batch is the one that was measured, since a pinned micro_batch makes it grow with the layout."""
+    what = {name: value for name, value in cell.config.items() if name in KEYS and name not in HOW}
+    return repr([what, cell.config["clip"] == "none", cell.effective_batch])
+
+
+def _keys(setting: seeds.Setting, how: bool) -> str:
+    return " ".join(f"{name}={show(value)}" for name, value in setting.keys.items() if (name in HOW) == how)
+
+
+def _is_faulty(setting: seeds.Setting) -> bool:
+    """A deliberate fault is equivalent in a layout where it cannot act, but nobody should be advised to use it."""
+    return any(setting.cells[0].config[name] in key.faults for name, key in KEYS.items() if key.faults)
+
+
+def _race(settings: list[seeds.Setting]) -> list[Timing]:
+    """The equivalent settings, the fastest first."""
+    timed = [(setting, [cell for cell in setting.cells if cell.samples_per_second]) for setting in settings]
+    timed = [(own, cells) for own, cells in timed if {cell.verdict for cell in cells} == {"equivalent"}]
+    timed = [(own, cells) for own, cells in timed if not _is_faulty(own)]
+    loading = any(_waits_for_data(cell) for _, cells in timed for cell in cells)
+    return sorted((_timing(own, cells, loading) for own, cells in timed), key=lambda timing: -timing.speed)
+
+
+def _waits_for_data(cell: CellResult) -> bool:
+    return (cell.loading_samples_per_second or math.inf) < (cell.samples_per_second or 0)
+
+
+def _with_loading(cell: CellResult) -> float:
+    """Workers load while the model trains. Without them, the two take turns."""
+    training, loading = cell.samples_per_second or math.inf, cell.loading_samples_per_second or math.inf
+    return min(training, loading) if cell.config["num_workers"] else 1 / (1 / training + 1 / loading)
+
+
+def _timing(setting: seeds.Setting, cells: list[CellResult], loading: bool) -> Timing:
+    speeds = [_with_loading(cell) if loading else cell.samples_per_second or 0.0 for cell in cells]
+    speed = statistics.fmean(speeds)
+    between = statistics.stdev(speeds) / speed if len(speeds) > 1 else 0.0
+    error = max(between, *(cell.speed_error or 0.0 for cell in cells)) / math.sqrt(len(cells))
+    return Timing(setting, speed, error, next((cell.timing_caveat for cell in cells if cell.timing_caveat), None))
+
+
+def _ties(race: list[Timing]) -> list[Timing]:
+    first = race[0]
+    return [t for t in race[1:] if 1 - t.speed / first.speed <= max(TIED, 2 * math.hypot(first.error, t.error))]
+
+
+def _winner(title: str, settings: list[seeds.Setting], race: list[Timing]) -> str:
+    first, ties = race[0], _ties(race)
+    if any(_is_faulty(own) and own.cells[0].verdict == "equivalent" for own in settings):
+        title += ", deliberate faults aside"
+    text = f"{title}: {first.setting.label}, at {FORMATS['rate'](first.speed)} samples/s"
+    loading = any(_waits_for_data(cell) for timing in race for cell in timing.setting.cells)
+    text += " once loading the data is counted." if loading else "."
+    if len(race) == 1:
+        text += " No other was in the running."
+    if ties:
+        others = ties[0].setting.label if len(ties) == 1 else f"{len(ties)} others"
+        text += f" It is tied with {others}, within timing noise."
+    if first.caveat:
+        text += f" Its samples/s in the table is not representative: {first.caveat}."
+    elif doubtful := [timing for timing in race if timing.caveat]:
+        text += f" The timing of {len(doubtful)} of the others is not representative: {doubtful[-1].caveat}."
+    return text

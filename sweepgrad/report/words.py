@@ -1,0 +1,40 @@
+"""What the headings and terms mean, for a reader who is new to sweepgrad."""
+
+from sweepgrad.results import Results
+
+KINDS = {"bug": "bug", "recipe": "changes the training, maybe on purpose"}  # a cause's `kind`
+ERROR_AND_LIMIT = (
+    "error: the relative distance from an independent computation, of the gradient unless a finding names something "
+    "else. limit: the smallest error that would count as a difference."
+)
+LEGEND = {  # by result field
+    "grad_error": ERROR_AND_LIMIT,
+    "tolerance": ERROR_AND_LIMIT,
+    "precision_error": "vs fp32: how far low precision moved the gradient. It is not held to the limit.",
+}
+CHANGE = "Δ: this run minus the baseline."
+
+
+def is_a_loss(metric: str) -> bool:
+    """The held-out loss or one of its terms, which every task has."""
+    return metric == "loss" or metric.startswith("loss/")
+
+
+def _of_scripts(results: Results) -> bool:
+    return any(cell.config["script"] for cell in results.cells)
+
+
+def metric_kind(results: Results) -> str:
+    """A script's number is whatever it prints, and may well be from training."""
+    return "printed" if _of_scripts(results) else "held-out"
+
+
+def metric_title(results: Results, metric: str) -> str:
+    """A loss must not be taken for the training loss."""
+    return f"{metric_kind(results)} {metric}" if is_a_loss(metric) else metric
+
+
+def about_metrics(results: Results) -> str:
+    if _of_scripts(results):
+        return "The watched number is the last that the script printed."
+    return "Metrics are from the held-out set, after the last update."
