@@ -1,9 +1,11 @@
+# Every key's default is declared in sweepgrad/spec/. The config of --config-name goes in before the experiment.
 defaults:
-  - keys  # every key with its default, as declared in sweepgrad/spec/cell.py and request.py
   - _self_
-  - launch
+  - _launch
   - experiment: null
 
 hydra:
+  job:
+    name: sweepgrad
   sweep:
     dir: sweeps/${now:%Y-%m-%d_%H-%M-%S_%f}

@@ -1,9 +1,8 @@
-"""Expand the grid and hand all of it to the launcher.
+"""Expand the grid and hand all of it to the launcher. It also does the work of hydra/sweeper=basic.
 
 Hydra's basic sweeper builds any grid however large, and composes every cell once just to check it, at up to 0.2 s each.
 """
 
-import itertools
 from typing import Any
 
 from hydra.core.plugins import Plugins
@@ -11,18 +10,19 @@ from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
-from sweepgrad.config import axes
+from sweepgrad.config import axes, grid
+from sweepgrad.config.configs import Configs
 
 
 class GridSweeper(Sweeper):
     def __init__(self, params: Any = None) -> None:
-        self.params = axes.of_params(params)
+        """`params` are read for each choice of options, since swept experiments each have their own."""
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
-        self.launcher = Plugins.instance().instantiate_launcher(hydra_context, task_function, config)
+        assert isinstance(hydra_context.config_loader, Configs)
+        self.configs = hydra_context.config_loader
+        self.ours: Any = Plugins.instance().instantiate_launcher(hydra_context, task_function, config)
 
     def sweep(self, arguments: list[str]) -> Any:
-        assert self.launcher is not None
-        choices = axes.expand([*self.params, *arguments])
-        axes.check_size(choices)
-        return self.launcher.launch(list(itertools.product(*choices.values())), initial_job_idx=0)
+        """Returns the sweep's exit status: its results are files, not Hydra's JobReturns."""
+        return self.ours.run(grid.read(grid.blocks(axes.read(arguments, self.configs), self.configs), self.configs))

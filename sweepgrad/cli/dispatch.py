@@ -21,10 +21,11 @@ FOLDER_COMMANDS = {
     "status": "Show a sweep's table as it stands, with each cell's id, step, latest loss and Slurm job.",
     "logs": "Show what a sweep's ranks and jobs have printed: all of one cell's, or the end of every log.",
     "cancel": "End a sweep's jobs, and no others.",
-    "report": "Write a sweep's report.html, summary.md and results.json again.",
+    "report": "Write a sweep's report.html, summary.md, results.json and results.csv again.",
     "sync": "Publish a sweep to W&B, with its view.",
 }
 COMMANDS = ("audit", "doctor", "compare", *FOLDER_COMMANDS)
+INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -114,8 +115,10 @@ def _doctor(arguments: list[str]) -> int:
 
     from sweepgrad.cli import doctor
     from sweepgrad.config.compose import Composer
+    from sweepgrad.config.files import where
 
-    composer = Composer(given.overrides + ["dry_run=true"] * given.dry_run, True, given.config_dir)
+    launchers_only = where({"--config-dir": given.config_dir}, None)._replace(name=None)
+    composer = Composer(given.overrides + ["dry_run=true"] * given.dry_run, True, launchers_only)
     for line in composer.swept:
         raise BadInput(f"{line}: doctor tries one layout. Give it one value.")
     return composer.run(lambda request: doctor.run(request, wait_s))
@@ -127,22 +130,28 @@ def _sweep(arguments: list[str]) -> int:
     for names in (["-m", "--multirun"], ["-h", "--help"], ["--version"], ["--dry-run"], ["--detach"], ["--resolve"]):
         parser.add_argument(*names, action="store_true")
     parser.add_argument("-c", "--cfg", type=str.lower, choices=["job", "hydra", "all"])
-    parser.add_argument("-cd", "--config-dir")
+    parser.add_argument("-i", "--info", type=str.lower, nargs="?", const="all", choices=INFO)
+    for names in (["-cd", "--config-dir"], ["-cp", "--config-path"], ["-cn", "--config-name"], ["-p", "--package"]):
+        parser.add_argument(*names)
     given = parser.parse_intermixed_args(arguments)
     if given.version:
         print(f"sweepgrad {VERSION}")
         return 0
 
     from sweepgrad.config.compose import Composer
-    from sweepgrad.config.files import experiments
+    from sweepgrad.config.files import experiments, where
 
+    configs = where({"--config-path": given.config_path, "--config-dir": given.config_dir}, given.config_name)
     if given.help:
         print(manual.text(experiments()), end="")
         return 0
     overrides = given.overrides + [f"{key}=true" for key in ("dry_run", "detach") if getattr(given, key)]
-    composer = Composer(overrides, given.multirun, given.config_dir)
+    composer = Composer(overrides, given.multirun, configs)
+    if given.info:
+        print(composer.info(given.info), end="")
+        return 0
     if given.cfg:
-        print(composer.show(given.cfg, given.resolve), end="")
+        print(composer.show(given.cfg, given.package, given.resolve), end="")
         return 0
     return composer.run(_run)
 

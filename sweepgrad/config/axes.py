@@ -1,47 +1,128 @@
-"""The axes of a grid: each swept key with its values. A grid that is too large is refused before it is built."""
+"""The axes of a grid: each key or group with its values. A grid that is too large is refused before it is built."""
 
 import math
 from collections.abc import Iterable, Mapping, Sized
+from dataclasses import dataclass
 from typing import Any
 
-from hydra.core.override_parser.types import Override, RangeSweep, ValueType
-from omegaconf import ListConfig
+from hydra.core.override_parser.types import Glob, IntervalSweep, Override, RangeSweep
 
-from sweepgrad.config.overrides import parse
+from sweepgrad.config import names, tree
+from sweepgrad.config.configs import Composed, Configs
+from sweepgrad.config.overrides import as_hydra_reads, parse
 from sweepgrad.errors import BadInput
+from sweepgrad.spec import values
+from sweepgrad.spec.cell import KEYS
 
 MOST_CELLS = 10_000
 
 
-def of_params(params: Mapping[Any, Any] | None) -> list[str]:
-    """The overrides that stand under hydra.sweeper.params."""
-    return [
-        f"{key}={','.join(map(str, value)) if isinstance(value, list | ListConfig) else value}"
-        for key, value in (params or {}).items()
-    ]
+@dataclass(frozen=True)
+class Axis:
+    """Most have one value."""
+
+    values: list[Any]
+    is_group: bool = False
+    adds: bool = False  # It was typed with a +, so the config need not have the key.
+
+    @property
+    def is_interval(self) -> bool:
+        """Then its one value is the interval, which only Optuna can draw from."""
+        return isinstance(self.values[0], IntervalSweep)
+
+    @property
+    def shown(self) -> str:
+        if isinstance(first := self.values[0], IntervalSweep):
+            interval = f"interval({first.start},{first.end})"
+            interval = f"int({interval})" if isinstance(first.start, int) else interval
+            return f"tag({','.join(sorted(first.tags))},{interval})" if first.tags else interval
+        return ",".join(map(values.as_override, self.values)).replace("\\${", "${")
 
 
-def expand(lines: Iterable[str]) -> dict[str, list[str]]:
-    """For each key, an override for each of its values. Of two lines with one key, the later wins."""
-    overrides = {override.key_or_group: override for override in parse(lines)}
-    return {key: _choices(override) for key, override in overrides.items()}
+Axes = dict[str, Axis]
 
 
-def _choices(override: Override) -> list[str]:
-    line = str(override.input_line)
-    if not override.is_sweep_override():
-        return [line]
-    if not override.is_discrete_sweep() or override.value_type is ValueType.GLOB_CHOICE_SWEEP:
-        raise BadInput(f"{line} is not a list of values. Name them: a,b,c or range(1,5).")
-    if isinstance(sweep := override.value(), RangeSweep):
+def read(lines: Iterable[str], configs: Configs) -> Axes:
+    """Of two lines with one key, the later wins. Only `exclude` and `pair` add up."""
+    found: Axes = {}
+    for override in parse(lines):
+        typed = override.get_key_element()
+        key, axis = of(typed.lstrip("+~"), _values(override, configs), configs, typed.startswith("+"))
+        if key in ("exclude", "pair") and key in found:
+            both = (names.DECLARED[key].read(key, one.values[0]) for one in (found[key], axis))
+            axis = Axis([";".join(filter(None, both))])
+        found[key] = axis
+    return found
+
+
+def of(key: str, choices: list[Any], configs: Configs, adds: bool) -> tuple[str, Axis]:
+    """A group may have the name of a key, as `optimizer` often does. Then the values say which is meant."""
+    group = configs.group(key)
+    if group and key in names.NAMES and key != "experiment":
+        group = group if any(c is tree.ABSENT or configs.has_option(group, c) for c in choices) else None
+    if len(choices) > 1 and key.startswith(("hydra.", "hydra/")):
+        raise BadInput(f"{key} holds for the whole sweep, so it cannot be swept. Give it one value.")
+    if group and not isinstance(choices[0], dict):
+        return group, Axis([None if c is tree.ABSENT else configs.option(group, c) for c in choices], is_group=True)
+    if "/" in key.partition(".")[0] or "@" in key:
+        parent = configs.group(key.rpartition("/")[0]) or key.rpartition("/")[0]
+        hint = (
+            values.suggestion(key, configs.subgroups(parent)) or " Its options go in DIR/GROUP/, with --config-dir DIR."
+        )
+        raise BadInput(f"There is no config group {key.partition('@')[0]}.{hint}")
+    if choices[0] is tree.ABSENT and key in names.NAMES:
+        raise BadInput(f"~{key}: sweepgrad's keys cannot be removed. Give it a value instead, such as {key}=null.")
+    return key, Axis(choices, adds=adds)
+
+
+def of_files(composed: Composed, params: Any, configs: Configs) -> Axes:
+    """Those under hydra.sweeper.params, and a key's list: `world_size: [1, 2]` or `world_size: 1,2`."""
+    listed = {
+        key: value
+        for key, value in composed.settings.items()
+        if key in KEYS and key != "task_args"
+        if isinstance(value, list)
+        or (isinstance(value, str) and "," in value and "${" not in value and not KEYS[key].text)
+    }
+    return read([*lines_of(listed), *lines_of(params)], configs)
+
+
+def lines_of(params: Any) -> list[str]:
+    if not isinstance(params, Mapping | None):
+        raise BadInput("Write what is under hydra.sweeper.params as key: value lines, with no dashes.")
+
+    def text(value: Any) -> str:
+        if isinstance(value, list):
+            return Axis(value).shown if value else "[]"
+        return value if isinstance(value, str) else values.as_override(value)
+
+    return [f"{key}={text(value)}" for key, value in values.leaves(params or {}, dotted=True).items()]
+
+
+def _values(override: Override, configs: Configs) -> list[Any]:
+    line, sweep = str(override.input_line), override.value()
+    if override.is_delete():
+        return [tree.ABSENT]
+    if not override.is_sweep_override() or override.is_interval_sweep():
+        return [sweep]
+    if isinstance(sweep, Glob):
+        if not (group := configs.group(override.key_or_group)):
+            raise BadInput(f"{line}: glob() picks from a config group, and this is none. Name the values: a,b,c.")
+        if chosen := sweep.filter(configs.options(group)):
+            return list(chosen)
+        raise BadInput(f"{line} matches none of {', '.join(configs.options(group))}.")
+    if isinstance(sweep, RangeSweep):
         start, stop, step = sweep.start or 0, sweep.stop or 0, sweep.step
         if step == 0 or not all(abs(number) < 1e300 for number in (start, stop, step)):
             raise BadInput(f"{line} would never end. Give the range finite numbers, and a step that is not 0.")
         if (stop - start) / step > MOST_CELLS:
             raise too_large(f"over {MOST_CELLS:,} {override.key_or_group}")
-    if choices := [f"{override.get_key_element()}={choice}" for choice in override.sweep_string_iterator()]:
-        return choices
-    raise BadInput(f"{line} has no values. Give it at least one.")
+        choices = list(override.sweep_iterator())
+    else:
+        choices = [as_hydra_reads(f"key={choice}").value() for choice in override.sweep_string_iterator()]
+    if not choices:
+        raise BadInput(f"{line} has no values. Give it at least one.")
+    return choices
 
 
 def check_size(axes: Mapping[str, Sized]) -> None:

@@ -1,92 +1,142 @@
-"""Start Hydra on the packaged configs, and turn its errors into ours."""
+"""Start Hydra for the command line: compose its own config, call its sweeper, and turn its errors into ours."""
 
 import contextlib
+import io
 import re
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
+from typing import Any
 
 from hydra import version
-from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
+from hydra._internal.callbacks import Callbacks
 from hydra._internal.hydra import Hydra
-from hydra.core.config_store import ConfigStore
-from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
-from hydra.errors import HydraException, MissingConfigException
-from hydra.types import RunMode
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from hydra.errors import HydraException
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 
-from sweepgrad.config import axes, grid, names, sites
-from sweepgrad.config.files import CONF, choose_experiment, config_folder
+from sweepgrad.config import axes, grid, names, tree
+from sweepgrad.config.configs import at_hand
+from sweepgrad.config.files import Where
 from sweepgrad.config.overrides import parse
-from sweepgrad.config.source import TypedFiles
+from sweepgrad.config.source import ROOT
 from sweepgrad.errors import BadInput
 from sweepgrad.spec import secrets, values
-from sweepgrad.spec.cell import Cell
-from sweepgrad.spec.launchers import LAUNCHERS
-from sweepgrad.spec.request import Options, Request
+from sweepgrad.spec.request import Request
+
+GRID = "hydra_plugins.sweepgrad_launcher.sweeper.GridSweeper"
+BASIC = "hydra._internal.core_plugins.basic_sweeper.BasicSweeper"
+OPTUNA = "hydra_plugins.hydra_optuna_sweeper.optuna_sweeper.OptunaSweeper"
 
 
 class Composer:
     """It takes over Hydra's global state, so it is for the command line only."""
 
-    def __init__(self, arguments: Sequence[str], multirun: bool, config_dir: str | None) -> None:
+    def __init__(self, arguments: Sequence[str], multirun: bool, where: Where) -> None:
         version.setbase("1.3")
         _register_plugins()
-        _register_defaults()
-        search_path = ConfigSearchPathImpl()
-        search_path.append("main", f"typed://{CONF}")
-        folders = [config_folder("--config-dir", config_dir)] if config_dir else []
-        for folder in folders:
-            search_path.prepend("command-line", f"typed://{folder}")
-        TypedFiles.sites = sites.site_files(folders)
-        search_path.append("hydra", "pkg://hydra.conf")
-        search_path.append("schema", "structured://")
-        GlobalHydra.instance().clear()
-        self.hydra = Hydra.create_main_hydra2("sweepgrad", search_path)
-        self.lines: list[str] = []
-        self.swept: list[str] = []
         self.secrets = secrets.of_input(arguments, [line.replace('"', "") for line in arguments])
-        with self.secrets.kept_out_of_refusals():
-            self._read(arguments, multirun)
+        with self._refusing():
+            overrides = parse(arguments)
+            searchpath = next((o.value() for o in overrides if o.key_or_group == "hydra.searchpath"), None)
+            self.configs = at_hand(where.folders, where.name, searchpath)
+            overrides = [override for override in overrides if override.key_or_group != "hydra.searchpath"]
+            self.lines = [re.sub(r"^hydra\.run\.dir=", f"{names.FOLDER}=", str(o.input_line)) for o in overrides]
+            self.swept = [str(override.input_line) for override in overrides if override.is_sweep_override()]
+            self.typed = axes.read(self.lines, self.configs)
+            self.composed = self.configs.compose(grid.first_options(self.typed))
+            self.config = self._config(multirun)
+            for line in [] if multirun or self.config.hydra.mode == RunMode.MULTIRUN else self.swept:
+                raise BadInput(f"{line} is a list of values. Add -m to sweep over them, or quote it if it is one text.")
 
-    def _read(self, arguments: Sequence[str], multirun: bool) -> None:
-        for override in parse(arguments):
-            key, line = override.key_or_group, str(override.input_line)
-            if override.is_sweep_override():
-                if key == "experiment" or override.is_hydra_override():
-                    raise BadInput(
-                        f"{line}: {key} holds for the whole sweep, so it cannot be swept. Give it one value."
-                    )
-                if not multirun:
-                    raise BadInput(
-                        f"{line} is a list of values. Add -m to sweep over them, or quote it if it is one text."
-                    )
-                self.swept.append(line)
-            if key == "experiment":
-                known = self.hydra.config_loader.get_group_options(key)
-                line = f"{key}={choose_experiment(override.value(), known) or 'null'}"
-            elif key == names.LAUNCHER:
-                line = f"{key}={sites.choose(key, override.value(), TypedFiles.sites)}"
-            self.lines.append(re.sub(r"^hydra\.run\.dir=", f"{names.FOLDER}=", line))
+    @property
+    def is_optuna(self) -> bool:
+        return bool(self.config.hydra.sweeper.get("_target_") == OPTUNA)
 
-    def run(self, carry_out: Callable[[Request], int]) -> int:
-        """Hydra hands `carry_out` to the launcher as its task, and the launcher calls it once, for the whole grid."""
+    def _config(self, multirun: bool) -> DictConfig:
+        """Hydra's own keys, beside the values that are not swept, which its ${...} may read."""
+        own = [line for line in self.lines if line.lstrip("+~").startswith("hydra.")]
+        config = self.configs.load_configuration(ROOT, self.composed.lines + own, RunMode.MULTIRUN)
+        fixed = {
+            key: axis.values[0]
+            for key, axis in self.typed.items()
+            if len(axis.values) == 1 and not (axis.is_group or axis.is_interval or key.startswith("hydra."))
+        }
+        settings = tree.lay_over(self.composed.settings, fixed)
+        with open_dict(config):
+            for key in [key for key in config if key != "hydra"]:
+                del config[key]
+            config.update(settings)
+        unset = (
+            self.composed.hydra["sweep"] == self.configs.compose({}).hydra["sweep"] and names.FOLDER not in self.typed
+        )
+        if not multirun and unset and "dir" in self.composed.hydra.get("run", {}):
+            config.hydra.sweep.dir = self.composed.hydra["run"]["dir"]
+        HydraConfig.instance().set_config(config)  # for ${hydra:...}
+        OmegaConf.set_readonly(config.hydra, False)
+        return config
+
+    def run(self, carry_out: Callable[[Request], Any]) -> int:
+        """Hydra hands `carry_out` to the launcher as its task. The launcher calls it once, for the whole grid."""
+        with self._refusing():
+            keys = tree.plain(self.config.hydra.sweeper)
+            if (target := keys.pop("_target_", None)) not in (GRID, BASIC):
+                raise BadInput(f"The sweeper {target} cannot be used here. Set {names.SWEEPER} to basic or optuna.")
+            for key in (key for key, value in keys.items() if key != "params" and value is not None):
+                fix = "add hydra/sweeper=optuna, or remove it."
+                if key == "max_batch_size":
+                    fix = "local cells run one at a time. On Slurm, set hydra.launcher.array_parallelism instead."
+                raise values.refuse(f"hydra.sweeper.{key}", keys[key], fix)
+            with open_dict(self.config.hydra):
+                del self.config.hydra["sweeper"]
+                self.config.hydra.sweeper = {"_target_": GRID}
+            return int(self.sweep(self.lines, carry_out))
+
+    def sweep(self, lines: list[str], task: Callable[..., Any]) -> Any:
+        """As Hydra's own multirun, with the config that is composed already."""
+        with self._refusing():
+            callbacks = Callbacks(self.config)
+            callbacks.on_multirun_start(config=self.config, config_name=self.configs.name)
+            context = HydraContext(config_loader=self.configs, callbacks=callbacks)
+            sweeper = Plugins.instance().instantiate_sweeper(
+                config=self.config, hydra_context=context, task_function=task
+            )
+            outcome = sweeper.sweep(lines)
+            callbacks.on_multirun_end(config=self.config, config_name=self.configs.name)
+            return outcome
+
+    def show(self, part: str, package: str | None, resolve: bool) -> str:
+        """Like Hydra's --cfg, but it takes a grid too. A swept group is shown with its first option."""
+        with self._refusing():
+            every = grid.with_those_of_files(self.typed, self.configs)[1]
+            swept = [f"{key}={axis.shown}" for key, axis in every.items() if len(axis.values) > 1 or axis.is_interval]
+            typed = tree.plain(self.config)
+            shown: Any = tree.plain(Hydra("sweepgrad", self.configs).get_sanitized_cfg(self.config, part), resolve)
+        hidden = secrets.of_input(typed, [shown, swept])
+        head, shown = "".join(f"# swept: {line}\n" for line in hidden.hide(swept)), hidden.hide(shown)
+        if package not in (None, "_global_"):
+            if (shown := tree.find(shown, str(package))) is tree.ABSENT:
+                raise values.refuse("--package", package, "the config has no such key.")
+            if not isinstance(shown, dict | list):
+                return f"{values.show(shown)}\n"
+            head += f"# @package {package}\n"
+        return head + OmegaConf.to_yaml(shown)
+
+    def info(self, topic: str) -> str:
+        """Hydra's --info, without secrets."""
+        hydra = Hydra("sweepgrad", self.configs)
+        hydra.compose_config = lambda *_, **__: self.config.copy()  # type: ignore[method-assign]
+        with self._refusing(), contextlib.redirect_stdout(io.StringIO()) as out:
+            hydra.show_info(topic, ROOT, self.composed.lines, RunMode.MULTIRUN)
+        config = tree.plain(self.config)
+        return str(secrets.of_input(config, config).hide(out.getvalue()))
+
+    @contextlib.contextmanager
+    def _refusing(self) -> Iterator[None]:
         with self.secrets.kept_out_of_refusals(), _plain_errors():
-            return self.hydra.multirun("config", carry_out, self.lines, with_log_configuration=False)
-
-    def show(self, part: str, resolve: bool) -> str:
-        """Like Hydra's --cfg, but it takes a grid too."""
-        with self.secrets.kept_out_of_refusals(), _plain_errors():
-            config = self.hydra.compose_config("config", self.lines, RunMode.MULTIRUN)
-            swept = axes.of_params(config.hydra.sweeper.params)
-            typed = {line.lstrip("+").partition("=")[0] for line in self.lines}
-            swept = [line for line in swept if line.partition("=")[0] not in typed] + self.swept
-            typed_config = grid.plain(config)
-            shown = grid.plain(self.hydra.get_sanitized_cfg(config, part), resolve=resolve)
-        hidden = secrets.of_input(typed_config, [shown, swept])
-        return "".join(f"# swept: {line}\n" for line in hidden.hide(swept)) + OmegaConf.to_yaml(hidden.hide(shown))
+            yield
 
 
 def _register_plugins() -> None:
@@ -95,16 +145,8 @@ def _register_plugins() -> None:
     from hydra_plugins.sweepgrad_launcher.slurm import SlurmLauncher
     from hydra_plugins.sweepgrad_launcher.sweeper import GridSweeper
 
-    for plugin in (TypedFiles, GridSweeper, LocalLauncher, SlurmLauncher):
+    for plugin in (GridSweeper, LocalLauncher, SlurmLauncher):
         Plugins.instance().register(plugin)
-
-
-def _register_defaults() -> None:
-    """The files in conf/ name these nodes, and so hold no default of their own."""
-    store = ConfigStore.instance()
-    store.store("keys", asdict(Cell()) | asdict(Options()))
-    for name, keys in LAUNCHERS.items():
-        store.store(f"{name}_keys", asdict(keys()), group=names.LAUNCHER)
 
 
 @contextlib.contextmanager
@@ -117,9 +159,11 @@ def _plain_errors() -> Iterator[None]:
             if isinstance(cause, BadInput):
                 raise cause from None
             cause = cause.__cause__ or cause.__context__
-        message = str(error).split("Config search path")[0] if isinstance(error, MissingConfigException) else str(error)
+        message = str(error).split("Config search path")[0]
         found = re.match(r"Could not override '(hydra\.[^']*)'", message)
-        if found and not found[1].startswith("hydra.launcher."):
+        if found and found[1].startswith("hydra.sweeper."):
+            message = f"There is no key {found[1]} in this sweeper. Optuna's keys need hydra/sweeper=optuna."
+        elif found and not found[1].startswith("hydra.launcher."):
             hint = values.suggestion(found[1], ["hydra.sweep.dir"]) or " `--cfg hydra` lists Hydra's keys."
             message = f"There is no key {found[1]}.{hint}"
         elif found:
@@ -127,7 +171,9 @@ def _plain_errors() -> Iterator[None]:
                 f"There is no key {found[1]} in this launcher. Slurm's keys need hydra/launcher=slurm, and "
                 "`--cfg hydra` lists them. Other sbatch options go under hydra.launcher.additional_parameters."
             )
-        elif found := re.match(r"Error merging override (.*)", message):
+        elif found := re.match(r"Error merging override (.*)", message) or (
+            isinstance(error, GrammarParseError) and re.search(r"full_key: (.*)", message)
+        ):
             message = (
                 f"{found[1]} cannot be set. If it holds a ${{, close it with }}, or write \\${{ for the text itself."
             )

@@ -2,31 +2,68 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from sweepgrad.config.names import FREE_TEXT
+from sweepgrad.config import tree
+from sweepgrad.config.names import DECLARED, NAMES
 from sweepgrad.errors import BadInput
 from sweepgrad.spec import values
-from sweepgrad.spec.cell import KEYS
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a checkout
-KEEP_CASE = ("task_args", "additional_parameters", "env_set", "params", "defaults")
+KEEP_CASE = ("additional_parameters", "env_set", "params", "defaults", "callbacks", "search_space", "job_logging")
 IN_ANOTHER_BASE = re.compile(r"0\d+|\d+(:\d\d?)+(\.\d*)?")  # To YAML, 0123 is 83 and 12:00:00 is 43200.
+
+
+class Where(NamedTuple):
+    """The user's config folders, and the name of their primary config."""
+
+    folders: Sequence[Path] = ()
+    name: str | None = None
+
+
+def where(folders: Mapping[str, Any], name: Any) -> Where:
+    """`folders` holds what was given for each flag. As in a Hydra app, the name is `config` unless one is given."""
+    found = [config_folder(key, typed) for key, typed in folders.items() if typed is not None]
+    if name is not None and not found and os.path.isfile(path := values.path("config_name", name)):
+        found, name = [path.parent], path.name
+    found = [folder for folder in found if folder.resolve() != CONF.resolve()]
+    name = "config" if name is None else values.text("config_name", name).removesuffix(".yaml")
+    is_ours = name == "config" and not any((folder / "config.yaml").is_file() for folder in found)
+    return Where(found, None if is_ours else name)
 
 
 def config_folder(key: str, typed: Any) -> Path:
     if not os.path.isdir(folder := values.path(key, typed)):
-        raise values.refuse(
-            key, typed, "there is no such folder. Give the one that holds experiment/ or hydra/launcher/."
-        )
+        raise values.refuse(key, typed, "there is no such folder. Give the one that holds your config files or groups.")
     return folder
+
+
+def primary(name: str, folders: Sequence[Path]) -> Path:
+    if found := next((path for folder in folders if os.path.isfile(path := folder / f"{name}.yaml")), None):
+        return found
+    if not folders:
+        raise BadInput(f"There is no config {name}. Name the folder that holds {name}.yaml, with --config-dir DIR.")
+    known = [path.stem for folder in folders for path in sorted(folder.glob("*.yaml"))]
+    hint = values.suggestion(name, known) or (" Hydra reads only .yaml." if name.endswith(".yml") else "")
+    raise BadInput(f"There is no {name}.yaml in {' or '.join(map(str, folders))}.{hint}")
+
+
+def search_path(entries: Any) -> list[Path | str]:
+    """hydra.searchpath: folders, and packages as pkg://NAME."""
+    if not isinstance(entries, list | None):
+        raise values.refuse("hydra.searchpath", entries, "give it a list, as in [file://DIR].")
+    filled = tree.resolved({"searchpath": entries or []})["searchpath"]
+    return [
+        entry if entry.startswith("pkg://") else config_folder("hydra.searchpath", entry.removeprefix("file://"))
+        for entry in map(str, filled)
+    ]
 
 
 def experiments(folders: Iterable[Path] = ()) -> dict[str, Path]:
@@ -34,44 +71,41 @@ def experiments(folders: Iterable[Path] = ()) -> dict[str, Path]:
     return {path.stem: path for folder in (CONF, *folders) for path in sorted(folder.glob("experiment/*.yaml"))}
 
 
-def choose_experiment(typed: Any, known: Iterable[str]) -> str | None:
-    if values.word(typed) in values.OFF:
-        return None
-    if "/" in str(typed) or str(typed).endswith(".yml"):
-        fix = "give a name. Keep the file as DIR/experiment/NAME.yaml, and add --config-dir DIR."
-        raise values.refuse("experiment", typed, fix)
-    spellings = {values.word(name): name for name in known}
-    return values.choice(*spellings.values(), also=spellings)("experiment", str(typed).removesuffix(".yaml"))
-
-
-def read_experiment(path: Path) -> dict[str, Any]:
-    """`world_size: [1, 2]` or `world_size: 1,2` is an axis, and is moved under hydra.sweeper.params."""
-    config = sweeper = read_yaml(path)
-    for name in ("hydra", "sweeper", "params"):
-        sweeper[name] = sweeper.get(name) or {}
-        if not isinstance(sweeper := sweeper[name], dict):
-            raise BadInput(f"{path}: write what is under {name}: as key: value lines, with no dashes.")
-    for key in [key for key in config if key in KEYS and key != "task_args"]:
-        if isinstance(config[key], list):
-            sweeper[key] = ",".join(map(values.as_override, config.pop(key)))
-        elif "," in str(config[key]) and key not in FREE_TEXT and "${" not in str(config[key]):
-            sweeper[key] = config.pop(key)
-    return config
-
-
 def text(path: Path) -> str:
     raw = path.read_bytes()
     return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> Any:
+    """With its keys as they were typed."""
     try:
-        loaded = OmegaConf.create(_quote_other_bases(text(path)))
+        return OmegaConf.to_container(OmegaConf.create(_quote_other_bases(text(path))))
     except (yaml.YAMLError, OmegaConfBaseException, AssertionError) as error:
         raise BadInput(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(loaded, DictConfig):
+
+
+def read_keys(path: Path) -> dict[str, Any]:
+    """A file that holds only sweepgrad's and Hydra's keys, such as a launcher's."""
+    return _clean_keys(_read_mapping(path), path, lambda name: True)
+
+
+def read_global(path: Path) -> dict[str, Any]:
+    """A file whose keys stand at the top of the config. Only sweepgrad's and Hydra's get their clean spelling."""
+    config = node = _clean_keys(_read_mapping(path), path, lambda name: name in (*NAMES, "hydra", "defaults"))
+    for name in ("hydra", "sweeper", "params"):
+        if node.get(name, {}) is None:
+            del node[name]
+        if not isinstance(node := node.get(name, {}), dict):
+            raise BadInput(f"{path}: write what is under {name}: as key: value lines, with no dashes.")
+    if not isinstance(config.get("defaults"), list | None):
+        raise BadInput(f"{path}: write what is under defaults: as a list, with a dash before each line.")
+    return config
+
+
+def _read_mapping(path: Path) -> dict[Any, Any]:
+    if not isinstance(loaded := read_yaml(path), dict):
         raise BadInput(f"{path} holds a list. Write it as key: value lines.")
-    return _clean_keys(OmegaConf.to_container(loaded), path)
+    return loaded
 
 
 def _quote_other_bases(source: str) -> str:
@@ -81,17 +115,17 @@ def _quote_other_bases(source: str) -> str:
     return source
 
 
-def _clean_keys(node: Any, path: Path) -> Any:
-    if not isinstance(node, dict):
-        return node
+def _clean_keys(node: dict[Any, Any], path: Path, is_ours: Callable[[str], bool]) -> dict[str, Any]:
     clean: dict[str, Any] = {}
     for key, value in node.items():
-        name, dot, rest = str(key).partition(".")
-        name, value = values.word(name), {rest: value} if dot else value  # wandb.mode: off, as on the command line
-        value = value if name in KEEP_CASE else _clean_keys(value, path)
-        if isinstance(value, dict) and isinstance(clean.get(name), dict):
-            value = OmegaConf.to_container(OmegaConf.merge(clean.pop(name), value))
-        if name in clean:
+        name, *rest = str(key).split(".")  # wandb.mode: off, as on the command line
+        name = values.word(name) if is_ours(values.word(name)) else name
+        if is_ours(name) and name not in KEEP_CASE and name not in DECLARED:
+            value = {".".join(rest): value} if rest else value
+            value = _clean_keys(value, path, lambda name: True) if isinstance(value, dict) else value
+        elif rest:
+            value = tree.lay_over({}, {".".join(rest): value}) if name != "params" else {".".join(rest): value}
+        if name in clean and not (isinstance(value, dict) and isinstance(clean[name], dict)):
             raise BadInput(f"{path} sets {name} twice. Remove one.")
-        clean[name] = value
+        clean[name] = tree.merged(clean.get(name), value)
     return clean

@@ -68,13 +68,21 @@ class Functions:
         self._saved[text] = function
         return text
 
+    def parameters(self, task: str) -> tuple[list[str], bool]:
+        """As source.parameters, which cannot read a saved function."""
+        if (function := self._saved.get(task)) is None:
+            return source.parameters(task, import_path())
+        if not inspect.isfunction(function):
+            return [], True
+        taken = inspect.signature(function, follow_wrapped=False).parameters
+        return list(taken), any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values())
+
     def check_arguments(self, cells: Sequence[Cell]) -> None:
         """As source.check_arguments does for a function that it can read in a file."""
-        for cell in cells:
-            if inspect.isfunction(function := self._saved.get(cell.task or "")):
-                parameters = inspect.signature(function, follow_wrapped=False).parameters
-                if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-                    source.refuse_other_arguments(function.__name__, list(parameters), cell.task_args)
+        for cell in (cell for cell in cells if cell.task in self._saved):
+            taken, takes_others = self.parameters(task := str(cell.task))
+            if not takes_others:
+                source.refuse_other_arguments(self._saved[task].__name__, taken, cell.task_args)
 
     def check_modules(self) -> Iterator[str]:
         """Once they are on disk: are the modules that ranks will import the ones that these functions use here?"""

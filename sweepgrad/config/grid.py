@@ -1,64 +1,234 @@
-"""From the points of a grid to validated cells."""
+"""From axes to validated cells. Files are composed once for each choice of options, and each point goes on top."""
 
-import copy
-from collections.abc import Iterable, Mapping
+import functools
+import itertools
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-
+from sweepgrad.config import arguments, axes, names, tree
+from sweepgrad.config.axes import Axes
+from sweepgrad.config.configs import Composed, Configs
+from sweepgrad.config.tree import resolved
 from sweepgrad.errors import BadInput
-from sweepgrad.spec import values
-from sweepgrad.spec.cell import Cell
+from sweepgrad.spec import secrets, selection, source, values
+from sweepgrad.spec.cell import KEYS, Cell
 from sweepgrad.spec.keys import keys_of, read_keys
 from sweepgrad.spec.request import Options
 
 OPTIONS = {name.partition(".")[0] for name in keys_of(Options)}
+OF_ONE_EXPERIMENT = ("pair", "exclude", "question", "see_also")  # Swept experiments need not agree on these.
 
 
-def read(base: Mapping[str, Any], points: Iterable[Mapping[str, Any]]) -> tuple[list[Cell], Options]:
-    """The cells, and the options that hold for all of them. Each point gives values by their dotted keys.
+@dataclass(frozen=True)
+class Block:
+    """The part of a grid that has one choice of options."""
 
-    Composing a config takes Hydra a tenth of a second. So it is done once, for `base`, and each point goes on top.
-    """
-    cells: list[Cell] = []
-    first: Options | None = None
-    for point in points:
-        settings = resolved(lay_over(base, point))
+    composed: Composed
+    axes: Axes  # of keys
+    steps: list[list[dict[str, Any]]]  # A point takes one entry of each list. Paired keys share a list.
+    swept: tuple[str, ...]  # the keys and groups that have several values, here or in the grid around it
+
+    @functools.cached_property
+    def text(self) -> str:
+        """All that was asked for, with no ${...} filled in."""
+        return repr([self.composed.settings, self.composed.hydra, self.axes])
+
+
+@dataclass(frozen=True)
+class Grid:
+    cells: list[Cell]
+    groups: list[dict[str, Any]]  # for each cell, its option of each swept group
+    swept: tuple[str, ...]  # the keys that were given several values
+    options: Options
+    composed: Composed  # the first cell's
+    typed: str  # all that was asked for, before any ${oc.env:...} was filled in
+
+
+def first_options(typed: Axes) -> dict[str, Any]:
+    return {group: axis.values[0] for group, axis in typed.items() if axis.is_group}
+
+
+def with_those_of_files(typed: Axes, configs: Configs) -> tuple[Composed, Axes]:
+    """For the first option of each group that was typed. Hydra's own keys are left out."""
+    composed = configs.compose(first_options(typed))
+    fixed = {key: axis.values[0] for key, axis in typed.items() if not (axis.is_group or axis.is_interval)}
+    around = composed.settings | {key: value for key, value in fixed.items() if "." not in key}
+    own = {key: value for key, value in fixed.items() if key.startswith("hydra.sweeper.params")}
+    params = tree.find(tree.lay_over({"hydra": composed.hydra}, own), "hydra.sweeper.params")
+    params = None if params is tree.ABSENT else params
+    if "${" in repr(params):
+        params = resolved({"hydra": params}, around)["hydra"]
+    every = axes.of_files(composed, params, configs) | typed
+    return composed, {key: axis for key, axis in every.items() if not key.startswith("hydra.")}
+
+
+def blocks(typed: Axes, configs: Configs, swept: tuple[str, ...] = ()) -> Iterator[Block]:
+    """Groups are taken one at a time, since an option may bring axes of its own, as an experiment does."""
+    composed, every = with_those_of_files(typed, configs)
+    for key in (key for key, axis in every.items() if axis.is_interval):
+        fix = f"Name them, as in a,b,c or range(1,5), or search it with {names.SWEEPER}=optuna."
+        raise BadInput(f"{key}={every[key].shown} is not a list of values. {fix}")
+    pair = every["pair"].values[0] if "pair" in every else composed.settings["pair"]
+    steps = _steps(every, selection.pairs("pair", pair), composed)
+    axes.check_size({"+".join(step[0]): step for step in steps})
+    undecided = [key for key, axis in every.items() if axis.is_group and (len(axis.values) > 1 or key not in typed)]
+    if not undecided:
+        swept += tuple(key for key, axis in every.items() if len(axis.values) > 1)
+        of_keys = {key: axis for key, axis in every.items() if not axis.is_group}
+        yield Block(composed, of_keys, [step for step in steps if step[0].keys() <= of_keys.keys()], swept)
+        return
+    group = "experiment" if "experiment" in undecided else undecided[0]
+    step = next(step for step in steps if group in step[0])
+    for chosen in step:
+        narrowed = {key: replace(every[key], values=[value]) for key, value in chosen.items()}
+        yield from blocks(typed | narrowed, configs, swept + (tuple(chosen) if len(step) > 1 else ()))
+
+
+def _steps(every: Axes, pairs: list[list[str]], composed: Composed) -> list[list[dict[str, Any]]]:
+    partners = {key: [key] for key in every}
+    for typed in pairs:
+        keys = [_named(key, every, composed) for key in typed]
+        keys = [key for key in keys if key in every and len(every[key].values) > 1]
+        together = list(dict.fromkeys(partner for key in keys for partner in partners[key]))
+        if len({len(every[key].values) for key in together}) > 1:
+            sizes = " and ".join(f"{key} has {len(every[key].values)}" for key in together)
+            raise values.refuse("pair", ",".join(typed), f"paired keys need as many values each, but {sizes}.")
+        partners |= dict.fromkeys(together, together)
+    return [
+        [dict(zip(keys, row, strict=True)) for row in zip(*(every[key].values for key in keys), strict=True)]
+        for keys in dict.fromkeys(map(tuple, partners.values()))
+    ]
+
+
+def _named(typed: str, every: Axes, composed: Composed) -> str:
+    """The key or group that `pair` means."""
+    known = [*every, *composed.choices, *KEYS, *values.leaves(composed.settings)]
+    if found := next((key for key in known if values.word(key) == values.word(typed)), None):
+        return typed if typed in known else found
+    raise BadInput(f"pair names {typed}, which is no key or group of this sweep.{values.suggestion(typed, known)}")
+
+
+def read(some: Iterable[Block], configs: Configs, parameters: arguments.Parameters = source.parameters) -> Grid:
+    """The cells, and the options that hold for all of them."""
+    every, size = [], 0
+    for block in some:
+        every.append(block)
+        if (size := size + math.prod(map(len, block.steps))) > axes.MOST_CELLS:
+            raise axes.too_large(" x ".join(dict.fromkeys(block.swept)))
+    swept = tuple(dict.fromkeys(key for block in every for key in block.swept))
+    groups = [key for key in swept if any(key in block.composed.choices and key not in block.axes for block in every)]
+    typed = "".join(block.text for block in every)
+    parameters, left_out = functools.cache(parameters), _LeftOut(configs)
+    cells, chosen, options = [], [], []
+    for block in every:
+        given = [block.composed.settings, *({key: axis.values} for key, axis in block.axes.items())]
+        with secrets.of_input(typed, given).kept_out_of_refusals():
+            _check(block, every[0].composed, configs)
+            for cell, own in _cells(block, parameters, left_out):
+                cells.append(cell)
+                chosen.append({group: block.composed.choices.get(group) for group in groups})
+                options += [own] if own not in options else []
+    left_out.check()
+    if not cells:
+        raise BadInput("exclude leaves out every cell. Narrow it, or set exclude=none.")
+    of_keys = [name for key in swept if key not in groups for name in arguments.names_in_a_cell(key)]
+    return Grid(cells, chosen, tuple(of_keys), _shared(options), every[0].composed, typed)
+
+
+def _check(block: Block, first: Composed, configs: Configs) -> None:
+    composed = block.composed
+    for group in (group for group, option in composed.choices.items() if option == "???"):
+        raise BadInput(f"{group} must be chosen. Add {group}=OPTION, with one of {', '.join(configs.options(group))}.")
+    ours, theirs = _of_the_sweep(composed), _of_the_sweep(first)
+    for key in (key for key in ours | theirs if ours.get(key) != theirs.get(key)):
+        raise BadInput(f"{key} holds for the whole sweep, but the swept options differ in it. Run them one at a time.")
+    for key, axis in block.axes.items():
+        if key in names.NAMES or tree.find(composed.settings, key) is not tree.ABSENT:
+            continue
+        is_an_argument = tree.find(composed.settings, meant := names.TASK_ARGUMENT + key) is not tree.ABSENT
+        if is_an_argument and not tree.refers_to(block.text, key.partition(".")[0]):
+            raise BadInput(f"{key}={axis.shown}: there is no key {key}. Did you mean {meant}?")
+        if axis.adds:
+            continue
+        parent, _, name = key.rpartition(".")
+        beside = tree.find(composed.settings, parent) if parent else None
+        if isinstance(beside, dict) and parent not in ("task_args", "wandb"):
+            hint = values.suggestion(name, map(str, beside)) or f" To add it, write +{key}=VALUE."
+            raise BadInput(f"{key}: {parent} has no {name} in this config.{hint}")
+        if not key.startswith(names.TASK_ARGUMENT):
+            raise names.no_such_key(key, axis.values, [*composed.settings, *composed.choices])
+
+
+def _of_the_sweep(composed: Composed) -> dict[str, Any]:
+    keys = values.leaves(composed.hydra, "hydra.", dotted=True) | composed.choices
+    return {key: value for key, value in keys.items() if key.startswith("hydra") and ".sweeper.params" not in key}
+
+
+def _cells(block: Block, parameters: arguments.Parameters, left_out: "_LeftOut") -> Iterator[tuple[Cell, Options]]:
+    composed = block.composed
+    hydra = {"hydra": {"runtime": {"cwd": os.getcwd(), "choices": composed.choices}, "job": {"name": "sweepgrad"}}}
+    is_read = functools.cache(lambda name: tree.refers_to(block.text, name))
+    for parts in itertools.product(*block.steps):
+        point = {key: value for part in parts for key, value in part.items()}
+        settings = resolved(tree.lay_over(composed.settings, {key: point[key] for key in block.axes}), hydra)
         options = read_keys(Options, {key: settings.pop(key) for key in OPTIONS & set(settings)})
-        first = first or options
-        for key in (key for key, value in vars(options).items() if value != getattr(first, key)):
-            raise BadInput(f"{key} holds for the whole sweep, so it cannot be swept. Give it one value.")
-        cells.append(Cell.read(settings))
-    assert first is not None
-    return cells, first
+        keys = arguments.settled(settings, is_read, parameters)
+        # First as typed, since a cell may be left out because it is not valid. Then with what follows from the rest.
+        if not left_out.has(options.exclude, settings | keys, composed):
+            cell = Cell.read(keys)
+            if not left_out.has(options.exclude, settings | vars(cell), composed):
+                yield cell, options
 
 
-def lay_over(base: Mapping[str, Any], point: Mapping[str, Any]) -> dict[str, Any]:
-    settings = copy.deepcopy(dict(base))
-    for key, value in point.items():
-        *parents, name = key.split(".")
-        place = settings
-        for parent in parents:
-            if not isinstance(place.get(parent), dict | None):
-                raise values.refuse(parent, place[parent], f"{key} is set too. Write each as {parent}.NAME=VALUE.")
-            place[parent] = dict(place.get(parent) or {})
-            place = place[parent]
-        place[name] = value
-    return settings
+def _shared(options: Sequence[Options]) -> Options:
+    first = options[0]
+    differing = [key for key, value in vars(first).items() if any(getattr(other, key) != value for other in options)]
+    for key in (key for key in differing if key not in OF_ONE_EXPERIMENT):
+        raise BadInput(f"{key} holds for the whole sweep, so it cannot be swept. Give it one value.")
+    unset: dict[str, Any] = dict.fromkeys(differing)
+    return replace(first, **unset)
 
 
-def resolved(settings: dict[str, Any]) -> dict[str, Any]:
-    """With each ${...} filled in."""
-    if "${" not in repr(settings):
-        return settings
-    try:
-        return plain(OmegaConf.create(settings), resolve=True)
-    except OmegaConfBaseException as error:
-        raise BadInput(f"{error.full_key} cannot be filled in: {str(error).splitlines()[0]}.") from None
+class _LeftOut:
+    """Matches points against `exclude`, and notes the names in it that no point has."""
+
+    def __init__(self, configs: Configs) -> None:
+        self.configs = configs
+        self.found: dict[str, bool] = {}
+        self._rules = functools.cache(self._read)
+
+    def has(self, exclude: str | None, settings: dict[str, Any], composed: Composed) -> bool:
+        matches = [
+            [self._matches(key, axis, settings, composed) for key, axis in rule.items()]
+            for rule in self._rules(exclude)
+        ]
+        return any(map(all, matches))
+
+    def check(self) -> None:
+        for key in (key for key, found in self.found.items() if not found):
+            hint = values.suggestion(key, KEYS)
+            raise BadInput(f"exclude names {key}, which is no key or group of any cell.{hint}")
+
+    def _read(self, exclude: str | None) -> list[Axes]:
+        try:
+            rules = [axes.read(lines, self.configs) for lines in selection.combinations("exclude", exclude)]
+            return [{key: _cleaned(key, axis) for key, axis in rule.items()} for rule in rules]
+        except BadInput as error:
+            raise BadInput(f"In exclude: {error}") from None
+
+    def _matches(self, key: str, axis: axes.Axis, settings: dict[str, Any], composed: Composed) -> bool:
+        if axis.is_group:
+            places = [option for group, option in composed.choices.items() if key in (group, group.partition("@")[0])]
+            return any(option in axis.values for option in places or [None])
+        value = tree.find(settings, key)
+        self.found[key] = self.found.get(key, False) or value is not tree.ABSENT
+        return _cleaned(key, axes.Axis([value])).values[0] in axis.values
 
 
-def plain(config: Any, resolve: bool = False) -> dict[str, Any]:
-    container = OmegaConf.to_container(config, resolve=resolve)
-    assert isinstance(container, dict)
-    return {str(key): value for key, value in container.items()}
+def _cleaned(key: str, axis: axes.Axis) -> axes.Axis:
+    if axis.is_group or key not in KEYS:
+        return axis
+    return replace(axis, values=[KEYS[key].read(key, value) for value in axis.values])

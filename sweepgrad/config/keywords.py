@@ -5,15 +5,15 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 
-from sweepgrad.config import axes, files, grid, names, sites
+from sweepgrad.config import axes, files, grid, names, sites, tree
+from sweepgrad.config.configs import Composed, Configs, at_hand
 from sweepgrad.config.functions import Functions, import_path
-from sweepgrad.config.overrides import parse
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.store import Store
 from sweepgrad.spec import values
@@ -30,42 +30,63 @@ KEYWORDS = {
     "launcher": names.LAUNCHER,
     **{name.replace(".", "_"): name for name in names.DECLARED if "." in name},
 }
+FOLDERS = ("config_path", "config_dir")
 GROUPS = {"wandb": "wandb.", "launcher_args": LAUNCHER_KEY}  # A dict of these sets the keys with that prefix.
 
 
 def read(keywords: Mapping[str, Any]) -> tuple[Request, Functions]:
     """Writes nothing. The Functions must be put on disk before the request is run."""
     given = dict(_named(keywords))
-    config_dir = given.pop("config_dir", None)
-    folders = [] if config_dir is None else [files.config_folder("config_dir", config_dir)]
-    experiment, its_launcher, chosen_by = _experiment(given.pop("experiment", None), folders)
-    site_files = sites.site_files(folders)
-    name = sites.choose("launcher", given.pop(names.LAUNCHER, None) or its_launcher or "local", site_files)
-    kind, site = sites.read(name, site_files)
+    where = files.where({key: given.pop(key, None) for key in FOLDERS}, given.pop("config_name", None))
+    configs = at_hand(where.folders, where.name)
     if given.get("task") is not None and isinstance(given.get("script"), str):
         raise BadInput(
             f"task and script={given['script']} were both given, but a cell runs only one. Remove the other."
         )
-    typed = repr([experiment, site, keywords])  # An OmegaConf container shows its ${...} here too.
-    hydra = experiment.pop("hydra", {})
-    folder = _folder(given, hydra)
-    launcher = _launcher(kind, site, given, hydra, folder)
+    launcher_name = given.pop(names.LAUNCHER, None)
+    launcher_name = launcher_name and sites.choose("launcher", launcher_name, configs.sites)
+    folder, launcher_keys = given.pop(names.FOLDER, None), _take(given, LAUNCHER_KEY)
+    own = {key: _axis(key.lstrip("+"), value, configs) for key, value in given.items()}
+    composed = configs.compose(
+        grid.first_options(_axes({k: v for k, v in own.items() if not any(map(_is_function, v))}, configs))
+    )
+    if (sweeper := composed.choices[names.SWEEPER]) not in ("grid", "basic"):
+        raise BadInput(f"{names.SWEEPER}={sweeper} is for the command line only. Run this config from there.")
+    name = launcher_name or str(composed.choices[names.LAUNCHER])
+    kind, site = sites.read(name, configs.sites)
+    folder = _folder(folder, composed)
+    launcher = _launcher(kind, site, launcher_keys, composed.hydra, folder)
     functions = Functions(Store(folder))
+    own |= {"task": [functions.name(c) if _is_function(c) else c for c in own["task"]]} if "task" in own else {}
+    found = grid.read(grid.blocks(_axes(own, configs), configs), configs, functions.parameters)
+    functions.check_arguments(found.cells)
 
-    own = {key: _axis(key, value, functions) for key, value in given.items()}
-    swept = axes.expand(axes.of_params(hydra.get("sweeper", {}).get("params")))
-    every = {key: [override.value() for override in parse(choices)] for key, choices in swept.items()}
-    every |= {key: [_uninterpolated(choice) for choice in choices] for key, choices in own.items()}
-    axes.check_size(every)
-    points = (dict(zip(every, point, strict=True)) for point in itertools.product(*every.values()))
-    cells, options = grid.read(experiment, points)
-    functions.check_arguments(cells)
-
+    flags = [
+        f"--config-{flag}={folder}" for flag, folder in zip(("dir", "path"), reversed(where.folders), strict=False)
+    ]
+    flags += [f"--config-name={where.name}"] if where.name else []
     lines = [_override(key, choices) for key, choices in own.items()]
-    choice = [f"{names.LAUNCHER}={name}"] if (its_launcher or name) != kind or name in site_files else []
-    words = ["-m", *chosen_by, *lines, *launcher_overrides(launcher), *choice, f"{names.FOLDER}={folder}"]
+    choice = [f"{names.LAUNCHER}={name}"] if composed.choices[names.LAUNCHER] != kind or name in configs.sites else []
+    words = ["-m", *flags, *lines, *launcher_overrides(launcher), *choice, f"{names.FOLDER}={folder}"]
     command = f"python -m sweepgrad {shlex.join(words)}"
-    return Request(cells, options, launcher, folder, command, import_path(), typed=typed), functions
+    typed = repr([found.typed, site, keywords])  # An OmegaConf container shows its ${...} here too.
+    request = Request(found.cells, found.options, launcher, folder, command, import_path(), typed=typed)
+    return replace(request, groups=found.groups, swept=found.swept), functions
+
+
+def _take(given: dict[str, Any], prefix: str) -> dict[str, Any]:
+    return {key.removeprefix(prefix): _plain(given.pop(key)) for key in list(given) if key.startswith(prefix)}
+
+
+def _axes(own: dict[str, list[Any]], configs: Configs) -> axes.Axes:
+    return dict(
+        axes.of(key.lstrip("+"), _uninterpolated(choices), configs, adds=key.startswith(("+", "task_args")))
+        for key, choices in own.items()
+    )
+
+
+def _is_function(value: Any) -> bool:
+    return callable(value) or isinstance(value, Task)
 
 
 def _named(keywords: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -77,56 +98,43 @@ def _named(keywords: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield from _named({GROUPS[word] + name: entry for name, entry in entries.items()})
         elif word == "task_args" and isinstance(value, Mapping):  # A list in it is one value, as on the command line.
             yield from ((f"{names.TASK_ARGUMENT}{name}", [entry]) for name, entry in value.items())
-        elif word == "config_dir":
+        elif word in (*FOLDERS, "config_name"):
             yield word, value
         else:
-            try:
-                key = KEYWORDS.get(word) or names.clean_key(typed.lstrip("+"), f"{typed}={value}")
-                key = key.replace("hydra.job.env_set", f"{LAUNCHER_KEY}env_set", 1)
-            except BadInput as error:
-                raise BadInput(f"{error} A task's own arguments go in task_args.") from None
+            key = KEYWORDS.get(word) or names.clean_key(typed.lstrip("+"))
+            key = key.replace("hydra.job.env_set", f"{LAUNCHER_KEY}env_set", 1)
             if key.startswith("hydra") and key not in KEYWORDS.values() and not key.startswith(LAUNCHER_KEY):
                 raise BadInput(f"{typed}={value}: this key is for the command line only. Remove it.")
-            yield key, value
+            yield (
+                f"+{key}" if typed.startswith("+") and key.partition(".")[0] not in (*names.NAMES, "hydra") else key,
+                value,
+            )
 
 
-def _experiment(typed: Any, folders: list[Path]) -> tuple[dict[str, Any], str | None, list[str]]:
-    """What the experiment's file sets, the launcher that it names, and the words that choose it on a command line."""
-    known, words = files.experiments(folders), [f"--config-dir={folder}" for folder in folders]
-    if (name := files.choose_experiment(typed, known)) is None:
-        return {}, None, words
-    config = files.read_experiment(known[name])
-    launcher = sites.chosen_by(config)
-    if "defaults" in config:
-        raise BadInput(
-            f"experiment={name} has a defaults list, which only the command line composes. Run it from there, or give "
-            "what the list chooses as keywords."
-        )
-    return config, launcher, [*words, f"experiment={name}"]
+def _folder(typed: Any, composed: Composed) -> Path:
+    if typed is None:
+        around = composed.settings | {"hydra": composed.hydra}
+        typed = tree.resolved({"dir": composed.hydra["sweep"]["dir"]}, around)["dir"]
+    return values.path("dir", typed)
 
 
-def _folder(given: dict[str, Any], hydra: dict[str, Any]) -> Path:
-    if (typed := given.pop(names.FOLDER, None)) is None:
-        typed = grid.resolved({"dir": (hydra.get("sweep") or {}).get("dir")})["dir"]
-    return values.path("dir", f"sweeps/{datetime.now():%Y-%m-%d_%H-%M-%S_%f}" if typed is None else typed)
-
-
-def _launcher(kind: str, site: dict[str, Any], given: dict[str, Any], hydra: dict[str, Any], folder: Path) -> Launcher:
-    typed = [key for key in given if key.startswith(LAUNCHER_KEY)]
-    own = {key.removeprefix(LAUNCHER_KEY): _plain(given.pop(key)) for key in typed}
+def _launcher(kind: str, site: dict[str, Any], own: dict[str, Any], hydra: dict[str, Any], folder: Path) -> Launcher:
     variables = {"env_set": (hydra.get("job") or {}).get("env_set") or {}}
-    keys = grid.plain(OmegaConf.merge(variables, site, values.mapping(names.LAUNCHER, hydra.get("launcher"))))
+    keys = tree.plain(OmegaConf.merge(variables, site, values.mapping(names.LAUNCHER, hydra.get("launcher"))))
     # Files for the stock launcher name these two.
     around = {"job": {"name": "sweepgrad"}, "sweep": {"dir": values.uninterpolated(str(folder))}}
     return read_launcher(
-        kind, grid.lay_over(grid.resolved({"hydra": around | {"launcher": keys}})["hydra"]["launcher"], own)
+        kind, tree.lay_over(tree.resolved({"hydra": around | {"launcher": keys}})["hydra"]["launcher"], own)
     )
 
 
-def _axis(key: str, value: Any, functions: Functions) -> list[Any]:
+def _axis(key: str, value: Any, configs: Configs) -> list[Any]:
     """The key's values: several if it was given a list, a range or the like, and else one."""
     value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, str) and "," in value and key in KEYS and not KEYS[key].text:  # as on the command line
+    if key in names.WITH_A_LIST:
+        return [_plain(value)]
+    is_listed = configs.group(key) or (key in KEYS and not KEYS[key].text)
+    if isinstance(value, str) and "," in value and is_listed:  # as on the command line
         value = value.removesuffix(",").split(",")
     several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
     choices = list(itertools.islice(value, axes.MOST_CELLS + 1)) if several else [value]
@@ -134,9 +142,7 @@ def _axis(key: str, value: Any, functions: Functions) -> list[Any]:
         raise axes.too_large(f"over {axes.MOST_CELLS:,} {key}")
     if not choices:
         raise BadInput(f"{key}={value} has no values. Give it at least one.")
-    if key == "task":
-        choices = [functions.name(c) if callable(c) or isinstance(c, Task) else c for c in choices]
-    return [_plain(choice) for choice in choices]
+    return [choice if _is_function(choice) else _plain(choice) for choice in choices]
 
 
 def _plain(value: Any) -> Any:
@@ -168,5 +174,7 @@ def _reading_variables(escaped: str) -> str:
 
 
 def _override(key: str, choices: list[Any]) -> str:
+    if key in ("pair", "exclude", "baseline"):
+        choices = [names.DECLARED[key].read(key, choices[0])]
     prefix = "++" if key.startswith("task_args") else ""
     return _reading_variables(f"{prefix}{key}={','.join(map(values.as_override, choices))}")

@@ -21,6 +21,11 @@ def parse(lines: Iterable[str]) -> list[Override]:
     return [_parse(line.strip()) for line in lines]
 
 
+def as_hydra_reads(line: str) -> Override:
+    """For a line that sweepgrad wrote."""
+    return _parser().parse_overrides([line])[0]
+
+
 @functools.cache
 def _parser() -> OverridesParser:
     return OverridesParser.create()
@@ -28,7 +33,7 @@ def _parser() -> OverridesParser:
 
 def _hydra_reads(line: str) -> Override | None:
     try:
-        return _parser().parse_overrides([line])[0]
+        return as_hydra_reads(line)
     except (HydraException, RecursionError):
         return None
 
@@ -39,22 +44,20 @@ def _parse(line: str) -> Override:
         raise BadInput(
             f"{line} is not KEY=VALUE. Leave no space in a list or around the =, and quote text that has one."
         )
-    key = names.clean_key(typed.lstrip("+~"), line)
-    if line.startswith("~"):
-        raise BadInput(f"{line}: keys cannot be removed. Give it a value instead, such as {key}=null.")
+    key = names.clean_key(typed.lstrip("+~"))
+    if line.startswith("~") and (override := _hydra_reads(f"~{key}")):
+        return override
     if not equals:
         raise BadInput(f"{line} has no value. Write {key}=VALUE, with no space around the =.")
-    if key in ("experiment", names.LAUNCHER):
-        value = value.removesuffix(".yaml")
-    if key.startswith(("task_args", names.SBATCH_OPTION, *names.VARIABLES)):
+    if key.startswith((names.SBATCH_OPTION, names.PARAMS[:-1], *names.VARIABLES)):
         prefix = "++"
     else:
         prefix = "" if key in names.NAMES else typed[: len(typed) - len(typed.lstrip("+"))]
     is_sbatch_text = key.startswith(names.SBATCH_OPTION) and value.lower() not in ("true", "false", "null")
     is_srun_text = key == "hydra.launcher.srun_args" and not value.startswith("[")
-    if (
-        key in names.ONE_TEXT or key.startswith(names.VARIABLES) or is_sbatch_text or is_srun_text
-    ) and not value.startswith(("'", '"')):
+    is_structure = key in names.WITH_A_LIST and value.startswith(("[", "{")) and _hydra_reads(f"key={value}")
+    is_one_text = (key in names.ONE_TEXT and not is_structure) or key.startswith((names.PARAMS, *names.VARIABLES))
+    if (is_one_text or is_sbatch_text or is_srun_text) and not value.startswith(("'", '"')):
         value = values.quoted(value)
     if override := _hydra_reads(f"{prefix}{key}={value}") or _hydra_reads(f"{prefix}{key}={_requoted(key, value)}"):
         return override

@@ -7,7 +7,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from sweepgrad.config import files, grid, names
+from sweepgrad.config import files, names, tree
 from sweepgrad.errors import BadInput
 from sweepgrad.spec import values
 from sweepgrad.spec.launchers import LAUNCHERS
@@ -32,7 +32,7 @@ def read(name: str, sites: dict[str, Path]) -> tuple[str, dict[str, Any]]:
     if name not in sites:
         return name, {}
     path, others = sites[name], {other: path for other, path in sites.items() if other != name}
-    own = files.read_yaml(path)
+    own = files.read_keys(path)
     own |= (own.pop("hydra", None) or {}).get("launcher") or {}  # as under `# @package _global_`
     kind, layers, defaults = name if name in LAUNCHERS else "slurm", [], own.pop("defaults", None) or []
     if (target := own.pop("_target_", None)) is not None:
@@ -47,7 +47,7 @@ def read(name: str, sites: dict[str, Path]) -> tuple[str, dict[str, Any]]:
         parent = str(parent).partition("@")[0].rpartition("/")[2]
         kind, keys = read(choose(f"{path}: defaults", parent, others), others)
         layers.append(keys)
-    return kind, grid.plain(OmegaConf.merge(*layers, *([] if own in layers else [own])))
+    return kind, tree.plain(OmegaConf.merge(*layers, *([] if own in layers else [own])))
 
 
 def chosen_by(experiment: dict[str, Any]) -> str | None:

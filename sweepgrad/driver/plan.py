@@ -7,14 +7,15 @@ import shlex
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json
 from sweepgrad.folder.plan import Entry, Plan
 from sweepgrad.folder.store import Store
-from sweepgrad.spec import source
+from sweepgrad.spec import source, values
 from sweepgrad.spec.cell import KEYS, Cell
-from sweepgrad.spec.keys import overrides
+from sweepgrad.spec.keys import SAME, overrides
 from sweepgrad.spec.launchers import launcher_overrides
 from sweepgrad.spec.request import Request
 from sweepgrad.spec.values import show
@@ -38,7 +39,8 @@ def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
 
     def enter(cell: Cell) -> str:
         import_path = list(request.import_path) if cell.task else []
-        code = (cell.task,) if cell.task else (cell.rewrite, *(w for w in cell.command() if not w[:1].isdigit()))
+        named = source.targets(cell.task_args) if cell.task else (w for w in cell.command() if not w[:1].isdigit())
+        code = (cell.task, cell.rewrite, *named)
         if code not in fingerprints:
             fingerprints[code] = source.fingerprint(cell, import_path)
         name = _cell_id(cell, fingerprints[code], versions)
@@ -64,7 +66,8 @@ def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
         nonce=earlier.nonce if earlier else uuid.uuid4().hex[:8],
         command=request.command,
         cells=names,
-        varying=varying,
+        varying=_naming(request, varying),
+        groups=_options(names, request.groups, entries),
         entries=(earlier.entries if earlier else {}) | entries,
         wandb=wandb,
         environment=_environment(earlier.variables if earlier else {}, request.environment),
@@ -124,6 +127,49 @@ def _check_placeholders(cells: Sequence[Cell], varying: list[str]) -> None:
 
 
 def _varying(cells: Sequence[Cell]) -> list[str]:
-    arguments = dict.fromkeys(f"task_args.{name}" for cell in cells for name in cell.task_args)
+    """A nested argument varies under its own name, as task_args.model.depth."""
+    leaves = [values.leaves(cell.task_args, "task_args.") for cell in cells]
+    arguments = list(dict.fromkeys(name for some in leaves for name in some))
+    for name in list(arguments):  # It may be a dict in some cells, and no dict in others.
+        if inner := [other for other in arguments if other.startswith(f"{name}.")]:
+            is_only_unset = all(some.get(name) in (None, {}) for some in leaves)
+            arguments = [other for other in arguments if other not in ([name] if is_only_unset else inner)]
     keys = [*(key for key in KEYS if key != "task_args"), *arguments]
     return [key for key in keys if any(cell.value(key) != cells[0].value(key) for cell in cells)]
+
+
+def _naming(request: Request, varying: list[str]) -> list[str]:
+    """The groups that vary, and the keys that do not merely follow from them. A layout and a seed are always named."""
+    groups = [group for group in (request.groups or [{}])[0] if len({repr(own[group]) for own in request.groups}) > 1]
+    if not groups:
+        return varying
+    alike: dict[str, list[Cell]] = {}
+    for cell, own in zip(request.cells, request.groups, strict=False):
+        alike.setdefault(repr(own), []).append(cell)
+
+    def is_named(key: str) -> bool:
+        is_swept = any(f"{key}.".startswith(f"{swept}.") for swept in request.swept)
+        if is_swept or key == "seed" or (key in KEYS and KEYS[key].reference is not SAME):
+            return True
+        return any(cell.value(key) != some[0].value(key) for some in alike.values() for cell in some)
+
+    return [*groups, *(key for key in varying if key not in groups and is_named(key))]
+
+
+def _options(names: list[str], groups: Sequence[Json], entries: dict[str, Entry]) -> dict[str, Json]:
+    """Options that make the same cell are joined by |. An added reference has those that all its cells share."""
+    own: dict[str, list[Json]] = {}
+    served: dict[str, list[Json]] = {}
+    for name, chosen in zip(names, groups, strict=False):
+        if chosen:
+            own.setdefault(name, []).append(chosen)
+            served.setdefault(entries[name].reference or name, []).append(chosen)
+
+    def joined(some: list[Json], group: str, is_added: bool) -> Any:
+        options = list(dict.fromkeys(show(chosen[group]) for chosen in some))
+        return some[0][group] if len(options) == 1 else None if is_added else "|".join(options)
+
+    return {
+        name: {group: joined(some, group, name not in own) for group in some[0]}
+        for name, some in (served | own).items()
+    }

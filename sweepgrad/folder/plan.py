@@ -44,7 +44,7 @@ class Plan:
     nonce: str  # a random id, which keeps this sweep's W&B runs and Slurm jobs apart from all others
     command: str
     cells: list[str]  # the ids that were asked for, in grid order
-    varying: list[str]  # keys that differ between them; `task_args.NAME` for a task's argument
+    varying: list[str]  # config groups and keys that differ between them; `task_args.NAME` for a task's argument
     entries: dict[str, Entry]  # by id. Those of earlier grids in this folder stay, since their jobs may still run.
     wandb: Json  # mode, project, entity
     format: int = FORMAT
@@ -53,6 +53,7 @@ class Plan:
     baseline: str | None = None  # likewise
     question: str | None = None
     see_also: str | None = None
+    groups: dict[str, Json] = field(default_factory=dict)  # by id: the option of each config group that is swept
 
     @classmethod
     def from_json(cls, stored: Json) -> Plan:
@@ -84,8 +85,16 @@ class Plan:
 
     @cached_property
     def _keys_that_part_references(self) -> list[str]:
-        settings = [self.entries[cell].settings for cell in self.references]
-        return [key for key in self.varying if any(other.value(key) != settings[0].value(key) for other in settings)]
+        references = self.references
+        return [
+            key
+            for key in self.varying
+            if any(self._value(cell, key) != self._value(references[0], key) for cell in references)
+        ]
+
+    def _value(self, cell: str, key: str) -> Any:
+        options = self.groups.get(cell, {})
+        return options[key] if key in options else self.entries[cell].settings.value(key)
 
     @cached_property
     def secrets(self) -> Secrets:
@@ -117,13 +126,12 @@ class Plan:
         return self.secrets.hide(value, key) if key.startswith(("script", "task_args")) else value
 
     def keys(self, cell: str) -> Json:
-        """The cell's value for each key that varies."""
-        return {key: self.shown(cell, key) for key in self.varying}
+        """The cell's value for each key that varies, and its option of each group that does."""
+        options = self.groups.get(cell, {})
+        return {key: options[key] if key in options else self.shown(cell, key) for key in self.varying}
 
     def label(self, cell: str) -> str:
-        def pairs(keys: list[str] | tuple[str, ...]) -> list[str]:
-            return [f"{key}={show(self.shown(cell, key))}" for key in keys]
-
+        keys = self.keys(cell) or {key: self.shown(cell, key) for key in LAYOUT_KEYS}
         if self.entries[cell].reference == cell and cell not in self.asked:
-            return " ".join(["reference", *pairs(self._keys_that_part_references)])
-        return " ".join(pairs(self.varying or LAYOUT_KEYS))
+            return " ".join(["reference", *(f"{key}={show(keys[key])}" for key in self._keys_that_part_references)])
+        return " ".join(f"{key}={show(value)}" for key, value in keys.items())

@@ -40,6 +40,10 @@ def _interval(key: str, value: Any) -> int:
     return 0 if values.word(value) in values.OFF else integer(0)(key, value)
 
 
+def _accumulation(key: str, value: Any) -> int | str:
+    return "auto" if values.word(value) == "auto" else integer(1)(key, value)
+
+
 def _inferred(key: str, value: Any) -> str:
     typed = value if isinstance(value, list) else str(value).split("+")
     if len(typed) == 1 and values.word(typed[0]) in ("auto", "all", *values.OFF):
@@ -116,8 +120,8 @@ class Cell:
     )
     accum_steps: int = cell_key(
         1,
-        integer(1),
-        "Micro-batches for each rank and update.",
+        _accumulation,
+        "Micro-batches for each rank and update. `auto` is as many as make `effective_batch` out of `micro_batch`.",
         reference=1,
         title="accum",
         also_called=("gradient_accumulation_steps", "accumulate_grad_batches", "grad_accum"),
@@ -201,7 +205,8 @@ class Cell:
     micro_batch: int | None = cell_key(
         None,
         optional(integer(1), "auto"),
-        "Follows from `effective_batch`. If set, it is kept, so the cell's batch grows with its layout.",
+        "Follows from `effective_batch`. If set, it is kept, so the cell's batch grows with its layout, unless "
+        "`accum_steps=auto`.",
         reference=None,
         also_called=("per_device_train_batch_size",),
     )
@@ -292,6 +297,8 @@ class Cell:
     def read(cls, given: Mapping[str, Any]) -> Cell:
         """From values as they were typed. Raises BadInput, naming the key, the value and the fix."""
         cell = read_keys(cls, given)
+        if str(cell.accum_steps) == "auto":
+            cell = replace(cell, accum_steps=cell._filling_accumulation())
         if cell.script is not None:
             if not cell.is_pasted:  # Its braces may be the script's own.
                 cell.command()
@@ -302,6 +309,25 @@ class Cell:
             raise BadInput(f"{name}={getattr(cell, name)} is for a script, but no script= is set. Remove it.")
         return cell
 
+    def _filling_accumulation(self) -> int:
+        if self.micro_batch is None:
+            raise values.refuse(
+                "accum_steps", "auto", "it follows from micro_batch. Set that to what fits on one rank."
+            )
+        if self.is_pasted:
+            fix = "a launch command has a layout of its own. Give a number, or use {accum_steps} in a plain script=."
+            raise values.refuse("accum_steps", "auto", fix)
+        at_once = self.micro_batch * self.world_size
+        steps, left = divmod(self.effective_batch, at_once)
+        if left:
+            near = " or ".join(str(count * at_once) for count in (steps, steps + 1) if count)
+            raise BadInput(
+                f"accum_steps=auto: effective_batch={self.effective_batch} is no multiple of micro_batch="
+                f"{self.micro_batch} x world_size={self.world_size}. Use effective_batch={near}, or leave these cells "
+                f"out with exclude=world_size={self.world_size},micro_batch={self.micro_batch}."
+            )
+        return steps
+
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> Cell:
         """From settings in a sweep's folder. A key that did not exist when they were written gets its default."""
@@ -310,9 +336,12 @@ class Cell:
         return cls(**stored)
 
     def value(self, key: str) -> Any:
-        """Also of `task_args.NAME`."""
-        name, _, argument = key.partition(".")
-        return self.task_args.get(argument) if argument else getattr(self, name)
+        """Also of `task_args.NAME`, or of `task_args.NAME.INNER`."""
+        name, *path = key.split(".")
+        value = getattr(self, name)
+        for part in path:
+            value = value.get(part) if isinstance(value, dict) else None
+        return value
 
     @property
     def pieces(self) -> int:

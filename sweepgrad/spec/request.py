@@ -1,12 +1,13 @@
 """All that the driver is asked for: the cells, and the keys that hold for the sweep as a whole."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from sweepgrad.spec import selection
 from sweepgrad.spec.cell import Cell
 from sweepgrad.spec.keys import group, key
 from sweepgrad.spec.launchers import Launcher, launcher_overrides
@@ -19,6 +20,20 @@ INSIDE_A_RANK = "SWEEPGRAD_INSIDE_A_RANK"  # A variable that every rank has, so 
 
 @dataclass(frozen=True)
 class Options:
+    pair: str | None = key(
+        None,
+        selection.paired,
+        "Swept keys whose values advance together instead of being crossed, as in `pair=world_size,lr`.",
+        text="one",
+        also_called=("zip",),
+    )
+    exclude: str | None = key(
+        None,
+        selection.some_cells,
+        "Leaves out cells with all of these values, as in `exclude=world_size=1,sync=never`. Repeat it for more.",
+        text="one",
+        also_called=("skip",),
+    )
     reference: str = key(
         "auto",
         choice("auto", "none", off="none"),
@@ -32,7 +47,7 @@ class Options:
     )
     baseline: str | None = key(
         None,
-        optional(text, "false", "off"),
+        selection.one_cell,
         "The cell that metric differences are taken from, in place of each cell's reference, as in "
         "`baseline=world_size=1,lr=0.003`.",
         text="one",
@@ -63,6 +78,8 @@ class Request:
     command: str  # runs this sweep from a shell; the report shows it
     import_path: tuple[str, ...] = ()  # folders that a task may import from, besides those of a new Python
     brief: bool = False  # scripts get their main run and no replay, which is enough to see their layout
+    groups: Sequence[dict[str, Any]] = ()  # for each cell, its option of each config group that is swept
+    swept: tuple[str, ...] = ()  # the keys that were given several values
     tried: frozenset[str] = (
         frozenset()
     )  # cells that this command has run already, and does not run again if they failed

@@ -8,7 +8,7 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,7 @@ class Source:
     module: str | None  # its importable name; None for a plain file
     function: str | None  # None for a script
     search: tuple[str, ...] = ()  # the folders in a PYTHONPATH that stands in front of a script
+    targets: tuple[str, ...] = ()  # what a task's arguments name for hydra.utils.instantiate to import
 
 
 def locate(cell: Cell, import_path: Sequence[str] = ()) -> Source:
@@ -37,31 +38,51 @@ def locate(cell: Cell, import_path: Sequence[str] = ()) -> Source:
 
     `import_path` holds more folders that a task's modules may lie in: the sys.path of a program that started the sweep.
     """
-    return _locate_task(cell.task, import_path) if cell.task else _locate_script(cell)
+    if cell.task:
+        return replace(_locate_task(cell.task, import_path), targets=targets(cell.task_args))
+    return _locate_script(cell)
 
 
 def fingerprint(cell: Cell, import_path: Sequence[str] = ()) -> str:
-    """A hash of the entry file, of the user's modules that it imports, and of config files among its arguments."""
+    digests = sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in code_files(cell, import_path))
+    return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
+
+
+def code_files(cell: Cell, import_path: Sequence[str] = ()) -> set[Path]:
+    """The entry file, the user's modules that it imports, and config files among its arguments."""
     files = set(own_files(locate(cell, import_path), import_path))
     if cell.script:
         named = (Path(word.rpartition("=")[2]) for word in cell.command())
         files |= {path.resolve() for path in named if path.suffix in CONFIG_SUFFIXES and os.path.isfile(path)}
         files |= rewrites.edited(cell.rewrites()).keys()
-    digests = sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in files)
-    return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
+    return files
+
+
+def parameters(task: str, import_path: Sequence[str] = ()) -> tuple[list[str], bool]:
+    """The names that the task's function takes, and whether it may take others, as far as its file shows."""
+    source = _locate_task(task, import_path)
+    tree = parse(source.path)
+    found = [n for n in (tree.body if tree else ()) if isinstance(n, ast.FunctionDef) and n.name == source.function]
+    names = [n for n in (ast.walk(tree) if tree else ()) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+    if len(found) != 1 or any(name.id == source.function for name in names):
+        return [], True
+    taken = [argument.arg for argument in found[0].args.args + found[0].args.kwonlyargs]
+    return taken, bool(found[0].decorator_list or found[0].args.kwarg)
 
 
 def check_arguments(cell: Cell, import_path: Sequence[str]) -> None:
     """Refuses a `task_args` name that the task's function plainly does not take."""
-    source = locate(cell, import_path)
-    tree = parse(source.path)
-    found = [n for n in (tree.body if tree else ()) if isinstance(n, ast.FunctionDef) and n.name == source.function]
-    names = [n for n in (ast.walk(tree) if tree else ()) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
-    rebound = any(name.id == source.function for name in names)
-    if len(found) != 1 or rebound or found[0].decorator_list or found[0].args.kwarg:
-        return
-    taken = [argument.arg for argument in found[0].args.args + found[0].args.kwonlyargs]
-    refuse_other_arguments(found[0].name, taken, cell.task_args)
+    taken, takes_others = parameters(str(cell.task), import_path)
+    if not takes_others:
+        refuse_other_arguments(str(locate(cell, import_path).function), taken, cell.task_args)
+
+
+def targets(arguments: Any) -> tuple[str, ...]:
+    """The dotted names under each `_target_` in a task's arguments."""
+    if isinstance(arguments, dict):
+        own = [arguments["_target_"]] if isinstance(arguments.get("_target_"), str) else []
+        return (*own, *targets(list(arguments.values())))
+    return tuple(name for item in arguments for name in targets(item)) if isinstance(arguments, list) else ()
 
 
 def refuse_other_arguments(function: str, taken: Sequence[str], given: Mapping[str, Any]) -> None:
@@ -193,7 +214,7 @@ def _may_define(path: Path, name: str) -> bool:
 
 
 def own_files(source: Source, import_path: Sequence[str] = ()) -> list[Path]:
-    """The entry file and what it imports from the user's own folders, nearest first. Libraries are left out."""
+    """The entry file and what it imports or targets in the user's folders, nearest first. Libraries are left out."""
     search = [Path(entry).absolute() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     roots = [source.path.parent, Path.cwd(), *map(Path, (*import_path, *source.search)), *search]
     if source.module:
@@ -203,8 +224,14 @@ def own_files(source: Source, import_path: Sequence[str] = ()) -> list[Path]:
         path.resolve() for path in (source.path, *(package / "__init__.py" for package in packages)) if path.exists()
     ]
     found = found[:1] + [path for path in found[1:] if not is_library_file(path)]
+    named = [target.split(".") for target in source.targets]
+    for parts in named:  # This also finds a package of the user's that is installed as editable.
+        modules = (find_module(".".join(parts[:count]), import_path) for count in range(1, len(parts)))
+        found += [
+            file for path in filter(None, modules) if not is_library_file(file := path.resolve()) and file not in found
+        ]
     for path in found:
-        for level, parts in _imports(path):
+        for level, parts in [*_imports(path), *((0, parts) for parts in named if path == found[0])]:
             for root in list(path.parents)[level - 1 : level] if level else dict.fromkeys(roots):
                 files = (file.resolve() for file in _module_files(root, parts))
                 found += [file for file in files if file not in found and not is_library_file(file)]

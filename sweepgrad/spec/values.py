@@ -118,6 +118,17 @@ def mapping(key: str, value: Any) -> dict[str, Any]:
     return {str(name): entry for name, entry in (value or {}).items()}
 
 
+def leaves(nested: Mapping[Any, Any], prefix: str = "", dotted: bool = False) -> dict[str, Any]:
+    """Each value under its dotted name. Unless `dotted`, a dict with names that cannot be typed so is one value."""
+    found = {}
+    for name, value in nested.items():
+        if isinstance(value, Mapping) and value and (dotted or all(re.fullmatch(r"[\w-]+", str(n)) for n in value)):
+            found |= leaves(value, f"{prefix}{name}.", dotted)
+        else:
+            found[f"{prefix}{name}"] = value
+    return found
+
+
 def optional(read: Reader, *unset: str) -> Reader:
     return lambda key, value: None if word(value) in ("none", "null", "", *unset) else read(key, value)
 

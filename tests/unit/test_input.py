@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sweepgrad.config import axes
+from sweepgrad.config.configs import at_hand
 from sweepgrad.config.overrides import parse
 from sweepgrad.errors import BadInput
 from sweepgrad.spec import values
@@ -87,7 +88,7 @@ LOOP = SCRIPTS / "correct.py"
         ("-m seed=shuffle(range(0,1000000000))", "past the limit of 10,000 cells"),
         ("-m seed=int(range(1000000000,0,-1))", "past the limit of 10,000 cells"),
         ("-m seed=range(a,b)", "cannot be read"),
-        ("-m seed=glob(*)", "is not a list of values"),
+        ("-m seed=glob(*)", "picks from a config group"),
         ("+task_args.width=[é,b]", "put text in quotes"),
         ('+task_args.width="open', "put text in quotes"),
         ("+task_args.größe=3", "cannot be a key's name"),
@@ -144,14 +145,13 @@ def test_a_command_line_as_typed_names_the_same_cells(run, typed, clean):
     ],
 )
 def test_text_needs_no_quotes(typed, meant):
-    (lines,) = axes.expand([f"task_args.x={typed}"]).values()
-    assert [override.value() for override in parse(lines)] == meant
+    assert axes.read([f"task_args.x={typed}"], at_hand([], None))["task_args.x"].values == meant
 
 
 @given(st.text(st.sampled_from("a1 \\'\",=(){}[]:é$~"), max_size=12))
 def test_any_value_is_read_or_refused_in_our_own_words(value):
     try:
-        assert all(parse(lines) for lines in axes.expand([f"task_args.x={value}"]).values())
+        assert axes.read([f"task_args.x={value}"], at_hand([], None))["task_args.x"].values
     except BadInput as error:
         assert "cannot be read. Write a list" in str(error)
 

@@ -1,5 +1,2 @@
-defaults:
-  - local_keys  # as declared in sweepgrad/spec/launchers.py
-  - _self_
-
+# Its keys are declared in sweepgrad/spec/launchers.py.
 _target_: hydra_plugins.sweepgrad_launcher.local.LocalLauncher

@@ -1,5 +1,2 @@
-defaults:
-  - slurm_keys  # as declared in sweepgrad/spec/launchers.py
-  - _self_
-
+# Its keys are declared in sweepgrad/spec/launchers.py.
 _target_: hydra_plugins.sweepgrad_launcher.slurm.SlurmLauncher
