@@ -14,7 +14,7 @@ from sweepgrad.folder.store import Store
 from sweepgrad.ledger import Printed, Row, Seen
 
 
-def finish(store: Store, cell: str, entry: Entry, reports: dict[int, Json]) -> None:
+def finish(store: Store, cell: str, entry: Entry, reports: dict[int, Json], provenance: Json) -> None:
     folder, ledger = store.cell(cell), store.cell(cell).read_ledger(entry.settings.world_size)
     assert ledger is not None
     ledger = optimizers.first(ledger)
@@ -33,12 +33,13 @@ def finish(store: Store, cell: str, entry: Entry, reports: dict[int, Json]) -> N
     write_history(folder.history_file, history)
 
     rows = [row for row in history if row["step"]]
-    speeds = [row["effective_batch"] / row["step_seconds"] for row in rows[2:] or rows if row["step_seconds"]]
+    speeds = [row["samples_per_second"] for row in rows[2:] or rows if row["step_seconds"]]
     shared = next((report["shared"] for report in reports.values() if report["shared"]), None)
     folder.finish(
         {
             "resolved": {fact.name: fact.value for fact in ledger.facts(Seen.DEVICE)},
             **reports[0]["ran_on"],
+            "provenance": provenance,
             "effective_batch": samples.typical([row["effective_batch"] for row in rows]) if rows else 0,
             "examples_seen": seen,
             "loss": rows[-1]["loss"] if rows else None,
@@ -76,4 +77,5 @@ def _row(update: Update) -> Json:
         "syncs": row.syncs,
         "lr": max(row.lr, default=None),
         "step_seconds": row.seconds,
+        "samples_per_second": samples.examples(update) / row.seconds if row.seconds else None,
     }

@@ -6,6 +6,7 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import shutil
 import time
 import uuid
@@ -21,7 +22,10 @@ from sweepgrad.ledger import Ledger, Seen, decode
 from sweepgrad.spec import values
 
 PLAN_START = b'{"format"'  # A sweep.json that starts otherwise is someone else's, and not a damaged one.
-TOP_NAMES = ("sweep.json", "results.json", "report.html", "summary.md", "wandb.json", "cells", "jobs", "locks")
+TOP_FILES = ("sweep.json", "results.json", "results.csv", "report.html", "summary.md", "provenance.json", "wandb.json")
+TOP_NAMES = (*TOP_FILES, "cells", "jobs", "locks")
+# Many files of predictions start with id and label too, and a spreadsheet that saves this one drops the quotes.
+CSV_HEADER = re.compile(rb'(\xef\xbb\xbf)?"id","label",(?=.*"verdict")(?=.*"grad_error")', re.DOTALL)
 
 
 class ScriptFiles:
@@ -45,6 +49,8 @@ class CellFolder:
         self.tape = path / "tape"  # a script's weights and examples, while its replays run
         self.scratch = path / "scratch"  # what the running replay has written
         self.published_file = path / "published.json"  # what W&B has of this cell
+        self.standing_file = path / "standing.json"  # what W&B is told of it beside other cells
+        self.usage_folder = path / "system"  # what its ranks used of their machines
         self.inputs_file = path / "inputs.json"  # the files that it used
         self.generation_file = path / "generation.json"
         self.too_large_file = path / "split-check-was-killed"
@@ -58,6 +64,9 @@ class CellFolder:
     def ledger(self, rank: int, replay: str | None = None) -> Path:
         """`replay` is the name of one of a script's short runs."""
         return self.path / (f"{replay}-ledger{rank}.jsonl" if replay else f"ledger{rank}.jsonl")
+
+    def usage(self, rank: int) -> Path:
+        return self.usage_folder / f"rank{rank}.jsonl"
 
     def script_files(self, of_a_replay: bool) -> ScriptFiles:
         return ScriptFiles(self.scratch if of_a_replay else self.path)
@@ -122,7 +131,8 @@ class CellFolder:
     def start_over(self) -> None:
         """Throws away what was trained on data that has since changed."""
         write_json(self.generation_file, {"generation": self.generation() + 1})
-        shutil.rmtree(self.checkpoints, ignore_errors=True)
+        for folder in (self.checkpoints, self.usage_folder):
+            shutil.rmtree(folder, ignore_errors=True)
         for path in (self.history_file, self.inputs_file):
             path.unlink(missing_ok=True)
 
@@ -136,6 +146,8 @@ class Store:
         self.path = values.path("hydra.sweep.dir", path)
         self.plan_file = self.path / "sweep.json"
         self.results_file = self.path / "results.json"
+        self.csv_file = self.path / "results.csv"
+        self.provenance_file = self.path / "provenance.json"
         self.report_file = self.path / "report.html"
         self.summary_file = self.path / "summary.md"
         self.jobs = self.path / "jobs"
@@ -187,7 +199,7 @@ class Store:
         if self.plan_file.exists():
             self.plan()
         elif not self._holds_a_sweeps_results():
-            for path in (self.results_file, self.report_file, self.summary_file, self.tracking_file, self.jobs):
+            for path in (*map(self.path.joinpath, TOP_FILES), self.jobs):
                 if os.path.lexists(path):
                     raise refuse(f"it holds a {path.name} that is not a sweep's. Choose another folder.")
             if any(path != self.looks for path in self.cells.glob("*")):
@@ -200,11 +212,16 @@ class Store:
             self.results_file: b'{\n "format": ',
             self.summary_file: b"### sweepgrad: ",
             self.report_file: b" sweepgrad</title>",
+            self.provenance_file: b'{\n "versions": ',
         }
-        for path, mark in marks.items():
-            head = _head(path).rstrip(b"\0")
-            if mark not in head and not mark.startswith(head):
-                raise BadInput(f"{path} is not the sweep's, and would be overwritten. Move it away, or delete it.")
+        heads = {path: _head(path).rstrip(b"\0") for path in marks}
+        foreign = [path for path, mark in marks.items() if mark not in heads[path] and not mark.startswith(heads[path])]
+        for path in foreign if self.may_write_csv() else [*foreign, self.csv_file]:
+            raise BadInput(f"{path} is not the sweep's, and would be overwritten. Move it away, or delete it.")
+
+    def may_write_csv(self) -> bool:
+        head = _head(self.csv_file, 2**20).rstrip(b"\0")
+        return bool(CSV_HEADER.match(head)) or not (head or self.csv_file.is_dir())
 
     def _holds_a_sweeps_results(self) -> bool:
         """As a sweep's folder does once a damaged sweep.json has been deleted."""
@@ -248,7 +265,7 @@ def written_by_a_sweep(folder: str, names: Collection[str]) -> list[str]:
     return []
 
 
-def _head(path: Path) -> bytes:
+def _head(path: Path, length: int = 4096) -> bytes:
     with contextlib.suppress(OSError), open(path, "rb") as file:
-        return file.read(4096)
+        return file.read(length)
     return b""

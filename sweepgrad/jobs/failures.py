@@ -41,8 +41,8 @@ class Failure:
         error = {"rank": self.rank, "exception": self.exception, "traceback": self.traceback}
         return {"error": error | {"log": str(log.relative_to(store.path))}}
 
-    def record(self, store: Store, cell: str, log: Path) -> None:
-        store.cell(cell).finish(self.as_record(store, log))
+    def record(self, store: Store, cell: str, log: Path, provenance: Json | None = None) -> None:
+        store.cell(cell).finish(self.as_record(store, log) | {"provenance": provenance})
 
 
 def report(heartbeat: Heartbeat, error: BaseException) -> None:

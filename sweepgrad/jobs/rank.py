@@ -15,6 +15,7 @@ from sweepgrad.folder.round import Heartbeat, Round
 from sweepgrad.folder.store import Store
 from sweepgrad.jobs import failures
 from sweepgrad.jobs.forked import Forked, import_torch
+from sweepgrad.jobs.usage import Usage
 from sweepgrad.ledger import Replay
 from sweepgrad.spec.request import INSIDE_A_RANK
 
@@ -103,7 +104,9 @@ def _host_one_rank(round: Round) -> int:
     import_torch(orders["threads"], orders["script"])
     rank, local_rank, node = (int(os.environ[f"SLURM_{name}"]) for name in ("PROCID", "LOCALID", "NODEID"))
     child = Forked(round, [rank], lambda _: rank_main(round, orders, rank, local_rank, _tasks_on_this_node(node), node))
+    usage = Usage(Store(orders["folder"]), round, child.pids if orders.get("system_metrics") else {})
     while (code := child.poll()) is None:
+        usage.sample()
         while forwarded:
             child.signal(forwarded.pop())
         time.sleep(0.05)

@@ -16,6 +16,7 @@ import submitit
 from sweepgrad import report, tracking
 from sweepgrad.audit import summary
 from sweepgrad.audit.replay.plan import Replays
+from sweepgrad.folder import provenance
 from sweepgrad.folder.files import Json, write_json
 from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.round import SPLIT_PHASE, Round
@@ -25,6 +26,7 @@ from sweepgrad.jobs.failures import Failure
 from sweepgrad.jobs.forked import Forked, import_torch
 from sweepgrad.jobs.job import Job, load_job
 from sweepgrad.jobs.rank import rank_main
+from sweepgrad.jobs.usage import Usage
 from sweepgrad.jobs.watch import alive
 from sweepgrad.ledger import Replay
 from sweepgrad.spec.cell import Cell
@@ -64,6 +66,7 @@ class Supervisor:
         self.terminated_at: float | None = None
         self.out_of_time = False
         self.ended_any = False
+        self.provenance: Json = {}  # of the latest round that was no replay
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated_at", self.terminated_at or time.monotonic()))
         signal.signal(signal.SIGUSR2, lambda *_: setattr(self, "out_of_time", True))
 
@@ -116,7 +119,7 @@ class Supervisor:
             Replays(folder, entry, lambda replay: bool(self._round(cells, patience, replay)[1])).run()
             if self.out_of_time and self.ended_any:  # Its replays were cut short, so it starts again in the next job.
                 return
-            summary.finish(self.store, cells[0], entry, reports)
+            summary.finish(self.store, cells[0], entry, reports, self.provenance)
         elif not self.out_of_time and self.store.cell(cells[0]).record() is None and not folder.checkpoints.exists():
             self._record(Failure(cells[0], None, "The ranks ended without a result."), cells)
 
@@ -128,9 +131,12 @@ class Supervisor:
         settings = replace(settings, world_size=1) if replay and replay.alone else settings
         folder = self.store.cell(cells[0])
         folder.discard_script_files(of_a_replay=bool(replay))  # those of an earlier try
+        if not replay:
+            provenance.begin(self.store, round, cells, self.plan.entries[cells[0]])
         ranks = self._launch(round, cells, settings.world_size, replay)
         try:
-            failure = self._watch(ranks, round, settings, patience)
+            usage = Usage(self.store, round, ranks.pids if isinstance(ranks, Forked) and self._samples(replay) else {})
+            failure = self._watch(ranks, round, settings, patience, usage)
         finally:
             ranks.stop()
             folder.discard_script_files(of_a_replay=True)
@@ -144,8 +150,13 @@ class Supervisor:
                 if entry is None or entry.state != "RUNNING":
                     raise Interrupted
         self._check_interrupted()
+        if not replay:
+            self.provenance = provenance.of_round(round)
         shutil.rmtree(round.path, ignore_errors=True)
         return failure, reports if len(reports) == settings.world_size else {}
+
+    def _samples(self, replay: Replay | None) -> bool:
+        return bool(self.plan.wandb.get("system_metrics")) and not replay
 
     def _launch(self, round: Round, cells: list[str], size: int, replay: Replay | None) -> Forked | slurm.Step:
         orders = {
@@ -158,14 +169,14 @@ class Supervisor:
             "replay": replay and vars(replay),
         }
         if self.job.slurm:
-            write_json(round.orders_file, orders | {"cores": None})
+            write_json(round.orders_file, orders | {"cores": None, "system_metrics": self._samples(replay)})
             return slurm.Step(self.job, round, alone=bool(replay and replay.alone))
         import_torch(self.job.threads, bool(orders["script"]))
         self._check_interrupted()
         orders["cores"] = len(os.sched_getaffinity(0))
         return Forked(round, range(size), lambda rank: rank_main(round, orders, rank, rank, size))
 
-    def _watch(self, ranks: Forked | slurm.Step, round: Round, settings: Cell, patience: float) -> Failure | None:
+    def _watch(self, ranks: Forked | slurm.Step, round: Round, settings: Cell, patience: float, usage: Usage) -> Failure | None:
         heartbeats: dict[int, Json] = {}
         looked = heard = time.monotonic()
         while (code := ranks.poll()) is None:
@@ -174,6 +185,7 @@ class Supervisor:
             if now - looked < 0.5:
                 continue
             looked = now
+            usage.sample()
             self._check_interrupted(grace=GRACE_S if self.job.slurm else 0)
             if self.out_of_time or self.terminated_at:
                 if settings.script and self.ended_any:  # It cannot checkpoint, so it starts again in the next job.
@@ -217,7 +229,7 @@ class Supervisor:
         if failure.of_the_task and not entry.settings.script:
             alike = [other for other in self._pending() if self._task_of(other) == self._task_of(cell)]
         for other in alike:
-            failure.record(self.store, other, log)
+            failure.record(self.store, other, log, self.provenance)
 
     def _task_of(self, cell: str) -> list[object]:
         settings = self.plan.entries[cell].settings
@@ -233,7 +245,7 @@ class Supervisor:
                 "or raise hydra.launcher.timeout_min."
             )
             for other in self._pending():
-                Failure(cell, None, exception).record(self.store, other, self.job.log)
+                Failure(cell, None, exception).record(self.store, other, self.job.log, self.provenance)
             return
         self.job.set_state(requeues=requeues + 1, state="interrupted")
         slurm.run("scontrol", "requeue", submitit.JobEnvironment().job_id)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 
+from sweepgrad.folder import provenance
 from sweepgrad.folder.files import Json
 from sweepgrad.folder.round import Round
 from sweepgrad.runtime import hardware
@@ -22,7 +23,7 @@ class Group:
     seat: Seat
     device: torch.device
     shared: str | None  # what the ranks have to share, which makes timings unrepresentative
-    ran_on: Json  # hardware, backend and cpu_fallback, as in a cell's result
+    ran_on: Json  # hardware, backend, cpu_fallback and provenance, as in a cell's result
 
     def free_gpu_memory(self) -> None:
         """Every rank must call it. torch keeps what it has freed, and a rank on the same GPU cannot have that."""
@@ -74,7 +75,8 @@ def join(seat: Seat, round: Round, device: str) -> Group:
     backend = "cpu:gloo,cuda:nccl" if nccl else "gloo"
     dist.init_process_group(backend, store=store, rank=seat.rank, world_size=ranks, timeout=NEVER)
     shared = None if nccl else f"{ranks} ranks shared {counted(len(cards), 'GPU')}" if gpus.names else sharing(seat, 0)
-    return Group(seat, own, shared, gpus.ran_on(own.index, "nccl" if nccl else "gloo"))
+    ran_on = gpus.ran_on(own.index, "nccl" if nccl else "gloo")
+    return Group(seat, own, shared, ran_on | {"provenance": provenance.of_round(round) if seat.rank == 0 else None})
 
 
 def _warm_up(device: torch.device) -> None:

@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection
 import torch
 
 from sweepgrad.errors import TaskError
+from sweepgrad.folder import provenance
 from sweepgrad.folder.files import read_json, write_json
 from sweepgrad.folder.round import Round, Survey
 from sweepgrad.folder.store import locked
@@ -28,6 +29,10 @@ def choose(device: str, ranks: int, round: Round) -> Survey:
         )
     if not found.names:  # Adam's step, for one, would ask a GPU that it can see whether it is capturing a graph.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    rank, local_rank = (int(os.environ[name]) for name in ("RANK", "LOCAL_RANK"))
+    versions = {"torch": str(torch.__version__), "cuda": torch.version.cuda if found.names else None}
+    own = found.uuids[local_rank % len(found.uuids)] if found.uuids else None
+    provenance.note_rank(round, rank, versions, found.names[:ranks], own)
     return found
 
 
@@ -93,7 +98,7 @@ def _try_the_gpus(ranks: int) -> Survey:
             if "no kernel image" in str(error) or "ARCH_MISMATCH" in str(error):
                 fix = f"{build} is built for {' '.join(torch.cuda.get_arch_list())}. {_build_for(index)} {BUILDS}"
             return Survey([], f"The {name} (cuda:{index}) runs no kernel ({_gist(error)}). {fix}", unused=True)
-    return Survey(names)
+    return Survey(names, uuids=[str(torch.cuda.get_device_properties(index).uuid) for index in range(len(names))])
 
 
 def _build_for(index: int) -> str:
