@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json
 from sweepgrad.spec import values
-from sweepgrad.spec.tracking import WandbKeys
+from sweepgrad.spec.tracking import WandbKeys, read_group, read_tags, read_text
 
 HOSTED = "https://api.forge.coreweave.com"
 HOSTED_NAMES = ("api.forge.coreweave.com", "api.wandb.ai")  # `wandb login` has stored keys under both.
@@ -23,11 +23,16 @@ MODES = {
     "dryrun": "offline",
     "disabled": "disabled",
 }
+LABELS: dict[str, tuple[str, values.Reader]] = {  # for each key, the SDK's variable and its reader
+    "group": ("WANDB_RUN_GROUP", read_group),
+    "tags": ("WANDB_TAGS", read_tags),
+    "notes": ("WANDB_NOTES", read_text),
+}
 NO_KEY = "no W&B key was found (run `wandb login`, or set WANDB_API_KEY)"
 
 
 def resolve(keys: WandbKeys, warn: Callable[[str], None]) -> Json:
-    """The same settings, with a project, and a mode of online, offline or disabled."""
+    """The same settings, with a project, and a mode of online, offline or disabled. Others only if set."""
     wandb: Json = {"project": keys.project or _setting("project") or "sweepgrad", "entity": entity(keys.entity)}
     mode = keys.mode
     if mode == "auto" and values.word(_setting("disabled")) in values.ON:
@@ -43,7 +48,11 @@ def resolve(keys: WandbKeys, warn: Callable[[str], None]) -> Json:
         mode = "offline"
     if mode == "auto":
         mode = "online" if has_key() else "offline"
-    return wandb | {"mode": mode}
+    own = {"group": keys.group, "tags": keys.tags, "notes": keys.notes, "system_metrics": keys.system_metrics}
+    for name, (variable, read) in LABELS.items():
+        if not own[name] and mode != "disabled" and (value := os.environ.get(variable, "").strip()):
+            own[name] = read(variable, value)
+    return wandb | {"mode": mode} | {name: value for name, value in own.items() if value}
 
 
 def entity(given: str | None) -> str | None:

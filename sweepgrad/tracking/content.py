@@ -3,7 +3,14 @@
 import math
 
 from sweepgrad.folder.files import Json
+from sweepgrad.folder.history import History
+from sweepgrad.folder.plan import Plan
+from sweepgrad.folder.store import CellFolder
 from sweepgrad.results import CellResult
+from sweepgrad.tracking import state
+
+# The starts of the names in a summary that a later edition of the run may lack.
+PASSING = ("vs_reference/", "vs_baseline/", "seeds/", "best", "tied_with_best")
 
 
 def point(row: Json, script: bool) -> Json:
@@ -20,12 +27,46 @@ def point(row: Json, script: bool) -> Json:
     }
 
 
-def config(result: CellResult) -> Json:
-    return result.config | {"cell": result.id, "is_reference": result.is_reference}
+class SystemMetrics:
+    """The samples that jobs/usage.py has taken, each for the row of the update in which it was taken."""
+
+    def __init__(self, folder: CellFolder, ranks: int, first_step: int) -> None:
+        self._files = [History(folder.usage(rank), first_step) for rank in range(ranks)]
+        self._waiting: list[list[Json]] = [[] for _ in range(ranks)]  # the latest first
+        self._latest: dict[str, dict[int, float]] = {}  # by name and rank
+
+    def read(self) -> None:
+        for file, waiting in zip(self._files, self._waiting, strict=True):
+            waiting[:0] = reversed(list(file.rows()))
+
+    def until(self, step: int) -> Json:
+        """Each rank's figures that are due, and then the mean of every rank's latest."""
+        found: Json = {}
+        for rank, waiting in enumerate(self._waiting):
+            while waiting and waiting[-1]["step"] <= step:
+                for name, value in waiting.pop().items():
+                    if name != "step":
+                        (latest := self._latest.setdefault(name, {}))[rank] = value
+                        found[f"machine/{name}/{rank}"] = value
+                        found[f"machine/{name}/mean"] = sum(latest.values()) / len(latest)
+        return found
 
 
-def summary(result: CellResult) -> Json:
-    """Always the same names, so that a retried cell's summary leaves nothing of its failure."""
+def config(plan: Plan, result: CellResult, standing: Json) -> Json:
+    groups = {config_name(key): value for key, value in result.keys.items() if not key.startswith("task_args.")}
+    own = {"cell": result.id, "sweep": state.sweep_name(plan), "is_reference": result.is_reference}
+    own |= {"provenance": result.provenance} if result.provenance else {}
+    own |= {name: standing[name] for name in ("setting", "baseline") if name in standing}
+    return groups | result.config | own
+
+
+def config_name(key: str) -> str:
+    """W&B reads a dot as a step into a dict, which is right only for a task's arguments."""
+    return key if key.startswith("task_args.") else key.replace(".", "/")
+
+
+def summary(result: CellResult, standing: Json) -> Json:
+    """A failure's names are always there, so that a retried cell's summary leaves nothing of it."""
     root, error = next(iter(result.causes), None), result.error
     return result.figures | {
         "command": result.command,
@@ -36,4 +77,5 @@ def summary(result: CellResult) -> Json:
         "error": error and error.exception,
         "error_rank": error and error.rank,
         "error_log": error and error.log,
+        **standing.get("summary", {}),
     }

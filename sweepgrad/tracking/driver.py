@@ -7,7 +7,7 @@ from sweepgrad.errors import BadInput
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
 from sweepgrad.spec.values import counted
-from sweepgrad.tracking import account, state
+from sweepgrad.tracking import account, standings, state
 from sweepgrad.tracking.process import Orders, carry_out, destination_of, log_path
 from sweepgrad.tracking.state import Destination
 
@@ -34,6 +34,7 @@ def conclude(store: Store, plan: Plan) -> list[str]:
     try:
         if (destination := destination_of(store)) is None:
             return []
+        standings.refresh(store)
         if _due(store, plan, destination) or (destination.server and state.view_is_due(store, plan, destination)):
             carry_out(Orders(str(store.path), destination, "conclude"))
         lines = _warn_once(store) + _view_line(store) + _offline_lines(store, plan)
@@ -73,11 +74,11 @@ def sync(store: Store, project: str | None, entity: str | None, say: Callable[[s
         raise BadInput(f"Nothing was sent: {account.NO_KEY}.")
     cells = plan.all_cells
     ended = [cell for cell in cells if state.edition(store, plan, cell)]
-    due = _due(store, plan, destination)
-    say(
-        f"Sending {counted(len(due), 'run')} and the view to {destination.server}; {len(ended) - len(due)} sent before."
-    )
     try:
+        standings.refresh(store)
+        due = _due(store, plan, destination)
+        sent = len(ended) - len(due)
+        say(f"Sending {counted(len(due), 'run')} and the view to {destination.server}; {sent} sent before.")
         with state.editing_notes(store) as notes:
             notes["sync_error"] = None
         done = carry_out(Orders(str(store.path), destination, "sync"))

@@ -1,14 +1,17 @@
 """One cell as one W&B run, through the SDK."""
 
 import json
+import re
 import shutil
 import time
 from concurrent import futures
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import wandb
 
+from sweepgrad.folder import provenance
 from sweepgrad.folder.files import tail
 from sweepgrad.folder.history import History
 from sweepgrad.folder.plan import Plan
@@ -23,6 +26,7 @@ KILLED = 255  # the exit code that W&B shows as killed, not failed
 SLOWEST_BYTES_PER_S = 50_000  # A history that is already long gets more time to upload.
 # The SDK's finish() succeeds even when the server refused the data. Only its log tells.
 LOST = ("filestream: fatal error", "runupserter:")
+OF_ONE_RANK = re.compile(r"(rank_grad_norm|machine/\w+)/\d+")
 DELETED = "previously created and deleted"
 # None of these is needed for a right run. The SDK refuses a name that it does not know, and may drop an `x_` one.
 QUIET: dict[str, Any] = {
@@ -69,15 +73,18 @@ def publish(store: Store, plan: Plan, cell: str, destination: Destination, watch
                 state.take_a_new_id(store, cell, destination)
         # A resumed run knows the last step that the server has.
         growing = History(history, run.step if run.resumed else 0)
-    script, folder = plan.entries[cell].settings.script is not None, Path(run.settings.sync_dir)
+    settings, folder = plan.entries[cell].settings, Path(run.settings.sync_dir)
+    ranks = settings.world_size if plan.wandb.get("system_metrics") else 0
+    system = content.SystemMetrics(store.cell(cell), ranks, growing.next_step)
     logged: set[str] = set()
     while True:
         last = watchdog.draining.is_set()  # Both are read first, so that no row can come after them.
         edition = state.edition(store, plan, cell)
+        system.read()
         for row in growing.rows():
             if watchdog.stopping.is_set():
                 break
-            point = content.point(row, script)
+            point = content.point(row, settings.script is not None) | system.until(row["step"])
             logged.update(point)
             with watchdog.within():
                 run.log(point, step=row["step"], commit=True)
@@ -89,10 +96,12 @@ def publish(store: Store, plan: Plan, cell: str, destination: Destination, watch
             break
         time.sleep(POLL_S)
 
-    result = Reader(store, plan).cell(cell)
+    result, standing = Reader(store, plan).cell(cell), state.standing(store, cell)
     with watchdog.within(finish_s):
-        run.config.update(content.config(result), allow_val_change=True)
-        run.summary.update(content.summary(result))
+        run.config.update(content.config(plan, result, standing), allow_val_change=True)
+        earlier = run.summary.keys() if run.resumed else []
+        outdated = dict.fromkeys(name for name in earlier if name.startswith(content.PASSING))
+        run.summary.update(outdated | content.summary(result, standing))
         run.finish(int(result.verdict == "failed"))
     if growing.replaced and not destination.server:  # A server's rows cannot be taken back, but these can.
         publish(store, plan, cell, destination, watchdog)
@@ -100,7 +109,7 @@ def publish(store: Store, plan: Plan, cell: str, destination: Destination, watch
     if destination.server:
         _check_delivery(folder)
         shutil.rmtree(folder, ignore_errors=True)
-    logged = {name for name in logged if not name.removeprefix("rank_grad_norm/").isdigit()}
+    logged = {name for name in logged if not OF_ONE_RANK.fullmatch(name)}
     if not logged <= set(state.notes(store).get("logged", [])):
         with state.editing_notes(store) as notes:
             notes["logged"] = sorted(logged.union(notes.get("logged", [])))
@@ -115,7 +124,9 @@ def _open(store: Store, plan: Plan, cell: str, destination: Destination, scratch
             state.mark(store, cell, destination, None)
         for earlier in store.wandb.glob(f"offline-run-*-{plan.nonce}-{cell}*"):
             shutil.rmtree(earlier)
-    config = content.config(Reader(store, plan).cell(cell))
+    running, result = provenance.of_running(store, cell), Reader(store, plan).cell(cell)
+    origin = result.provenance or (None if result.verdict else running and plan.secrets.hide(running)) or {}
+    config = content.config(plan, replace(result, provenance=origin), state.standing(store, cell))
     opening = futures.ThreadPoolExecutor(1).submit(
         wandb.init,
         dir=scratch if destination.server else store.path,
@@ -123,11 +134,15 @@ def _open(store: Store, plan: Plan, cell: str, destination: Destination, scratch
         entity=destination.entity,
         id=name,
         name=plan.label(cell),
-        group=state.group(plan),
+        **state.labels(plan),
         job_type="reference" if config["is_reference"] else "cell",
         config=config,
         resume="allow" if destination.server else None,
         reinit="create_new",
+        # Left alone, the SDK would name the host that publishes.
+        settings=wandb.Settings(
+            host=origin.get("host", ""), git_commit=origin.get("git_commit"), git_remote_url=origin.get("git_remote")
+        ),
     )
     while not futures.wait([opening], POLL_S).done:  # Where a server says so with a 409, the SDK retries for 90 s.
         if any(DELETED in tail(log, 100) for log in scratch.glob(f"wandb/run-*-{name}/logs/debug-internal.log")):

@@ -1,13 +1,16 @@
 """What W&B has of a sweep, as kept in wandb.json and in each cell's published.json."""
 
 import contextlib
+import json
 import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sweepgrad.folder.files import Json, read_json, write_json
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
+from sweepgrad.spec.tracking import LONGEST_GROUP, LONGEST_TAG
 
 OFFLINE = "offline"
 
@@ -23,9 +26,23 @@ class Destination:
         return f"{self.server}/{self.entity or '~'}/{self.project}" if self.server else OFFLINE
 
 
-def group(plan: Plan) -> str:
+def sweep_name(plan: Plan) -> str:
     """Plain enough for a view's name and its filter, which is parsed as an expression."""
     return f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', plan.name)[:100]}-{plan.nonce}"
+
+
+def labels(plan: Plan) -> Json:
+    """The group, tags and notes of the sweep's runs. What stands in for a secret may be longer than it."""
+    shown = plan.secrets.hide({name: plan.wandb.get(name) for name in ("group", "tags", "notes")})
+    return {
+        "group": (shown["group"] or sweep_name(plan))[:LONGEST_GROUP],
+        "tags": [tag[:LONGEST_TAG] for tag in shown["tags"] or ()] or None,
+        "notes": shown["notes"],
+    }
+
+
+def standing(store: Store, cell: str) -> Json:
+    return read_json(store.cell(cell).standing_file) or {}
 
 
 def run_id(store: Store, plan: Plan, cell: str, destination: Destination) -> str:
@@ -58,14 +75,24 @@ def editing_notes(store: Store) -> Iterator[Json]:
 
 
 def edition(store: Store, plan: Plan, cell: str) -> list[str | None] | None:
-    """A version of the cell's run, made of its name, its result and its reference's. None until it has ended."""
+    """A version of the cell's run, made of its name, its result and its reference's. None until it has ended.
+
+    A digest of its labels, its standing and its baseline's result follows, if it has any.
+    """
     entry = plan.entries[cell]
     if entry.skipped:
-        return [plan.label(cell), None, None]
+        return [plan.label(cell), None, None, *_digest(store, plan, cell)]
     if (record := store.cell(cell).record()) is None:
         return None
     reference = store.cell(entry.reference).record() if entry.reference and not record.get("error") else None
-    return [plan.label(cell), record["stamp"], reference["stamp"] if reference else None]
+    return [plan.label(cell), record["stamp"], reference["stamp"] if reference else None, *_digest(store, plan, cell)]
+
+
+def _digest(store: Store, plan: Plan, cell: str) -> list[str]:
+    own = standing(store, cell)
+    baseline = store.cell(own["baseline"]).record() if "baseline" in own else None
+    parts = [own, baseline and baseline["stamp"], *(plan.wandb.get(name) for name in ("group", "tags", "notes"))]
+    return [f"{zlib.crc32(json.dumps(parts).encode()):08x}"] if any(parts) else []
 
 
 def published(store: Store, cell: str) -> Json:
@@ -92,13 +119,18 @@ def only_offline(store: Store, cell: str) -> bool:
 
 def view_basis(store: Store, plan: Plan, destination: Destination) -> Json:
     """All that the view is drawn from. It is saved again only when this changes, so a user's edits mostly survive."""
-    return {
+    kept = notes(store)
+    basis = {
         "destination": destination.key,
         "varying": plan.varying,
         "references": [run_id(store, plan, cell, destination) for cell in plan.references],
         "runs": len(plan.all_cells),
-        "logged": notes(store).get("logged", []),
+        "logged": kept.get("logged", []),
     }
+    if search := kept.get("search"):
+        runs = {part: [run_id(store, plan, cell, destination) for cell in search[part]] for part in ("baselines", "best")}
+        basis["search"] = search | runs
+    return basis | ({"in_a_given_group": True} if plan.wandb.get("group") else {})
 
 
 def view_is_due(store: Store, plan: Plan, destination: Destination) -> bool:

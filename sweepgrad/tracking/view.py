@@ -10,11 +10,11 @@ import wandb_workspaces.workspaces as ws
 from sweepgrad.folder.files import Json
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
-from sweepgrad.tracking import state
+from sweepgrad.tracking import content, state
 from sweepgrad.tracking.state import Destination
 
 CURVES = {
-    "loss": "Loss",
+    "loss": "Training loss",
     "grad_norm": "Gradient norm before clipping",
     "grad_norm_clipped": "Gradient norm after clipping",
     "effective_batch": "Effective batch",
@@ -22,11 +22,20 @@ CURVES = {
     "grad_error": "Gradient error at the probed updates",
     "rank_grad_norm/max": "Largest rank's norm before the sync",
     "lr": "Learning rate",
+    "samples_per_second": "Throughput (samples/s)",
+}
+MACHINE = {
+    "machine/cpu_percent/mean": "CPU (% of one core)",
+    "machine/resident_bytes/mean": "Resident memory (bytes)",
+    "machine/gpu_percent/mean": "GPU utilization (%)",
+    "machine/gpu_memory_bytes/mean": "GPU memory in use (bytes)",
+    "machine/gpu_watts/mean": "GPU power (W)",
+    "machine/gpu_celsius/mean": "GPU temperature (C)",
 }
 EXPECTED = ["loss", "grad_norm", "grad_norm_clipped", "effective_batch", "loss_scale"]  # until a cell has ended
 LOGARITHMIC = ("grad_error", "loss_scale")
 TABLE = ("verdict", "cause", "grad_error", "tolerance", "samples_per_second", "peak_memory_bytes")
-REFERENCE_COLOUR = "#000000"
+REFERENCE_COLOUR, BEST_COLOUR = "#000000", "#e6a700"
 MOST_PINS = 20  # W&B's limit
 
 
@@ -63,53 +72,90 @@ def _id_on_the_server(url: str) -> str:
 def build(plan: Plan, entity: str, project: str, basis: Json) -> ws.Workspace:
     # The names in the histories: W&B would draw an empty panel for any other, and say nothing.
     logged, references, runs = basis["logged"], basis["references"], basis["runs"]
-    curves = {name: title for name, title in CURVES.items() if name in (logged or EXPECTED)}
-    held_out = {name: f"Held-out {name.removeprefix('eval/')}" for name in logged if name.startswith("eval/")}
-    curves = ({"loss": curves["loss"]} if "loss" in curves else {}) | held_out | curves
+    search, name = basis.get("search", {}), state.sweep_name(plan)
+    best, baselines = search.get("best", []), search.get("baselines", [])
+    curves = _curves(logged)
 
-    def lines(x: str, **options: Any) -> list[Any]:
+    def lines(x: str, curves: dict[str, str] = curves, **options: Any) -> list[Any]:
         return [
             wr.LinePlot(title=title, x=x, y=[name], log_y=name in LOGARITHMIC, max_runs_to_show=runs, **options)
             for name, title in curves.items()
         ]
 
     def grouped(key: str) -> ws.Section:
-        panels = lines("step", groupby=wr.Config(key), groupby_aggfunc="mean", groupby_rangefunc="minmax")
+        panels = lines("step", groupby=_key(key), groupby_aggfunc="mean", groupby_rangefunc="minmax")
         return ws.Section(name=f"By {key} (mean and range)", panels=panels)
 
+    sections = [ws.Section(name="Verdicts and cost", panels=_overview(plan, runs, search.get("metric")), is_open=True)]
+    if "seed" in plan.varying:
+        by_setting: Json = {"groupby": _key("setting"), "groupby_aggfunc": "mean", "groupby_rangefunc": "stddev"}
+        bars = [_bars(f"{title}, at the end", [name], runs, **by_setting) for name, title in _held_out(logged).items()]
+        panels = bars + lines("step", **by_setting)
+        sections.append(ws.Section(name="Over seeds (mean and standard deviation)", panels=panels, is_open=True))
+    legend = ", ".join(text for text, some in (("references in black", references), ("the best in gold", best)) if some)
+    sections += [
+        ws.Section(name=f"Against steps ({legend})" if legend else "Against steps", panels=lines("step"), is_open=True),
+        ws.Section(name="Against examples seen", panels=lines("examples_seen"), is_open=True),
+        *map(grouped, plan.varying),
+    ]
+    if machine := {name: title for name, title in MACHINE.items() if name in logged}:
+        sections.append(ws.Section(name="System (mean over ranks)", panels=lines("step", machine)))
+
+    order, columns = ws.Ordering(ws.Summary("grad_error"), ascending=False), list(TABLE)
+    if metric := search.get("metric"):
+        figure = f"seeds/mean/{metric}" if "seed" in plan.varying else f"eval/{metric}"
+        order = ws.Ordering(ws.Summary(figure), ascending=search["direction"] == "min")
+        columns[:0] = ["best", figure, *([f"seeds/std/{metric}"] if "seed" in plan.varying else [])]
+    colours = dict.fromkeys(references, REFERENCE_COLOUR) | dict.fromkeys(best, BEST_COLOUR)
+    compared_with = baselines if plan.baseline else references
     return ws.Workspace(
         entity=entity,
         project=project,
-        name=f"sweepgrad {state.group(plan)}",
-        sections=[
-            ws.Section(name="Verdicts and cost", panels=_overview(plan, runs), is_open=True),
-            ws.Section(name="Against steps (references in black)", panels=lines("step"), is_open=True),
-            ws.Section(name="Against examples seen", panels=lines("examples_seen"), is_open=True),
-            *map(grouped, plan.varying),
-        ],
+        name=f"sweepgrad {name}",
+        sections=sections,
         settings=ws.WorkspaceSettings(x_axis="step", max_runs=runs),
         runset_settings=ws.RunsetSettings(
-            filters=[ws.Metric("Group") == state.group(plan)],
-            order=[ws.Ordering(ws.Summary("grad_error"), ascending=False)],
-            pinned_columns=[f"summary:{name}" for name in TABLE],
-            run_settings={run: ws.RunSettings(color=REFERENCE_COLOUR) for run in references},
-            baseline_run=references[0] if len(references) == 1 else None,
-            pinned_runs=[*references[:MOST_PINS]],
+            # Other sweeps may share a group that the user has named.
+            filters=[(ws.Config("sweep") if plan.wandb.get("group") else ws.Metric("Group")) == name],
+            order=[order],
+            pinned_columns=[f"summary:{column}" for column in columns],
+            run_settings={run: ws.RunSettings(color=colour) for run, colour in colours.items()},
+            baseline_run=compared_with[0] if len(compared_with) == 1 else None,
+            pinned_runs=[*dict.fromkeys(baselines + best + references)][:MOST_PINS],
         ),
     )
 
 
-def _overview(plan: Plan, runs: int) -> list[Any]:
+def _curves(logged: list[str]) -> dict[str, str]:
+    """The title for each name, the losses and metrics first."""
+    known = {name: title for name, title in CURVES.items() if name in (logged or EXPECTED)}
+    terms = {name: f"Training {name}" for name in logged if name.startswith("loss/")}
+    return ({"loss": known["loss"]} if "loss" in known else {}) | terms | _held_out(logged) | known
+
+
+def _held_out(logged: list[str]) -> dict[str, str]:
+    return {name: f"Held-out {name.removeprefix('eval/')}" for name in logged if name.startswith("eval/")}
+
+
+def _key(key: str) -> wr.Config:
+    return wr.Config(content.config_name(key))
+
+
+def _bars(title: str, names: list[Any], runs: int, **options: Any) -> wr.BarPlot:
+    return wr.BarPlot(title=title, metrics=names, max_runs_to_show=runs, max_bars_to_show=runs, **options)
+
+
+def _overview(plan: Plan, runs: int, metric: str | None) -> list[Any]:
     error, speed = wr.SummaryMetric("grad_error"), wr.SummaryMetric("samples_per_second")
-    axes = [wr.Config(key) for key in plan.varying] + [error, speed]
+    axes = [*map(_key, plan.varying), *([wr.SummaryMetric(f"eval/{metric}")] if metric else []), error, speed]
     return [
         wr.ParallelCoordinatesPlot(
-            title="From the keys to gradient error and throughput",
+            title=f"From the keys to {f'{metric}, ' if metric else ''}gradient error and throughput",
             columns=[wr.ParallelCoordinatesPlotColumn(metric=axis) for axis in axes],
         ),
         wr.ScatterPlot(
             title="Gradient error against tolerance", x=wr.SummaryMetric("tolerance"), y=error, log_x=True, log_y=True
         ),
         wr.ScatterPlot(title="Throughput against memory", x=wr.SummaryMetric("peak_memory_bytes"), y=speed),
-        wr.BarPlot(title="Gradient error", metrics=["grad_error"], max_runs_to_show=runs, max_bars_to_show=runs),
+        _bars("Gradient error", ["grad_error"], runs),
     ]

@@ -1,6 +1,7 @@
 """Bounds everything that the worker does. The SDK cannot be interrupted, so the way out is to leave the process."""
 
 import contextlib
+import math
 import os
 import select
 import shutil
@@ -21,6 +22,7 @@ from sweepgrad.tracking.process import Orders
 
 GRACE_S = 1.0  # for closing open runs after a stop
 DRAIN_WAITS = 4  # A server that answers, but slowly, gets this many waits in all once the cells have ended.
+RUNS_PER_WAIT = 10
 PATIENCE = 9  # A server that has answered once gets this many waits for each exchange: the SDK's own 90 s.
 OFFLINE_WAIT_S = 300.0  # No server is involved: this only ends a wandb-core that hangs.
 
@@ -30,6 +32,7 @@ class Watchdog:
         self.orders, self.cells = orders, cells
         self.wait_s = orders.wait_s if orders.destination.server else OFFLINE_WAIT_S
         self._answered = False
+        self._drain_s = DRAIN_WAITS * orders.wait_s
         self.stopping = threading.Event()
         self.draining = threading.Event()  # No cell will start or go on.
         self.scratch = tempfile.mkdtemp(prefix="sweepgrad-wandb-")
@@ -44,6 +47,10 @@ class Watchdog:
     def be_patient(self) -> None:
         """The server is there. A slow answer or a 429, which the SDK retries after 2 to 60 s, is then no outage."""
         self.wait_s, self._answered = PATIENCE * self.orders.wait_s, True
+
+    def allow_for(self, runs: int) -> None:
+        """Runs that have to be sent again at the end are no sign of a slow server."""
+        self._drain_s += runs * self.orders.wait_s / RUNS_PER_WAIT
 
     @contextlib.contextmanager
     def within(self, seconds: float | None = None) -> Iterator[None]:
@@ -98,6 +105,7 @@ class Watchdog:
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     def _watch(self) -> None:
+        draining_since = math.inf
         while not self.stopping.wait(0.05):
             if os.getppid() != self.orders.parent:
                 self.stopping.set()
@@ -105,8 +113,9 @@ class Watchdog:
             if not self.draining.is_set() and select.select([sys.stdin], [], [], 0)[0]:
                 self.draining.set()
                 if self.orders.destination.server and self.orders.purpose != "sync":
-                    seconds = DRAIN_WAITS * self.orders.wait_s
-                    self._deadlines["drain"] = (time.monotonic() + seconds, f"still uploading after {seconds:.0f} s")
+                    draining_since = time.monotonic()
+            if time.monotonic() > draining_since + self._drain_s:
+                self.give_up(f"still uploading after {self._drain_s:.0f} s")
             for deadline, reason in list(self._deadlines.values()):
                 if time.monotonic() > deadline:
                     self.give_up(reason)

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
-from sweepgrad.tracking import account, state
+from sweepgrad.tracking import account, standings, state
 from sweepgrad.tracking.process import Orders
 from sweepgrad.tracking.state import Destination
 from sweepgrad.tracking.watchdog import Watchdog, brief
@@ -38,9 +38,14 @@ class Worker:
             return True
         if self.orders.purpose == "view":
             return self._save_view()
+        standings.refresh(self.store)
         with self._pool() as pool:
             self._follow(cells, pool)
         self.plan = self.store.plan()  # A later driver may have widened the grid.
+        if cells and not self.watchdog.stopping.is_set():
+            standings.refresh(self.store)
+        due = [cell for cell in self.plan.all_cells if state.due(self.store, self.plan, cell, self.destination)]
+        self.watchdog.allow_for(sum(bool(state.published(self.store, cell)) for cell in due))
         with self._pool() as pool:
             for cell in dict.fromkeys(cells + self.plan.all_cells):
                 pool.submit(self._publish, self.plan, cell)
@@ -93,7 +98,7 @@ class Worker:
                 self.watchdog.draining.wait(0.2)
             if not opened:
                 pool.submit(self._publish, self.plan, cell)
-            if edition[-1] is None and self.plan.entries[cell].reference:
+            if edition[2] is None and self.plan.entries[cell].reference:
                 unjudged.append(cell)
 
     def _revisit(self, cells: list[str], pool: ThreadPoolExecutor) -> list[str]:

@@ -1,0 +1,71 @@
+"""What a run says of its cell beside the others: its setting, the mean over seeds, the baseline, and the best.
+
+That takes the whole sweep's results, so it is worked out when a job starts and ends, and kept in standing.json.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from sweepgrad.folder import seeds
+from sweepgrad.folder.files import Json, finite, read_json, write_json
+from sweepgrad.folder.reader import Reader
+from sweepgrad.folder.store import Store
+from sweepgrad.results import Results
+from sweepgrad.tracking import state
+
+
+def refresh(store: Store) -> None:
+    with store.lock("wandb-standings"):
+        plan = store.plan()
+        is_search = "seed" in plan.varying or plan.best_by or plan.baseline
+        results = Reader(store, plan).results() if is_search else None
+        standings = _of(results) if results else {}
+        for cell in plan.all_cells:
+            file, standing = store.cell(cell).standing_file, finite(standings.get(cell, {}))
+            if standing != (read_json(file) or {}):
+                write_json(file, standing, durable=False)
+        if (search := results and _for_the_view(results)) != state.notes(store).get("search"):
+            with state.editing_notes(store) as notes:
+                notes["search"] = search
+
+
+def _of(results: Results) -> dict[str, Json]:
+    found: dict[str, Json] = defaultdict(lambda: {"summary": {}})
+    asked = {cell.id: cell for cell in results.cells}
+    for group in results.seed_groups:
+        spread: Json = {"seeds/count": len(group.seeds)}
+        spread |= {f"seeds/mean/{name}": value for name, value in group.mean.items()}
+        spread |= {f"seeds/std/{name}": value for name, value in group.std.items()}
+        ended = all(asked[cell].verdict for cell in group.cells)
+        for cell in group.cells:
+            found[cell] = {"setting": group.label, "summary": dict(spread) if ended else {}}
+    if results.seed_groups:
+        added = [cell for cell in results.references if cell.id not in asked]
+        for setting in seeds.settings(replace(results, cells=added)):
+            for reference in setting.cells:
+                found[reference.id]["setting"] = f"reference {setting.label}"
+    for result in results.cells + results.references:
+        if result.baseline:
+            found[result.id]["baseline"] = result.baseline
+    if (best := results.best) and _has_ended(results):
+        for setting in seeds.settings(results):
+            for result in setting.cells:
+                if result.id in best.cells:
+                    found[result.id]["summary"] |= {"best": True, "best_by": f"{best.direction}:{best.metric}"}
+                elif setting.label in best.tied_with:
+                    found[result.id]["summary"]["tied_with_best"] = True
+    return found
+
+
+def _for_the_view(results: Results) -> Json:
+    best = results.best if _has_ended(results) else None
+    return {
+        "baselines": list(dict.fromkeys(cell.baseline for cell in results.cells if cell.baseline)),
+        "best": best.cells if best else [],
+        "metric": best and best.metric,
+        "direction": best and best.direction,
+    }
+
+
+def _has_ended(results: Results) -> bool:
+    return all(cell.verdict for cell in results.cells)
