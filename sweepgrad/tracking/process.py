@@ -18,6 +18,7 @@ from sweepgrad.tracking.state import Destination
 WAIT_S = 10.0
 # These describe someone else's run or service, and would pull every cell into it.
 FOREIGN = ("SERVICE", "MODE", "DISABLED", "RUN_ID", "RESUME", "RESUME_FROM", "FORK_FROM", "SWEEP_ID", "LAUNCH")
+IN_THE_PLAN = ("TAGS", "NOTES", "RUN_GROUP")
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,8 @@ def log_path(store: Store) -> str:
 def _worker(orders: Orders, cells: Sequence[str]) -> Iterator[subprocess.Popen[bytes]]:
     store = Store(orders.folder)
     store.jobs.mkdir(exist_ok=True)
-    environment = {name: value for name, value in current().items() if name not in [f"WANDB_{n}" for n in FOREIGN]}
+    left_out = [f"WANDB_{name}" for name in FOREIGN + IN_THE_PLAN]
+    environment = {name: value for name, value in current().items() if name not in left_out}
     environment.setdefault("WANDB_ERROR_REPORTING", "false")
     with open(log_path(store), "ab") as log:
         worker = subprocess.Popen(
