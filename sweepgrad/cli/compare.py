@@ -34,7 +34,9 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("new", metavar="B", help="likewise. A revision stands for the newest sweep that ran at it")
     parser.add_argument("--in", dest="among", metavar="DIR", default="sweeps", help="where those are; default: sweeps")
     parser.add_argument("--all", action="store_true", help=f"show more than {MOST_ROWS} rows in a table")
-    parser.add_argument("--strict", action="store_true", help="exit with 3 if a verdict got worse, or none was compared")
+    parser.add_argument(
+        "--strict", action="store_true", help="exit with 3 if a verdict got worse, or none was compared"
+    )
     given = parser.parse_intermixed_args(arguments)
     old, new = (_find(typed, values.path("--in", given.among)) for typed in (given.old, given.new))
     matched = match(old, new)

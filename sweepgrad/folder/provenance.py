@@ -101,9 +101,10 @@ def revision(found: Json) -> str:
 
 
 def _submitted(store: Store) -> Json:
-    noted = read_json(store.provenance_file) or {}
+    if not (noted := read_json(store.provenance_file)):
+        return {}
     plan = store.plan()
-    return {**noted.get("code", {}).get(plan.entries[plan.cells[0]].source, {}), **noted.get("versions", {})}
+    return {**noted["code"].get(plan.entries[plan.cells[0]].source, {}), **noted["versions"]}
 
 
 def _listed(values: Iterable[object]) -> object:

@@ -176,7 +176,9 @@ class Supervisor:
         orders["cores"] = len(os.sched_getaffinity(0))
         return Forked(round, range(size), lambda rank: rank_main(round, orders, rank, rank, size))
 
-    def _watch(self, ranks: Forked | slurm.Step, round: Round, settings: Cell, patience: float, usage: Usage) -> Failure | None:
+    def _watch(
+        self, ranks: Forked | slurm.Step, round: Round, settings: Cell, patience: float, usage: Usage
+    ) -> Failure | None:
         heartbeats: dict[int, Json] = {}
         looked = heard = time.monotonic()
         while (code := ranks.poll()) is None:

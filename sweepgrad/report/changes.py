@@ -128,8 +128,8 @@ def _verdicts(matched: Matched) -> Section:
     return Section("Verdicts", summary, ("cell", "A", "B", ""), rows, tuple(news.values())[: text.MOST_FINDINGS])
 
 
-def _over_seeds(matched: Matched) -> list[tuple[str, list[seeds.Setting]]]:
-    """Each setting's label, and its cells in A and in B: those with a seed that both have results for."""
+def _over_seeds(matched: Matched) -> list[tuple[seeds.Setting, seeds.Setting]]:
+    """Each setting's cells in A and in B: those with a seed that both have results for."""
     pairs = [pair for pair in matched.pairs if pair.old.metrics and pair.new.metrics]
     old, new = (
         seeds.settings(replace(matched.new, cells=cells))
@@ -138,7 +138,7 @@ def _over_seeds(matched: Matched) -> list[tuple[str, list[seeds.Setting]]]:
             [replace(pair.new, keys=pair.keys, label=pair.label) for pair in pairs],
         )
     )
-    return [(one.label, [one, other]) for one, other in zip(old, new, strict=True)]
+    return list(zip(old, new, strict=True))
 
 
 def _metrics(matched: Matched) -> Section:
@@ -152,8 +152,8 @@ def _metrics(matched: Matched) -> Section:
         if names
     ]
     compared = [
-        (label, name, *both)
-        for label, both in _over_seeds(matched)
+        (name, *both)
+        for both in _over_seeds(matched)
         for name in old
         if all(name in cell.metrics for setting in both for cell in setting.cells)
     ]
@@ -173,14 +173,14 @@ def _metrics(matched: Matched) -> Section:
     return Section("Held-out metrics", summary if compared else "none to compare.", heads, rows, tuple(notes))
 
 
-def _metric(label: str, name: str, old: seeds.Setting, new: seeds.Setting) -> tuple[float, Row] | None:
+def _metric(name: str, old: seeds.Setting, new: seeds.Setting) -> tuple[float, Row] | None:
     """Its relative size and its row, if it changed."""
 
     def shown(setting: seeds.Setting) -> str:
         mean, std = formats.metric({name: setting.mean(name)}, name), setting.std(name)
         return mean if std is None else f"{mean} +- {formats.number(std, 2)}"
 
-    before, after = old.mean(name), new.mean(name)
+    label, before, after = new.label, old.mean(name), new.mean(name)
     if before is None or after is None:
         return None if before == after else (math.inf, [label, name, shown(old), shown(new), "", "not finite"])
     if math.isclose(before, after, rel_tol=seeds.ROUNDING):
@@ -203,7 +203,9 @@ def _hardware(cell: CellResult) -> str | None:
 
 def _about_machines(pairs: list[Pair]) -> list[str]:
     both = dict.fromkeys((_hardware(pair.old), _hardware(pair.new)) for pair in pairs if _on_other_hardware(pair))
-    notes = [f"A ran on {old} and B on {new}, so this does not show what the code or a setting did." for old, new in both]
+    notes = [
+        f"A ran on {old} and B on {new}, so this does not show what the code or a setting did." for old, new in both
+    ]
     if not all(pair.old.provenance and pair.new.provenance for pair in pairs):
         notes.append("The machine was not recorded for both, so it may have been another.")
     elif not both and any((p.old.provenance or {}).get("host") != (p.new.provenance or {}).get("host") for p in pairs):

@@ -107,7 +107,7 @@ def _pairs(one: Settings, other: Settings, are_references: bool) -> list[Pair]:
 
 def _settings(results: Results, cells: list[CellResult]) -> list[dict[str, Any]]:
     """Flat, and with the keys that did not exist yet. A cell that has not run takes what the others resolved."""
-    ran = next((cell.config for cell in results.cells if _has_run(cell)), {})
+    ran: dict[str, Any] = next((cell.config for cell in results.cells if _has_run(cell)), {})
     resolved = {name: ran[name] for name in RESOLVED if name in ran and name not in results.varying}
     defaults = {name: key.default for name, key in KEYS.items()}
     return [_flat(defaults | cell.config | ({} if _has_run(cell) else resolved)) for cell in cells]

@@ -14,7 +14,7 @@ FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0d\uff0b\uff1d\uff20]")  # also in t
 def render(rows: Sequence[Mapping[str, Any]]) -> str:
     """Text is in quotes and numbers are not."""
     names, file = list(dict.fromkeys(name for row in rows for name in row)), io.StringIO()
-    lines = [names, *([row.get(name) for name in names] for row in rows)]
+    lines: list[list[Any]] = [names, *([row.get(name) for name in names] for row in rows)]
     csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_field, line) for line in lines)
     text = file.getvalue()
     return text if text.isascii() else "\ufeff" + text  # Excel takes it for UTF-8 only with this mark.

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import asdict
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import torch
 
@@ -31,7 +32,8 @@ def choose(device: str, ranks: int, round: Round) -> Survey:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     rank, local_rank = (int(os.environ[name]) for name in ("RANK", "LOCAL_RANK"))
     versions = {"torch": str(torch.__version__), "cuda": torch.version.cuda if found.names else None}
-    own = found.uuids[local_rank % len(found.uuids)] if found.uuids else None
+    uuids = read_json(_file(ranks, round, ".uuids")) if found.names else None
+    own = uuids[str(local_rank % len(uuids))] if uuids else None
     provenance.note_rank(round, rank, versions, found.names[:ranks], own)
     return found
 
@@ -44,14 +46,18 @@ def _survey(ranks: int, round: Round) -> Survey:
         found = Survey([], f"{problem} Install one for CUDA {BUILDS}" if has_one else problem, unused=has_one)
         write_json(round.survey_file("cpu"), asdict(found), durable=False)
         return found
-    view = f"{socket.gethostname()} {ranks} {os.environ.get('CUDA_VISIBLE_DEVICES')}"
-    file = round.survey_file(f"{zlib.crc32(view.encode()):x}")
-    with locked(file.with_suffix(".lock")):
+    file = _file(ranks, round, ".json")
+    with locked(_file(ranks, round, ".lock")):
         if kept := read_json(file):
             return Survey(**kept)
-        found = _in_a_child(lambda: _try_the_gpus(ranks))
+        found = _in_a_child(lambda: _try_the_gpus(ranks, _file(ranks, round, ".uuids")))
         write_json(file, asdict(found), durable=False)
     return found
+
+
+def _file(ranks: int, round: Round, suffix: str) -> Path:
+    view = f"{socket.gethostname()} {ranks} {os.environ.get('CUDA_VISIBLE_DEVICES')}"
+    return round.survey_file(f"{zlib.crc32(view.encode()):x}").with_suffix(suffix)
 
 
 def _in_a_child(look: Callable[[], Survey]) -> Survey:
@@ -72,7 +78,8 @@ def _in_a_child(look: Callable[[], Survey]) -> Survey:
     return found
 
 
-def _try_the_gpus(ranks: int) -> Survey:
+def _try_the_gpus(ranks: int, uuids_file: Path) -> Survey:
+    """It notes their UUIDs, since nvidia-smi may number them otherwise than CUDA does."""
     seen = torch.cuda.device_count()  # This asks NVML, which answers even where CUDA cannot start.
     if not seen:
         shown = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -98,7 +105,9 @@ def _try_the_gpus(ranks: int) -> Survey:
             if "no kernel image" in str(error) or "ARCH_MISMATCH" in str(error):
                 fix = f"{build} is built for {' '.join(torch.cuda.get_arch_list())}. {_build_for(index)} {BUILDS}"
             return Survey([], f"The {name} (cuda:{index}) runs no kernel ({_gist(error)}). {fix}", unused=True)
-    return Survey(names, uuids=[str(torch.cuda.get_device_properties(index).uuid) for index in range(len(names))])
+    uuids = {str(index): str(torch.cuda.get_device_properties(index).uuid) for index in range(len(names))}
+    write_json(uuids_file, uuids, durable=False)
+    return Survey(names)
 
 
 def _build_for(index: int) -> str:

@@ -128,7 +128,9 @@ def view_basis(store: Store, plan: Plan, destination: Destination) -> Json:
         "logged": kept.get("logged", []),
     }
     if search := kept.get("search"):
-        runs = {part: [run_id(store, plan, cell, destination) for cell in search[part]] for part in ("baselines", "best")}
+        runs = {
+            part: [run_id(store, plan, cell, destination) for cell in search[part]] for part in ("baselines", "best")
+        }
         basis["search"] = search | runs
     return basis | ({"in_a_given_group": True} if plan.wandb.get("group") else {})
 

@@ -147,7 +147,12 @@ def _bars(title: str, names: list[Any], runs: int, **options: Any) -> wr.BarPlot
 
 def _overview(plan: Plan, runs: int, metric: str | None) -> list[Any]:
     error, speed = wr.SummaryMetric("grad_error"), wr.SummaryMetric("samples_per_second")
-    axes = [*map(_key, plan.varying), *([wr.SummaryMetric(f"eval/{metric}")] if metric else []), error, speed]
+    axes: list[Any] = [
+        *map(_key, plan.varying),
+        *([wr.SummaryMetric(f"eval/{metric}")] if metric else []),
+        error,
+        speed,
+    ]
     return [
         wr.ParallelCoordinatesPlot(
             title=f"From the keys to {f'{metric}, ' if metric else ''}gradient error and throughput",

@@ -18,6 +18,10 @@ class Run:
     name: str = ""
     group: str = ""
     project: str = ""
+    tags: list = field(default_factory=list)
+    notes: str = ""
+    host: str = ""
+    commit: str = ""
     config: dict = field(default_factory=dict)
     summary: dict = field(default_factory=dict)
     history: list = field(default_factory=list)
@@ -52,6 +56,8 @@ def read_run(path):
         if record.HasField("run"):
             run.id, run.name = record.run.run_id, record.run.display_name
             run.group, run.project = record.run.run_group, record.run.project
+            run.tags, run.notes = list(record.run.tags), record.run.notes
+            run.host, run.commit = record.run.host, record.run.git.commit
         if record.HasField("history"):
             run.history.append(_values(record.history.item))
         if record.HasField("exit"):

@@ -98,7 +98,7 @@ class Server(ThreadingHTTPServer):
             "logLineCount": 0,
             "eventsLineCount": 0,
             "eventsTail": "[]",
-            "tags": [],
+            "tags": run.tags,
             "wandbConfig": '{"t": {}}',
         }
 
@@ -107,6 +107,8 @@ class Server(ThreadingHTTPServer):
         self.projects.add(project)
         run = self.stored.setdefault((project, name), Run(id=name, project=project))
         run.name, run.group = variables.get("displayName") or run.name, variables.get("groupName") or run.group
+        for field in ("tags", "notes", "host", "commit"):
+            setattr(run, field, variables.get(field) or getattr(run, field))
         if variables.get("config"):
             run.config = {key: item["value"] for key, item in json.loads(variables["config"]).items()}
         bucket = {"id": f"{project}/{name}", "name": name, "displayName": run.name, "project": self._project(project)}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+import subprocess
 
 from driving import sweep
 
@@ -9,6 +10,7 @@ from sweepgrad.folder.store import Store
 
 TASK = """
 import pathlib
+import time
 
 import torch
 
@@ -21,7 +23,13 @@ class Line(torch.nn.Linear):
         self.biases = set()
 
 
-def task(fragile=False):
+def wait_for_a_sample():
+    deadline = time.monotonic() + 60
+    while not any(pathlib.Path().glob("*/cells/*/system/*.jsonl")) and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def task(fragile=False, sampled=False):
     broken = fragile and not pathlib.Path(__file__).with_name("repaired").exists()
     generator = torch.Generator().manual_seed(0)
     file = pathlib.Path(__file__).with_name("factor.txt")
@@ -29,6 +37,8 @@ def task(fragile=False):
     examples = [(x, x.sum() * factor) for x in torch.randn(128, 4, generator=generator)]
 
     def loss(model, batch):
+        if sampled and model.training and len(model.biases) > 1:
+            wait_for_a_sample()
         if broken and model.training and len(batch[0]) == 32 and len(model.biases) > 1:
             raise RuntimeError("this cell broke")
         return torch.nn.functional.mse_loss(model(batch[0]).squeeze(1), batch[1])
@@ -46,6 +56,19 @@ STEPS = [0, 1, 2, 3, 4, 5]
 def small_sweep(parent, *overrides, grid=GRID, **options):
     (parent / "line.py").write_text(TASK)
     return sweep(parent / "it's a sweep", f"task={parent / 'line.py'}", *grid, *overrides, **options)
+
+
+def git(folder, *arguments):
+    own = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    return subprocess.check_output(["git", *own, "-C", folder, *arguments], text=True).strip()
+
+
+def commit_all(folder):
+    """Makes the repository if there is none, and returns the new commit."""
+    git(folder, "init", "--quiet", "--initial-branch=main")
+    git(folder, "add", "--all")
+    git(folder, "commit", "--quiet", "--allow-empty", "--message=a commit")
+    return git(folder, "rev-parse", "HEAD")
 
 
 def copy_of(folder, target, mode):

@@ -1,21 +1,32 @@
 """Whole sweeps from the command line, with the real SDK: offline, and online against a loopback server."""
 
+import csv
+import dataclasses
 import re
+import socket
+import statistics
 
 import pytest
 from driving import marked_processes, sweepgrad
 from wandb_files import offline_runs
 from wandb_server import ENTITY, KEY, Server
-from wandb_sweeps import STEPS, holding, small_sweep
+from wandb_sweeps import STEPS, TASK, commit_all, git, holding, small_sweep
+
+from sweepgrad import tracking
+from sweepgrad.folder.store import Store
 
 COLUMNS = ("step", "examples_seen", "loss", "effective_batch", "grad_norm", "eval/loss", "eval/miss")
+COLUMNS += ("samples_per_second",)
+TOKEN = "Zq7xT2mK9vTb4LpR"
+LABELS = ("wandb.group=Team 7: l'été", 'wandb.tags=[lora,"a, b",007]', "wandb.notes=Why, oh why? ${oc.env:MY_TOKEN}")
+SEARCH = ("seed=0,1", "best_by=min:miss", "baseline=accum_steps=2,loss_norm=undivided", "optimizer=sgd", "clip=none")
 
 
-def assert_runs_match(runs, done):
+def assert_runs_match(runs, done, group="it_s_a_sweep-"):
     results = done.cells + done.results["references"]
     assert set(runs) == {result["id"] for result in results}
-    (group,) = {run.group for run in runs.values()}
-    assert group.startswith("it_s_a_sweep-")
+    (shared,) = {run.group for run in runs.values()}
+    assert shared.startswith(group)
     for result in results:
         run = runs[result["id"]]
         assert run.name == result["label"]
@@ -26,6 +37,7 @@ def assert_runs_match(runs, done):
         for name in ("verdict", "grad_error", "tolerance", "samples_per_second", "peak_memory_bytes"):
             assert run.summary.get(name) == result[name]
         assert run.summary.get("cause") == next((cause["id"] for cause in result["causes"]), None)
+        assert run.config.get("provenance", {}).get("started_at") == (result["provenance"] or {}).get("started_at")
         assert run.exit_code == (result["verdict"] == "failed")
         history = [] if result["verdict"] == "skipped" else done.history(result)
         assert [[row.get(name) for name in COLUMNS] for row in run.history] == [
@@ -35,10 +47,38 @@ def assert_runs_match(runs, done):
 
 @pytest.fixture(scope="module")
 def offline(tmp_path_factory):
-    """With no account, and with the leavings of someone else's run in the environment."""
+    """A search in a repository, with no account, and with the leavings of someone else's run in the environment."""
+    home = tmp_path_factory.mktemp("offline")
+    (home / "line.py").write_text(TASK)
+    commit_all(home)
+    git(home, "remote", "add", "origin", f"https://me:{TOKEN[::-1]}@example.invalid/line.git")
     foreign = {"WANDB_RUN_ID": "theirs", "WANDB_SWEEP_ID": "theirs", "WANDB_SERVICE": "gone", "WANDB_NAME": "theirs"}
-    env = foreign | {"SWEEPGRAD_TEST_MARK": "wandb-offline"}
-    return small_sweep(tmp_path_factory.mktemp("offline"), "wandb.mode=auto", env=env)
+    env = foreign | {"SWEEPGRAD_TEST_MARK": "wandb-offline", "MY_TOKEN": TOKEN, "WANDB_TAGS": "x" * 99}
+    sampled = ("wandb.system_metrics=true", "+task_args.sampled=true")
+    return small_sweep(home, "wandb.mode=auto", *LABELS, *SEARCH, *sampled, env=env)
+
+
+def assert_holds_the_search(runs, done):
+    assert_runs_match(runs, done, group="Team 7: l'été")
+    head = git(done.folder, "rev-parse", "HEAD")
+    for run in runs.values():
+        assert (run.tags, run.notes) == (["lora", "a, b", "007"], "Why, oh why? <hidden:MY_TOKEN>")
+        ran = run.summary["verdict"] != "skipped"
+        assert (run.commit, run.host) == ((head, socket.gethostname()) if ran else ("", ""))
+    misses = {
+        norm: [done.cell(accum_steps=2, loss_norm=norm, seed=seed)["metrics"]["miss"] for seed in (0, 1)]
+        for norm in ("count", "undivided")
+    }
+    for cell in done.where(accum_steps=2):
+        run, norm, seed = runs[cell["id"]], cell["config"]["loss_norm"], cell["config"]["seed"]
+        assert run.config["setting"] == f"accum_steps=2 loss_norm={norm}"
+        spread = [run.summary[f"seeds/{name}"] for name in ("count", "mean/miss", "std/miss")]
+        assert spread == pytest.approx([2, statistics.fmean(misses[norm]), statistics.stdev(misses[norm])])
+        assert bool(run.summary.get("best")) == (sum(misses[norm]) == min(map(sum, misses.values())))
+        assert run.summary["vs_baseline/miss"] == pytest.approx(misses[norm][seed] - misses["undivided"][seed])
+        assert "vs_reference/miss" not in run.summary
+    resident = [row.get("machine/resident_bytes/0", 0) for run in runs.values() for row in run.history]
+    assert max(resident) > 100 * 2**20  # a process with torch in it
 
 
 @pytest.fixture(scope="module")
@@ -47,17 +87,43 @@ def online(tmp_path_factory):
         yield small_sweep(tmp_path_factory.mktemp("online"), "wandb.mode=auto", env=server.env), server
 
 
+def assert_view_shows_the_search(spec, runs):
+    (run_set,), one = spec["section"]["runSets"], next(iter(runs.values()))
+    (condition,) = run_set["filters"]["filters"]
+    assert (condition["key"]["section"], condition["value"]) == ("config", one.config["sweep"])
+    panels = [panel["config"] for part in spec["section"]["panelBankConfig"]["sections"] for panel in part["panels"]]
+    over_seeds = [panel for panel in panels if panel.get("groupBy") == "setting.value"]
+    assert {(panel["groupAgg"], panel["groupArea"]) for panel in over_seeds} == {("mean", "stddev")}
+    assert {"eval/miss", "loss", "samples_per_second"} <= {panel["metrics"][0] for panel in over_seeds}
+    assert ["machine/cpu_percent/mean"] in [panel.get("metrics") for panel in panels]
+    golden = {run for run, colour in spec["section"]["customRunColors"].items() if colour != "#000000"}
+    assert golden == {run.id for run in runs.values() if run.summary.get("best")} != set()
+
+
 def test_offline_files_hold_each_cells_config_history_and_verdict(offline):
     runs = offline_runs(offline.folder)
-    assert_runs_match(runs, offline)
-    assert sorted(run.summary["verdict"] for run in runs.values()) == ["differs", *["equivalent"] * 2, *["skipped"] * 2]
-    assert runs[offline.cell(accum_steps=2, loss_norm="undivided")["id"]].steps == STEPS
-    assert "5 runs offline" in offline.done.stdout
+    assert_holds_the_search(runs, offline)
+    verdicts = sorted(run.summary["verdict"] for run in runs.values())
+    assert verdicts == [*["differs"] * 2, *["equivalent"] * 4, *["skipped"] * 4]
+    assert runs[offline.cell(accum_steps=2, loss_norm="undivided", seed=0)["id"]].steps == STEPS
+    assert "10 runs offline" in offline.done.stdout
     assert "python -m sweepgrad sync '" in offline.done.stdout
     assert marked_processes("wandb-offline") == []
 
 
-def test_sync_publishes_an_offline_sweep_and_a_second_sync_adds_nothing(offline):
+def test_results_say_where_they_came_from_and_the_public_summary_does_not(offline):
+    found, head = offline.results["provenance"], git(offline.folder, "rev-parse", "HEAD")
+    assert (found["git_commit"], found["git_dirty"], found["host"]) == (head, False, socket.gethostname())
+    assert found["git_remote"] == "https://example.invalid/line.git" and found["torch"].startswith("2.")
+    with open(offline.folder / "results.csv", newline="", encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["id"], row["verdict"]) for row in rows] == [(cell["id"], cell["verdict"]) for cell in offline.cells]
+    assert (rows[0]["git_commit"], float(rows[0]["eval/miss"])) == (head, offline.cells[0]["metrics"]["miss"])
+    assert "example.invalid" not in (offline.folder / "summary.md").read_text()
+    assert holding(offline.folder, TOKEN[::-1]) == holding(offline.folder / "wandb", TOKEN) == []
+
+
+def test_sync_publishes_an_offline_sweep_and_a_second_sync_adds_nothing(offline, monkeypatch):
     with Server() as server:
         first = sweepgrad("sync", offline.folder, "--project", "other", env=server.env)
         assert first.returncode == 0, first.stdout + first.stderr
@@ -67,7 +133,19 @@ def test_sync_publishes_an_offline_sweep_and_a_second_sync_adds_nothing(offline)
         assert "UpsertView2" in server.operations[before:]
         assert "UpsertBucket" not in server.operations[before:]
         assert (list(server.views), server.projects) == ([view], {"other"})
-        assert_runs_match(server.runs, offline)
+        assert_holds_the_search(server.runs, offline)
+        assert_view_shows_the_search(server.views[view]["spec"], server.runs)
+
+        store, best = Store(offline.folder), {cell for cell, run in server.runs.items() if run.summary.get("best")}
+        store.save_plan(dataclasses.replace(plan := store.plan(), best_by="max:miss", baseline=None))
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        assert tracking.sync(store, "other", None, print) == 0
+        marked = {cell for cell, run in server.runs.items() if run.summary.get("best")}
+        assert marked == {cell["id"] for cell in offline.where(accum_steps=2)} - best
+        assert all(server.runs[cell].summary.get("vs_baseline/miss") is None for cell in best)
+        assert all(server.runs[cell].summary["vs_reference/miss"] is not None for cell in best)
+        store.save_plan(plan)
     assert holding(offline.folder, KEY) == []
     assert "runs offline" not in sweepgrad("status", offline.folder).stdout
 
@@ -82,6 +160,7 @@ def test_online_runs_hold_the_same_and_the_key_stays_out_of_the_folder(online):
     done, server = online
     assert_runs_match(server.runs, done)
     assert offline_runs(done.folder) == {}
+    assert done.results["provenance"]["git_commit"] is None and not list(done.folder.glob("cells/*/system"))
     assert holding(done.folder, KEY) == []
     assert KEY not in done.done.stdout + done.done.stderr
 

@@ -58,7 +58,7 @@ def test_the_survey_names_what_changed_and_nothing_that_it_could_not_read(tmp_pa
     assert f"ran: {tmp_path}/out/new, a/changed, b/c/new, gone. " in surveyed.warning()
 
 
-@pytest.mark.parametrize("name", ["results.json", "summary.md", "report.html"])
+@pytest.mark.parametrize("name", ["results.json", "results.csv", "summary.md", "report.html"])
 def test_a_report_that_something_else_has_replaced_is_not_overwritten(tmp_path, name):
     store = Store(shutil.copytree(ROOT / "tests/fixtures/format-2", tmp_path / "sweep"))
     write_files(Reader(store))

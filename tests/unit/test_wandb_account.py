@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import subprocess
 import sys
 
@@ -9,8 +10,13 @@ import pytest
 
 from sweepgrad import tracking
 from sweepgrad.errors import BadInput
+from sweepgrad.folder import provenance
 from sweepgrad.folder.history import History
+from sweepgrad.folder.round import Heartbeat, Round
+from sweepgrad.folder.store import Store
+from sweepgrad.jobs.usage import Usage
 from sweepgrad.report import terminal
+from sweepgrad.spec.keys import read_keys
 from sweepgrad.spec.tracking import WandbKeys
 from sweepgrad.tracking import content
 
@@ -76,6 +82,55 @@ def test_the_sdks_variables_fill_in_what_the_keys_leave_open(monkeypatch):
     unset, given = {"mode": "auto", "project": None, "entity": None}, {"mode": "online", "project": "p", "entity": "e"}
     assert resolve(**unset) == {"mode": "disabled", "project": "theirs", "entity": "team"}
     assert resolve(**given) == given
+
+
+@pytest.mark.parametrize(
+    ("typed", "tags"),
+    [
+        ("a, b ,a,", ["a", "b"]),
+        ("""[007, "x, y", 'it\\'s', 1e-3]""", ["007", "x, y", "it's", "1e-3"]),
+        (["a,b", 3], ["a,b", "3"]),
+        ("x" * 64, ["x" * 64]),
+        ("[]", []),
+        ("None", []),
+    ],
+)
+def test_tags_as_people_type_them(typed, tags):
+    assert read_keys(WandbKeys, {"tags": typed}).tags == tags
+
+
+@pytest.mark.parametrize(("key", "value"), [("tags", "a," + "x" * 65), ("group", "x" * 129), ("notes", "caf\udce9")])
+def test_a_label_that_wandb_would_refuse_is_bad_input(key, value):
+    with pytest.raises(BadInput, match=rf"wandb\.{key}=.* W&B takes"):
+        read_keys(WandbKeys, {key: value}, "wandb.")
+
+
+def test_labels_come_from_the_sdks_variables_and_are_checked_there_too(monkeypatch):
+    for name, value in {"TAGS": "a,b", "NOTES": "why", "RUN_GROUP": "theirs"}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    assert resolve(group="mine").items() >= {"tags": ["a", "b"], "notes": "why", "group": "mine"}.items()
+    monkeypatch.setenv("WANDB_TAGS", "x" * 65)
+    with pytest.raises(BadInput, match="WANDB_TAGS=x"):
+        resolve()
+
+
+def test_each_rank_is_sampled_with_its_own_gpu_in_the_update_that_it_was_in(tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU-aa, 10, 1, [N/A], 40'\necho 'GPU-bb, 90, 3, 250.5, 70'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    store, round = Store(tmp_path), Round(tmp_path)
+    store.cell("c").path.mkdir(parents=True)
+    for rank, gpu in enumerate(["bb", "aa"]):
+        provenance.note_rank(round, rank, {}, ["H100", "H100"], gpu)
+        Heartbeat(round, rank).announce(cell="c", step=2 + rank, steps=9)
+    Usage(store, round, {0: os.getpid(), 1: os.getpid()}).sample()
+    system = content.SystemMetrics(store.cell("c"), 2, 0)
+    system.read()
+    before, first, second, after = map(system.until, (2, 3, 4, 5))
+    assert before == after == {}
+    assert (first["machine/gpu_watts/0"], first["machine/gpu_memory_bytes/0"]) == (250.5, 3 * 2**20)
+    assert (second["machine/gpu_percent/1"], second["machine/gpu_percent/mean"]) == (10, 50)
+    assert "machine/gpu_watts/1" not in second and provenance.of_round(round)["gpus"] == "2 x H100"
 
 
 def test_a_bad_wandb_mode_is_bad_input(monkeypatch):
