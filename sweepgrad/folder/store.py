@@ -54,6 +54,7 @@ class CellFolder:
         self.inputs_file = path / "inputs.json"  # the files that it used
         self.generation_file = path / "generation.json"
         self.too_large_file = path / "split-check-was-killed"
+        self.fit_file = path / "fit.json"  # how far a reference's batch had to be split
 
     def log(self, rank: int, replay: str | None = None) -> Path:
         return self.path / (f"{replay}-rank{rank}.log" if replay else f"rank{rank}.log")
