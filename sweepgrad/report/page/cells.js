@@ -6,8 +6,8 @@ for (const key of sweep.keys) key.brief = distinguished(key.values, 32);
 // Each has a sign and a marker of its own, so that none is told by colour alone.
 const STATES = {
   equivalent: { sign: "✓", word: "equivalent", colour: "#1a8a5f", marker: "circle" },
-  bug: { sign: "✕", word: "differs: bug", colour: "#d0342c", marker: "x" },
-  recipe: { sign: "◆", word: "differs: recipe", colour: "#d98a00", marker: "diamond" },
+  bug: { sign: "✕", word: `differs: ${sweep.kinds.bug}`, colour: "#d0342c", marker: "x" },
+  recipe: { sign: "◆", word: `differs: ${sweep.kinds.recipe}`, colour: "#d98a00", marker: "diamond" },
   inconclusive: { sign: "?", word: "inconclusive", colour: "#2f6fd0", marker: "square" },
   failed: { sign: "!", word: "failed", colour: "#8a3fb0", marker: "triangle-up" },
   skipped: { sign: "–", word: "skipped", colour: "#8993a1", marker: "cross" },
@@ -16,11 +16,13 @@ const STATES = {
 
 function unpack(packed) {
   const text = (place) => sweep.texts[place];
-  const cell = { findings: [], metrics: [], changes: [], not_finite: [], ...packed };
+  const cell = { findings: [], metrics: [], changes: [], not_finite: [], unusual: [], ...packed };
   cell.causes = (packed.causes ?? []).map(([id, kind, evidence, fix, lines]) => ({ id, kind, evidence: text(evidence), fix: text(fix), lines: text(lines) }));
   cell.checks = (packed.checks ?? []).map(([name, answer, error, limit, detail]) => ({ name, answer, error, limit, detail: text(detail) }));
   for (const name of ["notes", "unjudged"]) cell[name] = (packed[name] ?? []).map(text);
-  for (const name of ["reason", "caveat", "hardware"]) cell[name] = text(packed[name]);
+  for (const name of ["reason", "caveat", "hardware", "provenance"]) cell[name] = text(packed[name]);
+  cell.faults = (packed.faults ?? []).map(([setting, meaning]) => ({ setting, meaning: text(meaning) }));
+  cell.logs = text(packed.logs)?.split("\n") ?? [];
   if (packed.error) {
     const [rank, exception, traceback, log] = packed.error;
     cell.error = { rank, exception: text(exception), traceback: text(traceback), log };
@@ -33,19 +35,31 @@ function unpack(packed) {
   cell.isReference = cell.reference === cell.id;
   const kind = cell.causes.some((cause) => cause.kind === "bug") ? "bug" : "recipe";
   cell.state = cell.verdict === "differs" ? kind : (cell.verdict ?? "unfinished");
-  cell.outcome = cell.causes[0]?.id ?? STATES[cell.state].word;
+  cell.outcomes = cell.causes.length ? [...new Set(cell.causes.map((cause) => cause.id))] : [STATES[cell.state].word];
+  cell.outcome = cell.outcomes.join(", ");
   return cell;
 }
 
 const cells = sweep.cells.map(unpack);
 const cellById = new Map(cells.map((cell) => [cell.id, cell]));
+const baselines = new Set(cells.map((cell) => cellById.get(cell.baseline)).filter(Boolean));
 
 function outcomeText(cell) {
   if (cell.isReference && cell.state === "equivalent") return "reference";
-  return cell.outcome + (cell.causes.length > 1 ? ` +${cell.causes.length - 1}` : "") + (cell.isReference ? " (reference)" : "");
+  return cell.outcome + (cell.isReference ? " (reference)" : "");
 }
 
+function faultText(cell) {
+  const here = cell.state === "equivalent" ? "It had no effect in this cell, but has with another layout or other data." : "This cell was not cleared of it.";
+  return cell.faults.map(({ setting, meaning }) => `${setting} is wrong on purpose: ${meaning}. ${here}`).join(" ");
+}
+
+const faultBadges = (cell) => cell.faults.map(({ setting }) => el("span", { class: "badge fault", title: faultText(cell) }, `⚠ ${setting} is a fault`));
+
 const badge = (state, text = STATES[state].word) => el("span", { class: `badge ${state}` }, `${STATES[state].sign} ${text}`);
+const metricName = (name) => `${sweep.metric_kind} ${name.replace(/^loss\//, "loss: ")}`;
+const changedFrom = (cell) => (cell.baseline ? "baseline" : "reference");
+const metricChange = (cell, place) => (cell[changedFrom(cell)] === cell.id ? null : cell.changes[place]);
 const finalMetric = (cell, place) => (cell.not_finite.includes(place) ? "nan" : figure(cell.metrics[place]));
 
 function groupBy(some, nameOf) {

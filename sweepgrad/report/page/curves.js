@@ -1,122 +1,165 @@
 // Two panels of overlaid curves: the chosen cells, or else all that pass the filter, with their references.
 
 const MOST_CURVES = 120;
-const MOST_NAMED = 7; // Up to this many chosen cells get a line style each; more are styled by their outcome.
-const COLOURS = ["#d0342c", "#2f6fd0", "#d98a00", "#8a3fb0", "#0e9aa7", "#c2428f", "#7a5c2e", "#6b8e23"];
+const MOST_NAMED = 8; // Up to this many cells or settings get a line style each; more are styled by their outcome.
+const COLOURS = ["#d0342c", "#2f6fd0", "#d98a00", "#8a3fb0", "#0e9aa7", "#c2428f", "#7a5c2e", "#6b8e23", "#3d4a5c"];
 const DASHES = ["7px,3px", "2px,3px", "10px,3px,2px,3px", "4px,4px", "14px,4px", "7px,3px,2px,3px,2px,3px", "1px,5px"];
-const REFERENCE_LINE = { color: "#1b2430", width: 7, dash: "solid" };
-const METRIC_NAMES = new Map([
+const BACKDROPS = {
+  reference: { name: "reference", line: { color: "#1b2430", width: 7, dash: "solid" }, opacity: 0.22, rank: -2 },
+  baseline: { name: "baseline", line: { color: "#e0b400", width: 7, dash: "solid" }, opacity: 0.4, rank: -1 },
+};
+const CURVE_NAMES = new Map([
   ["loss", "training loss"],
+  ["samples_per_second", "samples per second"],
   ["grad_norm", "gradient norm, before clipping"],
   ["grad_norm_clipped", "gradient norm, after clipping"],
+  ["grad_error", "gradient error"],
   ["effective_batch", "effective batch"],
   ["loss_scale", "loss scale"],
   ["lr", "learning rate"],
   ["step_seconds", "seconds per update"],
 ]);
+// `minus` is the cell that is taken away.
+const SCALES = new Map([
+  ["linear", { text: "linear scale" }],
+  ["log", { text: "log scale" }],
+  ["difference", { text: "minus the reference", minus: "reference" }],
+  ["baseline", { text: "minus the baseline", minus: "baseline" }],
+].filter(([, { minus }]) => !minus || cells.some((cell) => cell[minus] && cell[minus] !== cell.id)));
 
-const histories = JSON.parse(byId("curves-data").textContent);
-const outcomes = [...new Set([...sweep.findings.map(({ title }) => title), ...cells.map((cell) => cell.outcome)])].filter(
+const histories = new Map(Object.entries(JSON.parse(byId("curves-data").textContent)));
+const outcomes = [...new Set([...sweep.findings.map(({ title }) => title), ...cells.flatMap((cell) => cell.outcomes)])].filter(
   (outcome) => outcome !== "equivalent",
 );
+const groupLabels = new Map(sweep.seed_groups.flatMap((group) => group.cells.map((id) => [id, group.label])));
+const settingOf = (cell) => groupLabels.get(cell.id) ?? cell.label;
 const panels = [];
 
-const nthLine = (place) => ({ color: COLOURS[place % COLOURS.length], width: 1.6, dash: DASHES[place % DASHES.length] });
+// Against steps, a larger batch looks better than it is.
+remember("x", oneOf(["steps", "seen"], outcomes.includes("effective_batch") ? "seen" : "steps"));
 
-function curveStyle(cell, drawn) {
-  if (cell.isReference) return { name: "reference", line: REFERENCE_LINE, opacity: 0.22 };
-  if (view.chosen.size && drawn.length <= MOST_NAMED) {
-    const line = nthLine(1 + drawn.indexOf(cell)); // The first is red, which would read as a verdict.
-    return { name: `${STATES[cell.state].sign} ${cell.label}`, line, opacity: 1 };
+function curveName(name) {
+  if (name.startsWith("eval/")) return metricName(name.slice("eval/".length));
+  return CURVE_NAMES.get(name) ?? name.replace(/^loss\//, "training loss: ");
+}
+
+const nthLine = (place, width = 1.6) => ({ color: COLOURS[place % COLOURS.length], width, dash: DASHES[place % DASHES.length] });
+
+// For each of these cells, the lines that it is drawn with. Chosen cells, or cells with one outcome, are named if they are few.
+function lineStyles(some) {
+  const alike = new Set(some.map((cell) => cell.outcome)).size === 1;
+  const byCell = (cell) => `${STATES[cell.state].sign} ${cell.label}`;
+  for (const nameOf of alike ? [byCell, settingOf] : view.chosen.size ? [byCell] : []) {
+    const names = [...new Set(some.map(nameOf))];
+    if (names.length > MOST_NAMED) continue;
+    return (cell) => {
+      const rank = names.indexOf(nameOf(cell));
+      const causes = cell.causes.length ? `: ${cell.outcome}` : "";
+      return [{ name: nameOf(cell) + causes, line: nthLine(1 + rank), opacity: 1, rank }]; // The first is red, which would read as a verdict.
+    };
   }
-  const plain = { color: STATES.equivalent.colour, width: 1.2, dash: "solid" };
-  const line = cell.state === "equivalent" ? plain : nthLine(outcomes.indexOf(cell.outcome));
-  return { name: cell.outcome, line, opacity: drawn.length > 40 ? 0.65 : 1 };
+  // A cell with several causes has a line for each, the narrower on the wider.
+  return (cell) => cell.outcomes.map((name, place) => {
+    const rank = outcomes.indexOf(name);
+    const line = rank < 0 ? { color: STATES.equivalent.colour, width: 1.2, dash: "solid" } : nthLine(rank, 1.6 + 1.4 * (cell.outcomes.length - 1 - place));
+    return { name, line, opacity: some.length > 40 ? 0.65 : 1, rank: rank + 1 };
+  });
 }
 
-// Pairs of a place on the chosen axis and a value.
-function curvePoints(id, metric) {
-  const history = histories[id];
-  if (!history || !Object.hasOwn(history.series, metric)) return [];
-  const [values, places] = history.series[metric];
-  const along = history[byId("axis").value];
-  return places.map((place, n) => [along[place], values[n]]).filter(([x]) => x != null);
+// Pairs of a place on the x axis and a value. Differences come ready-made, since these curves are thinned and rounded.
+function curvePoints(cell, curve, minus) {
+  const isItself = minus && cell[minus] === cell.id;
+  const own = histories.get(cell.id);
+  const history = minus && !isItself ? (own.minus[minus]?.[view.x] ?? own.minus[minus]?.steps) : own;
+  if (!history || !Object.hasOwn(history.series, curve)) return [];
+  const [values, places] = history.series[curve];
+  return places.map((place, n) => [history[view.x][place], isItself && values[n] != null ? 0 : values[n]]).filter(([x]) => x != null);
 }
 
-// Only where both curves kept a point: between the points of a thinned curve, a difference would be made up.
-function minusReference(cell, metric) {
-  const trusted = new Map(curvePoints(cell.reference, metric));
-  const shared = curvePoints(cell.id, metric).filter(([x]) => trusted.has(x));
-  return shared.map(([x, y]) => [x, y == null || trusted.get(x) == null ? null : y - trusted.get(x)]);
-}
-
-function curveTrace(cell, style, metric, scale) {
-  const points = scale === "difference" ? minusReference(cell, metric) : curvePoints(cell.id, metric);
+function curveTrace(cell, style, curve, minus) {
+  const points = curvePoints(cell, curve, minus);
   if (!points.length) return [];
   const values = points.map(([, y]) => y);
   // A value between two gaps has no line to be seen by.
   const lonely = values.some((value, n) => value != null && values[n - 1] == null && values[n + 1] == null);
-  const marked = lonely || (metric.startsWith("eval/") && values.length <= 40);
+  const marked = lonely || (curve.startsWith("eval/") && values.length <= 40);
   return {
-    type: "scatter", mode: marked ? "lines+markers" : "lines", marker: { size: cell.isReference ? 7 : 4 },
+    type: "scatter", mode: marked ? "lines+markers" : "lines", marker: { size: Math.max(4, style.line.width) },
     x: points.map(([x]) => x), y: values,
-    line: style.line, opacity: style.opacity, meta: [cell.id],
+    name: style.name, legendrank: 10 + style.rank, showlegend: false, line: style.line, opacity: style.opacity, meta: [cell.id],
     hovertemplate: hoverText(cell) + "<br><b>%{y:.6~g}</b> at %{x:,}<extra></extra>",
   };
 }
 
-function legendEntry({ name, line, opacity }) {
-  const shape = (tag, attributes) => {
-    const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-    for (const [attribute, value] of Object.entries(attributes)) element.setAttribute(attribute, value);
-    return element;
-  };
-  const dash = line.dash === "solid" ? "none" : line.dash;
-  const stroke = shape("path", { d: "M0 4H32", stroke: line.color, "stroke-width": Math.max(2, line.width), "stroke-dasharray": dash, opacity });
-  return el("span", {}, fill(shape("svg", { width: 32, height: 8 }), stroke), name);
+// The wide lines that the others are held against. In a search they are cells like any other, and so get names and colours.
+function backdrops(drawn, roles) {
+  const roleOf = new Map();
+  for (const role of roles) {
+    const others = drawn.filter((cell) => cell[role] !== cell.id || !cell.asked).map((cell) => cellById.get(cell[role]));
+    for (const other of others.filter(hasHistory)) roleOf.set(other, role);
+  }
+  const names = [...new Set([...roleOf.keys()].map(settingOf))];
+  return new Map([...roleOf].map(([cell, role]) => {
+    const style = BACKDROPS[role];
+    if (!cell.asked || names.length < 2 || names.length > MOST_NAMED) return [cell, [style]];
+    const color = role === "baseline" ? style.line.color : COLOURS[1 + names.indexOf(settingOf(cell))];
+    return [cell, [{ ...style, name: `${settingOf(cell)} (${role})`, line: { ...style.line, color } }]];
+  }));
 }
 
-function drawCurves() {
-  const hasHistory = (cell) => cell && histories[cell.id]?.steps.length;
+function drawPanel({ side, element, note }, drawn) {
+  const [curve, scale] = [view[side], view[`${side}_scale`]];
+  const { minus } = SCALES.get(scale);
+  const wide = backdrops(drawn, minus ? [minus] : ["reference", "baseline"]);
+  const narrow = drawn.filter((cell) => !wide.has(cell));
+  const stylesOf = lineStyles(narrow);
+  const styled = [...wide, ...narrow.map((cell) => [cell, stylesOf(cell)])];
+  const traces = styled.flatMap(([cell, styles]) => styles.flatMap((style) => curveTrace(cell, style, curve, minus)));
+  for (const named of groupBy(traces, (trace) => trace.name).values()) {
+    named.reduce((thinnest, trace) => (trace.line.width < thinnest.line.width ? trace : thinnest)).showlegend = true;
+  }
+  plot(element, `${side}_zoom`, traces, {
+    xaxis: plotAxis(byId("axis").selectedOptions[0].text, { exponentformat: "SI" }),
+    yaxis: plotAxis(curveName(curve ?? "") + (minus ? ` − ${minus}` : ""), { type: scale === "log" ? "log" : "linear" }),
+  }, minus ? `These cells share no point of this curve with a ${minus}.` : "These cells have logged no such curve.");
+  const missing = minus ? narrow.filter((cell) => cell.asked && !curvePoints(cell, curve, minus).length).length : 0;
+  fill(note, missing && traces.length && `Left out: ${counted(missing, "cell")} with no ${minus}, or no point in common with it.`);
+}
+
+const hasHistory = (cell) => cell && histories.get(cell.id)?.steps.length;
+
+function drawCurves(panel) {
   const wanted = (view.chosen.size ? [...view.chosen] : view.shown).filter(hasHistory);
   const drawn = sample(wanted, MOST_CURVES);
-  const references = [...new Set(drawn.map((cell) => cellById.get(cell.reference)))].filter(hasHistory);
-  const others = drawn.filter((cell) => !cell.isReference);
-  const styled = [...references, ...others].map((cell) => [cell, curveStyle(cell, others)]);
-
-  for (const { metric, scale, element } of panels) {
-    const traces = styled.flatMap(([cell, style]) => curveTrace(cell, style, metric.value, scale.value));
-    const title = (METRIC_NAMES.get(metric.value) ?? metric.value) + (scale.value === "difference" ? " − reference" : "");
-    plot(element, traces, {
-      xaxis: plotAxis(byId("axis").selectedOptions[0].text, { exponentformat: "SI" }),
-      yaxis: plotAxis(title, { type: scale.value === "log" ? "log" : "linear" }),
-      uirevision: [metric.value, scale.value, byId("axis").value].join(), // A zoom outlives a change of choice.
-    }, "These cells have logged no such curve.");
-  }
-  fill(byId("curves-legend"), [...new Map(styled.map(([, style]) => [style.name, style])).values()].map(legendEntry));
-  const which = drawn.length < wanted.length
+  drawPanel(panel, drawn);
+  fill(byId("curves-note"), drawn.length < wanted.length
     ? `${drawn.length} of ${counted(wanted.length, "cell")}, some of each outcome. Filter or choose to see others.`
-    : view.chosen.size ? "The chosen cells." : "Choose cells to overlay just those.";
-  fill(byId("curves-note"), `${which} ${references.length ? "A wide grey line is a reference." : ""}`);
+    : view.chosen.size ? "The chosen cells." : "Choose cells to overlay just those.",
+  " Drag to zoom, and double-click to undo it.");
+}
+
+// A select that shows a part of the view. A zoom makes no sense for another curve or axis, so a change ends it.
+function picker(select, name, zooms) {
+  select.onchange = () => change({ [name]: select.value, ...Object.fromEntries(zooms.map((zoom) => [zoom, NO_ZOOM])) });
+  follow([name], () => (select.value = view[name]));
+  return select;
 }
 
 function startCurves() {
-  const logged = new Set(Object.values(histories).flatMap((history) => Object.keys(history.series)));
-  const evaluated = [...logged].filter((name) => name.startsWith("eval/"));
-  const names = [...new Set(["loss", ...evaluated, ...METRIC_NAMES.keys(), ...logged])].filter((name) => logged.has(name));
-  for (const first of [names[0], evaluated.find((name) => name !== "eval/loss") ?? names[1] ?? names[0]]) {
-    const options = names.map((name) => el("option", { value: name }, METRIC_NAMES.get(name) ?? name));
-    const metric = el("select", { "aria-label": "Metric", onchange: drawCurves }, options);
-    const scale = el("select", { "aria-label": "Scale", onchange: drawCurves },
-      el("option", { value: "linear" }, "linear scale"),
-      el("option", { value: "log" }, "log scale"),
-      cells.some((cell) => cell.reference) && el("option", { value: "difference" }, "minus the reference"));
-    const element = el("div", { class: "plot" });
-    metric.value = first;
-    byId("curves").append(el("div", {}, names.length && el("div", { class: "picker" }, metric, scale), element));
-    panels.push({ metric, scale, element });
+  const logged = new Set([...histories.values()].flatMap((history) => Object.keys(history.series)));
+  const under = (prefix) => [...logged].filter((name) => name.startsWith(prefix));
+  const names = [...new Set(["loss", ...under("loss/"), ...under("eval/"), ...CURVE_NAMES.keys(), ...logged])].filter((name) => logged.has(name));
+  const scores = [`eval/${sweep.best?.metric}`, ...under("eval/").filter((name) => !/^eval\/loss($|\/)/.test(name)), "eval/loss", "grad_norm"];
+  for (const [side, first] of [["left", names[0]], ["right", scores.find((name) => logged.has(name)) ?? names[1] ?? names[0]]]) {
+    remember(side, oneOf(names, first));
+    remember(`${side}_scale`, oneOf([...SCALES.keys()]));
+    remember(`${side}_zoom`, ZOOM);
+    const curve = el("select", { "aria-label": "Metric" }, names.map((name) => el("option", { value: name }, curveName(name))));
+    const scale = el("select", { "aria-label": "Scale" }, [...SCALES].map(([value, { text }]) => el("option", { value }, text)));
+    const pickers = el("div", { class: "picker" }, picker(curve, side, [`${side}_zoom`]), picker(scale, `${side}_scale`, [`${side}_zoom`]));
+    const panel = { side, element: el("div", { class: "plot" }), note: el("p", { class: "note" }) };
+    byId("curves").append(el("div", {}, names.length && pickers, panel.element, panel.note));
+    panels.push(panel);
   }
-  // Against steps, a larger batch looks better than it is.
-  if (outcomes.includes("effective_batch")) byId("axis").value = "seen";
-  byId("axis").onchange = drawCurves;
+  picker(byId("axis"), "x", ["left_zoom", "right_zoom"]);
 }

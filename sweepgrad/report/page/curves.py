@@ -2,9 +2,10 @@
 
 import contextlib
 import json
+import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice, pairwise
 from pathlib import Path
 
@@ -17,6 +18,8 @@ PAGE_POINTS = 60_000  # of one metric, over all cells
 FEWEST, MOST = 14, 600  # points of one curve
 EVALUATIONS = 200  # An eval/ curve is kept whole up to this length, however large the sweep.
 CHUNK = 2048  # rows held at once, so that memory does not grow with the number of steps
+AXES = ("step", "examples_seen")
+NUMBERS = {int, float, type(None)}  # None was not finite.
 
 Point = tuple[int, int | None, float | None]  # step, examples seen, value
 
@@ -25,15 +28,21 @@ def allowance(cells: int) -> int:
     return max(FEWEST, min(MOST, PAGE_POINTS // max(1, cells)))
 
 
-def of(folder: CellFolder, points: int) -> Json | None:
-    """Reading histories is most of a report's cost, so the curves are kept beside the history until that changes."""
+def of(folder: CellFolder, points: int, against: Mapping[str, CellFolder]) -> Json | None:
+    """Its curves, and under `minus` their differences from those of each cell in `against`.
+
+    Reading histories is most of a report's cost, so the curves are kept beside the history until one of them changes.
+    """
+    others = {role: other.history_file for role, other in against.items() if _stamp(other.history_file)}
+    basis = [VERSION, points, _stamp(folder.history_file), {role: _stamp(path) for role, path in others.items()}]
+    if not _stamp(folder.history_file):
+        return None
     try:
-        status = folder.history_file.stat()
-        basis = [VERSION, points, status.st_size, status.st_mtime_ns]
         if (kept := read_json(folder.curves_file)) and kept.pop("basis", None) == basis:
             return kept
         found = read(folder.history_file, points)
-    except OSError:  # A history that is missing or unreadable must not cost the sweep its report.
+        found["minus"] = {role: difference(folder.history_file, path, points) for role, path in others.items()}
+    except OSError:  # A history that is unreadable must not cost the sweep its report.
         return None
     with contextlib.suppress(OSError):
         write_text(folder.curves_file, json.dumps(found | {"basis": basis}, separators=(",", ":")), durable=False)
@@ -42,14 +51,63 @@ def of(folder: CellFolder, points: int) -> Json | None:
 
 def read(history: Path, points: int) -> Json:
     """`steps` and `seen` are shared. A series is its values, and the places in `steps` that they belong to."""
+    return _curves(History(history).rows(), points)
+
+
+def difference(history: Path, other: Path, points: int) -> Json:
+    """One history minus another, taken before either is thinned or rounded, and only where both have a value.
+
+    `steps` pairs the rows of equal step. `seen` pairs those of equal examples seen, if those are other pairs.
+    """
+    in_step = True
+
+    def rows(along: str) -> Iterator[Json]:
+        nonlocal in_step
+        for own, theirs in _pairs(history, other, along):
+            in_step &= own.get("examples_seen") == theirs.get("examples_seen")
+            yield _minus(own, theirs)
+
+    found = {"steps": _curves(rows("step"), points)}
+    return found if in_step else found | {"seen": _curves(rows("examples_seen"), points)}
+
+
+def _pairs(history: Path, other: Path, along: str) -> Iterator[tuple[Json, Json]]:
+    own, theirs = ((row for row in History(path).rows() if row.get(along) is not None) for path in (history, other))
+    partner = next(theirs, None)
+    for row in own:
+        while partner and partner[along] < row[along]:
+            partner = next(theirs, None)
+        if partner and partner[along] == row[along]:
+            yield row, partner
+
+
+def _minus(own: Json, theirs: Json) -> Json:
+    row = {}
+    for name, value in own.items():
+        if name in AXES:
+            row[name] = value
+        elif name in theirs and type(value) in NUMBERS and type(theirs[name]) in NUMBERS:
+            gap = math.nan if value is None or theirs[name] is None else value - theirs[name]
+            row[name] = gap if math.isfinite(gap) else None
+    return row
+
+
+def _stamp(history: Path) -> list[str | int] | None:
+    with contextlib.suppress(OSError):
+        status = history.stat()
+        return [history.parent.name, status.st_size, status.st_mtime_ns]
+    return None
+
+
+def _curves(history: Iterator[Json], points: int) -> Json:
     series: dict[str, list[Point]] = defaultdict(list)
 
     def limit(name: str) -> int:
         return max(points, EVALUATIONS) if name.startswith("eval/") else points
 
-    for rows in _chunks(history):
+    while rows := list(islice(history, CHUNK)):
         for name in dict.fromkeys(name for shape in dict.fromkeys(map(tuple, rows)) for name in shape):
-            if name in ("step", "examples_seen") or not _numeric(name, rows):
+            if name in AXES or not _numeric(name, rows):
                 continue
             series[name] += [(row["step"], row.get("examples_seen"), row[name]) for row in rows if name in row]
             if len(series[name]) > 2 * CHUNK:
@@ -101,10 +159,4 @@ def _corners(points: list[Point]) -> list[Point]:
 
 
 def _numeric(name: str, rows: list[Json]) -> bool:
-    return {type(row.get(name)) for row in rows} <= {int, float, type(None)}
-
-
-def _chunks(history: Path) -> Iterator[list[Json]]:
-    rows = History(history).rows()
-    while chunk := list(islice(rows, CHUNK)):
-        yield chunk
+    return {type(row.get(name)) for row in rows} <= NUMBERS

@@ -1,18 +1,63 @@
 """What the page's scripts are told about a sweep: results.json, less what they do not show."""
 
+import shlex
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
+from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json
-from sweepgrad.report import findings
+from sweepgrad.folder.store import CellFolder, Store
+from sweepgrad.report import findings, words
 from sweepgrad.report.formats import source
 from sweepgrad.report.page.curves import rounded
 from sweepgrad.results import FIELDS, CellResult, Results
-from sweepgrad.spec.cell import LAYOUT_KEYS
+from sweepgrad.spec import launch
+from sweepgrad.spec.cell import KEYS, LAYOUT_KEYS
 from sweepgrad.spec.values import show
 
 COLUMNS = {name: declared.column for name, declared in FIELDS.items() if declared.column}
-FIGURES = (*COLUMNS, "first_step", "loss")  # The last two are in a cell's details.
+BEST = ("metric", "label", "cells", "tied_with", "direction")
+FIGURES = (*COLUMNS, "first_step", "loss")
+
+
+def title(results: Results) -> str:
+    """A sweep is known by its folder's name, and an audit by its script."""
+    scripts = dict.fromkeys(cell.config.get("script") for cell in results.cells)
+    names = list(dict.fromkeys(_script_name(script) if script else None for script in scripts))
+    return names[0] if len(names) == 1 and names[0] else results.name
+
+
+def _script_name(script: str) -> str | None:
+    try:
+        words = launch.without_python(launch.split_variables(shlex.split(script.replace("\\\n", "")))[1])
+    except (ValueError, BadInput):  # Hiding a secret may have taken a quote with it.
+        return None
+    return next((Path(word).name for word in words if word != "-m"), None)
+
+
+def _settings(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Each under the name that one types, as in `task_args.model.width`."""
+    for name, value in values.items():
+        if isinstance(value, dict):
+            yield from _settings(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", show(value)
+
+
+def _logs(folder: CellFolder) -> list[str]:
+    """The ranks' own in their order, and then those of a script's replays."""
+    names = (log.name for log in folder.path.glob("*.log"))
+    return sorted(names, key=lambda name: (name.rpartition("-")[0], len(name), name))
+
+
+def _idle_faults(cell: CellResult) -> list[list[str]]:
+    """Settings that are wrong on purpose, in a cell whose verdict does not warn of them."""
+    if cell.verdict not in ("equivalent", "inconclusive"):
+        return []
+    settings = ((name, cell.config.get(name), key.faults) for name, key in KEYS.items() if key.faults)
+    return [[f"{name}={value}", faults[value].replace("`", "")] for name, value, faults in settings if value in faults]
 
 
 def describe(results: Results) -> Json:
@@ -24,11 +69,12 @@ def describe(results: Results) -> Json:
     for number, finding in enumerate(found, 1):
         for cell in finding.cells:
             numbers[cell.id].append(number)
+    store, usual = Store(results.dir), dict(_settings(results.cells[0].config))
     texts: dict[str, int] = {}
 
-    def text(words: str | None) -> int | None:
+    def text(said: str | None) -> int | None:
         """Thousands of cells share a few fixes, notes and tracebacks, so each is sent once."""
-        return texts.setdefault(words, len(texts)) if words else None
+        return texts.setdefault(said, len(texts)) if said else None
 
     def values(cell: CellResult) -> list[str]:
         return [show((cell.keys or cell.config)[key]) for key in keys]
@@ -42,12 +88,19 @@ def describe(results: Results) -> Json:
     places = [{value: place for place, value in enumerate(level)} for level in levels]
 
     def brief(cell: CellResult) -> Json:
-        error = cell.error
+        error, settings = cell.error, dict(_settings(cell.config))
+        unusual = (name for name in usual | settings if name not in keys and usual.get(name) != settings.get(name))
+        origin = _settings(
+            {k: v for k, v in (cell.provenance or {}).items() if v not in (None, results.provenance.get(k))}
+        )
         fields = {
             "id": cell.id,
             "label": None if cell.id in asked else cell.label,
             "at": [place[value] for place, value in zip(places, values(cell), strict=True)],
+            "unusual": [[name, settings.get(name)] for name in unusual],
             "reference": cell.reference,
+            "baseline": cell.baseline,
+            "faults": [[setting, text(meaning)] for setting, meaning in _idle_faults(cell)],
             "verdict": cell.verdict,
             "findings": numbers.get(cell.id),
             "causes": [
@@ -60,13 +113,15 @@ def describe(results: Results) -> Json:
             ],
             "reason": text(cell.reason),
             "unjudged": [text(remark.text) for remark in findings.blind_spots(cell)],
-            "notes": [text(words) for words in cell.notes],
+            "notes": [text(note) for note in cell.notes],
             "hardware": text(findings.ran_on(cell)),
             "caveat": text(cell.timing_caveat),
             "metrics": [rounded(cell.metrics.get(name)) for name in metrics],
             "not_finite": [place for place, name in enumerate(metrics) if cell.metrics.get(name, 0) is None],
             "changes": [rounded(cell.metric_changes.get(name)) for name in metrics],
             "error": error and [error.rank, text(error.exception), text(error.traceback), inside(error.log)],
+            "logs": text("\n".join(_logs(store.cell(cell.id)))),
+            "provenance": text("\n".join(f"{name}: {value}" for name, value in origin)),
             "command": cell.command,
             **{name: rounded(getattr(cell, name)) for name in FIGURES},
         }
@@ -75,13 +130,18 @@ def describe(results: Results) -> Json:
     described = [brief(cell) for cell in cells]
     return {
         "name": results.name,
+        "title": title(results),
         "command": results.command,
         "tally": findings.tally(results),
         "setting": findings.setting(results),
         "keys": [{"name": key, "values": level} for key, level in zip(keys, levels, strict=True)],
+        "usual": [[name, value] for name, value in usual.items() if name not in keys],
         "metrics": metrics,
+        "metric_kind": words.metric_kind(results),
+        "about_metrics": words.about_metrics(results),
+        "kinds": words.KINDS,
         "columns": [
-            {"name": name} | (vars(COLUMNS[name]) if name in COLUMNS else {})
+            {"name": name, "legend": words.LEGEND.get(name)} | (vars(COLUMNS[name]) if name in COLUMNS else {})
             for name in FIELDS
             if name in COLUMNS or name == "metrics"
         ],
@@ -90,6 +150,14 @@ def describe(results: Results) -> Json:
         ],
         "remarks": findings.remarks(results),
         "fastest": findings.fastest(results),
+        "about_best": findings.best(results),
+        "best": results.best and {name: getattr(results.best, name) for name in BEST},
+        "seed_groups": [
+            {"label": group.label, "cells": group.cells, "seeds": group.seeds}
+            | {name: [rounded(getattr(group, name).get(metric)) for metric in metrics] for name in ("mean", "std")}
+            for group in results.seed_groups
+        ],
+        "provenance": list(_settings({name: value for name, value in results.provenance.items() if value is not None})),
         "cells": described,
         "texts": list(texts),
     }

@@ -5,7 +5,7 @@ const MOST_DETAILS = 2; // One row of cards, so that the curves stay near the ma
 function gradientText(cell) {
   return [
     cell.grad_error != null && `error ${figure(cell.grad_error, 2)}`,
-    cell.tolerance != null && `tolerance ${figure(cell.tolerance, 2)}`,
+    cell.tolerance != null && `limit ${figure(cell.tolerance, 2)}`,
     cell.first_step != null && `first differed at step ${cell.first_step}`,
     cell.precision_error != null && `this precision alone moves it by ${figure(cell.precision_error, 2)}`,
   ].filter(Boolean).join(", ");
@@ -18,10 +18,16 @@ function checkText({ name, answer, error, limit, detail }) {
 }
 
 function metricsText(cell) {
-  return sweep.metrics.map((name, place) => {
-    const change = cell.changes[place] == null || cell.isReference ? "" : ` (${signed(cell.changes[place])} against the reference)`;
-    return finalMetric(cell, place) && `${name} ${finalMetric(cell, place)}${change}`;
-  }).filter(Boolean).join(", ");
+  const lines = sweep.metrics.map((name, place) => {
+    const change = metricChange(cell, place);
+    const against = change == null ? "" : ` (${signed(change)} against the ${changedFrom(cell)})`;
+    return finalMetric(cell, place) && `${metricName(name)} ${finalMetric(cell, place)}${against}`;
+  });
+  return [...lines, cell.loss != null && `training loss ${figure(cell.loss)}`].filter(Boolean).join(", ");
+}
+
+function logLinks(cell) {
+  return cell.logs.length && joined(cell.logs.map((name) => fileLink(`cells/${cell.id}/${name}`, name)), ", ");
 }
 
 function costText(cell) {
@@ -36,17 +42,21 @@ function costText(cell) {
 function detail(cell) {
   const { error } = cell;
   return facts([
-    ...cell.causes.flatMap((cause) => [["Cause", [badge(cause.kind, `${cause.id} (${cause.kind})`), ` ${cause.evidence}`]], ["Fix", cause.fix], ["Line", sourceLines(cause.lines)]]),
+    ...cell.causes.flatMap((cause) => [["Cause", [badge(cause.kind, `${cause.id} (${sweep.kinds[cause.kind]})`), ` ${cause.evidence}`]], ["Fix", cause.fix], ["Line", sourceLines(cause.lines)]]),
+    ["Warning", cell.faults.length && [faultBadges(cell), ` ${faultText(cell)}`]],
     ["Why", cell.reason],
     ["Error", error && el("code", {}, error.rank == null ? "" : `rank ${error.rank}: `, error.exception)],
-    ["Log", error && [el("code", {}, error.log), folded("Traceback", error.traceback)]],
+    ["Log", error && [fileLink(error.log), folded("Traceback", error.traceback)]],
     ["Decided by", gradientText(cell)],
     ["Checks", cell.checks.length && cell.checks.map((check) => el("div", {}, checkText(check)))],
     ["Final", metricsText(cell)],
+    ["Baseline", cell.baseline === cell.id ? "this cell" : cellById.get(cell.baseline)?.label],
     ["Cost", costText(cell)],
     ...cell.unjudged.map((text) => ["Not judged", text]),
     ...cell.notes.map((text) => ["Note", text]),
     ["Folder", cell.verdict !== "skipped" && el("code", {}, `cells/${cell.id}`)],
+    ["Logs", logLinks(cell)],
+    ["Ran with", cell.provenance && joined(cell.provenance.split("\n"), ", ")],
     ["Rerun", commandBox(cell.command)],
   ]);
 }

@@ -40,6 +40,14 @@ function commandBox(command) {
   return el("div", { class: "command" }, code, button);
 }
 
+// A link to a file in the sweep's folder, which holds when the folder moves. A path outside it stays text.
+function fileLink(path, text = path) {
+  const code = el("code", {}, text);
+  return path.startsWith("/") ? code : el("a", { href: path.split("/").map(encodeURIComponent).join("/") }, code);
+}
+
+const joined = (items, between) => items.flatMap((item, place) => (place ? [between, item] : [item]));
+
 function folded(summary, text) {
   return text && el("details", {}, el("summary", {}, summary), el("pre", {}, text));
 }

@@ -41,3 +41,5 @@ function shortened(text, most) {
   const head = Math.floor(most / 3);
   return text.length <= most ? text : `${text.slice(0, head)}…${text.slice(head + 1 - most)}`;
 }
+
+const isNumber = (text) => text.trim() !== "" && Number.isFinite(Number(text));

@@ -7,18 +7,20 @@ function sourceLines(lines) {
   return lines && lines.split("\n").map((line) => el("div", {}, el("code", {}, line)));
 }
 
+function showCurvesOf(some) {
+  chooseOnly(some);
+  byId("curves").scrollIntoView({ block: "center" });
+}
+
 function findingCard(finding, place) {
   const state = finding.kind ?? finding.verdict;
-  const onclick = () => {
-    chooseOnly(cells.filter((cell) => cell.findings.includes(place + 1)));
-    byId("curves").scrollIntoView({ block: "center" });
-  };
+  const onclick = () => showCurvesOf(cells.filter((cell) => cell.findings.includes(place + 1)));
   const evidence = finding.verdict === "failed" ? el("code", {}, finding.evidence) : finding.evidence;
   return el("article", { class: `card finding ${state}` },
     el("div", { class: "title" },
       el("span", { class: "number" }, String(place + 1)),
       el("h3", {}, finding.title),
-      finding.kind && badge(state, state),
+      finding.kind && badge(state, sweep.kinds[state]),
       el("button", { onclick }, `Choose ${counted(finding.cells, "cell")}`)),
     facts([
       ["Where", el("code", {}, finding.where)],
@@ -26,7 +28,7 @@ function findingCard(finding, place) {
       ["Effect", finding.effect],
       ["Fix", finding.fix && el("b", {}, finding.fix)],
       ["Line", sourceLines(finding.lines)],
-      ["Log", finding.log && [el("code", {}, finding.log), folded("Traceback", finding.traceback)]],
+      ["Log", finding.log && [fileLink(finding.log), folded("Traceback", finding.traceback)]],
     ]));
 }
 
@@ -34,20 +36,27 @@ function nothingFound() {
   const waiting = cells.filter((cell) => cell.asked && !cell.verdict).length;
   const text = waiting
     ? `Nothing so far. ${counted(waiting, "cell")} still to be judged.`
-    : "No difference was found: every cell is equivalent.";
+    : cells.every((cell) => cell.isReference)
+      ? "Every cell is its own reference, so no layout was compared."
+      : "No difference was found: every cell is equivalent.";
   return el("p", { class: `card finding ${waiting ? "unfinished" : "equivalent"}` }, text);
 }
 
-function drawFindings(most = FIRST_FINDINGS) {
+remember("findings", oneOf(["first", "all"]));
+remember("notes", oneOf(["first", "all"]));
+
+function drawFindings() {
+  const most = view.findings === "all" ? Infinity : FIRST_FINDINGS;
   const hidden = sweep.findings.length - most;
   fill(byId("findings"),
     sweep.findings.length ? sweep.findings.slice(0, most).map(findingCard) : nothingFound(),
-    hidden > 0 && el("button", { onclick: () => drawFindings(Infinity) }, `Show ${counted(hidden, "more finding")}`));
+    hidden > 0 && el("button", { onclick: () => change({ findings: "all" }) }, `Show ${counted(hidden, "more finding")}`));
 }
 
-function drawRemarks(most = FIRST_REMARKS) {
+function drawRemarks() {
+  const most = view.notes === "all" ? Infinity : FIRST_REMARKS;
   const hidden = sweep.remarks.length - most;
   const items = sweep.remarks.slice(0, most).map(([text, count]) => el("li", {}, `${text} (${counted(count, "cell")})`));
-  const more = hidden > 0 && el("button", { onclick: () => drawRemarks(Infinity) }, `Show ${counted(hidden, "more note")}`);
+  const more = hidden > 0 && el("button", { onclick: () => change({ notes: "all" }) }, `Show ${counted(hidden, "more note")}`);
   fill(byId("remarks"), items.length && el("ul", { class: "card" }, items, more && el("li", {}, more)));
 }

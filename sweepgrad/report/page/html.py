@@ -20,25 +20,33 @@ SCRIPTS = (
     "elements",
     "figures",
     "cells",
-    "choice",
+    "view",
+    "filter",
+    "bar",
     "findings",
     "detail",
     "map",
     "plot",
     "curves",
     "scatter",
+    "rows",
     "table",
+    "seeds",
     "page",
 )
+LONGEST_TITLE = 200  # A report is known by the end of its title, which must stay within the file's first 4 KiB.
 
 
 def render(results: Results) -> str:
     store, described = Store(results.dir), data.describe(results)
-    cells = [cell["id"] for cell in described["cells"]]
-    thinned = {cell: curves.of(store.cell(cell), curves.allowance(len(cells))) for cell in cells}
+    points, thinned = curves.allowance(len(described["cells"])), {}
+    for cell in described["cells"]:
+        others = {role: cell[role] for role in ("reference", "baseline") if cell.get(role) not in (None, cell["id"])}
+        against = {role: store.cell(other) for role, other in others.items()}
+        thinned[cell["id"]] = curves.of(store.cell(cell["id"]), points, against)
     own, plotly = "\n".join(_asset(f"{name}.js") for name in SCRIPTS), _plotly()
     return Template(_asset("page.html")).substitute(
-        title=escape(results.name),
+        title=escape(data.title(results)[:LONGEST_TITLE]),
         version=VERSION,
         allowed=" ".join(map(_fingerprint, (own, plotly))),
         style=_asset("page.css"),

@@ -1,6 +1,6 @@
 // The verdict map: a pivot table with some of the varying keys across, and the others down.
 
-const MAP_WIDTH = 135; // characters of heading that fit across a laptop's screen
+const MAP_CHARACTER = 10; // pixels, roughly, with room left for the rows' headings
 const ROOMY = 6; // With no more columns than this, a tile has room for its cause's name.
 
 const mapped = cells.filter((cell) => cell.asked);
@@ -28,7 +28,7 @@ function firstAcross() {
   let across = [];
   for (const key of [...mapKeys].sort((a, b) => longest(a) - longest(b))) {
     const wider = [key, ...across];
-    const fits = combinations(wider).length <= (mapped.length <= 72 ? ROOMY : Infinity) && widthOf(wider) <= MAP_WIDTH;
+    const fits = combinations(wider).length <= (mapped.length <= 72 ? ROOMY : Infinity) && widthOf(wider) <= byId("map").clientWidth / MAP_CHARACTER;
     if (fits && wider.length < mapKeys.length) across = wider;
   }
   return across;
@@ -48,21 +48,44 @@ function mapHeading(lines, place, keys, depth, scope) {
 
 function tile(cell, roomy) {
   const { sign, word } = STATES[cell.state];
-  const [first, ...others] = cell.findings;
-  const text = roomy
-    ? [`${sign} ${outcomeText(cell)} `, el("sup", {}, cell.findings.join())]
-    : [sign, el("sup", {}, first ? first + (others.length ? "+" : "") : cell.isReference && "R")];
-  const title = [cell.label, word + (cell.isReference ? " (reference)" : ""), ...cell.causes.map((cause) => cause.id)].join("\n");
+  const warning = cell.faults.length && el("b", { class: "fault" }, roomy ? "⚠ faulty setting" : "⚠");
+  const marks = [...cell.findings, !roomy && cell.isReference && "R", baselines.has(cell) && "B"].filter(Boolean);
+  const text = [roomy ? `${sign} ${outcomeText(cell)}\u00a0` : sign, el("sup", {}, marks.join()), roomy && " ", warning];
+  const title = [cell.label, word + (cell.isReference ? " (reference)" : ""), ...cell.causes.map((cause) => cause.id), faultText(cell)].join("\n").trim();
   const button = el("button", { class: `tile ${cell.state}`, title, "aria-label": title, "data-id": cell.id, onclick: () => toggleChoice([cell]) }, text);
   tiles.set(cell, button);
   return button;
 }
 
-function drawMap(across = firstAcross()) {
+// The keys across, if the reader has placed them. "none" is no key at all.
+remember("across", {
+  read(text) {
+    const keys = [...new Set(text.split(","))].map((name) => sweep.keys.findIndex((key) => key.name === name));
+    return text === "none" ? [] : keys.includes(-1) ? null : keys;
+  },
+  write: (keys) => (keys ? keys.map((key) => sweep.keys[key].name).join() || "none" : ""),
+});
+
+function drawMap() {
+  const across = view.across ?? firstAcross();
+  drawPivot(across);
+  while (!view.across && across.length && byId("map").scrollWidth > byId("map").clientWidth) {
+    across.shift();
+    drawPivot(across);
+  }
+}
+
+// The map scrolls by itself, and the page may also carry its top under the bar.
+function keepMapHeadings() {
+  const covered = byId("bar").getBoundingClientRect().bottom - byId("map").getBoundingClientRect().top;
+  byId("map").style.setProperty("--covered", `${Math.max(0, covered - 1)}px`);
+}
+
+function drawPivot(across) {
   const down = mapKeys.filter((key) => !across.includes(key));
   const [rows, columns] = [combinations(down), combinations(across)];
   // Keys that move together leave a pivot nearly empty, and as large as the square of the sweep.
-  if (across.length && rows.length * columns.length > 2000 + 8 * mapped.length) return drawMap([]);
+  if (across.length && rows.length * columns.length > 2000 + 8 * mapped.length) return drawPivot([]);
   const at = groupBy(mapped, (cell) => `${spot(cell, down)} ${spot(cell, across)}`);
   const roomy = columns.length <= ROOMY;
   tiles = new Map();
@@ -78,7 +101,7 @@ function drawMap(across = firstAcross()) {
 
   fill(byId("axes"), mapped.length > 1 && mapKeys.map((key) => {
     const isAcross = across.includes(key);
-    const onclick = () => drawMap(isAcross ? across.filter((other) => other !== key) : [key, ...across]);
+    const onclick = () => change({ across: isAcross ? across.filter((other) => other !== key) : [key, ...across] });
     return el("button", { title: `Move to the ${isAcross ? "rows" : "columns"}`, onclick }, `${sweep.keys[key].name} ${isAcross ? "→" : "↓"}`);
   }));
   markMap();

@@ -1,12 +1,27 @@
 // The only calls to Plotly, and the look that all plots share.
 
+const PLOT_HEIGHT = 300; // without its legend
+const LEGEND = { character: 6.8, sample: 50, line: 20 }; // pixels, roughly
+const DOUBLE_CLICK_MS = 500;
+
 // Plotly reads tags and entities in every label and hover, and %{...} in a template.
 const plotText = (text) => text.replace(/[&<>%]/g, (character) => `&#${character.charCodeAt(0)};`);
+
+// The ranges of the x and the y axis, each null unless the reader has set it.
+const ZOOM = {
+  read(text) {
+    const ends = text.split(",").map((end) => (isNumber(end) ? Number(end) : NaN));
+    return [0, 2].map((at) => (ends.length === 4 && ends[at] < ends[at + 1] ? ends.slice(at, at + 2) : null));
+  },
+  write: (ranges) => (ranges.some(Boolean) ? ranges.flatMap((range) => range ?? ["", ""]).join() : ""),
+};
+const NO_ZOOM = ZOOM.read("");
 
 function hoverText(cell, ...more) {
   const settings = cell.asked ? cell.brief.map((value, key) => `${sweep.keys[key].name}=${value}`) : [];
   const heading = plotText(`${STATES[cell.state].sign} ${outcomeText(cell)}`);
-  return [`<b>${heading}</b>`, ...[...settings, ...more].filter(Boolean).map(plotText)].join("<br>");
+  const faults = cell.faults.map(({ setting }) => `⚠ ${setting} is a fault`);
+  return [`<b>${heading}</b>`, ...[...settings, ...faults, ...more].filter(Boolean).map(plotText)].join("<br>");
 }
 
 function plotAxis(title, more = {}) {
@@ -16,28 +31,73 @@ function plotAxis(title, more = {}) {
   };
 }
 
+function zoomed(axis, range) {
+  const possible = range?.every((end) => Math.abs(end) < (axis.type === "log" ? 300 : 1e300));
+  return { ...axis, ...(possible && { range: [...range], autorange: false }), uirevision: `${axis.title.text} ${axis.type} ${range}` };
+}
+
+// The legend is Plotly's own, so that a saved picture has it. Long names are broken into lines, and the plot grows to hold them.
+function withLegend(traces, width) {
+  const room = Math.max(16, Math.floor((width - 2 * LEGEND.sample) / LEGEND.character));
+  const lines = (name) => shortened(name, 4 * room).match(new RegExp(`\\S.{0,${room - 1}}(?=\\s|$)|\\S.{0,${room - 1}}`, "g")) ?? [];
+  const entries = traces.filter((trace) => trace.showlegend !== false).map((trace) => lines(trace.name));
+  const widest = Math.max(...entries.flat().map((line) => line.length));
+  const abreast = Math.max(1, Math.floor((width - LEGEND.sample) / (widest * LEGEND.character + LEGEND.sample)));
+  const height = PLOT_HEIGHT + LEGEND.line * Math.ceil(entries.flat().length / abreast);
+  return [traces.map((trace) => ({ ...trace, name: lines(trace.name).map(plotText).join("<br>") })), height];
+}
+
 // A trace's `meta` lists its cell, or the cell of each of its points; a click on it chooses that cell.
-function plot(element, traces, layout, whenEmpty) {
+// `zoom` names the part of the view that holds this plot's ranges.
+function plot(element, zoom, traces, { xaxis, yaxis, ...layout }, whenEmpty) {
   if (!window.Plotly || !traces.length) {
     window.Plotly?.purge(element);
     element.className = "plot empty";
+    element.style.height = "";
     fill(element, window.Plotly ? whenEmpty : "No plots: plotly was not installed where this report was written.");
     return;
   }
   if (element.classList.contains("empty")) fill(element).classList.remove("empty");
   const fresh = !element.data;
-  Plotly.react(element, traces, {
+  const [named, height] = withLegend(traces, element.clientWidth);
+  const unzoom = { name: "unzoom", title: "Undo the zoom", icon: Plotly.Icons.home, click: () => change({ [zoom]: NO_ZOOM }) };
+  element.style.height = `${height}px`;
+  Plotly.react(element, named, {
     font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: "#5a6575" },
     margin: { l: 52, r: 10, t: 24, b: 40 },
+    height,
     hovermode: "closest",
     hoverlabel: { bgcolor: "#fff", bordercolor: "#c9d0da", font: { color: "#1b2430", size: 11 }, align: "left" },
-    showlegend: false,
+    showlegend: true,
+    legend: { orientation: "h", x: 0, yref: "container", y: 0, yanchor: "bottom", maxheight: height - PLOT_HEIGHT / 2, itemclick: false, itemdoubleclick: false },
+    xaxis: zoomed(xaxis, view[zoom][0]),
+    yaxis: zoomed(yaxis, view[zoom][1]),
+    uirevision: true, // The choice between zooming and panning outlives a redraw.
     ...layout,
-  }, { responsive: true, displaylogo: false, modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]] });
-  if (fresh) {
-    element.on("plotly_click", ({ points: [point] }) => {
-      const ids = point.data.meta;
-      toggleChoice([cellById.get(ids[ids.length > 1 ? point.pointNumber : 0])]);
-    });
-  }
+  }, {
+    responsive: true, displaylogo: false, doubleClick: false, doubleClickDelay: DOUBLE_CLICK_MS,
+    modeBarButtons: [["zoom2d", "pan2d", unzoom, "toImage"]], toImageButtonOptions: { filename: "sweepgrad", scale: 2 },
+  });
+  if (fresh) listenTo(element, zoom, unzoom.click);
+}
+
+function listenTo(element, zoom, unzoom) {
+  // Plotly reports both halves of a double click as clicks, so a click counts only once no second one has followed.
+  let [pressedAt, second, waiting] = [-Infinity, false, null];
+  element.onpointerdown = ({ timeStamp }) => {
+    second = timeStamp - pressedAt < DOUBLE_CLICK_MS;
+    pressedAt = timeStamp;
+    if (second) clearTimeout(waiting);
+  };
+  element.on("plotly_click", ({ points: [point] }) => {
+    const ids = point.data.meta;
+    const cell = cellById.get(ids[ids.length > 1 ? point.pointNumber : 0]);
+    if (!second) waiting = setTimeout(() => toggleChoice([cell]), DOUBLE_CLICK_MS);
+  });
+  element.on("plotly_doubleclick", unzoom);
+  element.on("plotly_relayout", (edits) => {
+    const moved = (axis) => Object.keys(edits).some((edit) => edit.startsWith(`${axis}.range`));
+    const ranges = ["xaxis", "yaxis"].map((axis, at) => (moved(axis) ? [...element.layout[axis].range] : view[zoom][at]));
+    if (moved("xaxis") || moved("yaxis")) change({ [zoom]: ranges });
+  });
 }

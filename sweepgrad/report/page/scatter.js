@@ -1,7 +1,14 @@
-// One marker for each cell: its gradient error against its tolerance, and its speed against its memory.
+// One marker for each cell: its gradient error against its limit, and its speed against its memory.
 
 const MOST_MARKERS = 1500;
-const SCATTER_LEGEND = { showlegend: true, legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemclick: false, itemdoubleclick: false } };
+const MARKER_LOOKS = {
+  ...STATES,
+  fault: { word: "⚠ faulty setting", colour: "#8f5200", marker: "hourglass" },
+  reference: { word: "reference", colour: "#1b2430", marker: "star" },
+};
+
+remember("errors_zoom", ZOOM);
+remember("costs_zoom", ZOOM);
 
 // Chosen cells are plotted whatever the filter and the sampling leave out.
 function plottable(has) {
@@ -12,9 +19,8 @@ function plottable(has) {
 }
 
 function markerTraces(some, x, y, hover, hollow = () => false) {
-  const groups = groupBy(some, (cell) => (cell.isReference && cell.state === "equivalent" ? "reference" : cell.state));
-  const looks = { ...STATES, reference: { word: "reference", colour: "#1b2430", marker: "star" } };
-  return Object.entries(looks).filter(([state]) => groups.has(state)).map(([state, look]) => {
+  const groups = groupBy(some, (cell) => (cell.faults.length ? "fault" : cell.isReference && cell.state === "equivalent" ? "reference" : cell.state));
+  return Object.entries(MARKER_LOOKS).filter(([state]) => groups.has(state)).map(([state, look]) => {
     const group = groups.get(state);
     return {
       type: "scatter", mode: "markers", name: look.word, meta: group.map((cell) => cell.id),
@@ -48,16 +54,17 @@ function drawErrors() {
   const measured = (cell) => cell.grad_error != null && cell.tolerance != null;
   const [some, sampled] = plottable(measured);
   const tolerances = some.map((cell) => cell.tolerance);
-  const x = decades("tolerance: the smallest error noticed", tolerances);
-  const y = decades("relative gradient error", [...some.map((cell) => cell.grad_error), ...tolerances]);
+  const x = decades("limit", tolerances);
+  const y = decades("error", [...some.map((cell) => cell.grad_error), ...tolerances]);
   const [from, to] = x.axis.range.map((power) => 10 ** power);
   const traces = markerTraces(some, (cell) => x.place(cell.tolerance), (cell) => y.place(cell.grad_error),
-    (cell) => [`error ${figure(cell.grad_error, 2)}, tolerance ${figure(cell.tolerance, 2)}`]);
+    (cell) => [`error ${figure(cell.grad_error, 2)}, limit ${figure(cell.tolerance, 2)}`]);
   const shapes = [{ type: "line", x0: from, y0: from, x1: to, y1: to, layer: "below", line: { color: "#8993a1", width: 1, dash: "dash" } }];
-  plot(byId("errors"), traces, { ...SCATTER_LEGEND, xaxis: x.axis, yaxis: y.axis, shapes }, "No gradient error was measured for these cells.");
+  plot(byId("errors"), "errors_zoom", traces, { xaxis: x.axis, yaxis: y.axis, shapes }, "No gradient error was measured for these cells.");
   const missing = view.shown.filter((cell) => !measured(cell)).length;
   fill(byId("errors-note"),
-    "Above the dashed line, the optimizer got another gradient than it should have. A cell below it can still differ, as in its batch or its metrics.",
+    sweep.columns.find(({ name }) => name === "grad_error").legend,
+    " A cell above the dashed line differs. One below it can still differ, as in its batch or its metrics.",
     missing && ` Left out: ${counted(missing, "cell")} whose error was not measured, or not finite.`, sampled);
 }
 
@@ -67,8 +74,7 @@ function drawCosts() {
   const traces = markerTraces(some, (cell) => cell.peak_memory_bytes / scale, (cell) => cell.samples_per_second,
     (cell) => [`${figure(cell.samples_per_second, 3)} samples/s, ${memory(cell.peak_memory_bytes)}`, cell.caveat && `not representative: ${cell.caveat}`],
     (cell) => cell.caveat);
-  plot(byId("costs"), traces, {
-    ...SCATTER_LEGEND,
+  plot(byId("costs"), "costs_zoom", traces, {
     xaxis: plotAxis(`peak memory of one rank (${unit})`),
     yaxis: plotAxis("samples per second", { rangemode: "tozero", exponentformat: "SI" }),
   }, "No speed and memory were measured for these cells.");
