@@ -56,7 +56,7 @@ def _idle_faults(cell: CellResult) -> list[list[str]]:
     """Settings that are wrong on purpose, in a cell whose verdict does not warn of them."""
     if cell.verdict not in ("equivalent", "inconclusive"):
         return []
-    settings = ((name, cell.config.get(name), key.faults) for name, key in KEYS.items() if key.faults)
+    settings = ((name, show(cell.config.get(name)), key.faults) for name, key in KEYS.items() if key.faults)
     return [[f"{name}={value}", faults[value].replace("`", "")] for name, value, faults in settings if value in faults]
 
 
