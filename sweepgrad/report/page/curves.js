@@ -45,11 +45,12 @@ function curveName(name) {
 
 const nthLine = (place, width = 1.6) => ({ color: COLOURS[place % COLOURS.length], width, dash: DASHES[place % DASHES.length] });
 
-// For each of these cells, the lines that it is drawn with. Chosen cells, or cells with one outcome, are named if they are few.
+// For each of these cells, the lines that it is drawn with. If they are few, they are named once the reader has chosen
+// them, or when their settings say more than their outcomes do.
 function lineStyles(some) {
-  const alike = new Set(some.map((cell) => cell.outcome)).size === 1;
+  const isSearch = sweep.best || new Set(some.map((cell) => cell.outcome)).size === 1;
   const byCell = (cell) => `${STATES[cell.state].sign} ${cell.label}`;
-  for (const nameOf of alike ? [byCell, settingOf] : view.chosen.size ? [byCell] : []) {
+  for (const nameOf of isSearch ? [byCell, settingOf] : view.chosen.size ? [byCell] : []) {
     const names = [...new Set(some.map(nameOf))];
     if (names.length > MOST_NAMED) continue;
     return (cell) => {
