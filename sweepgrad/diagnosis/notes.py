@@ -15,6 +15,8 @@ def take(evidence: Evidence) -> Iterator[Remark]:
         runs += [evidence.reference] if evidence.reference and name == Seen.UNGUARDED else []
         facts = (fact for run in runs for fact in run.facts(name))
         yield from (Remark(name, text, about=text) for text in dict.fromkeys(fact.value for fact in facts))
+    if evidence.batches:
+        yield from _on_a_tasks_fields(evidence)
     if evidence.obstacle:
         return
     for fact in evidence.cell.facts(Seen.COMPILED)[:1]:
@@ -31,6 +33,32 @@ def _at(site: str | None) -> str:
     return f" ({site.partition(' > ')[0]})" if site else ""
 
 
+def _on_a_tasks_fields(evidence: Evidence) -> Iterator[Remark]:
+    for fact in evidence.reference.facts(Seen.ACCUMULATED) if evidence.reference else ():
+        found = fact.value
+        why = "got its process killed, as when memory runs out" if found["killed"] else "did not fit in memory"
+        size = f"{found['pieces']} micro-batches of up to {found['size']}"
+        yield Remark("reference_accumulates", f"The reference's whole batch {why}, so it accumulates {size}.")
+    for name, found in {fact.value["name"]: fact.value for fact in evidence.cell.facts(Seen.NO_MEAN)}.items():
+        what = "a mean over examples, and not over Task.count" if found["over_examples"] else "no mean"
+        yield Remark(
+            "metric_is_no_mean",
+            f"The held-out {name} is wrong: it is {what}, but Task.metrics are averaged over batches. On "
+            f"{found['examples']} examples it gave {found['whole']:.4g}, and {found['parts']:.4g} in smaller batches. "
+            "Move it to Task.predict and Task.score, which see the whole held-out set.",
+            about=name,
+        )
+    for fact in evidence.cell.facts(Seen.LR_IGNORED):
+        yield Remark(
+            "lr_ignored",
+            f"lr has no effect: Task.scheduler sets rates of its own, up to {fact.value:.3g}. Let it start from "
+            'optimizer.param_groups[0]["lr"].',
+        )
+    if evidence.cell.facts(Seen.LR_ALWAYS_ZERO):
+        text = "The learning rate was 0 in every update, so nothing was trained. Check Task.scheduler, lr and steps."
+        yield Remark("lr_always_zero", text)
+
+
 def _on_a_task(evidence: Evidence, batches: Batches) -> Iterator[Remark]:
     if batches.skipped:
         text = f"{batches.skipped} of {batches.updates} steps were skipped: an overflow, or nothing to count."
@@ -41,7 +69,9 @@ def _on_a_task(evidence: Evidence, batches: Batches) -> Iterator[Remark]:
         text = "The task did not run in float64, so the split check ran in fp32 against a measured floor."
         yield Remark("split_in_fp32", text)
     if any(comparison.threshold for comparison in evidence.comparisons):
-        yield Remark("clip_rate", f"Your own threshold fired in {batches.clipped} of {batches.updates} updates.")
+        yield Remark(
+            "clip_rate", f"At your max_norm, the clip fired in {batches.clipped} of {batches.updates} updates."
+        )
 
 
 def _on_ranks(evidence: Evidence, updates: list[Update]) -> Iterator[Remark]:

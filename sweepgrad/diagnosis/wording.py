@@ -41,3 +41,7 @@ def times(factor: float, update: Update) -> str:
 
 def share(error: float) -> str:
     return f"{error:.0%}" if error >= 0.095 else f"{100 * error:.2g}%"
+
+
+def term(name: str | None) -> str:
+    return f"the loss term {name}" if name else "the loss"

@@ -36,6 +36,7 @@ class Failure:
     of_the_task: bool = False  # so that every cell with this task would fail the same way
     phase: str | None = None
     killed: bool = False  # as for using too much memory
+    out_of_memory: bool = False  # an exception said so
 
     def as_record(self, store: Store, log: Path) -> Json:
         error = {"rank": self.rank, "exception": self.exception, "traceback": self.traceback}
@@ -47,6 +48,8 @@ class Failure:
 
 def report(heartbeat: Heartbeat, error: BaseException) -> None:
     """Called by the rank that raised."""
+    from sweepgrad.runtime.numerics import out_of_memory
+
     echo = isinstance(error, RuntimeError) and bool(ECHO.search(str(error)))
     cause = error.__cause__ if isinstance(error, TaskError) and error.__cause__ else error
     frames = [frame for frame in traceback.extract_tb(cause.__traceback__) if not frame.filename.startswith(OURS)]
@@ -60,6 +63,7 @@ def report(heartbeat: Heartbeat, error: BaseException) -> None:
         "traceback": "".join(lines)[-8000:] if cause is not error or (frames and not own_words) else "",
         "of_the_task": own_words and heartbeat.state["phase"] == "setup",
         "echo": echo,
+        "out_of_memory": out_of_memory(error),
     }
     with contextlib.suppress(OSError, ValueError):
         traceback.print_exception(error)
@@ -108,7 +112,8 @@ def first_failure(round: Round, log: Path) -> Failure:
         killed = first["code"] == -signal.SIGKILL
         return Failure(heartbeat.get("cell"), rank, _death(first["code"]), phase=heartbeat.get("phase"), killed=killed)
     killed = bool(OUT_OF_MEMORY.search(first["exception"]))  # as a DataLoader says of its worker
-    return Failure(first["cell"], rank, first["exception"], first["traceback"], first["of_the_task"], killed=killed)
+    failure = Failure(first["cell"], rank, first["exception"], first["traceback"], first["of_the_task"], killed=killed)
+    return replace(failure, out_of_memory=first.get("out_of_memory", False))
 
 
 def _death(code: int) -> str:

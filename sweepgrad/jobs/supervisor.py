@@ -16,7 +16,7 @@ import submitit
 from sweepgrad import report, tracking
 from sweepgrad.audit import summary
 from sweepgrad.audit.replay.plan import Replays
-from sweepgrad.folder import provenance
+from sweepgrad.folder import fit, provenance
 from sweepgrad.folder.files import Json, write_json
 from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.round import SPLIT_PHASE, Round
@@ -218,6 +218,15 @@ class Supervisor:
         if failure.phase == SPLIT_PHASE and not folder.too_large_file.exists():
             folder.too_large_file.touch()  # Killed while it held the whole batch: try again without.
             return
+        if (
+            failure.cell
+            and entry.settings.task
+            and entry.reference == cell
+            and (failure.killed or failure.out_of_memory)
+        ):
+            if failure.phase == fit.PHASE or fit.split_further(folder, entry.settings.batch, failure.killed):
+                return
+            folder.fit_file.unlink(missing_ok=True)  # The next run may have more memory.
         log = folder.log(failure.rank or 0) if failure.cell else self.job.log
         if entry.settings.script and failure.cell:
             failure = failures.with_output(failure, log)
@@ -235,7 +244,8 @@ class Supervisor:
 
     def _task_of(self, cell: str) -> list[object]:
         settings = self.plan.entries[cell].settings
-        return [settings.task, settings.task_args, settings.seed, settings.device, settings.optimizer]
+        keys = "task task_args seed device optimizer weight_decay schedule steps epochs num_workers"
+        return [getattr(settings, key) for key in keys.split()]
 
     def _requeue(self, cell: str) -> None:
         """The time limit is near, and the running cell has saved itself."""

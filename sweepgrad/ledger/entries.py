@@ -191,6 +191,7 @@ class Split:
     state: State | None = None
     step: int = 1
     collate_uses_the_batch: bool = False  # under one seed, an example comes out otherwise among other examples
+    term: str | None = None  # if the loss has named ones: each is checked alone
 
 
 @entry
@@ -218,6 +219,7 @@ class Batches:
     lr: list[float]  # of the first updates
     diverged_at: int | None  # the update since which the loss has not been finite
     evaluated: bool = False  # the task has held-out examples
+    stream: int | None = None  # a hash of one example of each update, if they came from a stream
 
 
 @entry

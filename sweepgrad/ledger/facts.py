@@ -52,6 +52,10 @@ class Seen(StrEnum):
     NO_FP32_PROBE = "no_fp32_probe"
     UNUSABLE_GRADIENT = "unusable_gradient"  # {step, precision, zero}
     SPLIT_UNJUDGED = "split_unjudged"  # why
+    NO_MEAN = "no_mean"  # {name, examples, whole, parts, over_examples}: a metric of a batch, and of its parts
+    ACCUMULATED = "accumulated"  # {pieces, size, killed}: it is a reference whose whole batch did not fit
+    LR_IGNORED = "lr_ignored"  # the highest rate, which the task's scheduler sets whatever the optimizer's is
+    LR_ALWAYS_ZERO = "lr_always_zero"
 
     # Both
     COLLECTIVES = "collectives"  # the loss talks to other ranks

@@ -14,8 +14,9 @@ from sweepgrad.probes.replay import Expected, Replay, Total, norms
 from sweepgrad.recorder.trace import Tracer, names_of
 from sweepgrad.runtime.numerics import nudge
 from sweepgrad.runtime.randomness import FrozenRandomness, Tape
+from sweepgrad.runtime.terms import Counts, Terms
 
-Pieces = Sequence[tuple[Any, float]]  # this rank's batches of one update, each with its share
+Pieces = Sequence[tuple[Any, Counts]]  # this rank's batches of one update, each with its shares
 
 
 def _entry(precision: str, names: list[str], exact: Total, low: Total, noise: Tensor, scale: float) -> Precision:
@@ -85,7 +86,7 @@ class _Trials:
             if epsilon:
                 nudge(parameters, epsilon, draw)
 
-        def loss(batch: Any) -> Tensor:
+        def loss(batch: Any) -> Terms:
             with _traced(self.model, tracer) if not tracer.trace.places else contextlib.nullcontext():
                 return self.replay.loss(batch)
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sweepgrad.ledger import Gap
 from sweepgrad.runtime.numerics import CLIP_EPSILON, DTYPES
+from sweepgrad.runtime.terms import Counts, Terms, counted, for_term, zero
 
 FLOORS = 4  # how many noise floors apart two gradients must be to differ
 ODD_SCALE = 0.7319  # a loss scale that is no power of two: the gradient is the same, but its rounding is not
@@ -101,12 +102,12 @@ class Replay:
 
     def __init__(
         self,
-        loss: Callable[[Any], Tensor],
+        loss: Callable[[Any], Terms],
         parameters: Sequence[Tensor],
-        pieces: Sequence[tuple[Any, float]],
+        pieces: Sequence[tuple[Any, Counts]],
         reset: Callable[[], None],
     ) -> None:
-        """`pieces`: each batch with its share of the update's count. `reset` restores the model and the seeds."""
+        """`pieces`: each batch with its shares of the update's counts. `reset` restores the model and the seeds."""
         self.loss, self.parameters, self.pieces, self.reset = loss, parameters, pieces, reset
 
     def expected(self, precision: str, scale: float, pieces_in_all: int, optional: bool = False) -> Expected | None:
@@ -141,11 +142,12 @@ class Replay:
         total, failed = Total(self.parameters), 0.0
         self.reset()
         try:
-            for batch, share in self.pieces:
+            for batch, shares in self.pieces:
                 with torch.autocast(self.parameters[0].device.type, dtype, enabled=dtype is not None):
-                    loss = self.loss(batch)
+                    means = counted(self.loss(batch), shares)
                 # Times `ranks`, as under DDP's mean: equal factors round alike, so a correct cell's error is 0.
-                (loss * (share * ranks) * scale).backward()
+                weighted = (mean * (for_term(shares, name) * ranks) for name, mean in means.items())
+                (sum(weighted, zero(self.parameters[0].device)) * scale).backward()
                 total.absorb(self.parameters, 1 / (scale * ranks))
         except Exception:
             if not optional:

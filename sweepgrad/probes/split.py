@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 from sweepgrad.ledger import Fact, Gap, Seen, Split, State
 from sweepgrad.probes.replay import ODD_SCALE, Total, norms
 from sweepgrad.recorder.sketch import Sketcher
-from sweepgrad.runtime import batches, collating
+from sweepgrad.runtime import batches, collating, terms
 from sweepgrad.runtime.batches import collate
 from sweepgrad.runtime.numerics import out_of_memory
 from sweepgrad.runtime.randomness import FrozenRandomness, Misaligned, Tape, seed_all
@@ -33,6 +34,10 @@ class _Unjudged(Exception):
     pass
 
 
+class _NoGradient(_Unjudged):
+    pass
+
+
 def check_split(
     task: Task,
     model: nn.Module,
@@ -40,10 +45,12 @@ def check_split(
     pieces: Sequence[Examples],
     small: bool,
     beat: Callable[[], None],
-) -> Split | Fact:
+    wanted: Callable[[str], bool] | None,
+) -> list[Split | Fact]:
     """Tries the whole update, then ever fewer examples if memory runs out; each in float64, then in fp32.
 
-    `small` skips all but the last try, which needs no more memory than training does.
+    `small` skips all but the last try, which needs no more memory than training does. If the loss has named terms,
+    each that is `wanted` is checked alone.
     """
     first, half = pieces[0], len(pieces[0]) // 2
     tries = [] if small else [pieces, pieces[:2]] if len(pieces) > 2 else [pieces]
@@ -53,27 +60,30 @@ def check_split(
         snapshot = Snapshot(model) if precision == "fp32" else None
         try:
             subject = model if snapshot else copy.deepcopy(model).double()
-            return _Check(task, subject, names, precision, beat).run(parts, whole_update=parts is pieces)
+            return _Check(task, subject, names, precision, beat).run(parts, parts is pieces, wanted)
         except _Unjudged as error:
-            return Fact(Seen.SPLIT_UNJUDGED, str(error))
+            return [Fact(Seen.SPLIT_UNJUDGED, str(error))]
         except Exception as error:
             if not out_of_memory(error):
                 reason = f"the pieces did not run as one batch ({type(error).__name__}: {str(error)[:200]})"
         finally:
             if snapshot:
                 snapshot.restore()
-    return Fact(Seen.SPLIT_UNJUDGED, reason)
+    return [Fact(Seen.SPLIT_UNJUDGED, reason)]
 
 
 def loss_gap(task: Task, model: nn.Module, parts: Sequence[Examples], draws: bool) -> float:
-    """A cheap look, with no backward: how far the micro-batches' mean loss is from the whole batch's."""
-    device, losses = next(model.parameters()).device, []
+    """A cheap look, with no backward: how far the micro-batches' mean loss is from the whole batch's, in any term."""
+    device, sums = next(model.parameters()).device, []
     for examples in ([example for part in parts for example in part], *parts):
         seed_all("still", 0)
         with torch.no_grad(), FrozenRandomness() if draws else contextlib.nullcontext():
-            losses.append(len(examples) * float(task.loss(model, batches.fresh(collate(task, examples), device))))
-    gap = abs(sum(losses[1:]) / losses[0] - 1) if losses[0] else 0.0
-    return gap if math.isfinite(gap) else 0.0
+            batch = collate(task, examples)
+            counts = terms.counts_of(task, batch, len(examples))
+            means = terms.means_of(task, model, batches.fresh(batch, device), device) if any(counts.values()) else {}
+        sums.append({name: terms.for_term(counts, name) * float(x) for name, x in terms.counted(means, counts).items()})
+    gaps = (abs(sum(part.get(name, 0) for part in sums[1:]) / whole - 1) for name, whole in sums[0].items() if whole)
+    return max(filter(math.isfinite, gaps), default=0.0)
 
 
 class _Check:
@@ -88,27 +98,40 @@ class _Check:
         self.snapshot = Snapshot(model)
         self.tape: Tape | None = None
         self.uses_the_batch = False
+        self.term = terms.UNNAMED  # the one that is being checked
 
-    def run(self, parts: Sequence[Examples], whole_update: bool) -> Split:
+    def run(self, parts: Sequence[Examples], whole_update: bool, wanted: Callable[[str], bool] | None) -> list[Any]:
         examples = [example for part in parts for example in part]
         rows = [range(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(map(len, parts))])]
         whole, pieces = self._collate(examples, parts, rows)
-        counts = [self._count(piece, len(part)) for piece, part in zip(pieces, parts, strict=True)]
-        if not sum(counts):
+        counts = [terms.counts_of(self.task, piece, len(part)) for piece, part in zip(pieces, parts, strict=True)]
+        totals = terms.added(counts)
+        if not any(totals.values()):
             raise ValueError("nothing to count")
-        kept = [
-            (piece, own, count / sum(counts)) for piece, own, count in zip(pieces, rows, counts, strict=True) if count
-        ]
+        names = list(filter(wanted, terms.counted(self._means(whole, 0), totals))) if wanted else [terms.UNNAMED]
+        splits, nothing = [], None
+        for self.term in names:
+            shares = [terms.for_term(terms.shares(own, totals), self.term) for own in counts]
+            kept = [piece for piece in zip(pieces, rows, shares, strict=True) if piece[-1]]
+            try:
+                splits.append(replace(self._of_a_term(whole, len(examples), kept), whole_update=whole_update))
+            except _NoGradient as error:  # Such a term does not move the model.
+                nothing = error
+        if nothing and not splits:
+            raise nothing
+        return splits
+
+    def _of_a_term(self, whole: Any, size: int, kept: list[tuple[Any, range, float]]) -> Split:
         try:
             for seed in range(COIN_TOSSES):
-                self.tape = Tape(len(examples))
-                split = self._compare(whole, len(examples), kept, seed)
+                self.tape = Tape(size)
+                split = self._compare(whole, size, kept, seed)
                 if split.gap.score > 1 or not self.tape.shared:
                     break
         except (Misaligned, IndexError):
             self.tape = None
-            split = self._compare(whole, len(examples), kept, 0)
-        split.whole_update, split.collate_uses_the_batch = whole_update, self.uses_the_batch
+            split = self._compare(whole, size, kept, 0)
+        split.term, split.collate_uses_the_batch = self.term or None, self.uses_the_batch
         split.state = self._state(kept, split.gap.tolerance) if len(kept) > 1 else None
         return split
 
@@ -116,7 +139,8 @@ class _Check:
         target, loss = self._gradient(whole, None, seed)
         length = float(norms(target.tensors).norm())
         if not 0 < length < math.inf:
-            raise _Unjudged("the whole batch's gradient was zero or not finite once its randomness was held still")
+            kind = _Unjudged if length else _NoGradient
+            raise kind("the whole batch's gradient was zero or not finite once its randomness was held still")
 
         def again(seed: int, scale: float = 1.0) -> float:
             return float(target.distances(self._gradient(whole, range(size), seed, scale)[0].tensors).norm())
@@ -174,9 +198,6 @@ class _Check:
         # It would draw anew for each micro-batch. So each gets its own rows of the whole, with its own padding.
         return whole, [_cut(whole, piece, own) for piece, own in zip(pieces, rows, strict=True)]
 
-    def _count(self, batch: Any, examples: int) -> float:
-        return float(self.task.count(batches.fresh(batch, torch.device("cpu")))) if self.task.count else examples
-
     def _gradient(self, batch: Any, rows: range | None, seed: int, scale: float = 1.0) -> tuple[Total, float]:
         self.snapshot.restore()
         total, loss = Total(self.parameters), self._backward(batch, rows, seed, scale)
@@ -185,18 +206,23 @@ class _Check:
 
     def _backward(self, batch: Any, rows: range | None, seed: int, scale: float = 1.0) -> float:
         """`rows` are those of the whole batch that this one holds. With None, new random numbers are drawn."""
-        self.beat()
-        batch = batches.fresh(batch, self.parameters[0].device)
-        if self.precision == "float64":
-            batch = batches.map_tensors(batch, lambda t: t.double() if t.is_floating_point() else t)
         if self.tape is not None and rows is not None:
             self.tape.rewind(rows)
-        seed_all("still", seed)
         with FrozenRandomness(self.tape):
-            loss = self.task.loss(self.model, batch).sum()
-            if loss.requires_grad:
-                (loss * scale).backward()
+            means = self._means(batch, seed)
+            chosen = (mean for name, mean in means.items() if self.term in (name, terms.UNNAMED))
+            loss = sum(chosen, terms.zero(self.parameters[0].device))
+            (loss * scale).backward()
         return float(loss.detach())
+
+    def _means(self, batch: Any, seed: int) -> terms.Terms:
+        self.beat()
+        device = self.parameters[0].device
+        batch = batches.fresh(batch, device)
+        if self.precision == "float64":
+            batch = batches.map_tensors(batch, lambda t: t.double() if t.is_floating_point() else t)
+        seed_all("still", seed)
+        return terms.means_of(self.task, self.model, batch, device)
 
 
 def _cut(whole: Any, piece: Any, rows: range) -> Any:

@@ -1,10 +1,9 @@
 """What a rank keeps from one cell to the next. None of it is trained, so no cell can change another's numbers."""
 
-import contextlib
 import gc
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -13,17 +12,17 @@ from sweepgrad.folder.plan import Entry
 from sweepgrad.ledger import Sketch
 from sweepgrad.recorder import wiring
 from sweepgrad.runtime import generators, randomness
-from sweepgrad.runtime.batches import collate
 from sweepgrad.runtime.group import Group
 from sweepgrad.spec import inputs
 from sweepgrad.spec.cell import Cell
-from sweepgrad.task import Task
 from sweepgrad.training.data import Feed
 from sweepgrad.training.loading import build_model, load_task
 from sweepgrad.training.preflight import Preflight, run_preflight
 from sweepgrad.training.probing import SharedProbes
 from sweepgrad.training.replica import Objective, Replica
+from sweepgrad.training.sources import is_stream
 
+T = TypeVar("T")
 COLLECT_ABOVE = 10**6  # parameters: a larger model is freed before the next is built, not when the collector likes
 
 
@@ -38,28 +37,36 @@ class RankCache:
         self.preflight: Preflight | None = None
         self.inputs: dict[str, str] = {}  # a stamp of each file that the task has used
         self._modules = inputs.Modules()
-        self._first_metrics: tuple[Any, dict[str, float]] = (None, {})
+        self._first_metrics: tuple[Any, Any] = (None, None)
         self._model_size = 0
         self._generators: list[Any] = []  # that the task's data and functions hold
 
-    def prepare(self, entry: Entry) -> Feed:
+    def prepare(self, entry: Entry, beat: Callable[[], None]) -> Feed:
         cell = entry.settings
         if self._model_size > COLLECT_ABOVE or self.group.device.type == "cuda":
             gc.collect()
         self.group.free_gpu_memory()
         task_key = json.dumps([entry.source, cell.task, cell.task_args, cell.seed], sort_keys=True)
-        layout_key = json.dumps([task_key, cell.batch, cell.accum_steps])
-        # A task that keeps state of its own is made anew, so that none passes from cell to cell.
-        if task_key != self._task_key or (self.preflight and self.preflight.unrepeatable):
+        layout_key = json.dumps([task_key, cell.batch, cell.accum_steps, cell.num_workers])
+        new = task_key != self._task_key or self._keeps_state()
+        if new:
             randomness.OWN_GENERATORS.clear()
             self.task, self.inputs = load_task(entry)
-            self._generators = _generators_of(self.task)
-            self._task_key, self._layout_key, self.preflight, self._first_metrics = task_key, "", None, (None, {})
-        randomness.OWN_GENERATORS[:] = self._generators
+            self._task_key, self._layout_key, self.preflight, self._first_metrics = task_key, "", None, (None, None)
         if layout_key != self._layout_key:
-            self.feed, self.shared = Feed(self.task, cell, self.group), SharedProbes()
+            self.feed, self.shared = Feed(self.task, cell, self.group, beat), SharedProbes()
             self._layout_key = layout_key
+        if new:
+            with inputs.noting() as read:  # A stream opens its files only now.
+                self._generators = self.feed.loader.find_generators()
+            self.inputs |= read if is_stream(self.task.train) else {}
+        randomness.OWN_GENERATORS[:] = self._generators
         return self.feed
+
+    def _keeps_state(self) -> bool:
+        """Such a task is made anew, so that no state passes from cell to cell. A stream may count its epochs."""
+        streams = is_stream(self.task.train) or is_stream(self.task.eval)
+        return streams or bool(self.preflight and self.preflight.unrepeatable)
 
     def replica(self, cell: Cell) -> tuple[Replica, Preflight]:
         with inputs.noting() as read:
@@ -78,7 +85,7 @@ class RankCache:
         self.inputs = read | self._modules.stamps() | self.inputs
         return Replica(objective, self.group, self.preflight.arrives_twice), self.preflight
 
-    def first_metrics(self, cell: Cell, weights: Sketch, evaluate: Callable[[], dict[str, float]]) -> dict[str, float]:
+    def first_metrics(self, cell: Cell, weights: Sketch, evaluate: Callable[[], T]) -> T:
         key = (cell.effective_batch, weights.tobytes())
         if self._first_metrics[0] != key:
             self._first_metrics = (key, evaluate())
@@ -86,11 +93,3 @@ class RankCache:
 
     def _any_batch(self) -> Any:
         return next((micro.batch for micro in self.feed.update(1).micro_batches if micro.batch is not None), None)
-
-
-def _generators_of(task: Task) -> list[Any]:
-    """They are seeded along with the global ones. Some data sets and collators make theirs at their first call."""
-    for data in (task.train, task.eval):
-        with contextlib.suppress(Exception):  # What goes wrong here is for the first update to report.
-            collate(task, [data[0]])
-    return generators.held_by(task)

@@ -1,19 +1,20 @@
-"""Which examples go into which update and micro-batch. Every layout sees the same examples in each update."""
+"""A cell's updates: this rank's micro-batches, with what all ranks counted in theirs."""
 
-import math
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator, Sized
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
+import torch.distributed as dist
 
-from sweepgrad.errors import TaskError
-from sweepgrad.runtime import batches, randomness
-from sweepgrad.runtime.batches import collate
+from sweepgrad.runtime import batches, terms
 from sweepgrad.runtime.group import Group
+from sweepgrad.runtime.terms import UNNAMED, Counts
 from sweepgrad.spec.cell import Cell, Skip
 from sweepgrad.task import Task
+from sweepgrad.training.loader import Loaded, Loader, MicroBatch, in_workers
+from sweepgrad.training.sources import MOST_COUNTED, Shuffled, Stream, is_stream, length_of
 
 CACHE_BYTES = 16 * 2**20  # of collated batches, kept for the next cell with this layout
 TENSOR_OVERHEAD = 1024  # bytes that a tensor takes beside its data
@@ -21,117 +22,125 @@ MOST_EMPTY = 256  # micro-batches with no example, on one rank in one update
 
 
 @dataclass(frozen=True)
-class MicroBatch:
-    """One micro-batch of one rank."""
-
-    batch: Any  # None when it has nothing to count: its mean would be 0 / 0
-    count: float
-
-
-@dataclass(frozen=True)
 class GlobalBatch:
     step: int  # from 1
     micro_batches: list[MicroBatch]  # this rank's
     examples: int  # over all ranks
-    counts: list[float]  # of every micro-batch on every rank
+    counts: list[Counts]  # of every micro-batch on every rank
+    loading_seconds: float = 0.0  # that it holds a rank up, if its workers are always busy
+    digest: int | None = None  # as in Loaded
+
+    @functools.cached_property
+    def totals(self) -> Counts:
+        return terms.added(self.counts)
 
     @property
     def count(self) -> float:
-        return math.fsum(self.counts)
+        """The largest, if each term has its own."""
+        return max(self.totals.values(), default=0.0)
 
-
-def count_of(task: Task, batch: Any, examples: int) -> float:
-    if task.count is None:
-        return float(examples)
-    value = task.count(batches.fresh(batch, torch.device("cpu")))
-    try:
-        count = float(value)
-    except (TypeError, ValueError, RuntimeError):
-        count = math.nan
-    if not 0 <= count < math.inf:
-        raise TaskError(f"Task.count(batch) returned {str(value)[:80]}. Return one number that is 0 or more.")
-    return count
-
-
-def fetch(data: Any, indices: list[int], *stream: int | str) -> list[Any]:
-    """Examples that are augmented at random get a seed each, so that they are the same in every layout."""
-    before = randomness.state()
-    examples = [data[index] for index in indices]
-    if randomness.state() == before:
-        return examples
-    examples = []
-    for index in indices:
-        randomness.seed_all(*stream, index)
-        examples.append(data[index])
-    return examples
+    def shares(self, micro: MicroBatch) -> Counts:
+        return terms.shares(micro.counts, self.totals)
 
 
 class Feed:
-    """The updates of one task, seed and layout. Each epoch is a new shuffle, and ends with what is left over."""
+    """The updates of one task, seed and layout. One that reads a stream serves one cell."""
 
-    def __init__(self, task: Task, cell: Cell, group: Group) -> None:
-        self.task, self.group = task, group
-        self.seed, self.batch, self.accum_steps = cell.seed, cell.batch, cell.accum_steps
-        self.per_epoch = -(-len(task.train) // self.batch)
-        self._order = (-1, np.arange(0))
+    def __init__(self, task: Task, cell: Cell, group: Group, beat: Callable[[], None]) -> None:
+        self.task, self.group, self.cell, self.beat = task, group, cell, beat
+        data, seed = task.train, cell.seed
+        self.source = Stream(data, seed, cell.batch, beat) if is_stream(data) else Shuffled(data, seed, cell.batch)
+        self.loader = Loader(task, self.source, cell, group.seat)
+        # A stream may share itself out among workers, and then their number would decide the order.
+        self.workers = min(cell.num_workers, 1) if is_stream(data) else cell.num_workers
+        self._from_workers: Iterator[Loaded] | None = None
         self._cache: dict[int, GlobalBatch] = {}
         self._cached_bytes = 0.0
         self._begun: dict[int, Callable[[], GlobalBatch]] = {}
+        if is_stream(data) and self.workers:  # Now, since a fork would lose the threads of a pass that has begun.
+            self._from_workers = in_workers(self.loader, self.workers, 1)
+
+    def steps(self, cell: Cell) -> int:
+        if not cell.epochs:
+            return cell.steps
+        too_long = (
+            f"Task.train has over {MOST_COUNTED:,} examples, or no end. Give it __len__, or set steps for epochs."
+        )
+        data = self.task.train
+        length = len(data) if isinstance(data, Sized) else length_of(data, cell.seed, self.beat, too_long)
+        return cell.epochs * -(-self._mean_over_ranks(length) // cell.batch)
+
+    def _mean_over_ranks(self, number: int) -> int:
+        """All ranks must go by one number, even if the task gave each another."""
+        return round(self.group.sum([float(number)])[0] / self.group.seat.world_size)
 
     def too_few_examples(self, cell: Cell) -> Skip | None:
         """No update is larger than the data set. A few empty micro-batches do no harm, but each of them takes time."""
         if cell.accum_steps <= MOST_EMPTY:
             return None
-        examples = round(self.group.sum([float(len(self.task.train))])[0] / cell.world_size)  # All ranks must agree.
+        examples = self._mean_over_ranks(self.source.length or cell.batch)
         if cell.accum_steps - examples / cell.world_size <= MOST_EMPTY:
             return None
         return Skip("too_few_examples", f"The task's {examples} examples cannot fill {cell.layout}. Lower accum_steps.")
 
-    def indices(self, step: int) -> list[list[int]]:
-        """The examples of every micro-batch. Number i goes to rank i % world_size."""
-        epoch, place = divmod(step - 1, self.per_epoch)
-        if self._order[0] != epoch:
-            self._order = (epoch, np.random.default_rng([self.seed, epoch]).permutation(len(self.task.train)))
-        chosen = self._order[1][place * self.batch : (place + 1) * self.batch]
-        return [part.tolist() for part in np.array_split(chosen, self.group.seat.world_size * self.accum_steps)]
+    def pieces(self, step: int) -> list[list[Any]]:
+        """The examples of each of the update's micro-batches that has any, on every rank."""
+        return list(filter(None, self.source.pieces(step, self.cell.pieces, slice(None))[0]))
 
-    def examples(self, step: int, indices: list[int]) -> list[Any]:
-        return fetch(self.task.train, indices, self.seed, "train", step)
+    @functools.cached_property
+    def first_examples(self) -> list[Any]:
+        """A few, the same in every layout."""
+        return [example for piece in self.source.pieces(1, self.cell.batch, slice(8))[0] for example in piece]
 
     def update(self, step: int) -> GlobalBatch:
-        return self._cache.get(step) or (self._begun.pop(step, None) or self._begin(step))()
+        return self._cache.get(step) or (self._begun.pop(step, None) or self._begin(self.loader[step]))()
+
+    def move_on(self, step: int) -> None:
+        """No update before this one will be asked for."""
+        if isinstance(self.source, Stream):
+            _ = self.first_examples
+            self.source.forget(before=step)
 
     def look_ahead(self, step: int) -> None:
         """Starts the all-reduce of a later update's counts, so that it overlaps with the present update.
 
         To wait for it between two updates would act as a barrier, and hide a slow rank from the timing.
         """
+        self.move_on(step)
         if step not in self._cache:
-            self._begun = {step: self._begin(step)}
+            self._begun = {step: self._begin(self._from_a_worker(step) if self.workers else self.loader[step])}
 
-    def _begin(self, step: int) -> Callable[[], GlobalBatch]:
-        seat, every = self.group.seat, self.indices(step)
-        micro_batches, counts, examples, size = [], [0.0] * len(every), 0, 0
-        for place in range(seat.rank, len(every), seat.world_size):
-            batch = None
-            if own := self.examples(step, every[place]):
-                randomness.seed_all(self.seed, "collate", step, place)
-                batch = collate(self.task, own)
-                counts[place] = count_of(self.task, batch, len(own))
-            micro_batches.append(MicroBatch(batch if counts[place] else None, counts[place]))
-            examples += len(own)
-            held = batches.tensors(batch)
-            size += sum(t.numel() * t.element_size() + TENSOR_OVERHEAD for t in held)
-            if own and not held:  # Its size cannot be told, so it is not kept.
-                size += CACHE_BYTES
-        summed = self.group.start_sum(torch.tensor([*counts, examples, size], dtype=torch.float64))
-        return lambda: self._complete(step, micro_batches, summed().tolist())
+    def end_workers(self) -> None:
+        self._from_workers = None
 
-    def _complete(self, step: int, micro_batches: list[MicroBatch], sums: list[float]) -> GlobalBatch:
-        *counts, examples, size = sums
-        update = GlobalBatch(step, micro_batches, int(examples), counts)
+    def _from_a_worker(self, step: int) -> Loaded:
+        self._from_workers = self._from_workers or in_workers(self.loader, self.workers, step)
+        while (loaded := next(self._from_workers)).step < step:
+            self.beat()
+        return loaded
+
+    def _begin(self, loaded: Loaded) -> Callable[[], GlobalBatch]:
+        counts, size = [0.0] * self.cell.pieces, 0
+        counts[self.loader.own] = [micro.counts.get(UNNAMED, 0.0) for micro in loaded.micro_batches]
+        named = any(name != UNNAMED for micro in loaded.micro_batches for name in micro.counts)
+        for batch in (micro.batch for micro in loaded.micro_batches if micro.batch is not None):
+            held = batches.tensors(batch)  # With none, its size cannot be told, and so it is not kept.
+            size += sum(t.numel() * t.element_size() + TENSOR_OVERHEAD for t in held) if held else CACHE_BYTES
+        own = [*counts, named, loaded.examples, loaded.seconds, size]
+        summed = self.group.start_sum(torch.tensor(own, dtype=torch.float64))
+        return lambda: self._complete(loaded, summed().tolist())
+
+    def _complete(self, loaded: Loaded, sums: list[float]) -> GlobalBatch:
+        *plain, named, examples, seconds, size = sums
+        ranks, counts = self.group.seat.world_size, [{UNNAMED: count} for count in plain]
+        if named:
+            gathered: list[Any] = [None] * ranks
+            dist.all_gather_object(gathered, [micro.counts for micro in loaded.micro_batches])
+            counts = [own for of_a_rank in gathered for own in of_a_rank]
+        seconds /= ranks * max(1, self.workers)
+        update = GlobalBatch(loaded.step, loaded.micro_batches, int(examples), counts, seconds, loaded.digest)
         # Decided from the sum over ranks: all must agree on which updates need no collective next time.
-        self._cached_bytes += size / self.group.seat.world_size
+        self._cached_bytes += size / ranks
         if self._cached_bytes <= CACHE_BYTES:
-            self._cache[step] = update
+            self._cache[loaded.step] = update
         return update

@@ -2,24 +2,42 @@
 
 import functools
 import math
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
 from sweepgrad.errors import TaskError
+from sweepgrad.runtime import terms
 from sweepgrad.runtime.batches import collate, fresh
 from sweepgrad.runtime.numerics import out_of_memory, without_tf32
 from sweepgrad.runtime.randomness import Listener, seed_all
 from sweepgrad.runtime.snapshot import Snapshot
+from sweepgrad.runtime.terms import UNNAMED, Counts
 from sweepgrad.spec.cell import Cell
-from sweepgrad.training.data import count_of, fetch
+from sweepgrad.training import sources
 from sweepgrad.training.preflight import Preflight
 from sweepgrad.training.replica import Objective
 
-Sums = list[tuple[float, dict[str, float]]]  # for each batch: its count, and each metric's mean
+Numbers = dict[str, float]
+
+
+@dataclass
+class Part:
+    """What was measured on one batch."""
+
+    first: int  # the index of its first example
+    examples: int
+    counts: Counts
+    losses: Numbers = field(default_factory=dict)
+    metrics: Numbers = field(default_factory=dict)
+    rows: list[Tensor] = field(default_factory=list)  # from Task.predict
+
+    def weight(self, metric: str) -> float:
+        return self.counts.get(metric, self.counts.get(UNNAMED, self.examples))
 
 
 class Evaluator:
@@ -28,96 +46,190 @@ class Evaluator:
     ) -> None:
         self.preflight, self.needs_grad = preflight, False
         self.objective, self.task, self.cell, self.rank, self.beat = objective, objective.task, cell, rank, beat
+        self._score_gathers = False
+        self._scores: Numbers | None = None  # the last ones
 
     @functools.cached_property
-    def collectives(self) -> bool:
+    def length(self) -> int:
+        """All ranks ask this at once."""
+        if not sources.is_stream(self.task.eval):
+            return len(self.task.eval)
+        too_long = f"Task.eval has over {sources.MOST_COUNTED:,} examples, or no end. Let it stop sooner."
+        length = sources.length_of(self.task.eval, self.cell.seed, self.beat, too_long)
+        if len(set(self._gather(length))) > 1:
+            raise TaskError("Task.eval gives each rank other examples. Give every rank all: sweepgrad shares them out.")
+        if not length:
+            raise TaskError("Task.eval is empty. Give it at least one example.")
+        return length
+
+    @functools.cached_property
+    def _batches_gather(self) -> bool:
         """The loss or a metric talks to other ranks, so all must evaluate the same batches. All ask this at once."""
         if self.preflight.collectives or self.cell.world_size == 1:
             return self.preflight.collectives
         with Listener() as listener:
-            any(self._sums([indices]) for indices in self._batches(list(range(len(self.task.eval)))))
+            batches = self._batches(list(range(self.length)))
+            any(part.losses for indices in batches for part in self.measure([indices]))
         return listener.collectives
 
-    def reported(self) -> dict[str, float]:
+    @property
+    def collectives(self) -> bool:
+        """No rank can evaluate alone. It is known once `reported` has been called."""
+        return self._batches_gather or self._score_gathers
+
+    def reported(self) -> Numbers:
         """What this cell's way of gathering gives. Every rank must call it."""
-        ranks, everything = self.cell.world_size, list(range(len(self.task.eval)))
+        ranks, everything = self.cell.world_size, list(range(self.length))
         repeats = -len(everything) % ranks if self.cell.metrics == "padded" else 0  # deliberate fault
-        if self.collectives:
+        if self._batches_gather:
             return self.exact()
         if self.cell.metrics != "rank_local" and not repeats:
             # Ranks get whole batches, so even a metric that depends on its batch is the same at any world size.
             own = self._batches(everything)[self.rank :: ranks]
         else:
             own = self._batches((everything + (everything * ranks)[:repeats])[self.rank :: ranks])
-        gathered: list[Any] = [self._sums(own)] * ranks
-        if ranks > 1:
-            dist.all_gather_object(gathered, gathered[0])
-        every = [batch for sums in gathered for batch in sums]
-        return _means(gathered[0] if self.cell.metrics == "rank_local" else every, over=every)  # deliberate fault
+        gathered = self._gather(self.measure(own))
+        every = sorted((part for parts in gathered for part in parts), key=lambda part: part.first)
+        return self._combine(gathered[0] if self.cell.metrics == "rank_local" else every, every)  # deliberate fault
 
-    def exact(self) -> dict[str, float]:
+    def exact(self) -> Numbers:
         """One process, all examples, once each."""
-        sums = self._sums(self._batches(list(range(len(self.task.eval)))))
-        return _means(sums, over=sums)
+        parts = self.measure(self._batches(list(range(self.length))))
+        return self._combine(parts, parts)
+
+    def _gather(self, own: Any) -> list[Any]:
+        gathered = [own] * self.cell.world_size
+        if len(gathered) > 1:
+            dist.all_gather_object(gathered, own)
+        return gathered
 
     def _batches(self, indices: list[int]) -> list[list[int]]:
         size = self.cell.effective_batch
         return [indices[start : start + size] for start in range(0, len(indices), size)]
 
     @without_tf32()
-    def _sums(self, batches: list[list[int]]) -> Sums:
+    def measure(self, batches: list[list[int]], draw: int = 0, predict: bool = True) -> list[Part]:
+        """Another `draw` gives the collate function, the model and the metrics other random numbers."""
         modes = [(module, module.training) for module in self.objective.model.modules()]
         self.objective.model.eval()
         # A forward may change the model. That must reach neither training nor the next batch.
-        snapshot, sums = Snapshot(self.objective.model, weights=self.preflight.changes_weights), []
+        snapshot = Snapshot(self.objective.model, weights=self.preflight.changes_weights)
+        parts: list[Part] = []
         try:
-            for indices in batches:
-                sums += self._measure(indices)
+            for indices, examples in zip(
+                batches, sources.held_out(self.task.eval, batches, self.cell.seed), strict=True
+            ):
+                parts += self._as_it_fits(indices, examples, draw, predict)
                 snapshot.restore()
-            return sums
+            return parts
         finally:
             for module, training in modes:
                 module.training = training
 
-    def _measure(self, indices: list[int]) -> Sums:
+    def _as_it_fits(self, indices: list[int], examples: list[Any], draw: int, predict: bool) -> Iterator[Part]:
         self.beat()
+        halves = [slice(None, len(indices) // 2), slice(len(indices) // 2, None)]
         try:
-            examples = fetch(self.task.eval, indices, self.cell.seed, "eval")
-            seed_all(self.cell.seed, "eval", indices[0])
-            batch = collate(self.task, examples)
-            count = count_of(self.task, batch, len(indices))
+            seed_all(self.cell.seed + draw, "eval", indices[0])
             with torch.set_grad_enabled(self.needs_grad):
-                return (
-                    [(count, {"loss": float(self.objective(batch).detach())} | self._metrics(batch))] if count else []
-                )
+                part = self._part(indices, collate(self.task, examples), predict)
         except Exception as error:
             if "require grad" in str(error) and not self.needs_grad:  # The loss takes derivatives of its own.
-                self.needs_grad = True
-                return self._measure(indices)
-            if len(indices) == 1 or not out_of_memory(error):
+                self.needs_grad, halves = True, [slice(None)]
+            elif len(indices) == 1 or not out_of_memory(error):
                 raise
-        return self._measure(indices[: len(indices) // 2]) + self._measure(indices[len(indices) // 2 :])
+        else:
+            yield part
+            return
+        for half in halves:
+            yield from self._as_it_fits(indices[half], examples[half], draw, predict)
 
-    def _metrics(self, batch: Any) -> dict[str, float]:
-        if self.task.metrics is None:
+    def _part(self, indices: list[int], batch: Any, predict: bool) -> Part:
+        task, model, device = self.task, self.objective.model, self.objective.device
+        part = Part(indices[0], len(indices), terms.counts_of(task, batch, len(indices)))
+        if any(part.counts.values()):
+            losses = terms.counted(self.objective(batch), part.counts)
+            part.losses = {name: float(loss.detach()) for name, loss in losses.items()}
+        if task.metrics and any(part.counts.values()):
+            found = _numbers("metrics", task.metrics(model, fresh(batch, device)))
+            part.metrics = {name: mean for name, mean in found.items() if part.weight(name)}
+        if task.predict and predict:
+            part.rows = _rows(task.predict(model, fresh(batch, device)))
+        return part
+
+    def _combine(self, parts: list[Part], over: list[Part]) -> Numbers:
+        """The user's own metrics come before the loss's terms."""
+        losses = mean_losses(parts, over)
+        total = {"loss": _sum(list(losses.values()))} if losses else {}
+        named = {f"loss/{name}": mean for name, mean in losses.items() if name != UNNAMED}
+        return total | mean_metrics(parts, over) | self._score(parts) | named
+
+    def _score(self, parts: list[Part]) -> Numbers:
+        if self.task.score is None:
             return {}
-        found = self.task.metrics(self.objective.model, fresh(batch, self.objective.device))
-        if not isinstance(found, Mapping):
-            raise TaskError(f"Task.metrics returned {type(found).__name__}. Return {{name: mean}}.")
+        joined = _joined([part.rows for part in parts])
+        seed_all(self.cell.seed, "score")
         try:
-            return {str(name): float(value) for name, value in found.items()}
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise TaskError(f"Task.metrics must give one number for each name, its mean: {error}") from None
+            if self._scores is None and self.cell.world_size > 1:
+                with Listener() as listener:  # torchmetrics gathers whenever there is a process group.
+                    found = self.task.score(*joined)
+                self._score_gathers = listener.collectives
+            else:
+                found = self.task.score(*joined)
+        except ValueError:  # scikit-learn refuses NaN, and a run that has diverged still has a result.
+            if self._scores is None or all(rows.isfinite().all() for rows in joined):
+                raise
+            found = dict.fromkeys(self._scores, math.nan)
+        self._scores = _numbers("score", found)
+        return self._scores
 
 
-def _means(sums: Sums, over: Sums) -> dict[str, float]:
-    terms, counts = defaultdict(list), defaultdict(list)
-    for count, means in sums:
-        for name, mean in means.items():
-            terms[name].append(mean * count)
-    for count, means in over:
-        for name in means:
-            counts[name].append(count)
-    # fsum does not depend on the order, and so not on the world size. It refuses inf - inf.
-    totals = {name: (math.fsum if all(map(math.isfinite, terms[name])) else sum)(terms[name]) for name in counts}
-    return {name: total / math.fsum(counts[name]) for name, total in totals.items()}
+def mean_losses(parts: list[Part], over: list[Part]) -> Numbers:
+    names = dict.fromkeys(name for part in over for name in part.losses)
+    return {
+        name: _sum([part.losses[name] * terms.for_term(part.counts, name) for part in parts if name in part.losses])
+        / math.fsum(terms.for_term(part.counts, name) for part in over)
+        for name in names
+    }
+
+
+def mean_metrics(parts: list[Part], over: list[Part]) -> Numbers:
+    names = dict.fromkeys(name for part in over for name in part.metrics)
+    return {
+        name: _sum([part.metrics[name] * part.weight(name) for part in parts if name in part.metrics])
+        / math.fsum(part.weight(name) for part in over if name in part.metrics)
+        for name in names
+    }
+
+
+def _sum(numbers: list[float]) -> float:
+    """fsum does not depend on the order, and so not on the world size. It refuses inf - inf."""
+    return math.fsum(numbers) if all(map(math.isfinite, numbers)) else sum(numbers)
+
+
+def _numbers(source: str, found: Any) -> Numbers:
+    if not isinstance(found, Mapping):
+        raise TaskError(f"Task.{source} returned {type(found).__name__}. Return {{name: number}}.")
+    try:
+        return {str(name): float(value) for name, value in found.items()}
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TaskError(f"Task.{source} must give one number for each name: {error}") from None
+
+
+def _rows(found: Any) -> list[Tensor]:
+    every = list(found) if isinstance(found, tuple | list) else [found]
+    for one in every:
+        if not isinstance(one, Tensor) or one.dim() == 0:
+            what = "a single number" if isinstance(one, Tensor) else type(one).__name__
+            raise TaskError(f"Task.predict returned {what}. Return a tuple of tensors with a row for each example.")
+    return [one.detach().to("cpu", copy=True) for one in every]
+
+
+def _joined(batches: list[list[Tensor]]) -> list[Tensor]:
+    shapes = list(dict.fromkeys(str([list(one.shape[1:]) for one in rows]) for rows in batches))
+    if len(shapes) > 1:
+        raise TaskError(
+            f"Task.predict gave rows of the shapes {shapes[0]} for one batch and {shapes[1]} for another, which cannot "
+            "be joined. Pad them to one length, or return a row for each token that counts."
+        )
+    return [torch.cat(column) for column in zip(*batches, strict=True)]

@@ -1,12 +1,12 @@
 """An update's figures, gathered without a host-device sync per micro-batch or per parameter."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor
 from torch.nn.utils import get_total_norm
 
+from sweepgrad.runtime.terms import UNNAMED, Counts, Terms
 from sweepgrad.training.clipper import Clipper
 from sweepgrad.training.replica import Replica
 
@@ -23,6 +23,7 @@ class Measured:
     loss_scale: float
     skipped: bool
     syncs: int
+    terms: dict[str, float] = field(default_factory=dict)  # this rank's part of each named term of the loss
 
 
 class Figures:
@@ -31,11 +32,15 @@ class Figures:
     def __init__(self, replica: Replica, signals: int) -> None:
         self.replica, self.signals = replica, signals
         self.loss = torch.zeros((), device=replica.group.device)
+        self.terms: Terms = {}
         replica.used.clear()
         replica.traffic.syncs, replica.traffic.norms = 0, []
 
-    def add_loss(self, loss: Tensor, share: float) -> None:
-        self.loss.add_(loss.detach(), alpha=share)
+    def add_loss(self, means: Terms, shares: Counts) -> None:
+        for name, mean in means.items():
+            self.loss.add_(mean.detach(), alpha=shares[name])
+            if name != UNNAMED and shares[name]:
+                self.terms[name] = mean.detach().to(self.loss) * shares[name] + self.terms.get(name, 0)
 
     def exchange(self, clip: Clipper) -> None:
         replica, seat = self.replica, self.replica.group.seat
@@ -62,7 +67,9 @@ class Figures:
         else:
             before = self.own_norm if clip.kept is not None or clip.final is None else clip.final
         after = before * kept if clip.final is None else clip.final
-        numbers = torch.cat([torch.stack([before.to(zero), after.to(zero), kept.to(zero)]), self.summed()]).tolist()
+        own = [*self.terms.values(), before.to(zero), after.to(zero), kept.to(zero)]
+        numbers = torch.cat([torch.stack(own), self.summed()]).tolist()
+        terms, numbers = dict(zip(self.terms, numbers, strict=False)), numbers[len(self.terms) :]
         measured = Measured(
             loss=numbers[3],
             grad_norm=numbers[0],
@@ -72,5 +79,6 @@ class Figures:
             loss_scale=clip.scale,
             skipped=scaler.get_scale() < clip.scale,
             syncs=self.replica.traffic.syncs,
+            terms=terms,
         )
         return measured, int(numbers[4 + ranks])

@@ -1,16 +1,20 @@
 """What one rank does with a round's task cells: join the group, then run them one after another."""
 
+import gc
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 import torch.distributed as dist
 
+from sweepgrad.folder.fit import Fit
 from sweepgrad.folder.plan import Entry
 from sweepgrad.folder.round import Heartbeat
 from sweepgrad.folder.store import Store
 from sweepgrad.runtime.group import join
 from sweepgrad.runtime.meeting import Seat
 from sweepgrad.training.cache import RankCache
+from sweepgrad.training.fitting import fewest_pieces
 from sweepgrad.training.run import Run
 
 
@@ -24,11 +28,18 @@ def run_cells(
         folder = store.cell(name)
         heartbeat.enter(name, folder.log(seat.rank))
         cache = cache or RankCache(join(seat, heartbeat.round, entry.settings.device))
-        feed = cache.prepare(entry)
+        feed = cache.prepare(entry, heartbeat.beat)
+        if fit := Fit.read(folder) if entry.reference == name else None:
+            pieces = fewest_pieces(fit, feed, folder, heartbeat)
+            feed.end_workers()
+            gc.collect()
+            entry = replace(entry, settings=replace(entry.settings, accum_steps=pieces))
+            feed = cache.prepare(entry, heartbeat.beat)
         if skip := feed.too_few_examples(entry.settings):
             if seat.rank == 0:
                 folder.finish({"skipped": skip._asdict()})
             dist.barrier()
-        elif not Run(entry.settings, feed, folder, cache, heartbeat).train(checkpoint_every_s):
+        elif not Run(entry.settings, feed, folder, cache, heartbeat, fit).train(checkpoint_every_s):
             break
+        feed.end_workers()
     dist.barrier()

@@ -1,4 +1,4 @@
-"""Import a task, build its model and optimizer, and say clearly what is wrong with any of them."""
+"""Import a task, build its model, and say clearly what is wrong with either."""
 
 import contextlib
 import importlib
@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import torch
 from torch import nn
@@ -17,11 +16,10 @@ from sweepgrad.runtime import imports
 from sweepgrad.runtime.numerics import out_of_memory
 from sweepgrad.runtime.randomness import seed_all
 from sweepgrad.spec import inputs, source
-from sweepgrad.spec.cell import BUILT_IN, Cell
+from sweepgrad.spec.cell import BUILT_IN
 from sweepgrad.task import Task
+from sweepgrad.training.sources import is_stream
 
-DEFAULT_LR = {"adamw": 3e-3, "adam": 3e-3, "sgd": 0.1}
-OPTIMIZERS = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}
 _modules: dict[tuple[Path, str], tuple[ModuleType, dict[str, str]]] = {}  # by file and fingerprint
 
 
@@ -73,17 +71,25 @@ def _import(found: source.Source) -> ModuleType:
 def _check(task: Task) -> None:
     if isinstance(task.model, nn.Module):
         raise TaskError("Task.model is a model. Give a function that builds one, as in model=lambda: Net().")
-    for name in ("model", "loss", "count", "metrics", "collate", "optimizer"):
+    for name in ("model", "loss", "count", "metrics", "collate", "optimizer", "scheduler", "predict", "score"):
         value = getattr(task, name)
         if not callable(value) and (value is not None or name in ("model", "loss")):
             raise TaskError(f"Task.{name} is {type(value).__name__}. Give a function.")
+    if (task.predict is None) != (task.score is None):
+        given, missing = ("predict", "score") if task.predict else ("score", "predict")
+        raise TaskError(f"Task.{given} is given without Task.{missing}. Give both: score gets what predict returns.")
+    if task.score and task.eval is None:
+        raise TaskError("Task.score is given without Task.eval. Give it held-out examples.")
     for name, data in (("train", task.train), ("eval", task.eval)):
-        if data is None and name == "eval":
+        if (data is None and name == "eval") or is_stream(data):
             continue
         if isinstance(data, torch.utils.data.DataLoader):
             raise TaskError(f"Task.{name} is a DataLoader. Give its .dataset: sweepgrad makes the batches.")
         if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
-            raise TaskError(f"Task.{name} is {type(data).__name__}. Give examples that have len() and an index.")
+            raise TaskError(
+                f"Task.{name} is {type(data).__name__}. Give examples that have len() and an index, or an "
+                "IterableDataset."
+            )
         if len(data) == 0:
             raise TaskError(f"Task.{name} is empty. Give it at least one example.")
 
@@ -103,29 +109,3 @@ def build_model(task: Task, seed: int, device: torch.device) -> nn.Module:
         parameter._sweepgrad_trained = True  # type: ignore[attr-defined]
     # A pretrained model arrives in eval mode. One in train mode keeps the parts that its author froze.
     return model.to(device) if model.training else model.to(device).train()
-
-
-def build_optimizer(task: Task, model: nn.Module, cell: Cell) -> tuple[torch.optim.Optimizer, str]:
-    """The optimizer and its name. `optimizer=` and `lr=` override the task's own."""
-    optimizer: Any
-    if cell.optimizer == "auto" and task.optimizer:
-        with blaming_the_task("Task.optimizer(model)"):
-            optimizer = task.optimizer(model)
-        if not isinstance(optimizer, torch.optim.Optimizer):
-            raise TaskError(f"Task.optimizer(model) returned {type(optimizer).__name__}. Return an Optimizer.")
-        if isinstance(optimizer, torch.optim.LBFGS):
-            raise TaskError(
-                "Task.optimizer(model) is L-BFGS, which takes several gradients a step. Use optimizer=adamw."
-            )
-        own = set(model.parameters())
-        if any(p not in own for group in optimizer.param_groups for p in group["params"]):
-            raise TaskError("Task.optimizer(model) holds parameters from outside the model. Make them part of it.")
-        name = type(optimizer).__name__.lower()
-    else:
-        name = "adamw" if cell.optimizer == "auto" else cell.optimizer
-        optimizer = OPTIMIZERS[name]([p for p in model.parameters() if p.requires_grad], lr=DEFAULT_LR[name])
-    if cell.lr is not None:
-        highest = max(float(group["lr"] or 0) for group in optimizer.param_groups)
-        for group in optimizer.param_groups:  # Groups keep their ratios.
-            group["lr"] = cell.lr * (float(group["lr"] or 0) / highest if highest else 1.0)
-    return optimizer, name

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import torch
 
 from sweepgrad.errors import TaskError
-from sweepgrad.runtime import randomness
+from sweepgrad.runtime import randomness, terms
 from sweepgrad.runtime.group import Group
 from sweepgrad.runtime.numerics import DTYPES
 from sweepgrad.runtime.snapshot import Snapshot
 from sweepgrad.training.data import GlobalBatch
+from sweepgrad.training.loader import MicroBatch
 from sweepgrad.training.replica import Arrivals, Objective
 
 
@@ -23,6 +24,7 @@ class Preflight:
     draws: bool  # the loss draws random numbers
     changes_weights: bool  # a forward changes weights, as Embedding(max_norm) does
     unrepeatable: bool  # the same seeds, weights and batch gave another loss
+    named: bool  # the loss has named terms
     hidden_generators: list[torch.Generator]  # this rank's loss drew from them, and no search of the task found them
 
 
@@ -31,18 +33,21 @@ def run_preflight(objective: Objective, update: GlobalBatch, amp: str, group: Gr
     trainable = [p for p in objective.parameters() if p.requires_grad]
     arrivals, listener = Arrivals(trainable), randomness.Listener()
 
-    def forward(batch: object) -> torch.Tensor:
+    def forward(micro: MicroBatch) -> torch.Tensor:
         snapshot.restore()
         randomness.seed_all("try out")
         with torch.autocast(group.device.type, dtype, enabled=dtype is not None):
-            return objective(batch)
+            means = objective(micro.batch)
+        names.update(means)
+        return sum(terms.counted(means, micro.counts).values(), terms.zero(group.device))
 
-    batch, drew = None, False
-    for batch in (micro.batch for micro in update.micro_batches if micro.batch is not None):
+    names: set[str] = set()
+    micro, drew = MicroBatch(None, {}), False
+    for micro in (micro for micro in update.micro_batches if micro.batch is not None):
         randomness.seed_all("try out")
         before = randomness.state()
         with listener:
-            loss = forward(batch)
+            loss = forward(micro)
         drew = randomness.state() != before or bool(listener.generators)
         loss.backward()
         if any(p.grad is not None and p.grad.is_sparse for p in trainable):
@@ -53,15 +58,23 @@ def run_preflight(objective: Objective, update: GlobalBatch, amp: str, group: Gr
     known = {getattr(generator, "_cdata", None) for generator in randomness.OWN_GENERATORS}
     hidden = [generator for address, generator in listener.generators.items() if address not in known]
     randomness.OWN_GENERATORS += hidden
-    first, second = (float(forward(batch).detach()) for _ in range(2))
+    first, second = (float(forward(micro).detach()) for _ in range(2))
     snapshot.restore()
     noise = 1e-6 if group.device.type == "cpu" else 1e-3
     unrepeatable = math.isfinite(first) and not math.isclose(first, second, rel_tol=noise)
     twice = max(arrivals.counts.values(), default=0) > 1
-    seen = [bool(arrivals.counts), twice, listener.collectives, drew, bool(changed), unrepeatable]
-    has_gradient, twice, collectives, drew, changes, unrepeatable = (
+    seen = [
+        bool(arrivals.counts),
+        twice,
+        listener.collectives,
+        drew,
+        bool(changed),
+        unrepeatable,
+        bool(names - {terms.UNNAMED}),
+    ]
+    has_gradient, twice, collectives, drew, changes, unrepeatable, named = (
         total > 0 for total in group.sum([float(flag) for flag in seen])
     )
     if update.count and not has_gradient:
         raise TaskError("Task.loss returned a tensor with no gradient for any parameter. Do not detach it.")
-    return Preflight(twice, collectives, drew, changes, unrepeatable, hidden)
+    return Preflight(twice, collectives, drew, changes, unrepeatable, named, hidden)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,11 +21,12 @@ from sweepgrad.recorder.recorder import Recorder
 from sweepgrad.recorder.sketch import Sketcher
 from sweepgrad.recorder.track import Track
 from sweepgrad.recorder.weights import Weight
-from sweepgrad.runtime import batches, collating
+from sweepgrad.runtime import collating
 from sweepgrad.runtime.batches import collate
 from sweepgrad.runtime.numerics import without_tf32
 from sweepgrad.runtime.randomness import FrozenRandomness, seed_all
 from sweepgrad.runtime.snapshot import Snapshot
+from sweepgrad.runtime.terms import Terms
 from sweepgrad.spec.cell import Cell
 from sweepgrad.training import step as training_step
 from sweepgrad.training.data import Feed, GlobalBatch
@@ -78,10 +79,10 @@ class Prober:
         self.names: list[str] = list(named)
         self.parameters: list[Tensor] = list(named.values())
         self.sketcher = Sketcher.of(self.parameters)
-        self.kinds: list[str] = []  # of the updates probed so far; "wasted" if the gradient was zero or not finite
+        self.kinds: list[str] = []  # as from _kinds, of the updates so far; "wasted" for a zero or infinite gradient
 
     def wants(self, update: GlobalBatch) -> bool:
-        return self.cell.probe and update.count > 0 and _kind(update) not in self.kinds
+        return self.cell.probe and not set(_kinds(update)) <= set(self.kinds)
 
     @without_tf32()
     def probe(self, update: GlobalBatch, scale: float, small_split: bool) -> list[Any]:
@@ -111,11 +112,13 @@ class Prober:
             if shared.entries is None:
                 shared.entries = [self._start(update, replay)]
                 self.group.free_gpu_memory()
-                shared.entries += self._split(update, small_split, reset)
+                shared.entries += self._split(update, small_split, reset, ())
                 seen = {Seen.COLLECTIVES: self.preflight.collectives, Seen.UNREPEATABLE: self.preflight.unrepeatable}
                 shared.entries += [Fact(name) for name, holds in seen.items() if holds]
             entries += shared.entries + self._precision(update, replay, shared)
-        self.kinds.append(_kind(update) if told or self.kinds.count("wasted") >= RETRIES else "wasted")
+        elif told and (earlier := _terms_of(self.kinds)) < _terms_of(self.kinds + _kinds(update)):
+            entries += self._split(update, small_split, reset, earlier)
+        self.kinds += _kinds(update) if told or self.kinds.count("wasted") >= RETRIES else ["wasted"]
         snapshot.restore()
         self.group.free_gpu_memory()
         self.heartbeat.announce(phase="train")
@@ -198,15 +201,13 @@ class Prober:
     def _start(self, update: GlobalBatch, replay: Replay) -> Start:
         """The first gradient in a form that any layout must reproduce: fp32, with frozen random numbers."""
 
-        def seeded_loss(batch: Any) -> Tensor:
+        def seeded_loss(batch: Any) -> Terms:
             seed_all("still", 0)
             return self.replica.objective(batch)
 
-        task = self.feed.task
-        examples = self.feed.examples(1, [index for part in self.feed.indices(1) for index in part][:8])
-        at_random = collating.is_random(functools.partial(collate, task), examples)
-        seed_all("collate", 0)
-        data = batches.digest(collate(task, examples[:1]))
+        examples = self.feed.first_examples
+        at_random = collating.is_random(functools.partial(collate, self.feed.task), examples)
+        data = self.feed.loader.digest(examples[0])
         with FrozenRandomness() as still:
             total = Replay(seeded_loss, self.parameters, replay.pieces, replay.reset).total("fp32", 1.0, optional=True)
         escaped = self.group.sum([float(still.escaped)])[0]
@@ -216,25 +217,28 @@ class Prober:
             self.sketcher(self.parameters), data, self.sketcher(total.gradients()), float(total.magnitudes.norm())
         )
 
-    def _split(self, update: GlobalBatch, small: bool, reset: Callable[[], None]) -> list[Split | Fact]:
-        if (
-            self.group.seat.rank > 0
-            or self.preflight.collectives
-            or sum(map(bool, self.feed.indices(update.step))) == 1
-        ):
+    def _split(
+        self, update: GlobalBatch, small: bool, reset: Callable[[], None], earlier: Collection[str]
+    ) -> list[Any]:
+        """The terms that had something to count `earlier` were checked then."""
+        if self.group.seat.rank > 0 or self.preflight.collectives or min(self.cell.pieces, update.examples) == 1:
             return []
         self.heartbeat.announce(phase=SPLIT_PHASE)
+        task, named = self.feed.task, self.preflight.named
 
-        def check(step: int) -> Split | Fact:
+        def check(step: int) -> list[Any]:
             reset()
-            found = check_split(self.feed.task, self.model, self.names, self._pieces(step), small, self.heartbeat.beat)
-            return replace(found, step=step) if isinstance(found, Split) else found
+            wanted = (lambda name: name not in earlier) if named else None
+            found = check_split(
+                task, self.model, self.names, self.feed.pieces(step), small, self.heartbeat.beat, wanted
+            )
+            return [replace(one, step=step) if isinstance(one, Split) else one for one in found]
 
         found = check(update.step)
-        if isinstance(found, Split) and found.gap.score <= 1 and found.whole_update and self.feed.task.count is None:
-            later = check(step) if (step := self._suspect_update(update.step, reset)) else found
-            found = later if isinstance(later, Split) and later.gap.score > 1 else found
-        return [found]
+        fine = all(isinstance(one, Split) and one.gap.score <= 1 and one.whole_update for one in found)
+        if fine and (task.count is None or named) and (step := self._suspect_update(update.step, reset)):
+            return [one for one in check(step) if isinstance(one, Split) and one.gap.score > 1] or found
+        return found
 
     def _suspect_update(self, after: int, reset: Callable[[], None]) -> int | None:
         """A later update whose loss does not split. A loss that ignores some labels looks like a mean over examples in
@@ -244,23 +248,29 @@ class Prober:
         for step in range(after + 1, after + 1 + SCANNED):
             reset()
             with contextlib.suppress(Exception):  # What goes wrong in a later update is for that update to report.
-                if loss_gap(self.feed.task, self.model, self._pieces(step), self.preflight.draws) > 1e-5:
+                if loss_gap(self.feed.task, self.model, self.feed.pieces(step), self.preflight.draws) > 1e-5:
                     return step
             if time.monotonic() > deadline:
                 break
         return None
 
-    def _pieces(self, step: int) -> list[list[Any]]:
-        return [self.feed.examples(step, part) for part in self.feed.indices(step) if part]
-
 
 def _weighted(update: GlobalBatch) -> precision.Pieces:
-    return [(micro.batch, micro.count / update.count) for micro in update.micro_batches if micro.batch is not None]
+    return [(micro.batch, update.shares(micro)) for micro in update.micro_batches if micro.batch is not None]
 
 
-def _kind(update: GlobalBatch) -> str:
-    return "empty" if min(update.counts) == 0 else "even" if len(set(update.counts)) == 1 else "uneven"
+def _kinds(update: GlobalBatch) -> list[str]:
+    """For each count that is not 0: how it is spread over the micro-batches, and then its name."""
+    spreads = {name: {own.get(name, 0.0) for own in update.counts} for name, total in update.totals.items() if total}
+    return [
+        f"{'empty' if 0 in counts else 'even' if len(counts) == 1 else 'uneven'} {name}".strip()
+        for name, counts in spreads.items()
+    ]
 
 
-def _watch_loss(recorder: Recorder, loss: Tensor, count: float) -> None:
-    recorder.watch_loss(loss, lambda weight: Term("loss", count, float(weight)))
+def _terms_of(kinds: list[str]) -> set[str]:
+    return {kind.partition(" ")[2] for kind in kinds if kind != "wasted"}
+
+
+def _watch_loss(recorder: Recorder, name: str, loss: Tensor, count: float) -> None:
+    recorder.watch_loss(loss, lambda weight: Term(name or "loss", count, float(weight)))

@@ -12,11 +12,13 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from sweepgrad.errors import TaskError
+from sweepgrad.runtime import terms
 from sweepgrad.runtime.batches import fresh
 from sweepgrad.runtime.group import Group
 from sweepgrad.runtime.snapshot import is_dense
+from sweepgrad.runtime.terms import UNNAMED, Terms
 from sweepgrad.task import Task
+from sweepgrad.training.loader import MicroBatch
 
 
 class Objective(nn.Module):
@@ -26,16 +28,8 @@ class Objective(nn.Module):
         super().__init__()
         self.model, self.task, self.device = model, task, device
 
-    def forward(self, batch: Any) -> Tensor:
-        if batch is None:
-            return torch.zeros((), device=self.device, requires_grad=True)
-        loss = self.task.loss(self.model, fresh(batch, self.device))
-        if not isinstance(loss, Tensor) or loss.numel() != 1:
-            what = f"a tensor of shape {list(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
-            raise TaskError(f"Task.loss returned {what}, which is no scalar tensor. Return the mean loss.")
-        if torch.is_grad_enabled() and not loss.requires_grad:  # A constant, as for a batch with no positives.
-            loss = loss.to(self.device) + self.forward(None)
-        return loss.reshape(()).to(torch.promote_types(loss.dtype, torch.float32))
+    def forward(self, batch: Any) -> Terms:
+        return {} if batch is None else terms.means_of(self.task, self.model, fresh(batch, self.device), self.device)
 
 
 class Arrivals:
@@ -80,10 +74,11 @@ class Replica:
         self.objective, self.group, self.arrives_twice = objective, group, arrives_twice
         self.trainable: list[Tensor] = [p for p in objective.parameters() if p.requires_grad]
         self.used: set[int] = set()  # indices into `trainable` that this rank's losses reached in this update
-        self.watch_loss: Callable[[Tensor, float], None] | None = None
+        self.watch_loss: Callable[[str, Tensor, float], None] | None = None
         self.traffic = Traffic(group)
         self._arrivals = Arrivals(self.trainable)
         self._syncing = False
+        self._names: dict[str, None] = {}  # of the terms so far
         unsent = [name for name, buffer in objective.named_buffers() if not is_dense(buffer)]
         DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(objective, unsent)
         renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel.__init__).parameters
@@ -96,14 +91,18 @@ class Replica:
         self.objective.zero_grad()
         self.share_buffers()
 
-    def forward(self, batch: Any, count: float, sync: bool) -> Tensor:
-        """DDP decides in the forward whether the backward will sync."""
+    def forward(self, micro: MicroBatch, sync: bool) -> Terms:
+        """Each term's mean, or 0 if it has nothing to count. DDP decides here whether the backward will sync."""
         self._syncing = sync
         with contextlib.nullcontext() if sync and not self.arrives_twice else self.ddp.no_sync():
-            loss = self.ddp(batch)
-        if self.watch_loss:
-            self.watch_loss(loss, count)
-        return loss
+            found = self.ddp(micro.batch)
+        self._names |= dict.fromkeys(found)
+        found = terms.counted(found, micro.counts)
+        means = {n: found[n] if n in found else terms.zero(self.group.device) for n in self._names or [UNNAMED]}
+        for name, mean in means.items():
+            if self.watch_loss:
+                self.watch_loss(name, mean, terms.for_term(micro.counts, name))
+        return means
 
     def backward(self, loss: Tensor) -> None:
         arrived = self._arrivals.counts

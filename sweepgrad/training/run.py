@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import IO, Any
 
@@ -12,8 +13,10 @@ import torch.distributed as dist
 from sweepgrad import ledger
 from sweepgrad.folder import history
 from sweepgrad.folder.files import Json, replacing, write_json, write_text
+from sweepgrad.folder.fit import Fit
 from sweepgrad.folder.round import Heartbeat
 from sweepgrad.folder.store import CellFolder
+from sweepgrad.ledger import Fact, Seen
 from sweepgrad.recorder.movement import Mover
 from sweepgrad.recorder.sketch import Sketcher
 from sweepgrad.recorder.weights import Weight
@@ -27,8 +30,9 @@ from sweepgrad.training.cache import RankCache
 from sweepgrad.training.data import Feed
 from sweepgrad.training.evaluation import Evaluator
 from sweepgrad.training.figures import Measured
-from sweepgrad.training.loading import build_optimizer
+from sweepgrad.training.means import no_means
 from sweepgrad.training.memory import Meter
+from sweepgrad.training.optimizing import Schedule, build_optimizer, highest, ignores_lr
 from sweepgrad.training.probing import Prober
 from sweepgrad.training.totals import Totals
 
@@ -36,32 +40,31 @@ WARM_UP = 2  # updates after each start that are not timed
 SAVE, PAUSE = 1, 2**12  # signals between ranks; only rank 0 sends SAVE, so their sum can be taken apart
 
 
-def lr_factor(cell: Cell, step: int, steps: int) -> float:
-    if step <= cell.warmup_steps:
-        return step / cell.warmup_steps
-    done = (step - 1 - cell.warmup_steps) / (steps - cell.warmup_steps)
-    return {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[cell.schedule]
-
-
 class Run:
     """Every rank makes the same calls. Rank 0 writes the history and the record."""
 
-    def __init__(self, cell: Cell, feed: Feed, folder: CellFolder, cache: RankCache, heartbeat: Heartbeat) -> None:
+    def __init__(
+        self, cell: Cell, feed: Feed, folder: CellFolder, cache: RankCache, heartbeat: Heartbeat, fit: Fit | None
+    ) -> None:
+        """`fit`: this is a reference whose whole batch did not fit, and `cell` holds its number of micro-batches."""
+        self.fit = fit
         self.cell, self.folder, self.cache, self.heartbeat, self.group = cell, folder, cache, heartbeat, cache.group
         self.rank = self.group.seat.rank
         self.feed = feed
         self.meter = Meter(self.group.device)
         self.replica, self.preflight = cache.replica(cell)
         self.model = self.replica.objective.model
-        self.optimizer, self.optimizer_name = build_optimizer(self.feed.task, self.model, cell)
-        self.base_lr = [float(group["lr"] or 0) for group in self.optimizer.param_groups]  # Adafactor's may be None.
+        self.optimizer, optimizer_name = build_optimizer(self.feed.task, self.model, cell)
+        self.resolved: Json = {"optimizer": optimizer_name, "lr": highest(self.optimizer, "lr")}
+        self.resolved |= {"weight_decay": highest(self.optimizer, "weight_decay")}
+        self.steps = feed.steps(cell)
+        self.schedule = Schedule(feed.task, self.optimizer, cell, self.steps)
         self.scaler = torch.amp.GradScaler(self.group.device.type, enabled=cell.amp == "fp16")
         self.prober = Prober(cell, self.replica, self.optimizer, self.feed, cache.shared, self.preflight, heartbeat)
         self.evaluator = Evaluator(self.replica.objective, cell, self.rank, self.preflight, heartbeat.beat)
         self.mover = Mover(list(map(Weight, self.prober.parameters)) if cell.probe else [])
         if self.mover.halves:
             self.optimizer.register_step_pre_hook(lambda optimizer, *_: self.mover.before_step(optimizer))
-        self.steps = cell.epochs * self.feed.per_epoch if cell.epochs else cell.steps
         self.totals = Totals()
 
     def train(self, checkpoint_every_s: float) -> bool:
@@ -95,11 +98,10 @@ class Run:
             probed = {"grad_error": max(errors)} if errors else {}
         if step < self.steps:
             self.feed.look_ahead(step + 1)
-        for group, base in zip(self.optimizer.param_groups, self.base_lr, strict=True):
-            group["lr"] = base * lr_factor(cell, step, self.steps) if base else group["lr"]
         seed_all(cell.seed, "update", step, self.rank)
 
-        with self.meter.update(self.model, self.optimizer, warming_up=not timed and step >= min(WARM_UP, self.steps)):
+        warming_up = not timed and step >= min(WARM_UP, self.steps)
+        with self.schedule.update(step), self.meter.update(self.model, self.optimizer, warming_up):
             started = time.perf_counter()
             if update.count:
                 measured, signals = training_step.step(cell, self.replica, self.optimizer, self.scaler, update, signals)
@@ -110,11 +112,14 @@ class Run:
                     0,
                 )
             seconds = time.perf_counter() - started
+            lr = highest(self.optimizer, "lr")
 
-        lr = max(float(group["lr"] or 0) for group in self.optimizer.param_groups)
         self.totals.add(update, measured, lr, seconds, timed)
         row: Json = {"step": step, "examples_seen": self.totals.examples_seen, "effective_batch": update.examples}
         row |= {"tokens": update.count, **vars(measured), "lr": lr, "step_seconds": seconds, **probed}
+        row |= self._terms(row.pop("terms")) | {
+            "samples_per_second": update.examples / seconds if timed and update.count else None
+        }
         if self.feed.task.eval is not None and (
             step == self.steps or (cell.eval_every and step % cell.eval_every == 0)
         ):
@@ -123,18 +128,32 @@ class Run:
             log.write(history.line(row))
         return signals
 
+    def _terms(self, own: dict[str, float]) -> Json:
+        if not self.preflight.named:
+            return {}
+        parts: list[Any] = [None] * self.cell.world_size
+        dist.all_gather_object(parts, own)
+        return {f"loss/{name}": sum(part.get(name, 0.0) for part in parts) for some in parts for name in some}
+
     def _evaluate(self) -> Json:
         self.totals.metrics = self.evaluator.reported()
-        if self.totals.step == 0 and self.rank == 0 and self.cell.probe and not self.preflight.collectives:
-            self.totals.ledger.append(ledger.encode(self._first_evaluation()))
+        entries: list[Any] = []
+        if self.rank == 0 and self.totals.step == 0 and self.cell.probe and not self.preflight.collectives:
+            entries = self._first_evaluation()
+        elif self.rank == 0 and self.totals.step == self.steps:  # A model that has learnt nothing may hide one.
+            entries = self._no_means()
+        self.totals.ledger += map(ledger.encode, entries)
         return {f"eval/{name}": value for name, value in self.totals.metrics.items()}
 
-    def _first_evaluation(self) -> ledger.Evaluation | ledger.Fact:
+    def _first_evaluation(self) -> list[Any]:
         if self.evaluator.collectives:  # This rank cannot evaluate alone, so they are held against the reference's.
-            return ledger.Fact(ledger.Seen.GATHERED_METRICS, self.totals.metrics)
+            return [Fact(Seen.GATHERED_METRICS, self.totals.metrics)]
         weights = self.prober.sketcher(self.prober.parameters)
-        exact = self.cache.first_metrics(self.cell, weights, self.evaluator.exact)
-        return ledger.Evaluation(self.totals.metrics, exact)
+        exact, facts = self.cache.first_metrics(self.cell, weights, lambda: (self.evaluator.exact(), self._no_means()))
+        return [ledger.Evaluation(self.totals.metrics, exact), *facts]
+
+    def _no_means(self) -> list[Fact]:
+        return [Fact(Seen.NO_MEAN, found) for found in no_means(self.evaluator)]
 
     def _checkpoint(self, log: IO[str]) -> None:
         self.heartbeat.announce(phase="checkpoint")
@@ -176,8 +195,10 @@ class Run:
             for (name, key), value in own["attributes"].items():
                 moves = isinstance(value, torch.Tensor) and (name, key) not in own.get("on the host", ())
                 vars(self.model.get_submodule(name))[key] = value.to(self.group.device) if moves else value
+            self.schedule.skip(self.totals.step)
             self.optimizer.load_state_dict(model["optimizer"])
             self.scaler.load_state_dict(own["scaler"])
+            self.feed.move_on(self.totals.step + 1)
         if self.rank == 0:
             if self.cache.inputs != self.folder.inputs():
                 write_json(self.folder.inputs_file, self.cache.inputs)
@@ -186,7 +207,7 @@ class Run:
 
     def _finish(self) -> None:
         totals, cell = self.totals, self.cell
-        reference = min(cell.effective_batch, len(self.feed.task.train))
+        reference = min(cell.effective_batch, self.feed.source.length or cell.effective_batch)
         batches = ledger.Batches(
             totals.largest,
             reference,
@@ -197,26 +218,29 @@ class Run:
             totals.lr,
             totals.diverged_at,
             evaluated=self.feed.task.eval is not None,
+            stream=totals.stream,
         )
         movement = self.mover.result({id(p): name for name, p in self.model.named_parameters()})
-        last = [ledger.encode(entry) for entry in (movement, batches)]
+        last = [ledger.encode(entry) for entry in (*self._facts(), movement, batches)]
         write_text(self.folder.ledger(self.rank), "".join(line + "\n" for line in totals.ledger + last))
         peaks = self.group.sum([self.meter.peak if rank == self.rank else 0 for rank in range(cell.world_size)])
         if self.rank == 0:  # The sum above was also the barrier: every rank's ledger is written.
             if cell.save_weights:
                 with replacing(self.folder.weights_file) as file:
                     torch.save(checkpoint.on_the_host(self.model.state_dict()), file)
-            resolved = {"steps": self.steps, "device": self.group.device.type, "optimizer": self.optimizer_name}
+            resolved = {"steps": self.steps, "device": self.group.device.type} | self.resolved
+            if self.fit:
+                resolved |= {"accum_steps": cell.accum_steps, "micro_batch": cell.largest_piece}
             self.folder.finish(
                 {
-                    "resolved": resolved | {"lr": max(self.base_lr)},
+                    "resolved": resolved,
                     **self.group.ran_on,
                     "effective_batch": totals.largest,
                     "examples_seen": totals.examples_seen,
                     "loss": totals.loss,
                     "metrics": totals.metrics,
                     **totals.speed(),
-                    "timing_caveat": self.group.shared or ("too few updates were timed" if totals.timed < 5 else None),
+                    "timing_caveat": self._timing_caveat(),
                     "peak_memory_bytes": int(max(peaks)),
                     "syncs_per_step": totals.syncs / max(1, totals.stepped),
                     "clipped_steps": totals.clipped,
@@ -224,6 +248,28 @@ class Run:
                 }
             )
         dist.barrier()  # No rank may fail in the next cell before this one is on disk.
+
+    def _facts(self) -> Iterator[Fact]:
+        cell = self.cell
+        if self.fit:
+            yield Fact(
+                Seen.ACCUMULATED, {"pieces": cell.accum_steps, "size": cell.largest_piece, "killed": self.fit.killed}
+            )
+        if self.rank == 0 and ignores_lr(self.feed.task, self.model, cell, self.steps):
+            yield Fact(Seen.LR_IGNORED, self.totals.highest_lr)
+        if self.schedule.scheduler and not self.totals.highest_lr:
+            yield Fact(Seen.LR_ALWAYS_ZERO)
+
+    def _timing_caveat(self) -> str | None:
+        speed, caveats = self.totals.speed(), []
+        if (loading := speed["loading_samples_per_second"] or math.inf) < speed["samples_per_second"]:
+            rate = f"{float(f'{loading:.2g}'):,.10g} samples/s with num_workers={self.cell.num_workers}"
+            caveats.append(f"loading the data would be the limit, at about {rate}")
+        if self.fit:
+            caveats.append(f"its batch did not fit, and ran as {self.cell.accum_steps} micro-batches")
+        if self.group.shared or self.totals.timed < 5:
+            caveats.append(self.group.shared or "too few updates were timed")
+        return "; ".join(caveats) or None
 
 
 def _make_durable(log: IO[str]) -> None:

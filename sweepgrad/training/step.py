@@ -3,11 +3,13 @@
 Every other value of `clip`, `sync` and `loss_norm` is a deliberate fault, and holds exactly one.
 """
 
+import functools
 from collections.abc import Callable
 
 import torch
 
 from sweepgrad.runtime.numerics import DTYPES
+from sweepgrad.runtime.terms import for_term
 from sweepgrad.spec.cell import Cell
 from sweepgrad.training.clipper import Clipper
 from sweepgrad.training.data import GlobalBatch
@@ -20,8 +22,8 @@ SYNC: dict[str, Callable[[bool], bool]] = {
     "never": lambda last: False,  # deliberate fault
 }
 
-# The weight of a micro-batch's mean loss. `share` is its part of the update's count, times the world size, because DDP
-# averages over ranks.
+# The weight of a micro-batch's mean loss, or of one of its terms. `share` is its part of the update's count, times the
+# world size, because DDP averages over ranks.
 WEIGHT: dict[str, Callable[[float, int], float]] = {
     "count": lambda share, accum_steps: share,
     "mean_of_means": lambda share, accum_steps: 1 / accum_steps,  # deliberate fault
@@ -39,7 +41,7 @@ def step(
     signals: int = 0,
 ) -> tuple[Measured, int]:
     """`signals` is summed over the ranks and returned, in the same all-reduce as the loss."""
-    dtype, total = DTYPES[cell.amp], update.count
+    dtype, weight = DTYPES[cell.amp], WEIGHT[cell.loss_norm]
     clip = Clipper(cell, replica, optimizer, scaler.get_scale())
     figures = Figures(replica, signals)
 
@@ -48,10 +50,11 @@ def step(
         sync = SYNC[cell.sync](last)
         clip_first = last and cell.clip == "before_sync"
         with torch.autocast(replica.group.device.type, dtype, enabled=dtype is not None):
-            loss = replica.forward(micro.batch, micro.count, sync and not clip_first)
-        weight = WEIGHT[cell.loss_norm](micro.count / total * cell.world_size, cell.accum_steps)
-        replica.backward(scaler.scale(loss * weight))
-        figures.add_loss(loss, micro.count / total)
+            means = replica.forward(micro, sync and not clip_first)
+        shares = {name: for_term(update.shares(micro), name) for name in means}
+        losses = (mean * weight(shares[name] * cell.world_size, cell.accum_steps) for name, mean in means.items())
+        replica.backward(scaler.scale(functools.reduce(torch.add, losses)))
+        figures.add_loss(means, shares)
         clip.at("each_micro")  # deliberate fault
         clip.at("each_micro_growing", times=i + 1)  # deliberate fault
         if clip_first:

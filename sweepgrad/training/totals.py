@@ -1,6 +1,7 @@
 """The running totals of a cell. A checkpoint keeps them."""
 
 import math
+import zlib
 from dataclasses import dataclass, field
 
 from sweepgrad.folder.files import Json
@@ -24,6 +25,10 @@ class Totals:
     timed_examples: int = 0
     timed_seconds: float = 0.0
     timed_squares: float = 0.0
+    timed_loading: float = 0.0  # seconds
+    loading: float = 0.0  # seconds, of all updates
+    stream: int | None = None  # a hash of one example of each update, if they come from a stream
+    highest_lr: float = 0.0
     lr: list[float] = field(default_factory=list)
     loss: float = math.nan
     diverged_at: int | None = None
@@ -36,6 +41,10 @@ class Totals:
         self.clipped += measured.clipped
         self.skipped += measured.skipped
         self.seconds += seconds
+        self.loading += update.loading_seconds
+        self.highest_lr = max(self.highest_lr, lr)
+        if update.digest is not None:
+            self.stream = zlib.crc32(update.digest.to_bytes(4), self.stream or 0)
         if len(self.lr) < LR_KEPT:
             self.lr.append(lr)
         if update.count:
@@ -48,11 +57,16 @@ class Totals:
             self.timed_examples += update.examples
             self.timed_seconds += seconds
             self.timed_squares += seconds**2
+            self.timed_loading += update.loading_seconds
 
     def speed(self) -> Json:
-        if self.timed < 2:
-            return {"samples_per_second": self.examples_seen / self.seconds, "speed_error": None}
-        mean = self.timed_seconds / self.timed
-        variance = max(0.0, self.timed_squares / self.timed - mean**2)
-        error = math.sqrt(variance / (self.timed - 1)) / mean
-        return {"samples_per_second": self.timed_examples / self.timed_seconds, "speed_error": error}
+        examples, seconds, loading, error = self.examples_seen, self.seconds, self.loading, None
+        if self.timed >= 2:
+            examples, seconds, loading = self.timed_examples, self.timed_seconds, self.timed_loading
+            mean = seconds / self.timed
+            error = math.sqrt(max(0.0, self.timed_squares / self.timed - mean**2) / (self.timed - 1)) / mean
+        return {
+            "samples_per_second": examples / seconds,
+            "speed_error": error,
+            "loading_samples_per_second": examples / loading if loading else None,
+        }

@@ -80,7 +80,7 @@ def test_a_driver_that_is_killed_at_any_moment_loses_and_repeats_nothing(tmp_pat
 
 def test_ctrl_c_stops_everything_and_the_cell_goes_on_from_its_checkpoint(tmp_path, env):
     cell = ["steps=25", "world_size=3", "sync=never", "amp=fp16", "save_weights=true", "+task_args.pause=0.15"]
-    folder, cell = tmp_path / "sweep", [*cell, "+task_args.warms_up=true"]
+    folder, cell = tmp_path / "sweep", [*cell, "+task_args.warms_up=true", "+task_args.streams=true"]
     with start(folder, env, *cell, "checkpoint_every_s=0.2") as driver:
         wait_for(lambda: records(folder) and updates_done(folder) > 26 + 5)
         second = sweep(folder, *SMALL, *cell, status=2)

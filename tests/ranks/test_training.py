@@ -98,7 +98,7 @@ def test_a_history_row_has_the_updates_figures(ran):
 
 def numbers(done, cell):
     rows = [
-        {name: value for name, value in row.items() if name not in ("step_seconds", "grad_error")}
+        {name: value for name, value in row.items() if name not in ("step_seconds", "samples_per_second", "grad_error")}
         for row in done.history(cell)
     ]
     return rows, {name: value.tolist() for name, value in torch.load(done.path(cell) / "weights.pt").items()}

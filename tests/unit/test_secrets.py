@@ -12,8 +12,8 @@ import pytest
 from driving import ROOT
 
 import sweepgrad
-from sweepgrad.config.grid import resolved
 from sweepgrad.config.overrides import parse
+from sweepgrad.config.tree import resolved
 from sweepgrad.folder.verdicts import without_secrets
 from sweepgrad.spec.secrets import Secrets
 from sweepgrad.spec.values import as_override

@@ -9,8 +9,10 @@ from torch.overrides import TorchFunctionMode
 from sweepgrad import Task
 from sweepgrad.runtime.group import Group
 from sweepgrad.runtime.meeting import Seat
+from sweepgrad.runtime.terms import UNNAMED
 from sweepgrad.spec.cell import Cell
-from sweepgrad.training.data import GlobalBatch, MicroBatch
+from sweepgrad.training.data import GlobalBatch
+from sweepgrad.training.loader import MicroBatch
 from sweepgrad.training.replica import Objective, Replica
 from sweepgrad.training.step import step
 
@@ -32,7 +34,8 @@ def reads(layers, accum_steps):
     model = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(layers)))
     task = Task(lambda: model, [], lambda model, batch: model(batch).square().mean() / 1000)
     cell = Cell(accum_steps=accum_steps, amp="fp16", sync="every")
-    update = GlobalBatch(1, [MicroBatch(torch.ones(3, 2), 3.0)] * accum_steps, 3 * accum_steps, [3.0] * accum_steps)
+    counts = [{UNNAMED: 3.0}] * accum_steps
+    update = GlobalBatch(1, [MicroBatch(torch.ones(3, 2), counts[0])] * accum_steps, 3 * accum_steps, counts)
     replica, optimizer = Replica(Objective(task, model, device), group, False), torch.optim.SGD(model.parameters())
     with Reads() as counter:
         step(cell, replica, optimizer, torch.amp.GradScaler("cpu"), update)

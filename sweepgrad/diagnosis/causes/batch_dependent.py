@@ -89,6 +89,7 @@ def _in_the_split_check(evidence: Evidence, split: Split) -> Iterator[Finding]:
             )
         else:
             text += " batch's: an example's loss depends on the others in its batch"
+            text += f", in {wording.term(split.term)}" if split.term else ""
             yield Finding(text, split.step, fix=TIES, gap=split.gap)
 
 

@@ -18,10 +18,11 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             growing = len({f"{clip.threshold / clip.scale:.3g}" for clip in clips}) > 1
             text = (
                 f"the running sum was clipped {len(clips)} times in one update of {len(row.backwards)} micro-batches"
-                f"{' with a threshold that changes' if growing else ''}, which shrinks the early ones more than the "
+                f"{' with a max_norm that changes' if growing else ''}, which shrinks the early ones more than the "
                 "late ones"
             )
-            yield Finding(text, update.step, clip.site)
+            fix = f"{CAUSE.fix} A max_norm that grows with the micro-batches does not make up for it."
+            yield Finding(text, update.step, clip.site, fix if growing else "")
         yield from _shrunk(update)
     for comparison in evidence.suspects:
         if comparison.twin and not comparison.explained:

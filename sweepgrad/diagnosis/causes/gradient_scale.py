@@ -181,7 +181,7 @@ def _in_a_trial(evidence: Evidence, comparison: Comparison) -> Iterator[Finding]
     if comparison.threshold is None and update.finite and not uneven and comparison.factor:
         text = f"the gradient is {wording.times(comparison.factor, update)}"
         if own and other and own.clipped != other.clipped:
-            text += f"; your own threshold fired in {own.clipped} updates, and in {other.clipped} of the reference's"
+            text += f"; the clip fired in {own.clipped} updates, and in {other.clipped} of the reference's"
         fix = "Weigh each micro-batch's mean loss by its share of the update, once: loss_norm=count does."
         yield Finding(text, update.step, fix=fix, gap=comparison.gap)
 
@@ -189,7 +189,8 @@ def _in_a_trial(evidence: Evidence, comparison: Comparison) -> Iterator[Finding]
 def _in_the_task(evidence: Evidence) -> Iterator[Finding]:
     split, first = evidence.split, evidence.first_gradient
     if split and evidence.split_fails and split.fitted and alike([*split.fitted, 1.0], 1e-3):
-        text = f"the loss is a sum, not a mean, so its {len(split.fitted)} pieces give a fraction of the gradient"
+        text = f"{wording.term(split.term)} is a sum, not a mean, so its {len(split.fitted)} pieces give a fraction of "
+        text += "the gradient"
         fix = "Return the mean from Task.loss, and what it is over from count."
         yield Finding(text, split.step, fix=fix, gap=split.gap)
     if first and first.factor is not None:

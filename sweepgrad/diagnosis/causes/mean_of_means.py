@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from sweepgrad.diagnosis import wording
 from sweepgrad.diagnosis.evidence import Evidence
 from sweepgrad.diagnosis.evidence.weighting import Weighting, adds_up, equal_counts, equal_despite_counts, weightings
 from sweepgrad.diagnosis.verdict import Cause, Finding
@@ -25,10 +26,12 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     if split and evidence.split_fails and split.fitted and adds_up(split):
         ratios = [fitted / weight for fitted, weight in zip(split.fitted, split.weights, strict=True)]
         text = (
-            f"the loss is a mean over something other than what was counted: the pieces add up to the whole batch "
-            f"only with {min(ratios):.3g} to {max(ratios):.3g} times the weights that they got"
+            f"{wording.term(split.term)} is a mean over something other than what was counted: the pieces add up to "
+            f"the whole batch only with {min(ratios):.3g} to {max(ratios):.3g} times the weights that they got"
         )
         fix = "Add count= to the Task: a function from a batch to what its mean is over (tokens, or class weights)."
+        if split.term:
+            fix = f"Let Task.count return {{name: count}}, and under {split.term} what that term is the mean over."
         yield Finding(text, split.step, fix=fix, gap=split.gap)
 
 

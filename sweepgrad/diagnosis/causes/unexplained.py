@@ -58,7 +58,7 @@ def _in_a_trial(comparison: Comparison) -> Finding:
     elif not comparison.got.any():
         text = "the step's gradient is zero, and the replay's is not"
     elif comparison.threshold is not None and not any(row.clips for row in comparison.update.rows):
-        text = "a gradient far above the threshold reached the optimizer unclipped"
+        text = "a gradient far above max_norm reached the optimizer unclipped"
         fix = "Clip once, after the all-reduce and before the step."
     else:
         text = (
@@ -92,7 +92,7 @@ def _other_threshold(course: Course) -> Iterator[Finding]:
             text = f"the gradient is {describe[0]}, and the twin's is {describe[1]}"
             site = next((clip.site for clip in update.rows[0].clips), None)
             yield Finding(
-                text, update.step, site, "Clip at one threshold in every layout.", unless=(*CLIPS, "gradient_scale")
+                text, update.step, site, "Clip at the same norm in every layout.", unless=(*CLIPS, "gradient_scale")
             )
         return
 

@@ -4,7 +4,7 @@ from sweepgrad.diagnosis.evidence import Course, Evidence, samples
 from sweepgrad.diagnosis.evidence.of_task import same_weights
 from sweepgrad.diagnosis.evidence.orders import other_orders
 from sweepgrad.diagnosis.verdict import Answer, Remark, unknown
-from sweepgrad.ledger import Coverage, Epoch, Replay, Role, Seen, Start
+from sweepgrad.ledger import Batches, Coverage, Epoch, Replay, Role, Seen, Start
 
 
 def check(evidence: Evidence) -> Answer:
@@ -75,16 +75,27 @@ def _of_a_task(evidence: Evidence) -> Answer:
     meant = evidence.reference.first(Start) if evidence.reference else None
     if evidence.batches is None or (evidence.comparisons and not starts):
         return unknown("examples_unseen", "The examples were not recorded. Run the cell again in a new folder.")
-    if len({start.data for start in (*starts, meant) if start}) > 1:
+    if len({start.data for start in (*starts, meant) if start}) > 1 or _other_streams(evidence, evidence.batches):
         return unknown(
             "other_examples",
             "The task gave other examples in another process, so the layouts did not see the same data. Seed what "
-            "makes its data, and do not let it depend on the rank.",
+            "makes its data, and do not let it depend on the rank: sweepgrad shares the examples out.",
+        )
+    if starts and meant is None and evidence.cell.world_size > 1:  # On one rank, the replay is a single process.
+        return unknown(
+            "no_reference",
+            "No single-process run finished, so a loss or data that depend on the number of ranks would not show. "
+            "Run it with reference=auto, and mend the reference if it fails.",
         )
     unjudged = []
-    if starts and meant is None:
-        unjudged.append(Remark("no_reference", "The comparison with the single-process run, which did not finish."))
-    elif starts and meant and not same_weights(starts[0], meant):
+    if starts and meant and not same_weights(starts[0], meant):
         text = "Curves and final metrics: the model does not start from the reference's weights."
         unjudged.append(Remark("other_first_weights", text))
     return Answer("agrees", f"{evidence.batches.examples} in an update", unjudged=unjudged)
+
+
+def _other_streams(evidence: Evidence, own: Batches) -> bool:
+    every = [batches for ranks in evidence.cell.across(Batches) for batches in ranks]
+    if (other := evidence.reference_batches) and not evidence.other_batch:
+        every.append(other)
+    return any(batches.stream != own.stream for batches in every)

@@ -13,7 +13,7 @@ def check(evidence: Evidence) -> Answer:
     if not updates:
         return Answer("unknown")
     if not evidence.courses:
-        return Answer("agrees", "in trials with the clip off and, if there is one, firing")
+        return Answer("agrees", "with the clip off and, if there is one, with it firing")
     edited = [update for update in updates if update.edited and update.synced]
     if not edited:
         gap = max((Gap(update.fit.residual, update.tolerance) for update in updates), key=lambda gap: gap.score)

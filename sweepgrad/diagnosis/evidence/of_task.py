@@ -29,8 +29,8 @@ def gather(cell: Ledger, reference: Ledger | None) -> Evidence:
     first = comparisons[0].update if comparisons else None
     clip_rate = ""
     if batches:
-        clip_rate = f"; your own threshold fired in {batches.clipped} of {batches.updates} updates"
-        clip_rate += "" if batches.clipped else ", so this showed only at a trial's lower one"
+        clip_rate = f"; at your max_norm the clip fired in {batches.clipped} of {batches.updates} updates"
+        clip_rate += "" if batches.clipped else ", so this showed only in a test with a lower one"
     return Evidence(
         cell,
         reference,
@@ -42,10 +42,28 @@ def gather(cell: Ledger, reference: Ledger | None) -> Evidence:
         clip_rate=clip_rate,
         batches=batches,
         reference_batches=meant,
-        split=cell.first(Split),
+        split=_worst_split(cell),
         evaluation=cell.first(Evaluation) or (_gathered(cell, reference) if reference and not other_batch else None),
         first_gradient=_first_gradient(cell, reference, first) if first and reference else None,
     )
+
+
+def _worst_split(cell: Ledger) -> Split | None:
+    """Of the loss's terms. One that surely fails comes before one that cannot be told."""
+
+    def badness(split: Split) -> tuple[object, ...]:
+        fails, felt = split.gap.score > 1, bool(split.state and split.state.felt.score > 1)
+        return fails and split.repeatable, fails, felt, split.gap.error if fails else split.gap.tolerance
+
+    return max(cell.of(Split), key=badness, default=None)
+
+
+def _splits(cell: Ledger) -> bool:
+    """Its first gradient is that of the whole batch, as far as is known. A reference that accumulates must show it."""
+    if (split := _worst_split(cell)) is None:
+        return not (cell.facts(Seen.SPLIT_UNJUDGED) or cell.facts(Seen.ACCUMULATED))
+    carried = cell.facts(Seen.ACCUMULATED) and split.state and split.state.felt.score > 1
+    return split.repeatable and split.gap.score <= 1 and not (cell.facts(Seen.SPLIT_UNJUDGED) or carried)
 
 
 def _gathered(cell: Ledger, reference: Ledger) -> Evaluation | None:
@@ -104,12 +122,11 @@ def same_weights(start: Start, other: Start) -> bool:
 
 
 def _first_gradient(cell: Ledger, reference: Ledger, update: Update) -> FirstGradient | None:
-    own, meant, split = cell.first(Start), reference.first(Start), cell.first(Split)
+    own, meant = cell.first(Start), reference.first(Start)
     if own is None or meant is None or own.gradient is None or meant.gradient is None:
         return None
     same_data = all(start.data == meant.data for starts in cell.across(Start) for start in starts)
-    splits = not cell.facts(Seen.SPLIT_UNJUDGED) and (split is None or (split.repeatable and split.gap.score <= 1))
-    if not (same_data and splits and same_weights(own, meant)):
+    if not (same_data and _splits(cell) and _splits(reference) and same_weights(own, meant)):
         return None
     size = max(length(meant.gradient), 0.1 * own.magnitude)
     error = length(own.gradient - meant.gradient) / size if size else 0.0

@@ -2,7 +2,8 @@
 
 # expect: equivalent
 # says: The whole batch did not run at once
-# says: single-process run
+# says: whole batch got its process killed
+# says: so it accumulates 4 micro-batches of up to 6
 
 import os
 

@@ -11,7 +11,18 @@ from counting_net import Net, examples
 from sweepgrad import Task
 
 
-def task(accident="none", pause=0.0, warms_up=False):
+class Stream(torch.utils.data.IterableDataset):
+    """Another order in each epoch, which it counts itself."""
+
+    def __init__(self, examples):
+        self.examples, self.epochs = examples, 0
+
+    def __iter__(self):
+        self.epochs += 1
+        yield from (self.examples[index] for index in torch.randperm(len(self.examples)).roll(self.epochs))
+
+
+def task(accident="none", pause=0.0, warms_up=False, streams=False):
     settings = Path(__file__).with_name("settings.txt")
     size = int(settings.read_text()) if settings.exists() else 64
 
@@ -39,4 +50,9 @@ def task(accident="none", pause=0.0, warms_up=False):
         warm_up = 1 - 0.9 ** (model.calls + 1) if warms_up else 1  # from a plain attribute, which no state_dict holds
         return torch.nn.functional.cross_entropy(model(batch[0]), batch[1]) * warm_up
 
+    def scheduler(optimizer, steps):
+        return torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=steps)
+
+    if streams:
+        return Task(model, Stream(examples(size)), loss, eval=examples(8, seed=1), scheduler=scheduler)
     return Task(model, examples(size), loss, eval=examples(8, seed=1))

@@ -1,0 +1,51 @@
+"""Is each value of Task.metrics a mean? Then a batch gives the same as its parts do, weighted by their counts."""
+
+import contextlib
+import math
+from dataclasses import replace
+
+from sweepgrad.folder.files import Json
+from sweepgrad.training.evaluation import Evaluator, Numbers, Part, mean_losses, mean_metrics
+
+LEAST_EXAMPLES = 32
+TOLERANCE = 1e-4  # relative; far above fp32's rounding
+
+
+def no_means(evaluator: Evaluator) -> list[Json]:
+    """The values of Seen.NO_MEAN. Nothing is said where the loss or random numbers could be the reason."""
+    if evaluator.task.metrics is None or evaluator.collectives:
+        return []
+    length, size = evaluator.length, max(evaluator.cell.effective_batch, 4)
+    count = min(-(-LEAST_EXAMPLES // size) * size, length)
+    spread = [place * length // count for place in range(count)]  # A set that is sorted by class still gives all.
+    batches = min(count, -(-count // size))
+    wholes = [spread[start::batches] for start in range(batches)]
+    cuts = [(whole, max(2, len(whole) // 6), len(whole) // 2) for whole in wholes]
+    pieces = [piece for whole, a, b in cuts for piece in (whole[:a], whole[a:b], whole[max(a, b) :]) if piece]
+    with contextlib.suppress(Exception):  # These are batches that the cell itself never evaluates.
+        whole, parts = (evaluator.measure(some, predict=False) for some in (wholes, pieces))
+        meant, got = mean_metrics(whole, whole), mean_metrics(parts, parts)
+        if (names := _apart(meant, got)) and not _apart(mean_losses(whole, whole), mean_losses(parts, parts)):
+            again = evaluator.measure(wholes, draw=1, predict=False)
+            at_random = _apart(meant, mean_metrics(again, again))
+            not_by_examples = _apart(_by_examples(whole), _by_examples(parts))
+            return [
+                {"name": name, "examples": count, "whole": meant[name], "parts": got.get(name, math.nan)}
+                | {"over_examples": name not in not_by_examples}
+                for name in names
+                if name not in at_random
+            ]
+    return []
+
+
+def _apart(meant: Numbers, got: Numbers) -> list[str]:
+    return [
+        name
+        for name, value in meant.items()
+        if math.isfinite(value) and not math.isclose(value, got.get(name, value), rel_tol=TOLERANCE, abs_tol=1e-6)
+    ]
+
+
+def _by_examples(parts: list[Part]) -> Numbers:
+    plain = [replace(part, counts={}) for part in parts]
+    return mean_metrics(plain, plain)
