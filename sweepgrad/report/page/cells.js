@@ -50,7 +50,7 @@ function outcomeText(cell) {
 }
 
 function faultText(cell) {
-  const here = cell.state === "equivalent" ? "It had no effect in this cell, but has with another layout or other data." : "This cell was not cleared of it.";
+  const here = cell.state === "equivalent" ? "No harm showed in this cell, but it will with another layout or other data." : "This cell could not be judged.";
   return cell.faults.map(({ setting, meaning }) => `${setting} is wrong on purpose: ${meaning}. ${here}`).join(" ");
 }
 

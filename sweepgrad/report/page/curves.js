@@ -6,7 +6,7 @@ const COLOURS = ["#d0342c", "#2f6fd0", "#d98a00", "#8a3fb0", "#0e9aa7", "#c2428f
 const DASHES = ["7px,3px", "2px,3px", "10px,3px,2px,3px", "4px,4px", "14px,4px", "7px,3px,2px,3px,2px,3px", "1px,5px"];
 const BACKDROPS = {
   reference: { name: "reference", line: { color: "#1b2430", width: 7, dash: "solid" }, opacity: 0.22, rank: -2 },
-  baseline: { name: "baseline", line: { color: "#e0b400", width: 7, dash: "solid" }, opacity: 0.4, rank: -1 },
+  baseline: { name: "baseline", line: { color: "#00c2e0", width: 7, dash: "solid" }, opacity: 0.3, rank: -1 },
 };
 const CURVE_NAMES = new Map([
   ["loss", "training loss"],

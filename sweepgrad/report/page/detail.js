@@ -43,7 +43,7 @@ function detail(cell) {
   const { error } = cell;
   return facts([
     ...cell.causes.flatMap((cause) => [["Cause", [badge(cause.kind, `${cause.id} (${sweep.kinds[cause.kind]})`), ` ${cause.evidence}`]], ["Fix", cause.fix], ["Line", sourceLines(cause.lines)]]),
-    ["Warning", cell.faults.length && [faultBadges(cell), ` ${faultText(cell)}`]],
+    ["Warning", cell.faults.length && el("b", {}, `⚠ ${faultText(cell)}`)],
     ["Why", cell.reason],
     ["Error", error && el("code", {}, error.rank == null ? "" : `rank ${error.rank}: `, error.exception)],
     ["Log", error && [fileLink(error.log), folded("Traceback", error.traceback)]],
