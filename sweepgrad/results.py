@@ -55,7 +55,7 @@ class Cause:
     """Why a cell differs from its reference. docs/causes.md lists the ids."""
 
     id: str
-    kind: Literal["bug", "recipe"]
+    kind: Literal["bug", "recipe"]  # A recipe changes the training, but may be meant, as a larger batch may.
     evidence: str
     fix: str
     site: str | None = None  # a script's file and line
@@ -147,9 +147,13 @@ class CellResult:
 
     verdict: VerdictName | None = _judged("Null until the cell and its reference have ended.")
     reason: str | None = _judged("Why it is `inconclusive` or `skipped`.")
-    causes: list[Cause] = _field("`{id, kind, evidence, fix, site, lines}`, the root cause first.", list)
+    causes: list[Cause] = _field(
+        "`{id, kind, evidence, fix, site, lines}`, the root cause first. `kind` is `bug`, or `recipe` for a change "
+        "to the training that may be meant.",
+        list,
+    )
     checks: list[Check] = _field("`{name, answer, error, limit, detail}` for each check. Empty in format 1.", list)
-    unjudged: list[str] = _field("Blind spots.", list)
+    unjudged: list[str] = _field("What could not be checked.", list)
     notes: list[str] = _field("Things worth knowing that are no fault.", list)
     remarks: list[Remark] = _field("The texts of `reason`, `unjudged` and `notes` as `{kind, id, text, about}`.", list)
     first_step: int | None = _judged("The first update that was seen to differ. 0 for a metric before the first.")
@@ -159,8 +163,8 @@ class CellResult:
         Column("gradient error", "error", short="error", priority=2),
     )
     tolerance: float | None = _judged(
-        "The smallest error that this comparison would have noticed.",
-        Column("tolerance", "error", short="limit", priority=2),
+        "The limit: the smallest error that this comparison would have counted as a difference.",
+        Column("limit", "error", priority=2),
     )
     precision_error: float | None = _judged(
         "The low-precision gradient's distance from the fp32 one.",
@@ -174,11 +178,13 @@ class CellResult:
         "Examples in a full update, counted over ranks.", Column("batch", priority=8, priority_if_varying=1)
     )
     examples_seen: int | None = _measured("Examples in all updates.")
-    loss: float | None = _measured("The last training loss.")
-    metrics: dict[str, float | None] = _field("The final evaluation, or a script's watched number.", dict)
+    loss: float | None = _measured("The training loss of the last update. The held-out loss is in `metrics`.")
+    metrics: dict[str, float | None] = _field(
+        "The held-out loss and metrics after the last update, or a script's watched number.", dict
+    )
     metric_changes: dict[str, float] = _field("Each of those, minus the baseline's or else the reference's.", dict)
     samples_per_second: float | None = _measured(
-        "From forward to optimizer step, without collating, probes, evaluation, logging and the first two updates.",
+        "From forward to optimizer step, without loading, checks, evaluation, logging and the first two updates.",
         Column("samples/s", "rate", priority=3, timed=True),
     )
     speed_error: float | None = _measured("The relative standard error of `samples_per_second`.")
@@ -207,6 +213,12 @@ class CellResult:
     @property
     def is_reference(self) -> bool:
         return self.reference == self.id
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """`config`, with the option of each config group that varies, which only `keys` has."""
+        chosen = {name: value for name, value in self.keys.items() if isinstance(value, str) and value != "auto"}
+        return self.config | {name: value for name, value in chosen.items() if not name.startswith("task_args.")}
 
     @property
     def figures(self) -> dict[str, Any]:
@@ -299,6 +311,8 @@ class Results:
     seed_groups: list[SeedGroup] = dataclasses.field(default_factory=list)  # empty unless `seed` varies
     best: Best | None = None
     why_no_best: str | None = None  # if `best_by` was set, and `best` is None
+    question: str | None = None
+    see_also: str | None = None
 
     def assert_equivalent(self) -> None:
         """Raises AssertionError, with the findings, unless every cell that could run is equivalent.
@@ -322,8 +336,7 @@ class Results:
         """
 
         def row(cell: CellResult) -> dict[str, Any]:
-            keys = _flat(cell.config)
-            keys |= {name: value for name, value in _flat(cell.keys).items() if name not in keys}
+            keys = _flat(cell.settings)
             return {
                 "id": cell.id,
                 "label": cell.label,
@@ -333,6 +346,7 @@ class Results:
                 "error": cell.error.exception if cell.error else None,
                 "reference": cell.reference,
                 "baseline": cell.baseline,
+                **{name: (cell.provenance or {}).get(name) for name in ("git_commit", "git_dirty")},
             }
 
         rows = [row(cell) for cell in self.cells]

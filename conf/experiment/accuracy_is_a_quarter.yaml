@@ -1,8 +1,8 @@
 # @package _global_
-# Accuracy on four GPUs is a quarter of what one GPU prints.
+question: Why is accuracy on four GPUs a quarter of what one GPU prints?
+see_also: >-
+  A correct loop in plain PyTorch is examples/loops/same_on_any_gpus.py, in sweepgrad's repository (pip does not
+  install examples/).
 task: digits
-hydra:
-  sweeper:
-    params:
-      world_size: 1,4
-      metrics: gathered,rank_local
+world_size: [1, 4]
+metrics: [gathered, rank_local]

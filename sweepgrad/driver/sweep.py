@@ -115,6 +115,7 @@ class Sweep:
     def __init__(self, store: Store, plan: Plan, request: Request, placement: Placement, listener: Listener) -> None:
         self.store, self.plan, self.placement, self.listener = store, plan, placement, listener
         self.options, self.variables = request.options, request.launcher.env_set
+        self.tried = request.tried
         self._warn_once = functools.cache(listener.warn)
         self.reader = Reader(store, plan)
         self.jobs: list[Job] = []  # those that run or wait
@@ -187,7 +188,8 @@ class Sweep:
             text += f"; reattached to {counted(attached, 'Slurm job')}"
         if todo < len(self.plan.runnable):
             text += f"; {todo} to run"
-        return f"{text}, in {short(self.store.path)}"
+        question = f"Question: {self.plan.question}\n" if self.plan.question else ""
+        return f"{question}{text}, in {short(self.store.path)}"
 
     def _reattach(self) -> None:
         """Takes over the Slurm jobs that an earlier driver left in this folder. A local job ends with its driver."""
@@ -220,7 +222,11 @@ class Sweep:
             folder = self.store.cell(cell)
             if (record := folder.record()) is None:
                 return True
-            return retry and (bool(record.get("error")) or inputs.changed(folder.inputs(), stamps))
+            return (
+                retry
+                and cell not in self.tried
+                and (bool(record.get("error")) or inputs.changed(folder.inputs(), stamps))
+            )
 
         return sorted((cell for cell in self.plan.runnable if cell not in taken and is_due(cell)), key=self._order)
 

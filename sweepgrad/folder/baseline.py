@@ -26,7 +26,7 @@ def pinned(plan: Plan) -> dict[str, str]:
         matching = [[cell for cell in cells if _matches(plan, cell, wanted)] for cells in settings]
         found = [cells for cells in matching if plan.asked.intersection(cells)] or list(filter(None, matching))
     else:
-        wanted, found = {}, [cells for cells in settings if typed.lower() in cells]
+        wanted, found = {}, [cells for cells in settings if any(c.startswith(typed.lower()) for c in cells)]
     if len(found) != 1:
         labels = [plan.label(cells[0]) for cells in found or settings]
         named = "; ".join(labels[:MOST_NAMED] + ["..."] * (len(labels) > MOST_NAMED))
@@ -49,7 +49,8 @@ def _pairs(plan: Plan, typed: str) -> dict[str, str]:
     before, *parts = PAIR.split(typed)
     if before:
         raise values.refuse("baseline", plan.baseline, "write it as KEY=VALUE,KEY=VALUE, or give a cell's id.")
-    arguments = (f"task_args.{name}" for cell in plan.cells for name in plan.entries[cell].settings.task_args)
+    given = (plan.entries[cell].settings.task_args for cell in plan.cells)
+    arguments = (name for own in given for name in values.leaves(own, "task_args."))
     known = list(dict.fromkeys([*KEYS, *plan.varying, *arguments]))
     spellings = {values.word(key.removeprefix("task_args.")): key for key in known} | {values.word(k): k for k in known}
     pairs = {}
@@ -64,13 +65,15 @@ def _pairs(plan: Plan, typed: str) -> dict[str, str]:
 
 def _matches(plan: Plan, cell: str, wanted: dict[str, str]) -> bool:
     for key, typed in wanted.items():
-        if key in KEYS:
+        if key in plan.groups.get(cell, {}):  # A config group may have a key's name.
+            same = values.word(typed) == values.word(plan.groups[cell][key])
+        elif key in KEYS:
             try:
                 same = KEYS[key].read(key, typed) == plan.entries[cell].settings.value(key)
             except BadInput as error:
                 raise BadInput(f"In baseline={plan.baseline}, {error}") from None
         else:
-            same = _reads_as(typed, plan.shown(cell, key))
+            same = key.startswith("task_args.") and _reads_as(typed, plan.entries[cell].settings.value(key))
         if not same:
             return False
     return True

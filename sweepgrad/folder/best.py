@@ -10,7 +10,7 @@ from sweepgrad.folder import direction, seeds
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.seeds import Setting
 from sweepgrad.folder.store import Store
-from sweepgrad.results import Best, Config, Direction, Results
+from sweepgrad.results import Best, CellResult, Config, Direction, Results
 from sweepgrad.spec import values
 
 
@@ -20,7 +20,13 @@ def _read(typed: str) -> tuple[Direction | None, str]:
     return None if not found[1] else "min" if found[1].lower() == "min" else "max", found[2]
 
 
-def _among(name: str, names: list[str]) -> str | None:
+def target(typed: str) -> tuple[str, Direction | None]:
+    """The name as it was typed, and the direction if that is known before anything has run."""
+    way, name = _read(typed)
+    return name, way or direction.by_name(re.sub("^eval/", "", name, flags=re.IGNORECASE))
+
+
+def among(name: str, names: list[str]) -> str | None:
     spellings = {values.word(f"{prefix}{known}"): known for prefix in ("eval/", "") for known in names}
     return next((own for own in (name, name.removeprefix("eval/")) if own in names), spellings.get(values.word(name)))
 
@@ -32,7 +38,7 @@ def check(plan: Plan) -> None:
     if not (name := _read(plan.best_by)[1]):
         raise values.refuse("best_by", plan.best_by, "name a held-out metric, as in best_by=max:accuracy.")
     cells = [plan.entries[cell].settings for cell in plan.cells]
-    if all(cell.script for cell in cells) and not _among(name, [cell.watch for cell in cells if cell.watch]):
+    if all(cell.script for cell in cells) and not among(name, [cell.watch for cell in cells if cell.watch]):
         fix = f"a script's only metric is the number that watch= names. Set watch={name}, if it prints that."
         raise values.refuse("best_by", plan.best_by, fix)
 
@@ -44,7 +50,7 @@ def choose(results: Results, typed: str) -> Results:
     names = list(dict.fromkeys(metric for cell in results.cells for metric in cell.metrics))
     if not names:
         return replace(results, why_no_best="no cell has reported a held-out metric.")
-    if (metric := _among(name, names)) is None:
+    if (metric := among(name, names)) is None:
         hint = values.suggestion(name.lower(), names)
         return replace(results, why_no_best=f"no cell reports {name}, only {', '.join(names)}.{hint} {again}")
     source: Literal["best_by", "name", "training"] = "best_by" if way else "name"
@@ -61,7 +67,7 @@ def choose(results: Results, typed: str) -> Results:
     winner, own = ranked[0], ranked[0].values(metric)
     cells = [cell for cell in winner.cells if metric in cell.metrics]
     best = Best(
-        config=Config({key: value for key, value in cells[0].config.items() if key != "seed" or len(cells) == 1}),
+        config=Config({key: value for key, value in cells[0].settings.items() if key != "seed" or len(cells) == 1}),
         mean=statistics.fmean(own),
         std=winner.std(metric),
         seeds=[cell.config["seed"] for cell in cells],
@@ -75,8 +81,8 @@ def choose(results: Results, typed: str) -> Results:
     return replace(results, best=best)
 
 
-def is_miscounted(setting: Setting) -> bool:
-    return any(cause.id == "metric_mismatch" for cell in setting.cells for cause in cell.causes)
+def is_miscounted(cell: CellResult) -> bool:
+    return any(cause.id == "metric_mismatch" for cause in cell.causes)
 
 
 def bugs(setting: Setting) -> list[str]:
@@ -89,7 +95,7 @@ def flaw(setting: Setting, metric: str) -> str | None:
     def in_some(count: int, what: str) -> str:
         return f"{what} in {count} of {len(setting.cells)} seeds" if len(setting.cells) > 1 else what
 
-    if is_miscounted(setting):
+    if any(map(is_miscounted, setting.cells)):
         return "its metrics are computed wrongly"
     if diverged := sum(cell.metrics.get(metric, 0) is None for cell in setting.cells):
         return in_some(diverged, f"{metric} was not finite")
@@ -105,7 +111,7 @@ def ranking(settings: list[Setting], metric: str, way: Direction) -> list[Settin
 
     One that lacks a seed might owe its mean to the luck of the others, so it competes only if all lack one.
     """
-    usable = [setting for setting in settings if setting.values(metric) and not is_miscounted(setting)]
+    usable = [setting for setting in settings if setting.values(metric) and not any(map(is_miscounted, setting.cells))]
     ranked = [setting for setting in usable if not flaw(setting, metric)] or usable
     score = {id(one): statistics.fmean(one.values(metric)) * (1 if way == "min" else -1) for one in ranked}
     top = min(score.values(), default=0.0)

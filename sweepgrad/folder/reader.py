@@ -34,7 +34,8 @@ class Reader:
         command = plan.secrets.command(plan.command)
         origin = provenance.read(self.store)
         results = Results(plan.format, plan.name, command, plan.varying, cells, references, self.store.path, origin)
-        results = replace(results, seed_groups=seeds.groups(results))
+        asked = plan.secrets.hide({"question": plan.question, "see_also": plan.see_also}, common=False)
+        results = replace(results, seed_groups=seeds.groups(results), **asked)
         return best.choose(results, plan.best_by) if plan.best_by else results
 
     def cell(self, cell: str) -> CellResult:
@@ -80,7 +81,11 @@ class Reader:
         if record.get("skipped"):
             return _skipped(Skip(**record["skipped"]))
         if error := record.get("error"):
-            return {"verdict": "failed", "error": error | {"log": str(self.store.path / error["log"])}}
+            return {
+                "verdict": "failed",
+                "error": error | {"log": str(self.store.path / error["log"])},
+                "provenance": record.get("provenance"),
+            }
         found = {name: record.get(name) for name, declared in FIELDS.items() if declared.measured}
         found |= {"metrics": record["metrics"], "resolved": record["resolved"]}
         reference = self._record(entry.reference) if entry.reference else None

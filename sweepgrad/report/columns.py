@@ -11,7 +11,7 @@ from sweepgrad.spec.values import printable
 LONG_NAME = 24  # A key's value is cut to this before a column moves to a further table.
 
 
-@dataclass
+@dataclass(eq=False)
 class Texts:
     """One column, with each row's value written out."""
 
@@ -38,8 +38,9 @@ def footnotes(columns: list[Texts]) -> list[str]:
 
 def fit(columns: list[Texts], width: int, narrowest: int = 12) -> list[list[Texts]]:
     """Drops the least important columns, and then shortens the widest. Further tables hold those that are `kept`."""
-    shown = list(columns)
-    while sum(column.width + 2 for column in shown) - 2 > width:
+    shown = [replace(column) for column in columns]
+    every = list(shown)
+    while _width(shown) > width:
         last = max(reversed(shown), key=lambda column: column.priority)
         widest = max(shown, key=lambda column: column.width)
         spared = last.kept and (
@@ -48,19 +49,27 @@ def fit(columns: list[Texts], width: int, narrowest: int = 12) -> list[list[Text
         if last.priority and not spared:
             shown = [column for column in shown if not _goes_with(column, last)]
         elif widest.width > narrowest:
-            title, *texts = (_shorten(text, widest.width - 1) for text in [widest.title, *widest.texts])
-            shown = [replace(c, title=title, texts=texts) if c is widest else c for c in shown]
+            keep = widest.width - 1
+            widest.title, *widest.texts = (_shorten(text, keep) for text in [widest.title, *widest.texts])
         else:
             break
-    count = sum(column.kept for column in shown)
-    rest = sorted((column for column in columns if column.kept), key=lambda column: column.priority)[count:]
+    rest = [column for column in every if column.kept and column not in shown]
+    for dropped in sorted((c for c in every if not c.kept and c not in shown), key=lambda column: column.priority):
+        if _width(more := [c for c in every if c in shown or _goes_with(c, dropped)]) <= width and not rest:
+            shown = more  # A wide column has left room for a narrow one.
     names = [column for column in columns if column.names_the_row]
     return [shown, *(fit(names + rest, width, narrowest) if rest else ())]
 
 
+def _width(columns: list[Texts]) -> int:
+    return sum(column.width + 2 for column in columns) - 2
+
+
 def _goes_with(column: Texts, dropped: Texts) -> bool:
     """Columns that share a legend, as error and limit do, are of use only together."""
-    return column is dropped or (not dropped.kept and bool(column.footnote) and column.footnote == dropped.footnote)
+    return column is dropped or (
+        not (dropped.kept or column.kept) and bool(column.footnote) and column.footnote == dropped.footnote
+    )
 
 
 def draw(columns: list[Texts]) -> Iterator[Text]:

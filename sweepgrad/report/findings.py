@@ -7,11 +7,12 @@ from typing import get_args
 
 from sweepgrad.diagnosis.causes import CAUSES
 from sweepgrad.report import formats
+from sweepgrad.report.coverage import where
 from sweepgrad.report.search import baseline
 from sweepgrad.report.search import best as best
 from sweepgrad.report.speed import fastest as fastest
 from sweepgrad.report.words import KINDS as KINDS
-from sweepgrad.report.words import metric_kind
+from sweepgrad.report.words import NO_REFERENCE, lacks_only_a_reference, metric_title
 from sweepgrad.results import CellResult, Config, Line, Remark, Results, VerdictName
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.keys import SAME
@@ -46,16 +47,31 @@ def unique(cells: list[CellResult]) -> list[CellResult]:
 
 
 def tally(results: Results) -> str:
-    counts = Counter(cell.verdict for cell in results.cells)
-    words: dict[VerdictName | None, str] = {verdict: verdict for verdict in get_args(VerdictName)}
-    words |= {"differs": "differs" if counts["differs"] == 1 else "differ", None: "not finished"}
-    parts = [f"{counts[verdict]} {word}" for verdict, word in words.items() if counts[verdict]]
-    return f"{counted(len(results.cells), 'cell')}: {', '.join(parts)}"
+    return counts(results.cells)
+
+
+def counts(cells: list[CellResult]) -> str:
+    found = Counter(f"with {NO_REFERENCE}" if lacks_only_a_reference(c) else c.verdict or "not finished" for c in cells)
+    order = ["equivalent", f"with {NO_REFERENCE}", *get_args(VerdictName)[1:], "not finished"]
+    plural = {"differs": "differ"} if found["differs"] > 1 else {}
+    parts = [f"{found[word]} {plural.get(word, word)}" for word in order if found[word]]
+    return f"{counted(len(cells), 'cell')}: {', '.join(parts)}"
 
 
 def setting(results: Results) -> str:
     """What belongs under any table of cells."""
-    return " ".join(filter(None, [baseline(results), _in_common(results), _hardware(results)]))
+    return " ".join(
+        filter(None, [baseline(results), _without_references(results), _in_common(results), _hardware(results)])
+    )
+
+
+def _without_references(results: Results) -> str | None:
+    if not any(map(lacks_only_a_reference, results.cells)):
+        return None
+    return (
+        f'With reference=none, no single-process run was added. "{NO_REFERENCE.capitalize()}" passed all other '
+        "checks, and its verdict is inconclusive."
+    )
 
 
 def ran_on(cell: CellResult) -> str | None:
@@ -120,7 +136,7 @@ def _groups_of(cell: CellResult) -> Iterator[tuple[str, str]]:
         yield cause.id, cause.fix
     if cell.error:
         yield "failed", cell.error.signature
-    elif cell.verdict in ("inconclusive", "skipped"):
+    elif cell.verdict in ("inconclusive", "skipped") and not lacks_only_a_reference(cell):
         yield cell.verdict, repr([(r.id, r.about) for r in cell.remarks if r.kind in ("doubt", "skip")])
 
 
@@ -139,18 +155,6 @@ def _finding(title: str, cells: list[CellResult], results: Results) -> Finding:
     )
 
 
-def where(cells: list[CellResult], results: Results) -> str:
-    """The values that these cells take, for each key that they do not cover in full."""
-    if len(cells) == 1 and all(cell.id != cells[0].id for cell in results.cells):
-        return cells[0].label
-    parts = []
-    for key in results.varying:
-        own, every = (list(dict.fromkeys(show(cell.keys[key]) for cell in some)) for some in (cells, results.cells))
-        if set(own) != set(every):
-            parts.append(f"{key}={','.join(own if len(own) <= 8 else [*own[:8], '...'])}")
-    return " ".join(parts) or ("every cell" if len(cells) >= len(unique(results.cells)) else "no one key decides")
-
-
 def _effect(cells: list[CellResult], results: Results) -> str | None:
     """How far the final metrics moved: in the cells that have no other fault, if there are any."""
     alone = [cell for cell in cells if len(cell.causes) == 1]
@@ -166,15 +170,16 @@ def _effect(cells: list[CellResult], results: Results) -> str | None:
     for name in names:
         if changes := moved(alone or cells, name):
             ends = dict.fromkeys(f"{change:+.2g}" if change else "0" for change in (min(changes), max(changes)))
-            parts.append(f"{name} {' to '.join(ends)}")
+            parts.append(f"{metric_title(results, name)} {' to '.join(ends)}")
     if not parts:
         return None
-    text = f"final {metric_kind(results)} {', '.join(parts)} against the reference"
+    text = f"final {', '.join(parts)} against the reference"
     if not alone:
         text += ", with other faults"
     fine = [cell for cell in results.cells if cell.verdict == "equivalent" and not cell.is_reference]
-    if noise := moved(fine, names[0]):
-        text += f" (equivalent cells moved {names[0]} by up to {max(map(abs, noise)):.1g})"
+    if noise := [abs(change) for change in moved(fine, names[0])]:
+        how_far = f"moved {names[0]} by up to {max(noise):.1g}" if any(noise) else f"did not move {names[0]}"
+        text += f" (equivalent cells {how_far})"
     return text
 
 
@@ -213,6 +218,10 @@ def remarks(results: Results) -> list[tuple[str, int]]:
         for remark in cell.remarks:
             if remark.kind == "note" and remark.id not in ONLY_FOR_ITS_CELL:
                 found[remark.id, remark.about].append(remark.text)
+    asked = {cell.id for cell in results.cells}
+    for remark in (remark for cell in results.references if cell.id not in asked for remark in cell.remarks):
+        if remark.id == "reference_accumulates":
+            found[remark.id, remark.about].append(remark.text)
     return [
         (texts[0] if len(set(texts)) == 1 else f"{texts[0]} The figures vary by cell.", len(texts))
         for texts in found.values()

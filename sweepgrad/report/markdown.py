@@ -4,10 +4,11 @@ import re
 from dataclasses import replace
 
 from sweepgrad.report import findings, table, words
+from sweepgrad.report.answer import answer
 from sweepgrad.report.columns import Texts
 from sweepgrad.report.findings import Finding
 from sweepgrad.report.formats import change, metric, number
-from sweepgrad.results import Results
+from sweepgrad.results import CellResult, Results
 from sweepgrad.spec.values import counted
 
 MOST_FINDINGS, MOST_REMARKS, MOST_ROWS, MOST_METRICS = 8, 3, 12, 8
@@ -26,6 +27,10 @@ def render(results: Results) -> str:
         f"### sweepgrad: {findings.tally(results)}",
         f"    {command}",
         _prose(findings.setting(results), LONGEST_COMMAND),
+        _software(results),
+        f"**{_prose(results.question)}**" if results.question else "",
+        "\n".join(f"- {_prose(text, LONGEST_COMMAND)}" for text in answer(results)),
+        _prose(results.see_also or ""),
     ]
     for finding in found[:MOST_FINDINGS]:
         blocks += _finding(finding)
@@ -42,8 +47,15 @@ def render(results: Results) -> str:
     blocks.append("\n".join(notes))
     if groups := table.of_seeds(results):
         blocks += _seeds(groups)
-    blocks += [_prose(text, LONGEST_COMMAND) for text in (findings.best(results), findings.fastest(results)) if text]
+    best = None if results.question else findings.best(results)  # It is then part of the answer.
+    blocks += [_prose(text, LONGEST_COMMAND) for text in (best, findings.fastest(results)) if text]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _software(results: Results) -> str:
+    """The rest of the provenance names hosts, branches and files, which are not for the public."""
+    names = ("sweepgrad", "torch", "cuda", "python")
+    return _prose(", ".join(f"{name} {version}" for name in names if (version := results.provenance.get(name))))
 
 
 def _finding(finding: Finding) -> list[str]:
@@ -62,8 +74,7 @@ def _cells(results: Results) -> list[str]:
     cells = findings.unique(results.references + results.cells)
     serving = {cell.reference for cell in results.cells if not cell.is_reference} & {cell.id for cell in results.cells}
     labels = [_code(c.label, 160).replace("|", "\\|") + (" (reference)" if c.id in serving else "") for c in cells]
-    causes = [", ".join(cause.id for cause in cell.causes) for cell in cells]
-    verdicts = [f"differs: {ids}" if ids else c.verdict or "not finished" for c, ids in zip(cells, causes, strict=True)]
+    verdicts = list(map(_verdict, cells))
     figures = [
         Texts("error", [number(cell.grad_error, 2) for cell in cells], footnote=words.ERROR_AND_LIMIT),
         Texts("limit", [number(cell.tolerance, 2) for cell in cells]),
@@ -77,6 +88,12 @@ def _cells(results: Results) -> list[str]:
     return [_table(named + [_escaped(column) for column in shown.columns]), _prose(" ".join(shown.footnotes()))]
 
 
+def _verdict(cell: CellResult) -> str:
+    if cell.causes:
+        return f"{cell.verdict}: {', '.join(cause.id for cause in cell.causes)}"
+    return table.outcome(cell, {}) if cell.verdict else "not finished"
+
+
 def _seeds(groups: table.Table) -> list[str]:
     shown = [replace(column, texts=column.texts[:MOST_ROWS]) for column in groups.columns]
     more = "More settings are in results.json." if groups.columns[0].texts[MOST_ROWS:] else ""
@@ -85,7 +102,7 @@ def _seeds(groups: table.Table) -> list[str]:
 
 def _escaped(column: Texts) -> Texts:
     """Figures are sweepgrad's own text, while titles and the values of keys may be the user's."""
-    texts = column.texts if column.right else [_prose(text, 160) for text in column.texts]
+    texts = column.texts if column.right else [text and _code(text, 160).replace("|", "\\|") for text in column.texts]
     return replace(column, title=_prose(column.title, 50), texts=texts)
 
 

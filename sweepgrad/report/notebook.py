@@ -3,6 +3,7 @@
 from html import escape
 
 from sweepgrad.report import findings, table
+from sweepgrad.report.answer import answer
 from sweepgrad.report.columns import Texts
 from sweepgrad.report.findings import Finding
 from sweepgrad.report.formats import source
@@ -18,13 +19,16 @@ def render(results: Results) -> str:
     notes = [f"{text} ({counted(count, 'cell')})" for text, count in findings.remarks(results)[:MOST_FINDINGS]]
     if found[MOST_FINDINGS:]:
         notes.insert(0, f"{len(found) - MOST_FINDINGS} more findings are in the report.")
+    best = None if results.question else findings.best(results)  # It is then part of the answer.
     parts = [
+        *([f"<p><b>{escape(results.question)}</b></p>"] if results.question else []),
+        *(f"<p>{escape(text)}</p>" for text in [*answer(results), results.see_also] if text),
         f"<p><b>{findings.tally(results)}</b></p>",
         *_table(table.of_cells(results, {}), findings.setting(results)),
         *map(_finding, found[:MOST_FINDINGS]),
         *(f"<p>{escape(text)}</p>" for text in notes),
         *(_table(groups) if groups else ()),
-        *(f"<p>{escape(text)}</p>" for text in (findings.best(results), findings.fastest(results)) if text),
+        *(f"<p>{escape(text)}</p>" for text in (best, findings.fastest(results)) if text),
     ]
     # These classes keep MathJax from reading a $ in the user's text as the start of a formula.
     return '<div class="tex2jax_ignore mathjax_ignore">' + "\n".join(parts) + "</div>"

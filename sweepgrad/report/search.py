@@ -71,6 +71,11 @@ def _doubts(found: Best, ranked: list[Setting]) -> Iterator[str]:
         yield f"No setting has all its seeds, so this may change: {flaw}."
     if any(remark.id == "diverged" for cell in winner.cells for remark in cell.remarks):
         yield "Its training loss was not finite, so do not rely on it."
+    if any((r.id, r.about) == ("metric_is_no_mean", found.metric) for s in ranked for c in s.cells for r in c.remarks):
+        yield (
+            f"But {found.metric} was averaged over batches, which is not its value on the whole set, so this order may "
+            "be wrong. Compute it with the task's predict and score."
+        )
     if bugs := choosing.bugs(winner):
         yield f"But it has a bug ({', '.join(bugs)}), so it does not train as its settings say."
         if clean := next((setting for setting in ranked if not choosing.bugs(setting)), None):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from sweepgrad.folder import seeds
 from sweepgrad.report.formats import FORMATS
+from sweepgrad.report.words import lacks_only_a_reference
 from sweepgrad.results import CellResult, Results
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.keys import SAME
@@ -35,23 +36,24 @@ def fastest(results: Results) -> str | None:
     for setting in seeds.settings(results):
         for cell in [cell for cell in setting.cells if cell.samples_per_second][:1]:
             problems[_problem(cell)].append(setting)
-    races = [(own, race) for own in problems.values() if len(own) > 1 and (race := _race(own))]
+    races = [(own, race) for own in problems.values() if len(race := _race(own)) > 1]
     if not races:
         return None
+    kind = "" if any(map(lacks_only_a_reference, results.cells)) else "equivalent "
     if len(problems) == 1:
-        return _winner("Fastest equivalent cell", *races[0])
+        return _winner(f"Fastest {kind}cell", *races[0])
     if best := results.best:
         for own, race in races:
             if any(setting.label == best.label for setting in own):
-                return _winner("Fastest equivalent way to run the best setting", own, race)
+                return _winner(f"Fastest {kind}way to run the best setting", own, race)
         return None
     layouts = {_keys(race[0].setting, how=True) for _, race in races}
     opening = "Speed is compared only between cells that train the same thing, and does not say which trains better."
-    if len(races) > MOST_NAMED and len(layouts) == 1 and all(len(race) > 1 and not _ties(race) for _, race in races):
+    if len(races) > MOST_NAMED and len(layouts) == 1 and not any(_ties(race) for _, race in races):
         caveat = next(
             (f" Some timings are not representative: {t.caveat}." for _, r in races for t in r if t.caveat), ""
         )
-        return f"{opening} In all {len(races)} such comparisons, {layouts.pop()} was the fastest equivalent.{caveat}"
+        return f"{opening} In all {len(races)} such comparisons, {layouts.pop()} was the fastest {kind}cell.{caveat}"
     texts = [_winner(f"Fastest at {_keys(own[0], how=False) or 'this batch'}", own, race) for own, race in races]
     more = [f"{len(races) - MOST_NAMED} more comparisons are left to the table."] if races[MOST_NAMED:] else []
     return " ".join([opening, *texts[:MOST_NAMED], *more])
@@ -72,10 +74,14 @@ def _is_faulty(setting: seeds.Setting) -> bool:
     return any(setting.cells[0].config[name] in key.faults for name, key in KEYS.items() if key.faults)
 
 
+def _passed(cell: CellResult) -> bool:
+    return cell.verdict == "equivalent" or lacks_only_a_reference(cell)
+
+
 def _race(settings: list[seeds.Setting]) -> list[Timing]:
-    """The equivalent settings, the fastest first."""
+    """The settings in which no fault was found, the fastest first."""
     timed = [(setting, [cell for cell in setting.cells if cell.samples_per_second]) for setting in settings]
-    timed = [(own, cells) for own, cells in timed if {cell.verdict for cell in cells} == {"equivalent"}]
+    timed = [(own, cells) for own, cells in timed if all(map(_passed, cells))]
     timed = [(own, cells) for own, cells in timed if not _is_faulty(own)]
     loading = any(_waits_for_data(cell) for _, cells in timed for cell in cells)
     return sorted((_timing(own, cells, loading) for own, cells in timed), key=lambda timing: -timing.speed)
@@ -111,8 +117,6 @@ def _winner(title: str, settings: list[seeds.Setting], race: list[Timing]) -> st
     text = f"{title}: {first.setting.label}, at {FORMATS['rate'](first.speed)} samples/s"
     loading = any(_waits_for_data(cell) for timing in race for cell in timing.setting.cells)
     text += " once loading the data is counted." if loading else "."
-    if len(race) == 1:
-        text += " No other was in the running."
     if ties:
         others = ties[0].setting.label if len(ties) == 1 else f"{len(ties)} others"
         text += f" It is tied with {others}, within timing noise."

@@ -48,8 +48,8 @@ def of_cells(results: Results, activity: Activities, standings: Standings = None
     outcomes = [_as_reference(cell, activity) if cell.id in shown else outcome(cell, activity) for cell in cells]
     every = [
         Texts("id", [cell.id if standings else "" for cell in cells], right=False),
-        *_keys(results.varying or list(LAYOUT_KEYS), [cell.keys or cell.config for cell in cells]),
-        Texts("verdict", outcomes, right=False, styles=[COLOURS.get(cell.verdict or "", "") for cell in cells]),
+        *_keys(results.varying or list(LAYOUT_KEYS), list(map(_as_run, cells))),
+        Texts("verdict", outcomes, right=False, styles=list(map(_colour, cells))),
         *(_standing([standings[cell.id] for cell in cells]) if standings else ()),
         *_figures(cells, results, training_loss=not standings),
     ]
@@ -92,10 +92,15 @@ def of_seeds(results: Results) -> Table | None:
     )
 
 
-def _keys(names: list[str], rows: list[Any]) -> Iterator[Texts]:
+def _as_run(cell: CellResult) -> dict[str, Any]:
+    """A reference whose batch did not fit has accumulated, whatever was planned."""
+    return (cell.keys or cell.config) | {"accum_steps": cell.config["accum_steps"]}
+
+
+def _keys(names: list[str], rows: list[dict[str, Any]]) -> Iterator[Texts]:
     for key in names:
         argument = key.removeprefix("task_args.")
-        title = KEYS[key].title or key if key in KEYS else key if argument in [*KEYS, *names] else argument
+        title = argument if argument not in [*KEYS, *names] else (key in KEYS and KEYS[key].title) or key
         yield Texts(title, [show(row[key]) for row in rows], right=False, names_the_row=True)
 
 
@@ -125,10 +130,11 @@ def _metrics(
             priority = FIRST_METRICS if name in own[:3] else FURTHER_METRICS
         else:
             priority = LOSS_TERMS if name != "loss" else HELD_OUT_LOSS if own else FIRST_METRICS
-        title, kept = words.metric_title(results, name), priority in (FIRST_METRICS, FURTHER_METRICS)
+        title, kept = words.short_title(results, name), priority in (FIRST_METRICS, FURTHER_METRICS)
         yield Texts(title, values(name), priority=priority, footnote=footnote if kept else None, kept=kept)
-        priority = priority if kept else max(priority, FURTHER_METRICS)
-        yield Texts(f"Δ {name}", changes(name), priority=priority, footnote=words.CHANGE if kept else None, kept=kept)
+        if name == "loss" or kept:
+            priority = priority if kept else FURTHER_METRICS
+            yield Texts(f"Δ {name}", changes(name), priority=priority, footnote=words.CHANGE, kept=kept)
 
 
 def _figure(cells: list[CellResult], name: str, column: Column) -> Texts:
@@ -158,6 +164,8 @@ def outcome(cell: CellResult, activity: Activities, count_other_causes: bool = T
         return "awaits reference"
     if cell.verdict is None:
         return activity[cell.id].text if cell.id in activity else "stopped"
+    if words.lacks_only_a_reference(cell):
+        return words.NO_REFERENCE
     text = f"{cell.verdict}: {cell.causes[0].id}" if cell.causes else cell.verdict
     return f"{text} +{len(cell.causes) - 1}" if count_other_causes and len(cell.causes) > 1 else text
 
@@ -177,6 +185,10 @@ def draw(table: Table, width: int, narrowest: int = 12) -> Iterator[Text]:
         yield from columns.draw(part)
     for text in table.footnotes([column for part in parts for column in part]):
         yield from (Text(line, "dim") for line in textwrap.wrap(printable(text), min(width, 120)))
+
+
+def _colour(cell: CellResult) -> str:
+    return "" if words.lacks_only_a_reference(cell) else COLOURS.get(cell.verdict or "", "")
 
 
 def _as_reference(cell: CellResult, activity: Activities) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from sweepgrad.report import findings, table
+from sweepgrad.report.answer import answer
 from sweepgrad.report.findings import Finding
 from sweepgrad.report.formats import short
 from sweepgrad.results import Results
@@ -34,16 +35,28 @@ def lines(
         yield Text()
         yield from _finding(finding, several, width)
     yield Text(f"\n{len(found) - MOST_FINDINGS} more findings are in the report.\n" if found[MOST_FINDINGS:] else "")
-    for text, count in findings.remarks(results)[:MOST_FINDINGS]:
+    notes = findings.remarks(results)[:MOST_FINDINGS]
+    for text, count in notes:
         yield paragraph(f"{text} [{counted(count, 'cell')}]" if several else text, width)
     if groups := table.of_seeds(results):
+        yield from [Text()] if notes else []
         yield from table.draw(groups, width)
         yield Text()
-    yield from (paragraph(text, width) for text in (findings.best(results), findings.fastest(results)) if text)
+    best = None if results.question else findings.best(results)  # It is then part of the answer.
+    yield from (paragraph(text, width) for text in (best, findings.fastest(results)) if text)
+    if results.question:
+        yield Text()
+        yield Text(paragraph(f"Question: {results.question}", width).plain, "bold")
+        yield Text("Answer:", "bold")
+        yield from (paragraph(text, width, lead="  - ") for text in answer(results))
+    if results.see_also:
+        yield paragraph(results.see_also, width)
+    if results.question or results.see_also:
+        yield Text()
 
 
-def paragraph(text: str, width: int, label: str = "") -> Text:
-    lead = f"  {label + ':':<10}" if label else ""
+def paragraph(text: str, width: int, label: str = "", lead: str = "") -> Text:
+    lead = f"  {label + ':':<10}" if label else lead
     wrapped = textwrap.fill(
         text,
         min(width, 120),

@@ -1,6 +1,6 @@
 """What the headings and terms mean, for a reader who is new to sweepgrad."""
 
-from sweepgrad.results import Results
+from sweepgrad.results import CellResult, Results
 
 KINDS = {"bug": "bug", "recipe": "changes the training, maybe on purpose"}  # a cause's `kind`
 ERROR_AND_LIMIT = (
@@ -12,7 +12,14 @@ LEGEND = {  # by result field
     "tolerance": ERROR_AND_LIMIT,
     "precision_error": "vs fp32: how far low precision moved the gradient. It is not held to the limit.",
 }
+NO_REFERENCE = "no fault found"  # in place of `inconclusive`, for a cell that lacks only a reference
 CHANGE = "Δ: this run minus the baseline."
+
+
+def lacks_only_a_reference(cell: CellResult) -> bool:
+    """It is inconclusive only because `reference=none` asked for no single-process run."""
+    doubts = {remark.id for remark in cell.remarks if remark.kind == "doubt"}
+    return cell.verdict == "inconclusive" and cell.reference is None and doubts == {"no_reference"}
 
 
 def is_a_loss(metric: str) -> bool:
@@ -34,7 +41,11 @@ def metric_title(results: Results, metric: str) -> str:
     return f"{metric_kind(results)} {metric}" if is_a_loss(metric) else metric
 
 
+def short_title(results: Results, metric: str) -> str:
+    return metric_title(results, metric).replace("held-out", "eval", 1) if is_a_loss(metric) else metric
+
+
 def about_metrics(results: Results) -> str:
     if _of_scripts(results):
         return "The watched number is the last that the script printed."
-    return "Metrics are from the held-out set, after the last update."
+    return "The eval loss and other metrics are from the held-out set, after the last update."

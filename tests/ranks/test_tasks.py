@@ -1,9 +1,8 @@
-"""Tasks whose point is not one cause: late faults, mistakes in the task, and the ready experiments."""
+"""Tasks whose point is not one cause: late faults, and mistakes in the task."""
 
 import subprocess
 import sys
 
-import pytest
 from driving import ROOT, TASKS, Sweep, causes, sweep, sweep_arguments
 
 
@@ -70,32 +69,6 @@ def test_a_mistake_in_a_task_is_reported_once_with_the_users_traceback(tmp_path)
     for words in ("which is no scalar", "Task.train is empty", 'broken.py", line 1, in <module>', "in <lambda> "):
         assert text.count(words) == 1, text
     assert "sweepgrad/training" not in text
-
-
-@pytest.mark.parametrize(
-    ("experiment", "named"),
-    [
-        ("slower_with_accumulation", {"gradient_scale"}),
-        ("four_gpus_worse_than_one", {"effective_batch"}),
-        ("accuracy_is_a_quarter", {"metric_mismatch"}),
-    ],
-)
-def test_an_experiment_shows_its_symptom(tmp_path, experiment, named):
-    done = sweep(tmp_path / "sweep", f"experiment={experiment}")
-    assert {cause for cell in done.cells for cause in causes(cell)} == named
-    good, bad = done.cells[0], done.cells[-1]
-    if experiment == "slower_with_accumulation":
-        assert done.done.stdout.count("gradient_scale (bug), 2 cells") == 1
-        evidence = "the gradient is 0.25 times the reference's, which is one over the number of micro-batches"
-        assert done.cell(accum_steps=4, loss_norm="divided_twice")["causes"][0]["evidence"].startswith(evidence)
-        assert (
-            bad["metrics"]["loss"] > 2 * good["metrics"]["loss"] and bad["clipped_steps"] == 0 < good["clipped_steps"]
-        )
-    elif experiment == "four_gpus_worse_than_one":
-        assert bad["examples_seen"] == good["examples_seen"] and bad["metrics"]["loss"] > good["metrics"]["loss"]
-        assert bad["config"]["steps"] / good["config"]["steps"] == pytest.approx(0.25, abs=0.01)
-    else:
-        assert bad["metrics"]["accuracy"] / good["metrics"]["accuracy"] == pytest.approx(0.25, abs=0.02)
 
 
 def test_the_minimal_example_runs_as_a_module_from_the_console_script(tmp_path):

@@ -43,8 +43,8 @@ def test_the_fastest_cell_comes_with_its_ties_and_caveats(results):
     assert "tied with cell 0" in advice(198, 200)
     assert "tied with cell 0" in advice(170, 200, speed_error=0.1)
     assert "not representative: 4 ranks shared 2 cores" in advice(100, 200, timing_caveat="4 ranks shared 2 cores")
-    assert "cell 0" in advice(100, 200, verdict="differs")
-    assert "deliberate faults aside: cell 0" in advice(100, 200, config=fine.config | {"sync": "never"})
+    assert "cell: cell 1" in advice(100, 200, 300, verdict="differs") and advice(100, 200, verdict="differs") is None
+    assert "deliberate faults aside: cell 1" in advice(100, 200, 300, config=fine.config | {"sync": "never"})
 
 
 def test_a_layout_that_all_cells_share_is_stated(results):

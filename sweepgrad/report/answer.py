@@ -1,0 +1,201 @@
+"""A plain answer to a sweep's `question`. It is put together from what was measured, and knows no experiment."""
+
+import math
+from collections.abc import Iterator
+
+from sweepgrad.folder.history import History
+from sweepgrad.folder.store import Store
+from sweepgrad.report import findings, formats, words
+from sweepgrad.report.coverage import where
+from sweepgrad.results import CellResult, Results
+from sweepgrad.spec.cell import KEYS
+from sweepgrad.spec.values import counted, show
+
+MOST_REMEDIES, MOST_CAUSES = 5, 5
+Fault = tuple[str, str]  # a key, and its value that is wrong on purpose
+# What the right values do, for the keys that also have wrong ones. It is said only of cells that were equivalent.
+RIGHT = {
+    ("clip", "after_sync"): "clip once per update, after the last backward, the all-reduce and any unscale_",
+    ("sync", "last"): "all-reduce in the last micro-batch only",
+    ("sync", "every"): "all-reduce in every micro-batch",
+    ("loss_norm", "count"): "weigh each micro-batch's loss by its share of the update, once",
+    ("metrics", "gathered"): "add up each metric's sums and counts over all ranks before dividing",
+}
+
+
+def answer(results: Results) -> list[str]:
+    """Paragraphs; none unless the sweep has a question."""
+    if not results.question:
+        return []
+    cells = findings.unique(results.cells)
+    judged = [cell for cell in cells if cell.verdict in ("equivalent", "differs")]
+    faults = list(dict.fromkeys(fault for cell in judged for fault in _faults(cell)))
+    unplanned = _unplanned_causes(judged)
+    wrong = [text for cause in unplanned[:MOST_CAUSES] for text in _on_a_cause(cause, judged, results)]
+    wrong += [_on_a_fault(fault, judged, set(unplanned), results) for fault in faults]
+    right = [_on_what_is_right(judged, faults, results)]
+    # One fault is itself the answer, while among many the reader first wants to know the right way.
+    parts = [findings.best(results), *(wrong + right if len(faults) < 2 else right + wrong), _on_the_rest(cells)]
+    return list(filter(None, parts))
+
+
+def _faults(cell: CellResult) -> list[Fault]:
+    return [(name, cell.config[name]) for name, key in KEYS.items() if cell.config[name] in tuple(key.faults)]
+
+
+def _causes(cell: CellResult) -> list[str]:
+    return [cause.id for cause in cell.causes]
+
+
+def _unplanned_causes(cells: list[CellResult]) -> list[str]:
+    """Those that were found with no deliberate fault at work."""
+    return list(dict.fromkeys(cause for cell in cells if not _faults(cell) for cause in _causes(cell)))
+
+
+def _reference(cell: CellResult, results: Results) -> CellResult | None:
+    return next((other for other in results.references if other.id == cell.reference and other.metrics), None)
+
+
+def _starkest(cells: list[CellResult]) -> CellResult:
+    """The one that shows its cause best: alone, and in the most pieces."""
+    return min(cells, key=lambda cell: (len(cell.causes), -cell.config["world_size"] * cell.config["accum_steps"]))
+
+
+def _shown_metrics(cell: CellResult, results: Results) -> list[str]:
+    return [name for name in findings.metric_names(results) if name in cell.metrics][:2]
+
+
+def _outcome(cell: CellResult, results: Results) -> str | None:
+    reference, names = _reference(cell, results), _shown_metrics(cell, results)
+    own = " and ".join(f"{words.metric_title(results, name)} {formats.metric(cell.metrics, name)}" for name in names)
+    if not (own and reference):
+        return own or None
+    return f"{own}, where one process gets {' and '.join(formats.metric(reference.metrics, name) for name in names)}"
+
+
+def _on_what_is_right(cells: list[CellResult], faults: list[Fault], results: Results) -> str | None:
+    fine = [cell for cell in cells if cell.verdict == "equivalent" and not _faults(cell)]
+    if not (compared := [cell for cell in fine if not cell.is_reference]):
+        if cells and all(cell.is_reference for cell in cells) and not results.best:
+            return "Each cell that was judged is one plain process, so no other layout was compared with one."
+        return None
+    if all(cell.verdict == "equivalent" for cell in cells):
+        return f"Nothing went wrong here: {_these(cells, results)} as one process does."
+    advice = []
+    for key in dict.fromkeys(key for key, _ in faults):
+        used = dict.fromkeys(cell.config[key] for cell in compared)
+        if ways := [f"{RIGHT[key, value]} ({key}={value})" for value in used if (key, value) in RIGHT]:
+            advice.append(" or ".join(ways))
+    if not advice:
+        return f"{_these(fine, results)} as one process does."
+    return f"What works: {'; '.join(advice)}. Done so, {_these(fine, results)} as one process does."
+
+
+def _these(cells: list[CellResult], results: Results) -> str:
+    place = where(cells, results)
+    if place == "every cell":
+        return "every cell trains"
+    return f"{counted(len(cells), 'cell')} ({place}) {'trains' if len(cells) == 1 else 'train'}"
+
+
+def _on_a_fault(fault: Fault, cells: list[CellResult], unplanned: set[str], results: Results) -> str:
+    name = f"{fault[0]}={fault[1]} ({KEYS[fault[0]].faults[fault[1]].partition('. ')[0].replace('`', '')})"
+    having = [cell for cell in cells if fault in _faults(cell)]
+    alone = [cell for cell in having if len(_faults(cell)) == 1]
+    harmed = [cell for cell in alone or having if set(_causes(cell)) - unplanned]
+    if not harmed:
+        if any(cell.causes for cell in alone or having):
+            return f"{name} showed no cause beyond those that cells without it have."
+        return f"{name} changed nothing in these layouts."
+    cell = _starkest(harmed)
+    if not alone:
+        return f"{name} was tried only together with other faults, so its own effect was not measured."
+    sentences = [f"{name} goes wrong{_harmless(alone, harmed)}."]
+    figures = [_outcome(cell, results)]
+    if any(check.name == "gradient" and check.error == cell.grad_error for check in cell.checks) and cell.grad_error:
+        when = " in a check that makes the clip fire" if fault[0] == "clip" else ""
+        figures.insert(0, f"a gradient that is {formats.number(100 * cell.grad_error, 3)}% off{when}")
+    if any(figures):
+        sentences.append(f"With {cell.label} it gives {', and '.join(filter(None, figures))}.")
+    if _causes(cell) == ["metric_mismatch"]:
+        sentences.append("No fault was found in the training itself: the numbers are miscounted.")
+    return " ".join([*sentences, *_on_the_clip(cell, cells, results)])
+
+
+def _harmless(alone: list[CellResult], harmed: list[CellResult]) -> str:
+    """The value of a key with which the fault could not act."""
+    fine = [cell for cell in alone if cell.verdict == "equivalent"]
+    for key in fine[0].keys if fine else ():
+        own, other = (dict.fromkeys(show(cell.keys[key]) for cell in some) for some in (fine, harmed))
+        if not own.keys() & other.keys():
+            return f", though not with {key}={','.join(own)}"
+    return f" in {len(harmed)} of {len(alone)} cells" if fine else ""
+
+
+def _on_the_clip(cell: CellResult, cells: list[CellResult], results: Results) -> Iterator[str]:
+    if cell.config["clip"] == "none" or cell.config["script"] or not (reference := _reference(cell, results)):
+        return
+    if cell.clipped_steps != reference.clipped_steps:
+        yield (
+            f"The clip fired in {cell.clipped_steps} of {cell.config['steps']} updates, against "
+            f"{reference.clipped_steps} in one process."
+        )
+    unclipped = [other.metrics for other in cells if other.keys == cell.keys | {"clip": "none"}]
+    if cell.clipped_steps == 0 and cell.metrics and cell.metrics in unclipped:
+        yield "So clipping does nothing there, and clip=none gives the same numbers."
+    rows = History(Store(results.dir).cell(cell.id).history_file).rows()
+    largest, limit = max((row.get("grad_norm_clipped") or 0.0 for row in rows), default=0.0), cell.config["max_norm"]
+    if largest > 1.01 * limit:
+        yield f"The optimizer got gradients of norm up to {largest:.3g}, though max_norm is {limit:g}."
+
+
+def _on_a_cause(id: str, cells: list[CellResult], results: Results) -> Iterator[str]:
+    """What it is and what it cost, and how the other cells of the same layout fared."""
+    having = [cell for cell in cells if id in _causes(cell) and not _faults(cell)]
+    cell = _starkest([other for other in having if other.reference == having[0].reference])
+    cause, outcome = next(cause for cause in cell.causes if cause.id == id), _outcome(cell, results)
+    yield f"The checks found {id}. With {cell.label}, {cause.evidence}." + (
+        f" That gives {outcome}." if outcome else ""
+    )
+    layout = ("world_size", "accum_steps", "amp", "seed", "task", "script")
+    others = [
+        other
+        for other in cells
+        if other is not cell and not _faults(other) and all(other.config[key] == cell.config[key] for key in layout)
+    ]
+    for other in sorted(others, key=lambda other: len(other.causes))[:MOST_REMEDIES]:
+        yield _on_a_remedy(other, cell, results)
+    if not others:
+        yield f"To mend it: {cause.fix}"
+
+
+def _on_a_remedy(cell: CellResult, troubled: CellResult, results: Results) -> str:
+    changed = " ".join(f"{key}={show(value)}" for key, value in cell.keys.items() if value != troubled.keys[key])
+    verdict = "trains as one process does" if cell.verdict == "equivalent" else "still differs from one process"
+    text = f"The same with {changed} {verdict}."
+    for name in _shown_metrics(cell, results)[:1]:
+        original, its_own = _reference(troubled, results), _reference(cell, results)
+        text += f" It gives {words.metric_title(results, name)} {formats.metric(cell.metrics, name)}"
+        text += _gap(cell.metrics[name], troubled.metrics.get(name), original.metrics.get(name) if original else None)
+        if troubled.examples_seen and (more := (cell.examples_seen or 0) / troubled.examples_seen) > 1.1:
+            text += f", with {more:.2g} times the examples"
+        if its_own and its_own is not original:
+            text += f"; one process with {changed} gets {formats.metric(its_own.metrics, name)}"
+        text += "."
+    return text
+
+
+def _gap(own: float | None, troubled: float | None, original: float | None) -> str:
+    """How much of the way from the troubled cell back to one process a remedy goes."""
+    if own is None or troubled is None or original is None or math.isclose(troubled, original, rel_tol=0.01):
+        return ""
+    closed = (own - troubled) / (original - troubled)
+    if closed < 0.01:
+        return ", which does not narrow the gap"
+    share = "more than closes" if closed > 1.01 else "closes" if closed > 0.99 else f"closes {closed:.0%} of"
+    return f", which {share} the gap"
+
+
+def _on_the_rest(cells: list[CellResult]) -> str | None:
+    rest = [cell for cell in cells if cell.verdict not in ("equivalent", "differs")]
+    return f"Whether a layout is right is left open in {findings.counts(rest)}." if rest else None
