@@ -17,6 +17,10 @@ from sweepgrad.spec.values import counted, printable, show
 # Two launches of one sweep differ by more than the updates of one launch do, which is all that `speed_error` sees.
 SPEED_NOISE = 0.15
 MEMORY_NOISE = 0.02
+ONE_LAUNCH = (
+    f"Changes under {SPEED_NOISE:.0%} or three standard errors are left out. Each cell was timed in one launch, and "
+    "other load on the machine can do as much as any of these: run both again before you rely on one."
+)
 MOST_VALUES = 4
 NOT_A_CHANGE = ("started_at", "slurm_job", "also_ran")
 Row = list[str]
@@ -231,10 +235,12 @@ def _speed(matched: Matched) -> Section:
             words = "other hardware" if _on_other_hardware(pair) else "not representative" if own else ""
             rows.append([pair.label, *map(formats.FORMATS["rate"], (old, new)), f"{new / old - 1:+.0%}", words])
     median = statistics.median(new / old - 1 for _, old, new in timed)
-    summary = f"{len(rows) or 'none'} of {len(timed)} changed by more than timing noise; the median is {median:+.0%}."
+    summary = (
+        f"{len(rows) or 'none'} of {len(timed)} differ by more than their timing varies; the median is {median:+.0%}."
+    )
     notes = _about_machines([pair for pair, *_ in timed])
     notes += [f"Some timings are not representative: {'; '.join(list(dict.fromkeys(caveats))[:3])}."] * bool(caveats)
-    notes += [f"Noise is taken as at least {SPEED_NOISE:.0%}. Other load on a machine can do more."] * bool(rows)
+    notes += [ONE_LAUNCH] * bool(rows)
     return Section("Speed", summary, ("cell", "A, samples/s", "B", "change", ""), tuple(rows), tuple(notes))
 
 

@@ -1,13 +1,16 @@
 """Which cells of two sweeps are the same but for what was changed. Ids are of no use: they change with the code."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from sweepgrad.report.findings import unique
 from sweepgrad.results import CellResult, Results
 from sweepgrad.spec.cell import KEYS
-from sweepgrad.spec.values import show
+from sweepgrad.spec.values import leaves, show
 
 RANKS = {"equivalent": 0, "inconclusive": 1, "differs": 2, "failed": 3}  # from the best verdict to the worst
 RESOLVED = ("device", "optimizer", "lr", "steps")  # A cell's config holds what was used only once the cell has run.
@@ -53,11 +56,7 @@ class Matched:
 
 
 def match(old: Results, new: Results) -> Matched:
-    def can_tell(key: str) -> bool:
-        """Which config a group stood at is known only where it varied. The arguments that it set tell instead."""
-        return key.partition(".")[0] in KEYS or (key in old.varying and key in new.varying)
-
-    keys = [key for key in dict.fromkeys(old.varying + new.varying) if can_tell(key)]
+    keys = list(dict.fromkeys(_axes(old, new) + _axes(new, old)))
     one, other = (_by_settings(results, unique(results.cells), keys) for results in (old, new))
     added = [_by_settings(results, _added_references(results), keys) for results in (old, new)]
     return Matched(
@@ -72,17 +71,33 @@ def match(old: Results, new: Results) -> Matched:
 
 
 def settings_changed(matched: Matched) -> dict[str, tuple[list[Any], list[Any]]]:
-    """For each setting that the matched cells do not share, its values in either sweep. With no match, of all cells."""
-    sides = [[pair.old for pair in matched.pairs], [pair.new for pair in matched.pairs]]
+    """For each setting, its values in A and in B where matched cells differ in it. With no match, in all cells."""
     sweeps = [matched.old, matched.new]
-    if not matched.pairs:
-        sides = [sweep.cells for sweep in sweeps]
-    old, new = (_settings(sweep, cells) for sweep, cells in zip(sweeps, sides, strict=True))
-    names = [name for name in dict.fromkeys(name for own in old + new for name in own) if name not in matched.keys]
-    found = {name: (_values(old, name), _values(new, name)) for name in names}
-    if not all(any(map(_has_run, sweep.cells)) for sweep in sweeps):  # What was left open in one may have been alike.
-        found = {n: both for n, both in found.items() if n not in RESOLVED or [KEYS[n].default] not in both}
-    return {name: both for name, both in found.items() if sorted(map(_text, both[0])) != sorted(map(_text, both[1]))}
+    sides = [[pair.old for pair in matched.pairs], [pair.new for pair in matched.pairs]]
+    old, new = (_settings(sweep, cells or sweep.cells) for sweep, cells in zip(sweeps, sides, strict=True))
+    both_ran, found = all(any(map(_has_run, sweep.cells)) for sweep in sweeps), {}
+    for name in dict.fromkeys(name for own in old + new for name in own):
+        if any(f"{name}.".startswith(f"{key}.") for key in matched.keys):
+            continue
+        if matched.pairs:
+            differing = [both for both in zip(old, new, strict=True) if len(_values(both, name)) > 1]
+            before, after = (_values([both[side] for both in differing], name) for side in (0, 1))
+        else:
+            before, after = _values(old, name), _values(new, name)
+        is_left_open = not both_ran and name in RESOLVED and [KEYS[name].default] in (before, after)
+        if before != after and not is_left_open:
+            found[name] = (before, after)
+    return found
+
+
+def _axes(results: Results, other: Results) -> list[str]:
+    """A config group's option is known only where it varies. If that is in one sweep, what it has set tells instead."""
+    known = [key for key in results.varying if key.partition(".")[0] in KEYS or key in other.varying]
+    if known == results.varying:
+        return known
+    settings = _settings(results, results.cells)
+    names = dict.fromkeys(name for own in settings for name in own if name != "micro_batch")  # That is derived.
+    return known + [name for name in names if len(_values(settings, name)) > 1]
 
 
 Settings = dict[tuple[str, int], tuple[dict[str, Any], CellResult]]
@@ -110,22 +125,17 @@ def _settings(results: Results, cells: list[CellResult]) -> list[dict[str, Any]]
     ran: dict[str, Any] = next((cell.config for cell in results.cells if _has_run(cell)), {})
     resolved = {name: ran[name] for name in RESOLVED if name in ran and name not in results.varying}
     defaults = {name: key.default for name, key in KEYS.items()}
-    return [_flat(defaults | cell.config | ({} if _has_run(cell) else resolved)) for cell in cells]
-
-
-def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in settings.items():
-        flat |= _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
-    return flat
+    flat = (leaves(defaults | cell.config | ({} if _has_run(cell) else resolved)) for cell in cells)
+    return [{name: value for name, value in own.items() if value != {}} for own in flat]
 
 
 def _value(cell: CellResult, settings: dict[str, Any], key: str) -> Any:
     """An axis may also be an argument that is a whole dict."""
-    return settings.get(key, cell.config.get("task_args", {}).get(key.removeprefix("task_args.")))
+    is_a_dict = any(name.startswith(f"{key}.") for name in settings)
+    return reduce(getitem, key.split("."), cell.config) if is_a_dict else settings.get(key)
 
 
-def _values(settings: list[dict[str, Any]], name: str) -> list[Any]:
+def _values(settings: Iterable[dict[str, Any]], name: str) -> list[Any]:
     return list({_text(own.get(name)): own.get(name) for own in settings}.values())
 
 

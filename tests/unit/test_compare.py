@@ -65,7 +65,7 @@ def test_cells_are_matched_by_their_settings_and_each_kind_of_change_is_shown(co
         "A world_size=3 equivalent B world_size=4 equivalent",
         "world_size=2 equivalent differs: gradient_scale worse New, gradient_scale: It is 4 times too large.",
         "world_size=2 f1 0.5000 0.2500 -0.25 one seed",
-        "Speed: 1 of 2 changed",
+        "Speed: 1 of 2 differ",
         "world_size=2 100 50 -50%",
         "world_size=2 1.0 MiB 2.0 MiB +100%",
     ):
@@ -92,14 +92,17 @@ def test_an_axis_of_one_sweep_finds_its_value_in_the_other_even_in_a_cell_that_f
     def nested(depth):
         return {"task_args": {"model": {"depth": depth}}}
 
-    old = [cell({"model": f"d{d}", "task_args.model.depth": d}, nested(d)) for d in (2, 4)]
-    for own in old:
-        own["config"] = {"lr": 0.1} | nested(own["keys"]["task_args.model.depth"])
+    def with_groups(**depths):
+        return [cell({"model": name}) | {"config": {"lr": 0.1} | nested(depth)} for name, depth in depths.items()]
+
+    old = with_groups(small=2, large=4)
     error = {"rank": 0, "exception": "OSError: \x1b[31mgone", "traceback": "", "log": ""}
     failed = cell({}, nested(4) | {"lr": None}, verdict="failed", error=error, examples_seen=None, metrics={})
     said = compare(sweep(home / "a", *old), sweep(home / "b", failed), "--strict", status=3)
     assert "task_args.model.depth=4 equivalent failed worse New error: OSError: ?[31mgone" in said
     assert "Settings: the same" in said and "1 in both, 1 only in A" in said
+    said = compare(home / "a", sweep(home / "c", *with_groups(large=8, small=2)))
+    assert "task_args.model.depth 4 8" in said and "2 in both, matched by model" in said
 
 
 def test_folders_and_files_of_any_format_are_read(compare, home):

@@ -3,6 +3,7 @@
 import csv
 import io
 import shutil
+import sys
 from dataclasses import replace
 
 import pytest
@@ -73,6 +74,16 @@ def test_the_repository_is_that_of_the_code_and_for_a_built_in_task_the_working_
     assert state(task="digits") == (here, False, None)
     (code / "new.yaml").write_text("a: 2")
     assert state(task=None, script="t.py --config=new.yaml") == (here, True, "new.yaml")
+
+
+def test_a_pickled_function_has_the_state_of_the_program_that_sent_it(code, monkeypatch):
+    head = commit_all(code)
+    (saved := code / "out/saved_tasks/f.py").parent.mkdir(parents=True)
+    saved.write_text("def task(): ...")
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", str(code / "t.py"))
+    assert state(task=f"{saved}:task") == (head, False, None)
+    monkeypatch.delattr(sys.modules["__main__"], "__file__")  # a notebook
+    assert state(task=f"{saved}:task") == (head, None, None)
 
 
 def test_a_job_says_what_it_found_when_it_started_and_with_no_git_what_the_driver_saw(code, monkeypatch):
