@@ -13,7 +13,8 @@ from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.values import leaves, show
 
 RANKS = {"equivalent": 0, "inconclusive": 1, "differs": 2, "failed": 3}  # from the best verdict to the worst
-RESOLVED = ("device", "optimizer", "lr", "steps")  # A cell's config holds what was used only once the cell has run.
+# A cell's config holds what was used for these only once it has run, and only if its release noted that.
+RESOLVED = ("device", "optimizer", "lr", "weight_decay", "steps")
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def settings_changed(matched: Matched) -> dict[str, tuple[list[Any], list[Any]]]
     sweeps = [matched.old, matched.new]
     sides = [[pair.old for pair in matched.pairs], [pair.new for pair in matched.pairs]]
     old, new = (_settings(sweep, cells or sweep.cells) for sweep, cells in zip(sweeps, sides, strict=True))
-    both_ran, found = all(any(map(_has_run, sweep.cells)) for sweep in sweeps), {}
+    found = {}
     for name in dict.fromkeys(name for own in old + new for name in own):
         if any(f"{name}.".startswith(f"{key}.") for key in matched.keys):
             continue
@@ -84,7 +85,8 @@ def settings_changed(matched: Matched) -> dict[str, tuple[list[Any], list[Any]]]
             before, after = (_values([both[side] for both in differing], name) for side in (0, 1))
         else:
             before, after = _values(old, name), _values(new, name)
-        is_left_open = not both_ran and name in RESOLVED and [KEYS[name].default] in (before, after)
+        is_typed = any(f" {name}=" in cell.command for sweep in sweeps for cell in sweep.cells)
+        is_left_open = name in RESOLVED and not is_typed and [KEYS[name].default] in (before, after)
         if before != after and not is_left_open:
             found[name] = (before, after)
     return found

@@ -101,6 +101,8 @@ def test_an_axis_of_one_sweep_finds_its_value_in_the_other_even_in_a_cell_that_f
     said = compare(sweep(home / "a", *old), sweep(home / "b", failed), "--strict", status=3)
     assert "task_args.model.depth=4 equivalent failed worse New error: OSError: ?[31mgone" in said
     assert "Settings: the same" in said and "1 in both, 1 only in A" in said
+    typed = cell({}, nested(4) | {"weight_decay": 0.1}, command="python -m sweepgrad weight_decay=0.1")
+    assert "weight_decay not set 0.1" in compare(home / "a", sweep(home / "typed", typed))
     said = compare(home / "a", sweep(home / "c", *with_groups(large=8, small=2)))
     assert "task_args.model.depth 4 8" in said and "2 in both, matched by model" in said
 
