@@ -1,0 +1,3 @@
+_target_: models.BagOfWords
+vocabulary: 4096
+width: 16
