@@ -18,6 +18,7 @@ import shutil
 import sys
 import tarfile
 import tempfile
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,7 +73,7 @@ class Case:
         fields = {ast.alias: "name", ast.Attribute: "attr", ast.keyword: "arg"}
         nodes = (node for node in ast.walk(ast.parse(self.path.read_text())) if type(node) in fields)
         names = {(type(node), getattr(node, fields[type(node)])) for node in nodes}
-        return names | set(self.keys.items()) | set(self.header("expect"))
+        return names | set(self.keys.items()) | {("expect", line) for line in self.header("expect")}
 
     def expected(self, config):
         for line in self.header("expect"):
@@ -146,8 +147,11 @@ def every(kind):
 
 
 def covering(cases):
-    """A few that together have every trait that any has."""
+    """A few that together have every import and answer that any has, and every other trait that two share."""
     left = {case: case.traits for case in cases}
+    uses = Counter(trait for traits in left.values() for trait in traits)
+    rare = {trait for trait, count in uses.items() if count == 1 and trait[0] not in (ast.alias, "expect")}
+    left = {case: traits - rare for case, traits in left.items()}
     while any(left.values()):
         covered = left.pop(max(left, key=lambda case: len(left[case])))
         left = {case: traits - covered for case, traits in left.items()}
