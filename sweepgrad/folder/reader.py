@@ -32,7 +32,7 @@ class Reader:
         plan = self.plan
         cells, references = ([self.cell(cell) for cell in some] for some in (plan.cells, plan.references))
         command = plan.secrets.command(plan.command)
-        origin = provenance.read(self.store)
+        origin = provenance.read(self.store, references + cells)
         results = Results(plan.format, plan.name, command, plan.varying, cells, references, self.store.path, origin)
         asked = plan.secrets.hide({"question": plan.question, "see_also": plan.see_also}, common=False)
         results = replace(results, seed_groups=seeds.groups(results), **asked)

@@ -69,8 +69,8 @@ def _without_references(results: Results) -> str | None:
     if not any(map(lacks_only_a_reference, results.cells)):
         return None
     return (
-        f'With reference=none, no single-process run was added. "{NO_REFERENCE.capitalize()}" passed all other '
-        "checks, and its verdict is inconclusive."
+        f'With reference=none, no single-process run was added. "{NO_REFERENCE.capitalize()}" means that the '
+        "checks that need none found nothing. The verdict of such a cell is inconclusive."
     )
 
 

@@ -12,6 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from sweepgrad.folder.reader import Reader
+from sweepgrad.report import words
 from sweepgrad.report.table import Activities, outcome
 from sweepgrad.spec.values import printable
 
@@ -67,7 +68,7 @@ class Progress:
             if not ended or (cell := self.reader.cell(name)).verdict is None:
                 still_open.append(name)
                 continue
-            self.counts[cell.verdict] += 1
+            self.counts[words.NO_REFERENCE if words.lacks_only_a_reference(cell) else cell.verdict] += 1
             if announce:
                 self._announce(f"{cell.label}: {outcome(cell, {})}")
         self.open = still_open

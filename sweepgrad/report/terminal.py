@@ -63,6 +63,8 @@ def print_results(results: Results, activity: Activities, links: list[str], stan
         _print(text.paragraph(advice, width))
     if store.report_file.exists():
         say(f"Report:  {short(store.report_file)}\nResults: {short(store.results_file)}")
+        if store.csv_file.exists():
+            say(f"Table:   {short(store.csv_file)}")
     else:
         say(f"For a report: python -m sweepgrad report {folder}")
     for link in links:

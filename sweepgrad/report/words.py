@@ -19,7 +19,8 @@ CHANGE = "Δ: this run minus the baseline."
 def lacks_only_a_reference(cell: CellResult) -> bool:
     """It is inconclusive only because `reference=none` asked for no single-process run."""
     doubts = {remark.id for remark in cell.remarks if remark.kind == "doubt"}
-    return cell.verdict == "inconclusive" and cell.reference is None and doubts == {"no_reference"}
+    declined = cell.reference is None and "reference=none" in cell.command.split()
+    return cell.verdict == "inconclusive" and declined and doubts in ({"no_reference"}, {"no_twin"})
 
 
 def is_a_loss(metric: str) -> bool:
