@@ -44,6 +44,8 @@ class Usage:
                 elif pulse["cell"] != cell or now - when >= EVERY_S:
                     self._sampled[rank] = (pulse["cell"], now)
                     row = {"step": pulse["step"] + 1} | self._of_processes(rank)
+                    if not row["resident_bytes"]:  # The rank has ended.
+                        continue
                     if own := (read_json(self.round.file("machine", rank)) or {}).get("own_gpu"):
                         gpus = of_gpus() if gpus is None else gpus
                         row |= gpus.get(own, {})
