@@ -77,7 +77,7 @@ def of_running(store: Store, cell: str) -> Json | None:
     return max(own, key=lambda found: found["started_at"], default=None)
 
 
-def read(store: Store, cells: Sequence[CellResult] = ()) -> Json:
+def read(store: Store, cells: Sequence[CellResult]) -> Json:
     """The sweep's: the code of the cell that started last, and for all else each value that a cell has."""
     ended = {cell.id: cell.provenance for cell in cells if cell.provenance or cell.examples_seen is not None}
     known = sorted(filter(None, ended.values()), key=lambda found: found["started_at"])

@@ -7,6 +7,7 @@ from sweepgrad.folder.history import History
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import CellFolder
 from sweepgrad.results import CellResult
+from sweepgrad.spec.cell import KEYS
 from sweepgrad.tracking import state
 
 # The starts of the names in a summary that a later edition of the run may lack.
@@ -53,16 +54,18 @@ class SystemMetrics:
 
 
 def config(plan: Plan, result: CellResult, standing: Json) -> Json:
-    groups = {config_name(key): value for key, value in result.keys.items() if not key.startswith("task_args.")}
+    groups = {config_name(plan, group): option for group, option in plan.groups.get(result.id, {}).items()}
     own = {"cell": result.id, "sweep": state.sweep_name(plan), "is_reference": result.is_reference}
     own |= {"provenance": result.provenance} if result.provenance else {}
     own |= {name: standing[name] for name in ("setting", "baseline") if name in standing}
     return groups | result.config | own
 
 
-def config_name(key: str) -> str:
-    """W&B reads a dot as a step into a dict, which is right only for a task's arguments."""
-    return key if key.startswith("task_args.") else key.replace(".", "/")
+def config_name(plan: Plan, key: str) -> str:
+    """Of a key or a config group. A group may be named like a key, and W&B reads a dot as a step into a dict."""
+    if key not in plan.groups.get(plan.cells[0], {}):
+        return key
+    return f"group/{key}" if key in KEYS else key.replace(".", "/")
 
 
 def summary(result: CellResult, standing: Json) -> Json:

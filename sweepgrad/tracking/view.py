@@ -83,12 +83,12 @@ def build(plan: Plan, entity: str, project: str, basis: Json) -> ws.Workspace:
         ]
 
     def grouped(key: str) -> ws.Section:
-        panels = lines("step", groupby=_key(key), groupby_aggfunc="mean", groupby_rangefunc="minmax")
+        panels = lines("step", groupby=_key(plan, key), groupby_aggfunc="mean", groupby_rangefunc="minmax")
         return ws.Section(name=f"By {key} (mean and range)", panels=panels)
 
     sections = [ws.Section(name="Verdicts and cost", panels=_overview(plan, runs, search.get("metric")), is_open=True)]
     if "seed" in plan.varying:
-        by_setting: Json = {"groupby": _key("setting"), "groupby_aggfunc": "mean", "groupby_rangefunc": "stddev"}
+        by_setting: Json = {"groupby": wr.Config("setting"), "groupby_aggfunc": "mean", "groupby_rangefunc": "stddev"}
         bars = [_bars(f"{title}, at the end", [name], runs, **by_setting) for name, title in _held_out(logged).items()]
         panels = bars + lines("step", **by_setting)
         sections.append(ws.Section(name="Over seeds (mean and standard deviation)", panels=panels, is_open=True))
@@ -137,8 +137,8 @@ def _held_out(logged: list[str]) -> dict[str, str]:
     return {name: f"Held-out {name.removeprefix('eval/')}" for name in logged if name.startswith("eval/")}
 
 
-def _key(key: str) -> wr.Config:
-    return wr.Config(content.config_name(key))
+def _key(plan: Plan, key: str) -> wr.Config:
+    return wr.Config(content.config_name(plan, key))
 
 
 def _bars(title: str, names: list[Any], runs: int, **options: Any) -> wr.BarPlot:
@@ -148,7 +148,7 @@ def _bars(title: str, names: list[Any], runs: int, **options: Any) -> wr.BarPlot
 def _overview(plan: Plan, runs: int, metric: str | None) -> list[Any]:
     error, speed = wr.SummaryMetric("grad_error"), wr.SummaryMetric("samples_per_second")
     axes: list[Any] = [
-        *map(_key, plan.varying),
+        *(_key(plan, key) for key in plan.varying),
         *([wr.SummaryMetric(f"eval/{metric}")] if metric else []),
         error,
         speed,

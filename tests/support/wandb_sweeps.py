@@ -41,7 +41,7 @@ def task(fragile=False, sampled=False):
             wait_for_a_sample()
         if broken and model.training and len(batch[0]) == 32 and len(model.biases) > 1:
             raise RuntimeError("this cell broke")
-        return torch.nn.functional.mse_loss(model(batch[0]).squeeze(1), batch[1])
+        return {"fit": torch.nn.functional.mse_loss(model(batch[0]).squeeze(1), batch[1])}
 
     def metrics(model, batch):
         model.biases.add(model.bias.item())  # The second evaluation, after step 2, adds a second.

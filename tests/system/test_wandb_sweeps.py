@@ -16,7 +16,7 @@ from sweepgrad import tracking
 from sweepgrad.folder.store import Store
 
 COLUMNS = ("step", "examples_seen", "loss", "effective_batch", "grad_norm", "eval/loss", "eval/miss")
-COLUMNS += ("samples_per_second",)
+COLUMNS += ("samples_per_second", "loss/fit", "eval/loss/fit")
 TOKEN = "Zq7xT2mK9vTb4LpR"
 LABELS = ("wandb.group=Team 7: l'été", 'wandb.tags=[lora,"a, b",007]', "wandb.notes=Why, oh why? ${oc.env:MY_TOKEN}")
 SEARCH = ("seed=0,1", "best_by=min:miss", "baseline=accum_steps=2,loss_norm=undivided", "optimizer=sgd", "clip=none")
@@ -187,6 +187,7 @@ def test_every_metric_that_the_view_names_is_logged(online):
         assert any({line["xAxis"], *line["metrics"]} <= set(row) for row in run.history), line
         assert line["limit"] >= len(server.runs)
     wanted = ("loss", "eval/loss", "eval/miss", "grad_norm", "grad_norm_clipped", "effective_batch", "loss_scale")
+    wanted += ("samples_per_second", "loss/fit", "eval/loss/fit")
     ways = [("step", None), ("examples_seen", None), ("step", "accum_steps.value"), ("step", "loss_norm.value")]
     drawn = {(line["metrics"][0], line["xAxis"], line.get("groupBy")) for line in lines}
     assert drawn >= {(name, *way) for name in wanted for way in ways}

@@ -12,10 +12,12 @@ from sweepgrad import tracking
 from sweepgrad.errors import BadInput
 from sweepgrad.folder import provenance
 from sweepgrad.folder.history import History
+from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.round import Heartbeat, Round
 from sweepgrad.folder.store import Store
 from sweepgrad.jobs.usage import Usage
 from sweepgrad.report import terminal
+from sweepgrad.results import CellResult
 from sweepgrad.spec.keys import read_keys
 from sweepgrad.spec.tracking import WandbKeys
 from sweepgrad.tracking import content
@@ -131,6 +133,13 @@ def test_each_rank_is_sampled_with_its_own_gpu_in_the_update_that_it_was_in(tmp_
     assert (first["machine/gpu_watts/0"], first["machine/gpu_memory_bytes/0"]) == (250.5, 3 * 2**20)
     assert (second["machine/gpu_percent/1"], second["machine/gpu_percent/mean"]) == (10, 50)
     assert "machine/gpu_watts/1" not in second and provenance.of_round(round)["gpus"] == "2 x H100"
+
+
+def test_a_config_group_is_in_a_runs_config_even_if_it_is_named_like_a_key():
+    groups = {"c": {"model@task_args.model": "small", "optimizer": "lion"}}
+    plan = Plan("name", "nonce", "", ["c"], [*groups["c"]], {}, {}, groups=groups)
+    config = content.config(plan, CellResult.from_json({"id": "c", "config": {"optimizer": "auto"}}), {})
+    assert config.items() >= {"model@task_args/model": "small", "group/optimizer": "lion", "optimizer": "auto"}.items()
 
 
 def test_a_bad_wandb_mode_is_bad_input(monkeypatch):
