@@ -24,7 +24,8 @@ class SweepLauncher(Launcher):
         """Its keys are read in `launch`, with Hydra's other keys at hand."""
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
-        self.config, self.carry_out = config, task_function
+        self.config = config
+        self.carry_out: Callable[..., Any] = task_function
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Any:
         """For a sweeper that picks its own points, as Optuna's does. Its task runs each batch of them."""

@@ -28,9 +28,13 @@ def run(**keys: Any) -> Results:
 
         dir             the sweep's folder; running into the same folder again resumes
         task_args       a dict of arguments for the task's function; a list of dicts is an axis
-        wandb           a dict of mode, project and entity
+        wandb           a dict of the keys under wandb., such as mode, project and tags
         launcher        "local" or "slurm", with that launcher's keys in the dict `launcher_args`
-        config_dir      a folder that holds experiment/NAME.yaml
+        config_dir      your config folder. Each of its groups is a keyword too, as in model=["small", "large"]
+        config_name     the config in it to start from
+
+    A dotted key is given as **{"task_args.model.depth": [2, 4]}. `pair` takes a list of keys, `baseline` a dict, and
+    `exclude` a list of dicts.
 
     It prints nothing: progress and warnings go to the logger "sweepgrad". A cell that fails does not raise, and gets
     the verdict "failed".

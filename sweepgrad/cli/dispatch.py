@@ -6,7 +6,7 @@ import signal
 import sys
 from typing import TYPE_CHECKING
 
-from sweepgrad.cli import audit, manual
+from sweepgrad.cli import audit
 from sweepgrad.cli.parser import Parser
 from sweepgrad.errors import BadInput, require_linux
 from sweepgrad.spec import values
@@ -127,23 +127,39 @@ def _doctor(arguments: list[str]) -> int:
 def _sweep(arguments: list[str]) -> int:
     parser = Parser(prog="sweepgrad", add_help=False, allow_abbrev=False)
     parser.add_argument("overrides", nargs="*")
-    for names in (["-m", "--multirun"], ["-h", "--help"], ["--version"], ["--dry-run"], ["--detach"], ["--resolve"]):
-        parser.add_argument(*names, action="store_true")
-    parser.add_argument("-c", "--cfg", type=str.lower, choices=["job", "hydra", "all"])
-    parser.add_argument("-i", "--info", type=str.lower, nargs="?", const="all", choices=INFO)
-    for names in (["-cd", "--config-dir"], ["-cp", "--config-path"], ["-cn", "--config-name"], ["-p", "--package"]):
-        parser.add_argument(*names)
+    switches = ("-m --multirun", "-r --run", "-h --help --hydra-help", "-sc --shell-completion", "--version")
+    flags = [
+        *(parser.add_argument(*names.split(), action="store_true") for names in switches),
+        *(parser.add_argument(name, action="store_true") for name in ("--dry-run", "--detach", "--resolve")),
+        *(
+            parser.add_argument(*names.split())
+            for names in ("-cd --config-dir", "-cp --config-path", "-cn --config-name")
+        ),
+        parser.add_argument("-c", "--cfg", type=str.lower, choices=["job", "hydra", "all"]),
+        parser.add_argument("-p", "--package"),
+        parser.add_argument("-i", "--info", type=str.lower, nargs="?", const="all", choices=INFO),
+    ]
     given = parser.parse_intermixed_args(arguments)
+    if (given.package or given.resolve) and not given.cfg:
+        parser.error("--package and --resolve go with --cfg job")
+    if given.shell_completion:
+        from sweepgrad.cli import completion
+
+        choices = {name: list(flag.choices or ()) for flag in flags for name in flag.option_strings}
+        return completion.run(given.overrides, COMMANDS, choices)
     if given.version:
         print(f"sweepgrad {VERSION}")
         return 0
 
     from sweepgrad.config.compose import Composer
-    from sweepgrad.config.files import experiments, where
+    from sweepgrad.config.configs import at_hand
+    from sweepgrad.config.files import where
 
     configs = where({"--config-path": given.config_path, "--config-dir": given.config_dir}, given.config_name)
     if given.help:
-        print(manual.text(experiments()), end="")
+        from sweepgrad.cli import manual
+
+        print(manual.text(at_hand(*configs)), end="")
         return 0
     overrides = given.overrides + [f"{key}=true" for key in ("dry_run", "detach") if getattr(given, key)]
     composer = Composer(overrides, given.multirun, configs)
@@ -153,6 +169,10 @@ def _sweep(arguments: list[str]) -> int:
     if given.cfg:
         print(composer.show(given.cfg, given.package, given.resolve), end="")
         return 0
+    if composer.is_optuna:
+        from sweepgrad.cli import trials
+
+        return trials.run(composer)
     return composer.run(_run)
 
 

@@ -1,12 +1,17 @@
 """`sweepgrad --help`. Its keys are written from their declarations in spec/."""
 
+import re
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
+from sweepgrad.config import files
+from sweepgrad.config.configs import Configs
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.keys import Key, keys_of
 from sweepgrad.spec.launchers import LAUNCHERS
 from sweepgrad.spec.request import Options
+from sweepgrad.spec.values import printable
 
 WIDTH, INDENT = 100, 26
 TEMPLATE = """\
@@ -17,10 +22,12 @@ usage: sweepgrad [-m] KEY=VALUE[,VALUE...] ...     run a sweep; -m allows lists 
        sweepgrad doctor [hydra/launcher=slurm]     is this machine, or this cluster, ready?
        sweepgrad status|cancel|report|sync DIR     watch, stop, redraw or publish a sweep
        sweepgrad logs DIR [CELL] [-f]              show or follow what its ranks print
+       sweepgrad compare A B                       what changed between two sweeps or commits
 
   sweepgrad experiment=tour
   sweepgrad audit torchrun --nproc_per_node 8 train.py --batch_size 8
   sweepgrad -m task=my_task.py world_size=1,2,4 accum_steps=1,4 amp=fp32,bf16,fp16
+  sweepgrad -m --config-dir conf --config-name train model=small,large seed=0,1,2 best_by=accuracy
   sweepgrad -m 'script="train.py --batch {{micro_batch}} --accum {{accum_steps}}"' world_size=1,2 accum_steps=1,4
 
 keys of a cell, with their defaults:
@@ -29,36 +36,64 @@ keys of a cell, with their defaults:
 keys of the whole sweep:
 {sweep}
 
+experiments, as in experiment=NAME:
+{experiments}
+{groups}
 options:
   --dry-run               print the cells, the jobs and their sbatch and srun lines (dry_run=true)
   --detach                submit to Slurm and return (detach=true)
-  --cfg job|hydra|all     print the composed config; add --resolve to fill in ${{...}}
-  --config-dir DIR        also look for DIR/experiment/NAME.yaml and DIR/hydra/launcher/NAME.yaml
+  --cfg job|hydra|all     print the composed config; --resolve fills in ${{...}}, -p KEY picks a part
+  --config-dir DIR        your groups, experiment/ and hydra/launcher/; also --config-path
+  --config-name NAME      start from DIR/NAME.yaml; unset, from DIR/config.yaml if there is one
+  --info [TOPIC]          how Hydra composed it: defaults, defaults-tree, config, searchpath, plugins
+  -sc install=bash        tab completion, with eval "$(sweepgrad -sc install=bash)"; or zsh, or fish
   --version
 
 exit status: 0 every cell ran, 1 a cell failed, 2 bad input, 3 strict=true and a cell is not equivalent
 """
 
 
-def text(experiments: Iterable[str]) -> str:
+def text(configs: Configs) -> str:
     of_launchers = " ".join(f"For {name}: {', '.join(keys_of(keys))}." for name, keys in LAUNCHERS.items())
     sweep = [
-        _row("experiment", f"A ready grid: {', '.join(experiments)}."),
         _row("hydra.sweep.dir", "The sweep's folder; unset, sweeps/DATE_TIME. Running into it again resumes."),
         *_rows(keys_of(Options)),
         _row("hydra/launcher=local", f"Where the jobs run. Values: {', '.join(LAUNCHERS)}, or your site's."),
         _row("hydra.launcher.KEY", of_launchers),
+        _row(
+            "hydra/sweeper=grid", "`grid` and `basic` run every combination. `optuna` draws values to improve best_by."
+        ),
     ]
-    return TEMPLATE.format(cell="\n".join(_rows(KEYS)), sweep="\n".join(sweep))
+    ready = [_row(name, _question(path)) for name, path in files.experiments(configs.folders).items()]
+    groups = "".join(f"{_row(group, ', '.join(configs.options(group)))}\n" for group in _groups(configs))
+    return TEMPLATE.format(
+        cell="\n".join(_rows(KEYS)),
+        sweep="\n".join(sweep),
+        experiments="\n".join(ready),
+        groups=groups and f"\nyour config groups:\n{groups}",
+    )
+
+
+def _question(experiment: Path) -> str:
+    comment = re.search(r"^# *(?!@| )(.+)", files.text(experiment), re.MULTILINE)
+    return printable(str(files.read_global(experiment).get("question") or (comment[1].strip() if comment else "-")))
+
+
+def _groups(configs: Configs, parent: str = "") -> Iterator[str]:
+    """Three levels deep at most: the folder may be a whole project's."""
+    for group in configs.subgroups(parent):
+        if group.partition("/")[0] not in ("hydra", "experiment"):
+            yield from [group] if configs.options(group) else []
+            yield from _groups(configs, group) if group.count("/") < 2 else []
 
 
 def _rows(keys: Mapping[str, Key]) -> Iterator[str]:
     for name, key in keys.items():
-        sound = [choice for choice in key.choices if choice not in key.faults]
-        listed = f" Values: {', '.join(sound)}." if len(sound) > 1 else ""
+        right = [choice for choice in key.choices if choice not in key.faults]
+        listed = f" Values: {', '.join(right)}." if len(right) > 1 else ""
         yield _row(name if key.default in (None, {}) else f"{name}={key.shown_default}", key.help + listed)
-        if key.faults:
-            yield _row("", f"Wrong on purpose: {', '.join(key.faults)}.")
+        for fault, what in key.faults.items():
+            yield _row(f"  {fault}", f"WRONG ON PURPOSE: {what}.")
 
 
 def _row(name: str, meaning: str) -> str:

@@ -9,14 +9,14 @@ from sweepgrad.spec.request import Request
 
 
 def run(request: Request) -> int:
-    outcome = sweep.run(request, sweep.Listener(terminal.say, terminal.warn, _progress))
+    outcome = sweep.run(request, sweep.Listener(terminal.say, terminal.warn, progress))
     if request.options.dry_run or request.options.detach:
         return 0
     terminal.print_results(outcome.results, {}, outcome.links)
     return exit_status(outcome.results, request.options.strict)
 
 
-def _progress(reader: Reader) -> Progress:
+def progress(reader: Reader) -> Progress:
     console = terminal.console()
     return Progress(reader, terminal.say, console if console.is_terminal else None)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hydra.core.override_parser.types import Glob, IntervalSweep, Override, RangeSweep
@@ -24,19 +24,25 @@ class Axis:
     values: list[Any]
     is_group: bool = False
     adds: bool = False  # It was typed with a +, so the config need not have the key.
+    spread: str | None = None  # an interval() or a range(), as it was typed
 
     @property
-    def is_interval(self) -> bool:
-        """Then its one value is the interval, which only Optuna can draw from."""
-        return isinstance(self.values[0], IntervalSweep)
+    def is_endless(self) -> bool:
+        """Then its one value is an interval, or a range past the limit. Only Optuna can draw from those."""
+        return isinstance(self.values[0], IntervalSweep | RangeSweep)
+
+    @property
+    def is_swept(self) -> bool:
+        return len(self.values) > 1 or self.is_endless
 
     @property
     def shown(self) -> str:
-        if isinstance(first := self.values[0], IntervalSweep):
-            interval = f"interval({first.start},{first.end})"
-            interval = f"int({interval})" if isinstance(first.start, int) else interval
-            return f"tag({','.join(sorted(first.tags))},{interval})" if first.tags else interval
-        return ",".join(map(values.as_override, self.values)).replace("\\${", "${")
+        return self.spread or ",".join(map(self.written, self.values))
+
+    @staticmethod
+    def written(value: Any) -> str:
+        """As an override, in which a ${...} is still to be filled in."""
+        return values.as_override(value, interpolating=True)
 
 
 Axes = dict[str, Axis]
@@ -48,6 +54,8 @@ def read(lines: Iterable[str], configs: Configs) -> Axes:
     for override in parse(lines):
         typed = override.get_key_element()
         key, axis = of(typed.lstrip("+~"), _values(override, configs), configs, typed.startswith("+"))
+        if (override.is_range_sweep() or override.is_interval_sweep()) and not axis.is_group:
+            axis = replace(axis, spread=str(override.input_line).partition("=")[2])
         if key in ("exclude", "pair") and key in found:
             both = (names.DECLARED[key].read(key, one.values[0]) for one in (found[key], axis))
             axis = Axis([";".join(filter(None, both))])
@@ -60,7 +68,7 @@ def of(key: str, choices: list[Any], configs: Configs, adds: bool) -> tuple[str,
     group = configs.group(key)
     if group and key in names.NAMES and key != "experiment":
         group = group if any(c is tree.ABSENT or configs.has_option(group, c) for c in choices) else None
-    if len(choices) > 1 and key.startswith(("hydra.", "hydra/")):
+    if Axis(choices).is_swept and key.startswith(("hydra.", "hydra/")):
         raise BadInput(f"{key} holds for the whole sweep, so it cannot be swept. Give it one value.")
     if group and not isinstance(choices[0], dict):
         return group, Axis([None if c is tree.ABSENT else configs.option(group, c) for c in choices], is_group=True)
@@ -94,7 +102,7 @@ def lines_of(params: Any) -> list[str]:
     def text(value: Any) -> str:
         if isinstance(value, list):
             return Axis(value).shown if value else "[]"
-        return value if isinstance(value, str) else values.as_override(value)
+        return value if isinstance(value, str) else Axis.written(value)
 
     return [f"{key}={text(value)}" for key, value in values.leaves(params or {}, dotted=True).items()]
 
@@ -116,8 +124,8 @@ def _values(override: Override, configs: Configs) -> list[Any]:
         if step == 0 or not all(abs(number) < 1e300 for number in (start, stop, step)):
             raise BadInput(f"{line} would never end. Give the range finite numbers, and a step that is not 0.")
         if (stop - start) / step > MOST_CELLS:
-            raise too_large(f"over {MOST_CELLS:,} {override.key_or_group}")
-        choices = list(override.sweep_iterator())
+            return [sweep]
+        choices: list[Any] = list(override.sweep_iterator())
     else:
         choices = [as_hydra_reads(f"key={choice}").value() for choice in override.sweep_string_iterator()]
     if not choices:

@@ -37,8 +37,9 @@ class Composer:
     def __init__(self, arguments: Sequence[str], multirun: bool, where: Where) -> None:
         version.setbase("1.3")
         _register_plugins()
+        self.multirun = multirun
         self.secrets = secrets.of_input(arguments, [line.replace('"', "") for line in arguments])
-        with self._refusing():
+        with self.refusing():
             overrides = parse(arguments)
             searchpath = next((o.value() for o in overrides if o.key_or_group == "hydra.searchpath"), None)
             self.configs = at_hand(where.folders, where.name, searchpath)
@@ -47,7 +48,7 @@ class Composer:
             self.swept = [str(override.input_line) for override in overrides if override.is_sweep_override()]
             self.typed = axes.read(self.lines, self.configs)
             self.composed = self.configs.compose(grid.first_options(self.typed))
-            self.config = self._config(multirun)
+            self.config = self._config()
             for line in [] if multirun or self.config.hydra.mode == RunMode.MULTIRUN else self.swept:
                 raise BadInput(f"{line} is a list of values. Add -m to sweep over them, or quote it if it is one text.")
 
@@ -55,14 +56,14 @@ class Composer:
     def is_optuna(self) -> bool:
         return bool(self.config.hydra.sweeper.get("_target_") == OPTUNA)
 
-    def _config(self, multirun: bool) -> DictConfig:
+    def _config(self) -> DictConfig:
         """Hydra's own keys, beside the values that are not swept, which its ${...} may read."""
         own = [line for line in self.lines if line.lstrip("+~").startswith("hydra.")]
         config = self.configs.load_configuration(ROOT, self.composed.lines + own, RunMode.MULTIRUN)
         fixed = {
             key: axis.values[0]
             for key, axis in self.typed.items()
-            if len(axis.values) == 1 and not (axis.is_group or axis.is_interval or key.startswith("hydra."))
+            if not (axis.is_group or axis.is_swept or key.startswith("hydra."))
         }
         settings = tree.lay_over(self.composed.settings, fixed)
         with open_dict(config):
@@ -72,7 +73,7 @@ class Composer:
         unset = (
             self.composed.hydra["sweep"] == self.configs.compose({}).hydra["sweep"] and names.FOLDER not in self.typed
         )
-        if not multirun and unset and "dir" in self.composed.hydra.get("run", {}):
+        if not self.multirun and unset and "dir" in self.composed.hydra.get("run", {}):
             config.hydra.sweep.dir = self.composed.hydra["run"]["dir"]
         HydraConfig.instance().set_config(config)  # for ${hydra:...}
         OmegaConf.set_readonly(config.hydra, False)
@@ -80,7 +81,7 @@ class Composer:
 
     def run(self, carry_out: Callable[[Request], Any]) -> int:
         """Hydra hands `carry_out` to the launcher as its task. The launcher calls it once, for the whole grid."""
-        with self._refusing():
+        with self.refusing():
             keys = tree.plain(self.config.hydra.sweeper)
             if (target := keys.pop("_target_", None)) not in (GRID, BASIC):
                 raise BadInput(f"The sweeper {target} cannot be used here. Set {names.SWEEPER} to basic or optuna.")
@@ -96,7 +97,7 @@ class Composer:
 
     def sweep(self, lines: list[str], task: Callable[..., Any]) -> Any:
         """As Hydra's own multirun, with the config that is composed already."""
-        with self._refusing():
+        with self.refusing():
             callbacks = Callbacks(self.config)
             callbacks.on_multirun_start(config=self.config, config_name=self.configs.name)
             context = HydraContext(config_loader=self.configs, callbacks=callbacks)
@@ -109,9 +110,9 @@ class Composer:
 
     def show(self, part: str, package: str | None, resolve: bool) -> str:
         """Like Hydra's --cfg, but it takes a grid too. A swept group is shown with its first option."""
-        with self._refusing():
+        with self.refusing():
             every = grid.with_those_of_files(self.typed, self.configs)[1]
-            swept = [f"{key}={axis.shown}" for key, axis in every.items() if len(axis.values) > 1 or axis.is_interval]
+            swept = [f"{key}={axis.shown}" for key, axis in every.items() if axis.is_swept]
             typed = tree.plain(self.config)
             shown: Any = tree.plain(Hydra("sweepgrad", self.configs).get_sanitized_cfg(self.config, part), resolve)
         hidden = secrets.of_input(typed, [shown, swept])
@@ -128,13 +129,13 @@ class Composer:
         """Hydra's --info, without secrets."""
         hydra = Hydra("sweepgrad", self.configs)
         hydra.compose_config = lambda *_, **__: self.config.copy()  # type: ignore[method-assign]
-        with self._refusing(), contextlib.redirect_stdout(io.StringIO()) as out:
+        with self.refusing(), contextlib.redirect_stdout(io.StringIO()) as out:
             hydra.show_info(topic, ROOT, self.composed.lines, RunMode.MULTIRUN)
         config = tree.plain(self.config)
         return str(secrets.of_input(config, config).hide(out.getvalue()))
 
     @contextlib.contextmanager
-    def _refusing(self) -> Iterator[None]:
+    def refusing(self) -> Iterator[None]:
         with self.secrets.kept_out_of_refusals(), _plain_errors():
             yield
 
@@ -171,9 +172,9 @@ def _plain_errors() -> Iterator[None]:
                 f"There is no key {found[1]} in this launcher. Slurm's keys need hydra/launcher=slurm, and "
                 "`--cfg hydra` lists them. Other sbatch options go under hydra.launcher.additional_parameters."
             )
-        elif found := re.match(r"Error merging override (.*)", message) or (
-            isinstance(error, GrammarParseError) and re.search(r"full_key: (.*)", message)
-        ):
+        elif (found := re.match(r"Error merging override (.*)", message)) and "${" not in found[1]:
+            message = f"{found[1]} is not valid: {str(error.__cause__).splitlines()[0]}."
+        elif found := found or re.search(r"full_key: (.*)", message if isinstance(error, GrammarParseError) else ""):
             message = (
                 f"{found[1]} cannot be set. If it holds a ${{, close it with }}, or write \\${{ for the text itself."
             )

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from hydra.core.override_parser.types import RangeSweep
+
 from sweepgrad.config import arguments, axes, names, tree
 from sweepgrad.config.axes import Axes
 from sweepgrad.config.configs import Composed, Configs
@@ -54,7 +56,7 @@ def first_options(typed: Axes) -> dict[str, Any]:
 def with_those_of_files(typed: Axes, configs: Configs) -> tuple[Composed, Axes]:
     """For the first option of each group that was typed. Hydra's own keys are left out."""
     composed = configs.compose(first_options(typed))
-    fixed = {key: axis.values[0] for key, axis in typed.items() if not (axis.is_group or axis.is_interval)}
+    fixed = {key: axis.values[0] for key, axis in typed.items() if not (axis.is_group or axis.is_endless)}
     around = composed.settings | {key: value for key, value in fixed.items() if "." not in key}
     own = {key: value for key, value in fixed.items() if key.startswith("hydra.sweeper.params")}
     params = tree.find(tree.lay_over({"hydra": composed.hydra}, own), "hydra.sweeper.params")
@@ -68,7 +70,9 @@ def with_those_of_files(typed: Axes, configs: Configs) -> tuple[Composed, Axes]:
 def blocks(typed: Axes, configs: Configs, swept: tuple[str, ...] = ()) -> Iterator[Block]:
     """Groups are taken one at a time, since an option may bring axes of its own, as an experiment does."""
     composed, every = with_those_of_files(typed, configs)
-    for key in (key for key, axis in every.items() if axis.is_interval):
+    for key in (key for key, axis in every.items() if axis.is_endless):
+        if isinstance(every[key].values[0], RangeSweep):
+            raise axes.too_large(f"over {axes.MOST_CELLS:,} {key}")
         fix = f"Name them, as in a,b,c or range(1,5), or search it with {names.SWEEPER}=optuna."
         raise BadInput(f"{key}={every[key].shown} is not a list of values. {fix}")
     pair = every["pair"].values[0] if "pair" in every else composed.settings["pair"]

@@ -46,9 +46,9 @@ def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
         name = _cell_id(cell, fingerprints[code], versions)
         if name not in entries:
             reference, skip = cell.reference(), cell.impossible()
-            if reference and cell.task and request.options.reference != "none":
+            if reference and cell.task:
                 reference = replace(reference, num_workers=fewest_workers)  # They change no number of a task's.
-            if reference != cell and request.options.reference == "none":
+            if request.options.reference == "none":
                 reference = None
             reference_name = name if reference == cell else enter(reference) if reference else None
             command = _command(cell, request)

@@ -142,7 +142,7 @@ class Cell:
             "none",
             faults={
                 "each_micro": "clips the running sum after each backward",
-                "each_micro_growing": "the same, with the threshold times the micro-batches so far",
+                "each_micro_growing": "clips the running sum too, at `max_norm` times the micro-batches so far",
                 "before_sync": "each rank clips what it holds before the update's last all-reduce",
                 "each_bucket": "a DDP communication hook clips each bucket. With `sync=never` the hook never runs, "
                 "and nothing is clipped",
@@ -150,7 +150,7 @@ class Cell:
                 "the scale",
             },
             off="none",
-            hint=" The threshold is max_norm.",
+            hint=" The norm to clip at is max_norm.",
         ),
         "Where the gradient is clipped.",
         reference=lambda clip: "none" if clip == "none" else "after_sync",
@@ -158,7 +158,7 @@ class Cell:
     max_norm: float = cell_key(
         1.0,
         positive("To turn clipping off, use clip=none."),
-        "The clip's threshold.",
+        "A gradient with a larger norm is scaled down to this one.",
         reference=SAME,
         also_called=("max_grad_norm", "grad_clip", "gradient_clip_val"),
     )
@@ -247,12 +247,14 @@ class Cell:
         "`linear` and `cosine` take the learning rate down to zero. Either replaces a task's own scheduler.",
         reference=SAME,
     )
-    warmup_steps: int = cell_key(0, integer(0), "Updates of linear warm-up, before the schedule.", reference=SAME)
+    warmup_steps: int = cell_key(
+        0, integer(0), "Updates of linear warm-up, before the schedule or on top of a task's own.", reference=SAME
+    )
     num_workers: int = cell_key(
         0,
         integer(0, 256),
         "Processes that load and collate examples for each rank. They change the speed, and no number, so a task's "
-        "reference takes the fewest in the sweep.",
+        "reference takes the fewest in the sweep. A stream gets one at most.",
         reference=SAME,
         also_called=("workers", "dataloader_num_workers"),
     )
@@ -287,7 +289,11 @@ class Cell:
         script="directly",
     )
     probe: bool = cell_key(
-        True, flag, "`false` trains without probes, and the verdict is `inconclusive`.", reference=SAME, script="never"
+        True,
+        flag,
+        "`false` checks no update against an independent gradient, so the verdict is `inconclusive`.",
+        reference=SAME,
+        script="never",
     )
     save_weights: bool = cell_key(
         False, flag, "`true` keeps rank 0's final `state_dict` as `weights.pt`.", reference=SAME, script="never"

@@ -120,7 +120,7 @@ def mapping(key: str, value: Any) -> dict[str, Any]:
 
 def leaves(nested: Mapping[Any, Any], prefix: str = "", dotted: bool = False) -> dict[str, Any]:
     """Each value under its dotted name. Unless `dotted`, a dict with names that cannot be typed so is one value."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in nested.items():
         if isinstance(value, Mapping) and value and (dotted or all(re.fullmatch(r"[\w-]+", str(n)) for n in value)):
             found |= leaves(value, f"{prefix}{name}.", dotted)
@@ -167,14 +167,21 @@ def uninterpolated(text: str) -> str:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
-def as_override(value: Any) -> str:
-    """A clean value, written so that Hydra reads it back the same."""
+def as_override(value: Any, interpolating: bool = False) -> str:
+    """A clean value, written so that Hydra reads it back the same. With `interpolating`, it fills in ${...}."""
     if isinstance(value, list):
-        return f"[{','.join(map(as_override, value))}]"
+        return f"[{','.join(as_override(item, interpolating) for item in value)}]"
     if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{as_override(item)}" for key, item in value.items()) + "}"
+        return (
+            "{" + ",".join(f"{_as_a_name(key)}:{as_override(item, interpolating)}" for key, item in value.items()) + "}"
+        )
     if not isinstance(value, str):
         return json.dumps(value, default=str)
     plain = re.fullmatch(r"[A-Za-z_/][\w./:-]*", value, re.ASCII)
     is_keyword = value.lower() in ("true", "false", "null", "inf", "nan")
-    return value if plain and not is_keyword else quoted(uninterpolated(value))
+    return value if plain and not is_keyword else quoted(value if interpolating else uninterpolated(value))
+
+
+def _as_a_name(key: Any) -> str:
+    """Hydra takes no quotes around a dict's key."""
+    return re.sub(r"[\\()\[\]{}:=, \t]", r"\\\g<0>", str(key))

@@ -23,7 +23,7 @@ LOOP = SCRIPTS / "correct.py"
         ("learning_rate=1", "Did you mean lr?"),
         ("stauts sweeps", "Did you mean status?"),
         ("+task_args.widht=3", "Did you mean width?"),
-        ("clip=1.0", "The threshold is max_norm"),
+        ("clip=1.0", "The norm to clip at is max_norm"),
         ("-m world_size=[1,2]", "with no brackets"),
         ("hydra.sweep.dri=x", "Did you mean hydra.sweep.dir?"),
         ("experiment=conf/experiment/mine.yaml", "--config-dir"),
