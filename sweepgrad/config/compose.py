@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import re
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -129,8 +130,12 @@ class Composer:
         """Hydra's --info, without secrets."""
         hydra = Hydra("sweepgrad", self.configs)
         hydra.compose_config = lambda *_, **__: self.config.copy()  # type: ignore[method-assign]
+        root = logging.getLogger()  # Hydra prints through it.
+        before = list(root.handlers), root.level
         with self.refusing(), contextlib.redirect_stdout(io.StringIO()) as out:
             hydra.show_info(topic, ROOT, self.composed.lines, RunMode.MULTIRUN)
+        root.handlers = before[0]
+        root.setLevel(before[1])
         config = tree.plain(self.config)
         return str(secrets.of_input(config, config).hide(out.getvalue()))
 

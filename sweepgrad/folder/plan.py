@@ -89,10 +89,11 @@ class Plan:
         return [
             key
             for key in self.varying
-            if any(self._value(cell, key) != self._value(references[0], key) for cell in references)
+            if any(self.value(cell, key) != self.value(references[0], key) for cell in references)
         ]
 
-    def _value(self, cell: str, key: str) -> Any:
+    def value(self, cell: str, key: str) -> Any:
+        """Also the option of a group that is swept. Secrets are not hidden."""
         options = self.groups.get(cell, {})
         return options[key] if key in options else self.entries[cell].settings.value(key)
 

@@ -164,7 +164,7 @@ def test_files_are_composed_once_for_each_choice_of_options(monkeypatch):
 def test_info_and_cfg_show_the_users_config_without_its_secrets(run):
     typed = ["--config-path=conf", "--config-name=train.yaml", "+task_args.data.token=hunter2hunter2"]
     shown = run(*typed, "model=large", "--info")[1]
-    assert "model/head: linear" in shown and "T_max: 7" in shown and "hunter2" not in shown
+    assert "model/head/linear" in shown and "T_max: 7" in shown and "hunter2" not in shown
     assert run(*typed, "--cfg", "job", "-p", "task_args.model.depth")[1] == "1\n"
 
 
@@ -184,7 +184,7 @@ def test_completion(line, offered):
 
 
 def test_completion_in_bash(run):
-    script = run("-sc", "install=bash")[1] + f'\nsweepgrad() {{ {sys.executable} -m sweepgrad "$@"; }}\n'
+    script = run("-sc", "install=bash")[1] + f"PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH\n"
     script += "COMP_LINE='sweepgrad -cd conf model=' COMP_CWORD=3; hydra_bash_completion; echo ${COMPREPLY[@]}"
     assert subprocess.check_output(["bash", "-c", script], text=True).strip() == "model=large model=small"
 
