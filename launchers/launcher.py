@@ -3,7 +3,7 @@
 import re
 import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from hydra.plugins.launcher import Launcher
@@ -24,7 +24,7 @@ class SweepLauncher(Launcher):
         """Its keys are read in `launch`, with Hydra's other keys at hand."""
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
-        self.config = config
+        self.config, self._warnings = config, _without_effect(config.hydra)  # An iterator, so each is given once.
         self.carry_out: Callable[..., Any] = task_function
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Any:
@@ -45,8 +45,8 @@ class SweepLauncher(Launcher):
             grid.cells, grid.options, keys, folder, command, groups=grid.groups, swept=grid.swept, typed=typed
         )
         with terminal.hiding(request.secrets), request.secrets.kept_out_of_refusals():
-            for key in _without_effect(self.config.hydra):
-                terminal.warn(f"hydra.{key} has no effect: cells run in the working directory, and write to cells/ID.")
+            for warning in self._warnings:
+                terminal.warn(warning)
             return (carry_out or self.carry_out)(request)
 
     def _keys(self) -> dict[str, Any]:
@@ -62,7 +62,13 @@ class SweepLauncher(Launcher):
         return keys | {"env_set": variables | values.mapping("hydra.launcher.env_set", keys["env_set"])}
 
 
-def _without_effect(hydra: DictConfig) -> list[str]:
-    """Hydra's keys for a job's folder, which users may expect to hold for a cell."""
+def _without_effect(hydra: DictConfig) -> Iterator[str]:
+    """Warnings for Hydra's keys that users may expect to hold for a cell."""
     own = {"job.chdir": hydra.job.chdir, "sweep.subdir": tree.plain(hydra.sweep)["subdir"] != "${hydra.job.num}"}
-    return [key for key, is_set in own.items() if is_set]
+    for key in (key for key, is_set in own.items() if is_set):
+        yield f"hydra.{key} has no effect: cells run in the working directory, and write to cells/ID."
+    if hydra.sweeper.get("max_batch_size"):
+        yield (
+            "hydra.sweeper.max_batch_size has no effect: local cells run one at a time, and on Slurm "
+            "hydra.launcher.array_parallelism limits the jobs."
+        )

@@ -15,7 +15,7 @@ from sweepgrad.config.configs import Configs
 
 
 class GridSweeper(Sweeper):
-    def __init__(self, params: Any = None) -> None:
+    def __init__(self, params: Any = None, max_batch_size: int | None = None) -> None:
         """`params` are read for each choice of options, since swept experiments each have their own."""
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:

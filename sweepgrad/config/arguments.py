@@ -34,7 +34,7 @@ def settled(settings: dict[str, Any], is_read: Callable[[str], bool], parameters
     is_task = task and not KEYS["script"].read("script", keys.get("script"))
     taken, takes_others = parameters(task) if own and is_task else ((), False)
     for name, value in own.items():
-        if name in taken or (takes_others and isinstance(value, dict) and not is_read(name)):
+        if name in taken or (takes_others and isinstance(value, dict | list) and not is_read(name)):
             arguments[name] = value
         elif is_read(name):
             continue

@@ -70,6 +70,8 @@ def of(key: str, choices: list[Any], configs: Configs, adds: bool) -> tuple[str,
         group = group if any(c is tree.ABSENT or configs.has_option(group, c) for c in choices) else None
     if Axis(choices).is_swept and key.startswith(("hydra.", "hydra/")):
         raise BadInput(f"{key} holds for the whole sweep, so it cannot be swept. Give it one value.")
+    if group in (names.LAUNCHER, names.SWEEPER) and choices[0] is tree.ABSENT:
+        raise BadInput(f"~{key}: a sweep needs one. Leave it out to get the default.")
     if group and not isinstance(choices[0], dict):
         return group, Axis([None if c is tree.ABSENT else configs.option(group, c) for c in choices], is_group=True)
     if "/" in key.partition(".")[0] or "@" in key:

@@ -86,14 +86,11 @@ class Composer:
             keys = tree.plain(self.config.hydra.sweeper)
             if (target := keys.pop("_target_", None)) not in (GRID, BASIC):
                 raise BadInput(f"The sweeper {target} cannot be used here. Set {names.SWEEPER} to basic or optuna.")
-            for key in (key for key, value in keys.items() if key != "params" and value is not None):
-                fix = "add hydra/sweeper=optuna, or remove it."
-                if key == "max_batch_size":
-                    fix = "local cells run one at a time. On Slurm, set hydra.launcher.array_parallelism instead."
-                raise values.refuse(f"hydra.sweeper.{key}", keys[key], fix)
+            for key in keys.keys() - {"params", "max_batch_size"}:
+                raise BadInput(f"hydra.sweeper.{key} is no key of a grid. Add {names.SWEEPER}=optuna, or remove it.")
             with open_dict(self.config.hydra):
                 del self.config.hydra["sweeper"]
-                self.config.hydra.sweeper = {"_target_": GRID}
+                self.config.hydra.sweeper = {"_target_": GRID, "max_batch_size": keys.get("max_batch_size")}
             return int(self.sweep(self.lines, carry_out))
 
     def sweep(self, lines: list[str], task: Callable[..., Any]) -> Any:

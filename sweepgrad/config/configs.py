@@ -93,8 +93,12 @@ class Configs(ConfigLoaderImpl):
         if group == names.LAUNCHER:
             return sites.choose(group, typed, self.sites)
         name, known = str(typed).removesuffix(".yaml"), self.options(group)
+        if group == names.SWEEPER and (typed is None or values.word(typed) in values.OFF):
+            return "grid"
         if typed is None:
             return None
+        if isinstance(typed, float):  # Hydra has read a name such as 1e-3 as a number.
+            name = next((own for own in known if values.number(own) == typed), name)
         if found := _spelled(name, known):
             return found
         if "/" in name and self._files.config_exists(f"{group.partition('@')[0]}/{name}"):

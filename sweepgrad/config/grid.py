@@ -157,6 +157,8 @@ def _check(block: Block, first: Composed, configs: Configs) -> None:
             raise BadInput(f"{key}={axis.shown}: there is no key {key}. Did you mean {meant}?")
         if axis.adds:
             continue
+        if axis.values[0] is tree.ABSENT:
+            raise BadInput(f"~{key}: the config has no such key to remove.")
         parent, _, name = key.rpartition(".")
         beside = tree.find(composed.settings, parent) if parent else None
         if isinstance(beside, dict) and parent not in ("task_args", "wandb"):
@@ -175,9 +177,10 @@ def _cells(block: Block, parameters: arguments.Parameters, left_out: "_LeftOut")
     composed = block.composed
     hydra = {"hydra": {"runtime": {"cwd": os.getcwd(), "choices": composed.choices}, "job": {"name": "sweepgrad"}}}
     is_read = functools.cache(lambda name: tree.refers_to(block.text, name))
+    seen: dict[str, Any] = {}
     for parts in itertools.product(*block.steps):
         point = {key: value for part in parts for key, value in part.items()}
-        settings = resolved(tree.lay_over(composed.settings, {key: point[key] for key in block.axes}), hydra)
+        settings = resolved(tree.lay_over(composed.settings, {key: point[key] for key in block.axes}), hydra, seen)
         options = read_keys(Options, {key: settings.pop(key) for key in OPTIONS & set(settings)})
         keys = arguments.settled(settings, is_read, parameters)
         # First as typed, since a cell may be left out because it is not valid. Then with what follows from the rest.

@@ -162,11 +162,7 @@ def _plain(value: Any) -> Any:
 
 def _uninterpolated(value: Any) -> Any:
     """A Python string means what it says, even if it holds ${...}. Only ${oc.env:NAME} is filled in."""
-    if isinstance(value, dict):
-        return {name: _uninterpolated(entry) for name, entry in value.items()}
-    if isinstance(value, list):
-        return [_uninterpolated(entry) for entry in value]
-    return _reading_variables(values.uninterpolated(value)) if isinstance(value, str) else value
+    return values.each_text(value, lambda text: _reading_variables(values.uninterpolated(text)))
 
 
 def _reading_variables(escaped: str) -> str:

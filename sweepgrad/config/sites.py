@@ -12,7 +12,7 @@ from sweepgrad.errors import BadInput
 from sweepgrad.spec import values
 from sweepgrad.spec.launchers import LAUNCHERS
 
-ALIASES = {f"submitit_{name}": name for name in LAUNCHERS}
+ALIASES = {f"submitit_{name}": name for name in LAUNCHERS} | {"basic": "local"}
 TARGET = re.compile(r"hydra_plugins\.(?:hydra_submitit|sweepgrad)_launcher\.\w+\.(Slurm|Local)Launcher")
 
 

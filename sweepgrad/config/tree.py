@@ -73,21 +73,33 @@ def refers_to(text: str, name: str) -> bool:
     return bool(re.search(rf"\$\{{(?:[^{{}}]*[:,])?[\s.'\"]*{re.escape(name)}[\s.\[}},'\"]", text))
 
 
-def resolved(settings: dict[str, Any], around: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """With each ${...} filled in. They may also read from `around`, where ${hydra:KEY} is hydra.KEY."""
+def resolved(
+    settings: dict[str, Any], around: Mapping[str, Any] | None = None, seen: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """With each ${...} filled in. They may also read from `around`, where ${hydra:KEY} is hydra.KEY.
+
+    `seen` keeps the answers for further calls, as most cells of a grid differ in nothing that a ${...} reads.
+    """
     pending = {name: value for name, value in settings.items() if "${" in repr(value) or "'???'" in repr(value)}
     if not pending:
         return settings
-    text = repr(pending)
+    text, seen = repr(pending), {} if seen is None else seen
     needed = dict(around or {}) | {name: value for name, value in settings.items() if name in text}
+    if (question := repr(needed)) not in seen:
+        seen[question] = _filled_in(needed, list(pending))
+    return settings | seen[question]
+
+
+def _filled_in(settings: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    # Hydra's own resolver reads global state, which may be that of the program that called.
+    settings = values.each_text(settings, lambda text: re.sub(r"(?<!\\)\$\{hydra:", "${hydra.", text))
     try:
-        config = OmegaConf.create(_without_hydras_resolver(needed))
-        filled = {name: config[name] for name in pending}
-        return settings | {
+        config = OmegaConf.create(settings)
+        return {
             name: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
             if OmegaConf.is_config(value)
             else value
-            for name, value in filled.items()
+            for name, value in ((name, config[name]) for name in names)
         }
     except MissingMandatoryValue as error:
         raise BadInput(f"{error.full_key} is ???, so it must be set. Add {error.full_key}=VALUE.") from None
@@ -96,12 +108,3 @@ def resolved(settings: dict[str, Any], around: Mapping[str, Any] | None = None) 
         raise BadInput(f"{error.full_key} cannot be filled in. {fix}") from None
     except OmegaConfBaseException as error:
         raise BadInput(f"{error.full_key} cannot be filled in: {str(error).splitlines()[0]}.") from None
-
-
-def _without_hydras_resolver(value: Any) -> Any:
-    """It reads global state, which may be that of the program that called."""
-    if isinstance(value, dict):
-        return {name: _without_hydras_resolver(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_without_hydras_resolver(item) for item in value]
-    return re.sub(r"(?<!\\)\$\{hydra:", "${hydra.", value) if isinstance(value, str) else value

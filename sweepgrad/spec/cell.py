@@ -26,10 +26,11 @@ def _task(key: str, value: Any) -> str:
 
 
 def _arguments(key: str, value: Any) -> dict[str, Any]:
+    """As ranks will get them, so that a dict's keys are text."""
     arguments = values.mapping(key, value)
     for name, argument in arguments.items():
         try:
-            json.dumps(argument, allow_nan=False)
+            arguments[name] = json.loads(json.dumps(argument, allow_nan=False))
         except (TypeError, ValueError):
             fix = "a sweep's folder keeps arguments as JSON. Quote it as text, and convert it in the task."
             raise values.refuse(f"{key}.{name}", argument, fix) from None

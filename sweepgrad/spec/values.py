@@ -16,6 +16,7 @@ Reader = Callable[[str, Any], Any]  # (key, value) -> clean value
 
 OFF = ("off", "no", "false", "none", "null", "0")
 ON = ("on", "yes", "true", "1")
+DICT_KEY = re.compile(r"(?!(true|false|null|inf|nan)$)[a-z_][\w./-]*|0|[1-9]\d*", re.ASCII | re.IGNORECASE)
 LONGEST_PATH = 3500  # Linux takes 4,096 bytes, and a sweep adds names of its own.
 
 
@@ -71,7 +72,7 @@ def choice(
     return Choice(names, faults or {}, spellings, hint)
 
 
-def _number(value: Any) -> float:
+def number(value: Any) -> float:
     try:
         return math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):
@@ -80,22 +81,22 @@ def _number(value: Any) -> float:
 
 def integer(least: int, most: int = 2**31 - 1) -> Reader:
     def read(key: str, value: Any) -> int:
-        number = _number(value)
-        if not (number.is_integer() and number >= least):
+        found = number(value)
+        if not (found.is_integer() and found >= least):
             raise refuse(key, value, f"use a whole number of at least {least}.")
-        if number > most:
+        if found > most:
             raise refuse(key, value, f"use a whole number of at most {most}.")
-        return int(number)
+        return int(found)
 
     return read
 
 
 def positive(hint: str = "", *, or_zero: bool = False) -> Reader:
     def read(key: str, value: Any) -> float:
-        number = _number(value)
-        if not (math.isfinite(number) and (number > 0 or (or_zero and number == 0))):
+        found = number(value)
+        if not (math.isfinite(found) and (found > 0 or (or_zero and found == 0))):
             raise refuse(key, value, f"use a number {'of at least' if or_zero else 'above'} 0. {hint}".strip())
-        return number
+        return found
 
     return read
 
@@ -167,21 +168,28 @@ def uninterpolated(text: str) -> str:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
+def each_text(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of nested lists and dicts, with each text in them changed."""
+    if isinstance(value, dict):
+        return {name: each_text(item, change) for name, item in value.items()}
+    if isinstance(value, list):
+        return [each_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
 def as_override(value: Any, interpolating: bool = False) -> str:
     """A clean value, written so that Hydra reads it back the same. With `interpolating`, it fills in ${...}."""
     if isinstance(value, list):
         return f"[{','.join(as_override(item, interpolating) for item in value)}]"
-    if isinstance(value, dict):
-        return (
-            "{" + ",".join(f"{_as_a_name(key)}:{as_override(item, interpolating)}" for key, item in value.items()) + "}"
+    if isinstance(value, dict) and all(DICT_KEY.fullmatch(str(key)) for key in value):
+        return "{" + ",".join(f"{key}:{as_override(item, interpolating)}" for key, item in value.items()) + "}"
+    if isinstance(value, dict):  # Hydra takes no quotes around a key, so OmegaConf reads this one as YAML.
+        as_yaml = json.dumps(
+            value if interpolating else each_text(value, uninterpolated), ensure_ascii=False, default=str
         )
+        return quoted(f"${{oc.create:{quoted(uninterpolated(as_yaml))}}}")
     if not isinstance(value, str):
         return json.dumps(value, default=str)
     plain = re.fullmatch(r"[A-Za-z_/][\w./:-]*", value, re.ASCII)
     is_keyword = value.lower() in ("true", "false", "null", "inf", "nan")
     return value if plain and not is_keyword else quoted(value if interpolating else uninterpolated(value))
-
-
-def _as_a_name(key: Any) -> str:
-    """Hydra takes no quotes around a dict's key."""
-    return re.sub(r"[\\()\[\]{}:=, \t]", r"\\\g<0>", str(key))

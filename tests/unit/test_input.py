@@ -4,12 +4,13 @@ import json
 
 import pytest
 from driving import ROOT, SCRIPTS, sweepgrad
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sweepgrad.config import axes
 from sweepgrad.config.configs import at_hand
 from sweepgrad.config.overrides import parse
+from sweepgrad.config.tree import resolved
 from sweepgrad.errors import BadInput
 from sweepgrad.spec import values
 
@@ -226,3 +227,10 @@ def test_a_later_format_is_refused(tmp_path):
 def test_text_survives_being_written_as_an_override(text):
     (override,) = parse([f"+task_args.name={values.as_override(text)}"])
     assert override.value() == text
+
+
+@settings(max_examples=30)
+@given(st.dictionaries(*[st.text(st.sampled_from("a01 \\'\",.:é${}"), max_size=4)] * 2, max_size=2))
+def test_a_dict_with_any_keys_survives_being_written_as_an_override(argument):
+    (override,) = parse([f"+task_args.name={values.as_override({'inner': argument})}"])
+    assert json.dumps(resolved({"name": override.value()})) == json.dumps({"name": {"inner": argument}})
