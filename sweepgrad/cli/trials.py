@@ -2,6 +2,8 @@
 
 import functools
 import logging
+import os
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -49,6 +51,8 @@ def run(composer: Composer) -> int:
 
     optuna.logging.set_verbosity(logging.ERROR)
     logging.getLogger("hydra_plugins.hydra_optuna_sweeper").setLevel(logging.CRITICAL)
+    if search.space.sweeper.custom_search_space:
+        sys.path.append(os.getcwd())
     stopped = None
     try:
         with warnings.catch_warnings():

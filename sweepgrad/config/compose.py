@@ -50,7 +50,8 @@ class Composer:
             self.typed = axes.read(self.lines, self.configs)
             self.composed = self.configs.compose(grid.first_options(self.typed))
             self.config = self._config()
-            for line in [] if multirun or self.config.hydra.mode == RunMode.MULTIRUN else self.swept:
+            may_sweep = multirun or self.config.hydra.mode == RunMode.MULTIRUN or self.is_optuna
+            for line in [] if may_sweep else self.swept:
                 raise BadInput(f"{line} is a list of values. Add -m to sweep over them, or quote it if it is one text.")
 
     @property

@@ -10,6 +10,7 @@ from omegaconf import OmegaConf
 from sweepgrad.config import axes, grid, names, tree
 from sweepgrad.config.axes import Axis
 from sweepgrad.config.compose import Composer
+from sweepgrad.config.overrides import as_hydra_reads
 from sweepgrad.errors import BadInput
 from sweepgrad.folder import best
 from sweepgrad.spec import values
@@ -40,22 +41,26 @@ class Space:
 
     @property
     def lines(self) -> list[str]:
-        """For the sweeper, which writes a drawn value after its key as it is. So text is given with its quotes."""
+        """For the sweeper. It draws only numbers and text, so it gets any other value as the text that spells it."""
 
         def choices(axis: Axis) -> str:
-            written = map(Axis.written, axis.values)
             return ",".join(
-                text if isinstance(value, int | float) else values.quoted(text)
-                for value, text in zip(axis.values, written, strict=True)
+                Axis.written(value if _can_be_drawn(value) else Axis.written(value)) for value in axis.values
             )
 
         return [f"{key}={axis.spread or choices(axis)}" for key, axis in self.drawn.items()]
 
     def trial(self, lines: Sequence[str]) -> grid.Grid:
         """A grid of one cell. Raises BadInput if the values that were drawn make none."""
-        configs = self.composer.configs
-        drawn = axes.read(lines, configs)
-        drawn = {key: replace(axis, adds=self.axes.get(key, axis).adds) for key, axis in drawn.items()}
+        configs, drawn = self.composer.configs, {}
+        for line in lines:
+            key, _, text = line.partition("=")
+            if axis := self.drawn.get(key):
+                spelled = {Axis.written(value): value for value in axis.values if not _can_be_drawn(value)}
+                value = as_hydra_reads(f"key={text}").value()
+                drawn[key] = replace(axis, values=[spelled.get(str(value), value)], spread=None)
+            else:  # from the sweeper's custom_search_space
+                drawn |= axes.read([line], configs)
         found = grid.read(grid.blocks(self.axes | drawn, configs, tuple(drawn)), configs)
         if len(found.cells) > 1:
             raise BadInput(
@@ -119,3 +124,7 @@ class Space:
         # The same command then draws the same values, and so resumes. A stored study goes on with new ones instead.
         if sweeper.storage is None and "seed" in sweeper.sampler and sweeper.sampler.seed is None:
             sweeper.sampler.seed = 0
+
+
+def _can_be_drawn(value: Any) -> bool:
+    return isinstance(value, int | float | str)

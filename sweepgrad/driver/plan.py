@@ -139,8 +139,15 @@ def _varying(cells: Sequence[Cell]) -> list[str]:
 
 
 def _naming(request: Request, varying: list[str]) -> list[str]:
-    """The groups that vary, and the keys that do not merely follow from them. A layout and a seed are always named."""
-    groups = [group for group in (request.groups or [{}])[0] if len({repr(own[group]) for own in request.groups}) > 1]
+    """The groups that vary, and the keys that do not merely follow from them. A layout and a seed are always named.
+
+    In a search, all that is drawn is named from the start, though the first cells may have drawn the same.
+    """
+    options = {group: {repr(own[group]) for own in request.groups} for group in (request.groups or [{}])[0]}
+    groups = [group for group, chosen in options.items() if len(chosen) > 1 or request.grows]
+    if request.grows:
+        drawn = [key for key in request.swept if key in KEYS or any(c.value(key) is not None for c in request.cells)]
+        varying = list(dict.fromkeys([*drawn, *varying]))
     if not groups:
         return varying
     alike: dict[str, list[Cell]] = {}

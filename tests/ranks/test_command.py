@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from config_folder import CHOSEN, write
 from driving import ROOT, SCRIPTS, command, sweep, sweep_arguments, sweepgrad, wait_for
 
 
@@ -97,3 +98,15 @@ def test_status_and_logs_of_a_script_that_is_running(tmp_path):
     (log.parent / "twin-rank0.log").write_text("in the replay\n")
     assert "in the replay" not in sweepgrad("logs", folder).stdout
     assert "twin-rank0.log) <==\nin the replay" in sweepgrad("logs", folder, log.parent.name).stdout
+
+
+def test_optuna_draws_options_whose_targets_the_ranks_instantiate(tmp_path):
+    write(tmp_path)
+    search = ["hydra/sweeper=optuna", "hydra/sweeper/sampler=grid", "hydra.sweeper.n_jobs=4", "best_by=loss"]
+    drawn = ["model=small,large", "task_args.model.depth=1,9", "reference=none"]
+    found = sweep(tmp_path / "sweep", *CHOSEN, *search, *drawn, status=1)
+    assert {cell["label"]: cell["verdict"] == "failed" for cell in found.cells} == {
+        f"model={model} task_args.model.depth={depth}": depth == 9 for model in ("small", "large") for depth in (1, 9)
+    }
+    assert found.results["best"]["config"]["task_args"]["model"]["depth"] == 1
+    assert f"best_value: {found.results['best']['mean']}" in (found.folder / "optimization_results.yaml").read_text()

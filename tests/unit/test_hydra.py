@@ -218,11 +218,18 @@ def test_optuna_climbs_the_metric_in_one_sweep_and_survives_failures(run, monkey
     tables = []
     monkeypatch.setattr(sweep, "run", train)
     monkeypatch.setattr("sweepgrad.report.terminal.print_results", lambda results, *_: tables.append(results))
-    typed = ["lr=interval(0,1)", "model=glob(*)", "best_by=max:score", "hydra.sweep.dir=out"]
+    typed = [
+        "lr=interval(0,1)",
+        "model=glob(*)",
+        "task_args.data=null,[1],'a b'",
+        "best_by=max:score",
+        "hydra.sweep.dir=out",
+    ]
     status, _, error = run(*OPTUNA, *typed, "hydra.sweeper.n_trials=9", "hydra.sweeper.n_jobs=3")
     (results,) = tables
     assert status == 1 and not error and [len(request.cells) for request in requests] == [3, 6, 9]
-    assert requests[2].tried == {cell.id for cell in results.cells[:6]} and results.varying == ["model", "lr"]
+    assert requests[2].tried == {cell.id for cell in results.cells[:6]} and len(results.varying) == 3
+    assert {str(cell.config.task_args["data"]) for cell in results.cells} == {"None", "[1]", "a b"}
     top = max((cell for cell in results.cells if cell.metrics), key=lambda cell: cell.metrics["score"])
     assert f"lr: {top.config.lr}" in (tmp_path / "out" / "optimization_results.yaml").read_text()
 
