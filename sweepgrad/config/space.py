@@ -1,5 +1,6 @@
 """hydra/sweeper=optuna: the values that it may draw, its settings, and the cell that each of its trials stands for."""
 
+import importlib.metadata
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -119,6 +120,11 @@ class Space:
             sweeper.max_failure_rate = 1.0
         if not 0 <= sweeper.max_failure_rate <= 1:
             raise values.refuse("hydra.sweeper.max_failure_rate", sweeper.max_failure_rate, "use a share from 0 to 1.")
+        if sweeper.storage and not importlib.metadata.version("SQLAlchemy").startswith("1."):
+            raise BadInput(
+                "hydra.sweeper.storage needs SQLAlchemy 1, which the plugin's Optuna was written for. Run pip install "
+                "'SQLAlchemy<2' alembic, or remove it: the same command into the same folder resumes without it."
+            )
         if self.options.dry_run:
             sweeper.storage = None
         # The same command then draws the same values, and so resumes. A stored study goes on with new ones instead.
