@@ -20,7 +20,7 @@ from omegaconf.errors import GrammarParseError, OmegaConfBaseException
 
 from sweepgrad.config import axes, grid, names, tree
 from sweepgrad.config.configs import at_hand
-from sweepgrad.config.files import Where
+from sweepgrad.config.files import CONF, Where, read_global
 from sweepgrad.config.overrides import parse
 from sweepgrad.config.source import ROOT
 from sweepgrad.errors import BadInput
@@ -72,10 +72,13 @@ class Composer:
             for key in [key for key in config if key != "hydra"]:
                 del config[key]
             config.update(settings)
-        unset = (
-            self.composed.hydra["sweep"] == self.configs.compose({}).hydra["sweep"] and names.FOLDER not in self.typed
+        is_single = (
+            not self.multirun and config.hydra.mode != RunMode.MULTIRUN and "dir" in self.composed.hydra.get("run", {})
         )
-        if not self.multirun and unset and "dir" in self.composed.hydra.get("run", {}):
+        if (
+            is_single
+            and tree.plain(config.hydra.sweep)["dir"] == read_global(CONF / "config.yaml")["hydra"]["sweep"]["dir"]
+        ):
             config.hydra.sweep.dir = self.composed.hydra["run"]["dir"]
         HydraConfig.instance().set_config(config)  # for ${hydra:...}
         OmegaConf.set_readonly(config.hydra, False)

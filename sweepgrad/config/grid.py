@@ -136,6 +136,8 @@ def read(some: Iterable[Block], configs: Configs, parameters: arguments.Paramete
                 chosen.append({group: block.composed.choices.get(group) for group in groups})
                 options += [own] if own not in options else []
     left_out.check()
+    if not cells and size == 1 and swept:  # a trial of a search
+        raise BadInput(f"exclude leaves out these values of {', '.join(swept)}.")
     if not cells:
         raise BadInput("exclude leaves out every cell. Narrow it, or set exclude=none.")
     of_keys = [name for key in swept if key not in groups for name in arguments.names_in_a_cell(key)]
