@@ -143,7 +143,7 @@ class Cell:
             "none",
             faults={
                 "each_micro": "clips the running sum after each backward",
-                "each_micro_growing": "clips the running sum too, at `max_norm` times the micro-batches so far",
+                "each_micro_growing": "clips after each backward, at `max_norm` times the micro-batches so far",
                 "before_sync": "each rank clips what it holds before the update's last all-reduce",
                 "each_bucket": "a DDP communication hook clips each bucket. With `sync=never` the hook never runs, "
                 "and nothing is clipped",

@@ -89,7 +89,8 @@ class Request:
     @cached_property
     def environment(self) -> dict[str, str]:
         """The secrets that came from environment variables, by the variable's name."""
-        return from_environment(self.typed, [free_text(self.cells), vars(self.launcher)])
+        labels = from_environment("", vars(self.options.wandb))  # A group or tag from a plain variable stays readable.
+        return labels | from_environment(self.typed, [free_text(self.cells), vars(self.launcher)])
 
     @cached_property
     def secrets(self) -> Secrets:

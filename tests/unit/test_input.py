@@ -1,6 +1,7 @@
 """What people type: it works like the clean form, or is refused with the key, the value and the fix."""
 
 import json
+import pickle
 
 import pytest
 from driving import ROOT, SCRIPTS, sweepgrad
@@ -8,13 +9,27 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sweepgrad.config import axes
-from sweepgrad.config.configs import at_hand
+from sweepgrad.config.configs import Configs, at_hand
 from sweepgrad.config.overrides import parse
 from sweepgrad.config.tree import resolved
 from sweepgrad.errors import BadInput
 from sweepgrad.spec import values
 
 LOOP = SCRIPTS / "correct.py"
+COMPOSED = {}
+
+
+@pytest.fixture(autouse=True)
+def hydras_own_config_is_composed_once(monkeypatch):
+    """It takes most of a command's time, and depends only on the groups and hydra.* keys that were typed."""
+    load = Configs.load_configuration
+
+    def remembering(configs, name, lines, mode):
+        if (key := (configs, *lines)) not in COMPOSED:
+            COMPOSED[key] = pickle.dumps(load(configs, name, lines, mode))
+        return pickle.loads(COMPOSED[key])
+
+    monkeypatch.setattr(Configs, "load_configuration", remembering)
 
 
 @pytest.mark.parametrize(
