@@ -109,8 +109,6 @@ def _values(key: str, typed: str, configs: Configs, config: dict[str, Any]) -> I
 def _keys(typed: str, configs: Configs, config: dict[str, Any]) -> Iterator[str]:
     parent = typed[: typed.rfind(".") + 1]
     node = tree.find(config, parent[:-1]) if parent else config
-    if parent == "wandb." and not isinstance(node, dict):  # as after `wandb: off`
-        yield from (f"{name}=" for name in names.DECLARED)
     for name, value in node.items() if isinstance(node, dict) else ():
         yield f"{parent}{name}{'.' if isinstance(value, dict) else '='}"
     for group in configs.subgroups(typed.rpartition("/")[0]):

@@ -82,6 +82,8 @@ def of(key: str, choices: list[Any], configs: Configs, adds: bool) -> tuple[str,
         raise BadInput(f"There is no config group {key.partition('@')[0]}.{hint}")
     if choices[0] is tree.ABSENT and key in names.NAMES:
         raise BadInput(f"~{key}: sweepgrad's keys cannot be removed. Give it a value instead, such as {key}=null.")
+    if key == "wandb" and not isinstance(choices[0], dict | None):  # wandb=off
+        key = "wandb.mode"
     return key, Axis(choices, adds=adds)
 
 

@@ -131,6 +131,7 @@ class Configs(ConfigLoaderImpl):
         settings = tree.plain(OmegaConf.merge(*layers))
         hydra = settings.pop("hydra")
         settings |= {key: value for key, value in DEFAULTS.items() if key not in settings}
+        settings["wandb"] = tree.merged(DEFAULTS["wandb"], settings["wandb"])
         return Composed(settings, hydra, found.overrides.known_choices | dict(chosen), lines)
 
     def _defaults_list(self, chosen: Mapping[str, Option]) -> tuple[list[str], DefaultsList]:

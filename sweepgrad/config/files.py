@@ -120,6 +120,8 @@ def _clean_keys(node: dict[Any, Any], path: Path, is_ours: Callable[[str], bool]
     for key, value in node.items():
         name, *rest = str(key).split(".")  # wandb.mode: off, as on the command line
         name = values.word(name) if is_ours(values.word(name)) else name
+        if name == "wandb" and not rest and not isinstance(value, dict):  # wandb: off
+            value = {} if value is None else {"mode": value}
         if is_ours(name) and name not in KEEP_CASE and name not in DECLARED:
             value = {".".join(rest): value} if rest else value
             value = _clean_keys(value, path, lambda name: True) if isinstance(value, dict) else value

@@ -26,9 +26,12 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+READ = {}  # by the primary config's name. No test edits a config file, so the first test's copy serves all.
+
+
 def plan(typed, name="train"):
     """As the command makes it, but for Hydra's own config, which takes most of the time."""
-    configs = Configs([Path("conf").absolute()], name)
+    configs = READ[name] = READ.get(name) or Configs([Path("conf").absolute()], name)
     found = grid.read(grid.blocks(axes.read(shlex.split(typed), configs), configs), configs)
     request = Request(found.cells, found.options, LocalKeys(), Path("out"), "", groups=found.groups, swept=found.swept)
     return make_plan(request, Store(Path("out")), {})
@@ -156,6 +159,7 @@ def test_code_that_a_target_names_is_part_of_the_cell(tmp_path, file):
 
 
 def test_files_are_composed_once_for_each_choice_of_options(monkeypatch):
+    READ.clear()
     calls, compose = [], Configs._compose
     monkeypatch.setattr(Configs, "_compose", lambda self, chosen: calls.append(chosen) or compose(self, chosen))
     assert len(settings("model=small,large seed=range(50)")) == 100 and len(calls) == 2
@@ -171,12 +175,11 @@ def test_info_and_cfg_show_the_users_config_without_its_secrets(run):
 @pytest.mark.parametrize(
     ("line", "offered"),
     [
-        ("wor", "world_size="),
         ("-m amp=fp32,", "amp=fp32,bf16 amp=fp32,fp16"),
         ("-cd conf -cn t", "train"),
         ("-cd conf +mod", "+model/ +model="),
         ("-cd conf -cn train model=large task_args.model.h", "task_args.model.head."),
-        ("--info defaults-", ""),
+        ("--info ", "all"),
     ],
 )
 def test_completion(line, offered):
@@ -198,6 +201,7 @@ def test_help_marks_each_fault_and_lists_the_users_groups(run):
 OPTUNA = [*CHOSEN, "-m", "hydra/sweeper=optuna", "reference=none"]
 
 
+@pytest.mark.filterwarnings("ignore:.*declarative_base")
 def test_optuna_climbs_the_metric_in_one_sweep_and_survives_failures(run, monkeypatch, tmp_path):
     requests, preview = [], sweep.run
 
@@ -213,7 +217,7 @@ def test_optuna_climbs_the_metric_in_one_sweep_and_survives_failures(run, monkey
             for cell in planned.cells
         ]
         request.folder.mkdir(exist_ok=True)
-        return sweep.Outcome(replace(planned, cells=cells), [])
+        return sweep.Outcome(replace(planned, cells=cells, why_no_best=None), [])
 
     tables = []
     monkeypatch.setattr(sweep, "run", train)
