@@ -66,7 +66,8 @@ def run(composer: Composer) -> int:
     except Exception as error:
         if search.is_running or isinstance(error, BadInput | OSError):
             raise
-        if search.has_a_value or search.count < search.space.sweeper.n_trials:  # Else it only lacks a best trial.
+        # The plugin also raises at a search's very end: with no best trial, or if the grid sampler's last one failed.
+        if "Study.stop" not in str(error) and (search.has_a_value or search.count < search.space.sweeper.n_trials):
             stopped = f"Optuna raised {type(error).__name__}: {' '.join(str(error).split())}"
             if not search.count:
                 raise BadInput(composer.secrets.message(stopped)) from None

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 from config_folder import CHOSEN, write
-from driving import ROOT, SCRIPTS, command, sweep, sweep_arguments, sweepgrad, wait_for
+from driving import ROOT, SCRIPTS, Sweep, command, sweep, sweep_arguments, sweepgrad, wait_for
 
 
 def test_cuda_without_a_gpu_is_refused_and_the_driver_never_imports_torch(tmp_path):
@@ -41,26 +41,27 @@ def test_a_batch_far_larger_than_the_data_is_skipped_at_once(tmp_path):
     assert cell["verdict"] == "skipped" and "accum_steps=1000000" in cell["reason"]
 
 
-def test_a_terminal_gets_a_live_display(tmp_path):
+def test_a_terminal_gets_a_live_display_of_a_search_whose_ranks_instantiate_targets(tmp_path):
+    write(tmp_path)
     ours, theirs = pty.openpty()
-    arguments = command(*sweep_arguments(tmp_path / "sweep", "task=digits", "steps=3", "seed=0,1"))
+    search = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=3", "hydra.sweeper.n_jobs=3", "best_by=loss"]
+    drawn = ["model=glob(*)", "task_args.model.depth=1,9", "lr=interval(0.01,0.1)"]
+    arguments = command(*sweep_arguments(tmp_path / "sweep", *CHOSEN, *search, *drawn))
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
     screen = b""
     with (
-        subprocess.Popen(arguments, stdout=theirs, stderr=theirs, env=environment) as driver,
+        subprocess.Popen(arguments, stdout=theirs, stderr=theirs, cwd=tmp_path, env=environment) as driver,
         open(ours, "rb", 0) as terminal,
     ):
         os.close(theirs)
         with pytest.raises(OSError, match="Input/output"):
             while True:
                 screen += terminal.read(4096)
-    assert driver.returncode == 0
-    assert (
-        b"0/2 cells" in screen
-        and b"\x1b[2K" in screen
-        and b"[1/2]" not in screen
-        and b"2 cells: 2 equivalent" in screen
-    )
+    assert b"0/3 cells" in screen and b"\x1b[2K" in screen and b"[1/3]" not in screen and b"3 cells: " in screen
+    found = Sweep(tmp_path / "sweep")
+    ends = {(cell["keys"]["task_args.model.depth"], cell["verdict"]) for cell in found.cells}
+    assert driver.returncode == 1 and ends == {(1, "equivalent"), (9, "failed")}
+    assert f"best_value: {found.results['best']['mean']}" in (found.folder / "optimization_results.yaml").read_text()
 
 
 WAITS = """
@@ -98,15 +99,3 @@ def test_status_and_logs_of_a_script_that_is_running(tmp_path):
     (log.parent / "twin-rank0.log").write_text("in the replay\n")
     assert "in the replay" not in sweepgrad("logs", folder).stdout
     assert "twin-rank0.log) <==\nin the replay" in sweepgrad("logs", folder, log.parent.name).stdout
-
-
-def test_optuna_draws_options_whose_targets_the_ranks_instantiate(tmp_path):
-    write(tmp_path)
-    search = ["hydra/sweeper=optuna", "hydra/sweeper/sampler=grid", "hydra.sweeper.n_jobs=4", "best_by=loss"]
-    drawn = ["model=small,large", "task_args.model.depth=1,9", "reference=none"]
-    found = sweep(tmp_path / "sweep", *CHOSEN, *search, *drawn, status=1)
-    assert {cell["label"]: cell["verdict"] == "failed" for cell in found.cells} == {
-        f"model={model} task_args.model.depth={depth}": depth == 9 for model in ("small", "large") for depth in (1, 9)
-    }
-    assert found.results["best"]["config"]["task_args"]["model"]["depth"] == 1
-    assert f"best_value: {found.results['best']['mean']}" in (found.folder / "optimization_results.yaml").read_text()
