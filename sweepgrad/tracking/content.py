@@ -15,7 +15,7 @@ PASSING = ("vs_reference/", "vs_baseline/", "seeds/", "best", "tied_with_best")
 
 
 def point(row: Json, script: bool) -> Json:
-    """A row as W&B can plot it. A task's null was not finite; a script's may just not have been seen."""
+    """A row as W&B can plot it. A task's null was not finite or not timed; a script's may not have been seen."""
     numbers = {name: value for name, value in row.items() if name != "rank_grad_norms"}
     norms = row.get("rank_grad_norms") or []
     if norms and None not in norms:
@@ -24,7 +24,7 @@ def point(row: Json, script: bool) -> Json:
     return {
         name: math.nan if value is None else int(value) if isinstance(value, bool) else value
         for name, value in numbers.items()
-        if not (value is None and script)
+        if not (value is None and (script or name == "samples_per_second"))
     }
 
 
