@@ -12,6 +12,7 @@ from sweepgrad.folder.seeds import Setting
 from sweepgrad.folder.store import Store
 from sweepgrad.results import Best, CellResult, Config, Direction, Results
 from sweepgrad.spec import values
+from sweepgrad.spec.cell import KEYS
 
 
 def _read(typed: str) -> tuple[Direction | None, str]:
@@ -89,6 +90,11 @@ def bugs(setting: Setting) -> list[str]:
     return list(dict.fromkeys(cause.id for cell in setting.cells for cause in cell.causes if cause.kind == "bug"))
 
 
+def deliberate_faults(cell: CellResult) -> list[tuple[str, str]]:
+    """Its keys whose values are wrong on purpose, with those values."""
+    return [(name, cell.config[name]) for name, key in KEYS.items() if key.faults and cell.config[name] in key.faults]
+
+
 def flaw(setting: Setting, metric: str) -> str | None:
     """Why its mean cannot be taken at face value, if it cannot."""
 
@@ -113,12 +119,13 @@ def ranking(settings: list[Setting], metric: str, way: Direction) -> list[Settin
     """
     usable = [setting for setting in settings if setting.values(metric) and not any(map(is_miscounted, setting.cells))]
     ranked = [setting for setting in usable if not flaw(setting, metric)] or usable
-    score = {id(one): statistics.fmean(one.values(metric)) * (1 if way == "min" else -1) for one in ranked}
+    score = {one: statistics.fmean(one.values(metric)) * (1 if way == "min" else -1) for one in ranked}
     top = min(score.values(), default=0.0)
 
     def place(setting: Setting) -> tuple[float, bool]:
-        """Rounding must not decide. Among equals, one with no bug comes first, and then the grid's order holds."""
-        own = score[id(setting)]
-        return top if math.isclose(own, top, rel_tol=seeds.ROUNDING) else own, bool(bugs(setting))
+        """Rounding must not decide. Among equals, one with no fault comes first, and then the grid's order holds."""
+        own = score[setting]
+        faulty = bool(bugs(setting) or deliberate_faults(setting.cells[0]))
+        return top if math.isclose(own, top, rel_tol=seeds.ROUNDING) else own, faulty
 
     return sorted(ranked, key=place)

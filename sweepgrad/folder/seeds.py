@@ -15,8 +15,10 @@ CRITICAL_T |= {15: 2.131, 20: 2.086, 30: 2.042, 60: 2.0}
 ROUNDING = 1e-5  # Means that are relatively closer than this are equal: layouts of one run differ by as much.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Setting:
+    """One cell for each seed."""
+
     label: str
     keys: dict[str, Any]
     cells: list[CellResult]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from sweepgrad.folder.best import deliberate_faults
 from sweepgrad.folder.history import History
 from sweepgrad.folder.store import Store
 from sweepgrad.report import findings, formats, words
@@ -29,7 +30,7 @@ def answer(results: Results) -> list[str]:
         return []
     cells = findings.unique(results.cells)
     judged = [cell for cell in cells if cell.verdict in ("equivalent", "differs")]
-    faults = list(dict.fromkeys(fault for cell in judged for fault in _faults(cell)))
+    faults = list(dict.fromkeys(fault for cell in judged for fault in deliberate_faults(cell)))
     unplanned = _unplanned_causes(judged)
     wrong = [text for cause in unplanned[:MOST_CAUSES] for text in _on_a_cause(cause, judged, results)]
     wrong += [_on_a_fault(fault, judged, set(unplanned), results) for fault in faults]
@@ -39,17 +40,13 @@ def answer(results: Results) -> list[str]:
     return list(filter(None, parts))
 
 
-def _faults(cell: CellResult) -> list[Fault]:
-    return [(name, cell.config[name]) for name, key in KEYS.items() if cell.config[name] in tuple(key.faults)]
-
-
 def _causes(cell: CellResult) -> list[str]:
     return [cause.id for cause in cell.causes]
 
 
 def _unplanned_causes(cells: list[CellResult]) -> list[str]:
     """Those that were found with no deliberate fault at work."""
-    return list(dict.fromkeys(cause for cell in cells if not _faults(cell) for cause in _causes(cell)))
+    return list(dict.fromkeys(cause for cell in cells if not deliberate_faults(cell) for cause in _causes(cell)))
 
 
 def _reference(cell: CellResult, results: Results) -> CellResult | None:
@@ -74,7 +71,7 @@ def _outcome(cell: CellResult, results: Results) -> str | None:
 
 
 def _on_what_is_right(cells: list[CellResult], faults: list[Fault], results: Results) -> str | None:
-    fine = [cell for cell in cells if cell.verdict == "equivalent" and not _faults(cell)]
+    fine = [cell for cell in cells if cell.verdict == "equivalent" and not deliberate_faults(cell)]
     if not (compared := [cell for cell in fine if not cell.is_reference]):
         if cells and all(cell.is_reference for cell in cells) and not results.best:
             return "Each cell that was judged is one plain process, so no other layout was compared with one."
@@ -100,8 +97,8 @@ def _these(cells: list[CellResult], results: Results) -> str:
 
 def _on_a_fault(fault: Fault, cells: list[CellResult], unplanned: set[str], results: Results) -> str:
     name = f"{fault[0]}={fault[1]} ({KEYS[fault[0]].faults[fault[1]].partition('. ')[0].replace('`', '')})"
-    having = [cell for cell in cells if fault in _faults(cell)]
-    alone = [cell for cell in having if len(_faults(cell)) == 1]
+    having = [cell for cell in cells if fault in deliberate_faults(cell)]
+    alone = [cell for cell in having if len(deliberate_faults(cell)) == 1]
     harmed = [cell for cell in alone or having if set(_causes(cell)) - unplanned]
     if not harmed:
         if any(cell.causes for cell in alone or having):
@@ -151,7 +148,7 @@ def _on_the_clip(cell: CellResult, cells: list[CellResult], results: Results) ->
 
 def _on_a_cause(id: str, cells: list[CellResult], results: Results) -> Iterator[str]:
     """What it is and what it cost, and how the other cells of the same layout fared."""
-    having = [cell for cell in cells if id in _causes(cell) and not _faults(cell)]
+    having = [cell for cell in cells if id in _causes(cell) and not deliberate_faults(cell)]
     cell = _starkest([other for other in having if other.reference == having[0].reference])
     cause, outcome = next(cause for cause in cell.causes if cause.id == id), _outcome(cell, results)
     yield f"The checks found {id}. With {cell.label}, {cause.evidence}." + (
@@ -161,7 +158,9 @@ def _on_a_cause(id: str, cells: list[CellResult], results: Results) -> Iterator[
     others = [
         other
         for other in cells
-        if other is not cell and not _faults(other) and all(other.config[key] == cell.config[key] for key in layout)
+        if other is not cell
+        and not deliberate_faults(other)
+        and all(other.config[key] == cell.config[key] for key in layout)
     ]
     for other in sorted(others, key=lambda other: len(other.causes))[:MOST_REMEDIES]:
         yield _on_a_remedy(other, cell, results)

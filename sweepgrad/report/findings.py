@@ -66,11 +66,12 @@ def setting(results: Results) -> str:
 
 
 def _without_references(results: Results) -> str | None:
-    if not any(map(lacks_only_a_reference, results.cells)):
+    if not (cells := list(filter(lacks_only_a_reference, results.cells))):
         return None
+    unseen = "a script's gradient is not checked" if cells[0].config["script"] else "some faults cannot show"
     return (
-        f'With reference=none, no single-process run was added. "{NO_REFERENCE.capitalize()}" means that the '
-        "checks that need none found nothing. The verdict of such a cell is inconclusive."
+        f'With reference=none there is no single-process run, so {unseen}, and "{NO_REFERENCE}" has the verdict '
+        "inconclusive."
     )
 
 

@@ -1,5 +1,6 @@
 """What a search found, in words: the best setting, how sure that is, and what the baseline was."""
 
+import math
 from collections.abc import Iterator
 
 from sweepgrad.folder import best as choosing
@@ -18,13 +19,14 @@ def best(results: Results) -> str | None:
         return results.why_no_best and f"No best setting can be named: {results.why_no_best}"
     every = seeds.settings(results)
     ranked = choosing.ranking(every, found.metric, found.direction)
+    in_the_running = set(ranked)
     figure = _figure(ranked[0], found.metric)
     figure += f" over {len(found.seeds)} seeds" if found.std is not None else ""
     sentences = [
         f"Best by {words.metric_kind(results)} {found.metric} ({_which_way(found)}): {found.label}, with {figure}.",
         *_how_sure(found, ranked),
         *_doubts(found, ranked),
-        *_left_out(found, [setting for setting in every if not any(setting is other for other in ranked)]),
+        *_left_out(found, [setting for setting in every if setting not in in_the_running]),
     ]
     return " ".join(sentences)
 
@@ -54,7 +56,10 @@ def _how_sure(found: Best, ranked: list[Setting]) -> Iterator[str]:
         [other for other in ranked[1:] if seeds.within_noise(own, other.values(found.metric)) is answer]
         for answer in (True, None, False)
     )
-    if tied:
+    same = [other for other in tied if math.isclose(other.mean(found.metric) or 0, found.mean, rel_tol=seeds.ROUNDING)]
+    if same:
+        yield f"It is tied with {_named([other.label for other in same])}: they differ by rounding noise at most."
+    if tied := [other for other in tied if other not in same]:
         yield f"It is within the noise of {with_figures(tied)}, so it is not shown to be better."
     if untold:
         yield f"Next is {with_figures(untold[:1])}."

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from sweepgrad.folder import seeds
+from sweepgrad.folder.best import deliberate_faults
 from sweepgrad.report.formats import FORMATS
 from sweepgrad.report.words import lacks_only_a_reference
 from sweepgrad.results import CellResult, Results
@@ -71,7 +72,7 @@ def _keys(setting: seeds.Setting, how: bool) -> str:
 
 def _is_faulty(setting: seeds.Setting) -> bool:
     """A deliberate fault is equivalent in a layout where it cannot act, but nobody should be advised to use it."""
-    return any(setting.cells[0].config[name] in key.faults for name, key in KEYS.items() if key.faults)
+    return bool(deliberate_faults(setting.cells[0]))
 
 
 def _passed(cell: CellResult) -> bool:

@@ -65,8 +65,8 @@ def of_seeds(results: Results) -> Table | None:
         return None
     if found := results.best:
         ranked = best.ranking(settings, found.metric, found.direction)
-        places = {id(setting): place for place, setting in enumerate(ranked)}
-        settings.sort(key=lambda setting: places.get(id(setting), len(places)))
+        places = {setting: place for place, setting in enumerate(ranked)}
+        settings.sort(key=lambda setting: places.get(setting, len(places)))
     shown, hidden = settings[:MOST_GROUPS], len(settings[MOST_GROUPS:])
 
     def spreads(name: str) -> list[str]:

@@ -104,6 +104,21 @@ def test_a_winner_with_a_bug_or_a_metric_that_is_no_mean_is_warned_of(tmp_path):
     assert "best with no bug found is lr=0.3" in said and "averaged over batches" in said
 
 
+def test_other_layouts_of_the_winner_are_ties_that_hide_no_lead(tmp_path):
+    said = findings.best(search(tmp_path, lr=[0.1, 0.2], sync=["never", "last"]))
+    assert "better): sync=last lr=0.2" in said and "tied with sync=never lr=0.2" in said and "It leads" in said
+
+
+def test_a_config_group_names_a_baseline_and_the_best(tmp_path):
+    (tmp_path / "model").mkdir()
+    for name, width in (("small", 8), ("large", 64)):
+        (tmp_path / "model" / f"{name}.yaml").write_text(f"# @package task_args\nwidth: {width}\n")
+    keys = {"config_dir": tmp_path, "model": ["small", "large"], "baseline": "model=small", "best_by": "f1"}
+    results = sweep(tmp_path / "sweep", lambda cell: {"metrics": {"f1": cell.task_args["width"]}}, **keys)
+    assert results.best.config.model == "large" and findings.fastest(results) is None
+    assert [(row["model"], row["vs_baseline/f1"]) for row in results.rows()] == [("small", 0), ("large", 56)]
+
+
 def test_a_scripts_watched_number(tmp_path):
     (tmp_path / "train.py").touch()
     keys = {"script": f"{tmp_path}/train.py --lr {{lr}} --seed {{seed}}", "best_by": "Accuracy"}
