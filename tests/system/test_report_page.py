@@ -19,7 +19,7 @@ from sweepgrad.folder.files import write_text
 from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
 from sweepgrad.report import findings, write_files
-from sweepgrad.report.page import html
+from sweepgrad.report.page import curves, html
 from sweepgrad.spec.cell import Cell
 from sweepgrad.spec.version import VERSION
 
@@ -163,6 +163,7 @@ def search(tmp_path_factory):
         keys = {"model": f"size{size}", "lr": lr, "seed": seed}
         fields = {"metrics": metrics, "loss": 1.0, "baseline": f"size0-0.001-{seed}"}
         fields |= {"metric_changes": {"f1": f1 - 0.5 - (seed - 1) / 50}, "provenance": {"host": f"node{seed}"}}
+        fields |= {"verdict": "inconclusive", "remarks": [{"kind": "doubt", "id": "no_reference", "text": "None ran."}]}
         cells.append(made_up(folder, keys, rows, **fields))
     results = Results(2, "search", "", list(keys), cells, [], folder, {"git_commit": "0a1b2c", "git_dirty": False})
     return published(best.choose(dataclasses.replace(results, seed_groups=seeds.groups(results)), "f1"))
@@ -318,9 +319,10 @@ def test_the_view_survives_a_reload_back_and_forward(faulty, visit):
         assert views[-1] != views[-2]
     page.reload()
     assert view_of(page) == views[-1]
-    for earlier in reversed(views[:-1]):
-        page.go_back()
-        assert view_of(page) == earlier
+    page.go_back()
+    assert view_of(page) == views[-2]
+    page.evaluate(f"new Promise(done => (onpopstate = () => done(), history.go({2 - len(views)})))")
+    assert view_of(page) == views[0]
     page.go_forward()
     assert view_of(page) == views[1]
 
@@ -345,6 +347,8 @@ def test_the_filter_reads_keys_as_they_are_typed(faulty, visit):
         ("World_Size = 1, 2.0, AMP='fp16',", "both half", ""),
         ("cause=unscale", "both", ""),
         ("cause=each_micro,batch", "both each doubled", ""),
+        ("world_size=2 amp=fp16 or sync=never", "idle both", ""),
+        ('clip="each_micro","before_unscale" amp=fp32', "harmless each", ""),
         ("unscale", "harmless both", ""),
         ("verdict=differs,amp!=fp16", "each", ""),
         ("steps=100 width=8 +task_args.model.width=8 lr=none", everything, ""),
@@ -369,13 +373,13 @@ def test_the_filter_reads_keys_as_they_are_typed(faulty, visit):
 def test_minus_the_reference_is_the_true_difference_however_curves_are_thinned(faulty, visit, axis, along):
     logged = {cell.id: list(Store(faulty.dir).cell(cell.id).history()) for cell in faulty.cells}
     trusted = {row[along]: row for row in logged["ref"]}
-    for curves in (("loss", "grad_norm_clipped"), ("lr", "eval/loss")):
-        view = f"left={curves[0]}&right={curves[1]}&left_scale=difference&right_scale=difference&x={axis}"
+    for pair in (("loss", "grad_norm_clipped"), ("lr", "eval/loss")):
+        view = f"left={pair[0]}&right={pair[1]}&left_scale=difference&right_scale=difference&x={axis}"
         page = visit(faulty.dir, f"{view}&chosen=each,doubled")
         drawn = page.locator("#curves .plot").evaluate_all(
             "all => all.map(p => p.data.map(t => [t.meta[0], t.x, t.y]))"
         )
-        for curve, panel in zip(curves, drawn, strict=True):
+        for curve, panel in zip(pair, drawn, strict=True):
             assert [cell for cell, _, _ in panel] == ["ref", "each", "doubled"]
             for cell, xs, ys in panel:
                 both = (row for row in logged[cell] if curve in row and curve in trusted.get(row[along], ()))
@@ -383,6 +387,15 @@ def test_minus_the_reference_is_the_true_difference_however_curves_are_thinned(f
                 assert ys == pytest.approx([truth[x] for x in xs], rel=1e-5, abs=0) and len(xs) <= 600
                 assert (xs[0], xs[-1]) == (min(truth), max(truth))
                 assert (min(ys), max(ys)) == pytest.approx((min(truth.values()), max(truth.values())), rel=1e-5)
+
+
+def test_a_kept_difference_follows_a_reference_that_grows(tmp_path):
+    own, reference = Store(tmp_path).cell("own"), Store(tmp_path).cell("reference")
+    history.write(own.history_file, [{"step": step, "loss": loss} for step, loss in enumerate((5, None, 1e308, 7))])
+    assert curves.of(own, 50, {"reference": reference})["minus"] == {}
+    for losses, truth in (((1, 2), [4, None]), ((1, 2, -1e308, 4), [4, None, None, 3])):
+        history.write(reference.history_file, [{"step": step, "loss": loss} for step, loss in enumerate(losses)])
+        assert curves.of(own, 50, {"reference": reference})["minus"]["reference"]["steps"]["series"]["loss"][0] == truth
 
 
 def test_a_cell_is_drawn_under_each_cause_and_a_saved_picture_has_the_legend(faulty, visit):
@@ -431,7 +444,10 @@ def test_a_double_click_undoes_a_zoom_and_removes_no_cell(faulty, visit):
 
 def test_a_search_shows_its_best_its_seeds_its_baseline_and_where_it_ran(search, visit):
     page = visit(search.dir)
-    expect(page.locator("#best")).to_contain_text(findings.best(search))
+    expect(page.locator("#answer")).to_contain_text(findings.best(search))
+    expect(page.locator("#findings")).to_have_text(
+        "No fault was found, but 60 cells had no reference to be compared with."
+    )
     first, second, *others = (" ".join(row.split()) for row in page.locator("tr.setting").all_inner_texts())
     assert first.startswith("size0 0.003") and "0.9 ± 0.02" in first and "★ best" in first
     assert "0.89 ± 0.02" in second and "within the noise" in second and len(others) == 18
@@ -440,7 +456,7 @@ def test_a_search_shows_its_best_its_seeds_its_baseline_and_where_it_ran(search,
     headings = page.locator("#table th").all_inner_texts()
     assert {"training loss", "held-out loss", "held-out f1", "held-out recall_8"} <= set(headings)
 
-    page.locator("#best button").click()
+    page.locator("#answer button").click()
     assert overlaid(page) == {f"size0-{lr}-{seed}" for lr in (0.001, 0.003) for seed in range(3)}
     for text in ("held-out f1 0.92 (+0.4 against the baseline)", "host: node2"):
         expect(page.locator("#chosen")).to_contain_text(text)
@@ -480,14 +496,14 @@ def test_buttons_and_headings_stay_on_screen(search, visit, width):
 
 
 def test_text_that_holds_html_stays_text(ran, visit, tmp_path):
-    document = ran.results | {"name": MARKUP}
+    document = ran.results | {"name": MARKUP, "question": MARKUP, "see_also": MARKUP, "provenance": {MARKUP: MARKUP}}
     for cell in document["cells"] + document["references"]:
         cell["keys"]["loss_norm"] += "<i>x</i>%{y}"
         cell["notes"], cell["timing_caveat"] = [MARKUP], MARKUP
         cell["remarks"] = [{"kind": "note", "id": "some_id", "text": MARKUP}]
     page = visit(rebuilt(ran, tmp_path, document))
     assert page.title().startswith(MARKUP)
-    for selector in ("h1", "#findings", "#remarks"):
+    for selector in ("h1", "#answer h2", "#answer .note", "#findings", "#remarks", "#provenance"):
         expect(page.locator(selector)).to_contain_text(MARKUP)
     cell = ran.cell(broken=False, accum_steps=2, loss_norm="count")
     tile(page, ran.where(broken=True, accum_steps=2)[0]).click()
@@ -540,6 +556,7 @@ def test_a_large_sweep_opens_quickly_and_keeps_its_rare_cells(ran, visit, tmp_pa
     assert set(page.locator("#map th [title^=script]").all_text_contents()) == {f"… {n}" for n in range(4)}
     assert "c333" in overlaid(page) and len(overlaid(page)) == 120
     assert page.evaluate("document.documentElement.scrollWidth") <= 1366
+    assert page.locator("#map").evaluate("map => map.scrollWidth <= map.clientWidth")
     errors = {cell: y for trace in traces(page, "#errors") for cell, y in zip(trace["meta"], trace["y"], strict=True)}
     assert errors["c0"] > 0 and "c1" not in errors
     assert page.locator("#errors .ytick").first.text_content() == "0"

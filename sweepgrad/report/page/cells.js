@@ -6,6 +6,7 @@ for (const key of sweep.keys) key.brief = distinguished(key.values, 32);
 // Each has a sign and a marker of its own, so that none is told by colour alone.
 const STATES = {
   equivalent: { sign: "✓", word: "equivalent", colour: "#1a8a5f", marker: "circle" },
+  unreferenced: { sign: "○", word: sweep.no_reference, colour: "#3d7f8a", marker: "pentagon" }, // inconclusive, for reference=none
   bug: { sign: "✕", word: `differs: ${sweep.kinds.bug}`, colour: "#d0342c", marker: "x" },
   recipe: { sign: "◆", word: `differs: ${sweep.kinds.recipe}`, colour: "#d98a00", marker: "diamond" },
   inconclusive: { sign: "?", word: "inconclusive", colour: "#2f6fd0", marker: "square" },
@@ -42,6 +43,7 @@ function unpack(packed) {
 
 const cells = sweep.cells.map(unpack);
 const cellById = new Map(cells.map((cell) => [cell.id, cell]));
+const cellsOf = (ids) => ids.map((id) => cellById.get(id));
 const baselines = new Set(cells.map((cell) => cellById.get(cell.baseline)).filter(Boolean));
 
 function outcomeText(cell) {
@@ -50,7 +52,7 @@ function outcomeText(cell) {
 }
 
 function faultText(cell) {
-  const here = cell.state === "equivalent" ? "No harm showed in this cell, but it will with another layout or other data." : "This cell could not be judged.";
+  const here = cell.state === "inconclusive" ? "This cell could not be judged." : "No harm showed in this cell, but it will with another layout or other data.";
   return cell.faults.map(({ setting, meaning }) => `${setting} is wrong on purpose: ${meaning}. ${here}`).join(" ");
 }
 

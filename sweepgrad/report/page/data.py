@@ -10,6 +10,7 @@ from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json
 from sweepgrad.folder.store import CellFolder, Store
 from sweepgrad.report import findings, words
+from sweepgrad.report.answer import answer
 from sweepgrad.report.formats import source
 from sweepgrad.report.page.curves import rounded
 from sweepgrad.results import FIELDS, CellResult, Results
@@ -101,7 +102,7 @@ def describe(results: Results) -> Json:
             "reference": cell.reference,
             "baseline": cell.baseline,
             "faults": [[setting, text(meaning)] for setting, meaning in _idle_faults(cell)],
-            "verdict": cell.verdict,
+            "verdict": "unreferenced" if words.lacks_only_a_reference(cell) else cell.verdict,
             "findings": numbers.get(cell.id),
             "causes": [
                 [cause.id, cause.kind, text(cause.evidence), text(cause.fix), text(source(cause.lines))]
@@ -138,7 +139,7 @@ def describe(results: Results) -> Json:
         "usual": [[name, value] for name, value in usual.items() if name not in keys],
         "metrics": metrics,
         "metric_kind": words.metric_kind(results),
-        "about_metrics": words.about_metrics(results),
+        "no_reference": words.NO_REFERENCE,
         "kinds": words.KINDS,
         "columns": [
             {"name": name, "legend": words.LEGEND.get(name)} | (vars(COLUMNS[name]) if name in COLUMNS else {})
@@ -150,7 +151,9 @@ def describe(results: Results) -> Json:
         ],
         "remarks": findings.remarks(results),
         "fastest": findings.fastest(results),
-        "about_best": findings.best(results),
+        "question": results.question,
+        "answer": answer(results) or list(filter(None, [findings.best(results)])),
+        "see_also": results.see_also,
         "best": results.best and {name: getattr(results.best, name) for name in BEST},
         "seed_groups": [
             {"label": group.label, "cells": group.cells, "seeds": group.seeds}

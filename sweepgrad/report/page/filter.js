@@ -1,8 +1,12 @@
-// What the words in the filter mean. A cell must match each of them.
+// What the words in the filter mean. A cell must match each term, on one side of an `or`.
 
 // Letter case, quotes and spaces around = and , make no difference, in what is typed or in a cell's values.
 const tight = (text) => text.toLowerCase().replace(/\s+/g, " ").replace(/ ?(!?=|,) ?/g, "$1");
-const unquoted = (text) => text.replace(/["']/g, "");
+const unquoted = (text) => text.replace(/["'\\]/g, "");
+const QUOTED = /"(?:\\.|[^"\\])*"|'[^']*'/.source;
+const WORD = new RegExp(`(?:${QUOTED}|\\S)+`, "g");
+const TERM = new RegExp(`(?:${QUOTED}|[^,]|,(?![^,="']+=))+`, "g"); // A comma ends it if a key follows.
+const VALUE = new RegExp(`(?:${QUOTED}|\\[[^\\]]*\\]|\\{[^}]*\\}|[^,])+`, "g");
 const SPELLINGS = new Map([["none", "null"]]);
 
 function sameValue(typed, value) {
@@ -18,7 +22,7 @@ for (const [name, usual] of [...sweep.usual, ...cells.flatMap((cell) => cell.unu
 // These are no settings. Any part of one of their texts matches.
 const RESULT_KEYS = new Map([
   ["cause", (cell) => cell.causes.map((cause) => cause.id)],
-  ["verdict", (cell) => [STATES[cell.state].word, cell.state, ...(cell.isReference ? ["reference"] : [])]],
+  ["verdict", (cell) => [STATES[cell.state].word, cell.state === "unreferenced" ? "inconclusive" : cell.state, ...(cell.isReference ? ["reference"] : [])]],
   ["id", (cell) => [cell.id]],
 ]);
 
@@ -42,7 +46,8 @@ function settingTest(name, typed, complain) {
   const valueOf = filterKeys.get(name);
   const values = [...new Set(cells.map(valueOf))].filter((value) => value != null);
   const whole = (wanted) => values.filter((value) => sameValue(wanted, plain(value)));
-  const matching = new Set((whole(typed).length ? [typed] : typed.split(/,(?![^[{]*[\]}])/).filter(Boolean)).flatMap((wanted) => {
+  const each = whole(unquoted(typed)).length ? [typed] : (typed.match(VALUE) ?? []);
+  const matching = new Set(each.map(unquoted).flatMap((wanted) => {
     const found = whole(wanted).length || isNumber(wanted) ? whole(wanted) : values.filter((value) => plain(value).startsWith(wanted));
     if (!found.length) complain(`No cell has ${name}=${shortened(wanted, 40)}. Its values are: ${listed(values)}.`);
     return found;
@@ -51,12 +56,12 @@ function settingTest(name, typed, complain) {
 }
 
 function textTest(textsOf, typed) {
-  const wanted = typed.split(",").filter(Boolean);
+  const wanted = unquoted(typed).split(",").filter(Boolean);
   return (cell) => textsOf(cell).some((text) => wanted.some((part) => plain(text).includes(part)));
 }
 
 function termTest(term, complain) {
-  const [, key, not, typed] = term.match(/^\+*([^=]+?)(!?)=+(.*)$/) ?? [];
+  const [, key, not, typed] = term.match(/^\+*([^="']+?)(!?)=+(.*)$/) ?? [];
   if (!key) return textTest(anyText, term);
   const names = keysCalled(key);
   if (!RESULT_KEYS.has(key) && names.length !== 1) {
@@ -70,11 +75,12 @@ function termTest(term, complain) {
   return not ? (cell) => !test(cell) : test;
 }
 
-// Terms are parted by spaces outside quotes, and by a comma that the next key follows.
 function parseFilter(text) {
-  const words = tight(text).match(/(?:"[^"]*"|'[^']*'|\S)+/g) ?? [];
-  const terms = words.flatMap((word) => word.match(/(?:"[^"]*"|'[^']*'|[^,]|,(?![^,="']+=))+/g) ?? []).map(unquoted);
-  const complaints = new Set();
-  const tests = [...new Set(terms)].filter((term) => /[^,]/.test(term)).map((term) => termTest(term, (words) => complaints.add(words)));
-  return { passes: (cell) => tests.every((test) => test(cell)), complaints: [...complaints] };
+  const [sides, complaints] = [[[]], new Set()];
+  for (const word of tight(text).match(WORD) ?? []) {
+    if (word === "or") sides.push([]);
+    else sides.at(-1).push(...(word.match(TERM) ?? []).filter((term) => /[^,"']/.test(term)));
+  }
+  const tests = sides.filter((terms) => terms.length).map((terms) => terms.map((term) => termTest(term, (said) => complaints.add(said))));
+  return { passes: (cell) => !tests.length || tests.some((side) => side.every((test) => test(cell))), complaints: [...complaints] };
 }

@@ -12,6 +12,18 @@ function showCurvesOf(some) {
   byId("curves").scrollIntoView({ block: "center" });
 }
 
+// The answer to the sweep's question, or else its best setting.
+function drawAnswer() {
+  const best = cellsOf(sweep.best?.cells ?? []);
+  const heading = sweep.question ?? (sweep.answer.length ? "Best setting" : "See also");
+  fill(byId("answer"),
+    el("div", { class: "heading" }, el("h2", {}, heading)),
+    el("div", { class: "card" },
+      sweep.answer.map((text) => el("p", {}, text)),
+      best.length && el("p", {}, el("button", { onclick: () => showCurvesOf(best) }, "Choose the best setting"), " ", faultBadges(best[0])),
+      el("p", { class: "note" }, sweep.see_also)));
+}
+
 function findingCard(finding, place) {
   const state = finding.kind ?? finding.verdict;
   const onclick = () => showCurvesOf(cells.filter((cell) => cell.findings.includes(place + 1)));
@@ -33,13 +45,12 @@ function findingCard(finding, place) {
 }
 
 function nothingFound() {
-  const waiting = cells.filter((cell) => cell.asked && !cell.verdict).length;
-  const text = waiting
-    ? `Nothing so far. ${counted(waiting, "cell")} still to be judged.`
-    : cells.every((cell) => cell.isReference)
-      ? "Every cell is its own reference, so no layout was compared."
-      : "No difference was found: every cell is equivalent.";
-  return el("p", { class: `card finding ${waiting ? "unfinished" : "equivalent"}` }, text);
+  const count = (state) => cells.filter((cell) => cell.asked && cell.state === state).length;
+  const card = (state, text) => el("p", { class: `card finding ${state}` }, text);
+  if (count("unfinished")) return card("unfinished", `Nothing so far. ${counted(count("unfinished"), "cell")} still to be judged.`);
+  if (count("unreferenced")) return card("unreferenced", `No fault was found, but ${counted(count("unreferenced"), "cell")} had no reference to be compared with.`);
+  if (cells.every((cell) => cell.isReference)) return card("equivalent", "Every cell is its own reference, so no layout was compared.");
+  return card("equivalent", "No difference was found: every cell is equivalent.");
 }
 
 remember("findings", oneOf(["first", "all"]));

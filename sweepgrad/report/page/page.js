@@ -22,7 +22,7 @@ function drawHeader() {
 }
 
 drawHeader();
-if (sweep.about_best) drawBest();
+if (sweep.answer.length || sweep.see_also) drawAnswer();
 if (sweep.provenance.length) {
   fill(byId("provenance"), el("div", { class: "heading" }, el("h2", {}, "Code and machine")), el("div", { class: "card" }, facts(sweep.provenance)));
 }

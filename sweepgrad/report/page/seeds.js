@@ -1,17 +1,6 @@
-// The answer to a search: the best setting, and each setting's mean over its seeds.
+// Each setting's mean over its seeds.
 
-const cellsOf = (ids) => ids.map((id) => cellById.get(id));
 const seedGroups = sweep.seed_groups.map((group) => ({ ...group, cells: cellsOf(group.cells) }));
-
-function drawBest() {
-  const best = cellsOf(sweep.best?.cells ?? []);
-  const warned = best.find((cell) => cell.faults.length);
-  fill(byId("best"),
-    el("div", { class: "heading" }, el("h2", {}, "Best setting")),
-    el("div", { class: "card" },
-      el("p", {}, sweep.about_best, warned && [" ", faultBadges(warned)]),
-      best.length && el("button", { onclick: () => showCurvesOf(best) }, `Choose ${counted(best.length, "cell")}`)));
-}
 
 function standing({ label }) {
   if (label === sweep.best?.label) return "★ best";
