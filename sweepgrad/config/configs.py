@@ -68,10 +68,15 @@ class Configs(ConfigLoaderImpl):
         self._composed: dict[str, Composed] = {}
 
     def options(self, group: str) -> list[str]:
-        return self._files.get_group_options(group.partition("@")[0])
+        return self._listed(group.partition("@")[0], ObjectType.CONFIG)
+
+    def _listed(self, group: str, kind: ObjectType) -> list[str]:
+        """Of the ConfigStore only Hydra's own groups count: the rest are those of the program that called."""
+        sources = [one for one in self.get_sources() if one.provider != "schema" or group.partition("/")[0] == "hydra"]
+        return sorted({name for source in sources if source.is_group(group) for name in source.list(group, kind)})
 
     def subgroups(self, parent: str = "") -> list[str]:
-        found = self._files.get_group_options(parent, ObjectType.GROUP)
+        found = self._listed(parent, ObjectType.GROUP)
         return [f"{parent}/{name}".lstrip("/") for name in found if not name.startswith((".", "__"))]
 
     def group(self, key: str) -> str | None:
@@ -175,7 +180,8 @@ def _packaged() -> Configs:
 
 @functools.cache
 def _set_up() -> None:
-    setup_globals()  # the resolvers, such as ${now:...}
+    if not OmegaConf.has_resolver("now"):
+        setup_globals()
     Plugins.instance().register(TypedFiles)
 
 

@@ -99,7 +99,11 @@ def _steps(every: Axes, pairs: list[list[str]], composed: Composed) -> list[list
         together = list(dict.fromkeys(partner for key in keys for partner in partners[key]))
         if len({len(every[key].values) for key in together}) > 1:
             sizes = " and ".join(f"{key} has {len(every[key].values)}" for key in together)
-            raise values.refuse("pair", ",".join(typed), f"paired keys need as many values each, but {sizes}.")
+            raise values.refuse(
+                "pair",
+                ",".join(typed),
+                f"paired keys need equally many values, but {sizes}. Even them out, or set pair=none.",
+            )
         partners |= dict.fromkeys(together, together)
     return [
         [dict(zip(keys, row, strict=True)) for row in zip(*(every[key].values for key in keys), strict=True)]

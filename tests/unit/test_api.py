@@ -20,6 +20,7 @@ import numpy as np
 import pytest
 import torch
 from driving import ROOT, SCRIPTS
+from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
 import sweepgrad
@@ -81,6 +82,12 @@ def test_slurm_and_wandb_keys_have_python_spellings(caplog, run):
     (cell,) = planned(launcher="slurm", launcher_args=slurm, wandb={"mode": "off"}, wandb_project="p")
     assert all(line in caplog.text for line in ("--partition=gpu", "\nmodule load cuda", "--mail-type=END"))
     assert "--mail-type=END" in run("--dry-run", *shlex.split(cell.command)[3:])[1]
+
+
+def test_the_callers_own_structured_configs_are_no_groups_of_a_sweep(monkeypatch):
+    monkeypatch.setitem(ConfigStore.instance().repo, "optimizer", {})
+    ConfigStore.instance().store("sgd", {"momentum": 0.9}, group="optimizer")
+    assert planned(optimizer="sgd")[0].config.optimizer == "sgd"
 
 
 def test_an_experiment_of_ones_own(tmp_path):
