@@ -64,7 +64,9 @@ def assert_holds_the_search(runs, done):
     for run in runs.values():
         assert (run.tags, run.notes) == (["lora", "a, b", "007"], "Why, oh why? <hidden:MY_TOKEN>")
         ran = run.summary["verdict"] != "skipped"
-        assert (run.commit, run.host) == ((head, socket.gethostname()) if ran else ("", ""))
+        host = run.config.get("provenance", {}).get("host", "")
+        assert (run.commit, host) == ((head, socket.gethostname()) if ran else ("", ""))
+        assert run.host in (host, "")  # Online, the SDK sends none.
     misses = {
         norm: [done.cell(accum_steps=2, loss_norm=norm, seed=seed)["metrics"]["miss"] for seed in (0, 1)]
         for norm in ("count", "undivided")
