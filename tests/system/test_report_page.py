@@ -164,7 +164,7 @@ def search(tmp_path_factory):
         fields = {"metrics": metrics, "loss": 1.0, "baseline": f"size0-0.001-{seed}"}
         fields |= {"metric_changes": {"f1": f1 - 0.5 - (seed - 1) / 50}, "provenance": {"host": f"node{seed}"}}
         fields |= {"verdict": "inconclusive", "remarks": [{"kind": "doubt", "id": "no_reference", "text": "None ran."}]}
-        cells.append(made_up(folder, keys, rows, **fields))
+        cells.append(made_up(folder, keys, rows, command="python -m sweepgrad reference=none", **fields))
     results = Results(2, "search", "", list(keys), cells, [], folder, {"git_commit": "0a1b2c", "git_dirty": False})
     return published(best.choose(dataclasses.replace(results, seed_groups=seeds.groups(results)), "f1"))
 
