@@ -126,7 +126,7 @@ def _view_line(store: Store) -> list[str]:
 
 
 def _offline_lines(store: Store, plan: Plan) -> list[str]:
-    count = sum(state.only_offline(store, cell) for cell in plan.all_cells)
+    count = sum(state.only_offline(store, plan, cell) for cell in plan.all_cells)
     return (
         [f"W&B: {counted(count, 'run')} offline in {store.wandb}", f"Publish with: {_sync_command(store)}"]
         if count

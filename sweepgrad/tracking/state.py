@@ -111,10 +111,11 @@ def due(store: Store, plan: Plan, cell: str, destination: Destination) -> bool:
     return current is not None and current not in ([has.get(destination.key)] if destination.server else has.values())
 
 
-def only_offline(store: Store, cell: str) -> bool:
+def only_offline(store: Store, plan: Plan, cell: str) -> bool:
+    """Not if a server has that copy, or a later one."""
     has = published(store, cell)
     copy = has.pop(OFFLINE, None)
-    return copy is not None and copy not in has.values()
+    return copy is not None and not any(sent in (copy, edition(store, plan, cell)) for sent in has.values())
 
 
 def view_basis(store: Store, plan: Plan, destination: Destination) -> Json:
