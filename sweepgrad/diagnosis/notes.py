@@ -48,6 +48,10 @@ def _on_a_tasks_fields(evidence: Evidence) -> Iterator[Remark]:
             "Move it to Task.predict and Task.score, which see the whole held-out set.",
             about=name,
         )
+    for name, kind in dict(fact.value for fact in evidence.cell.facts(Seen.TERM_FOR_THE_LOG)).items():
+        what = "has no gradient" if kind == "constant" else "equals the sum of the others"
+        text = f"The loss term {name} {what}, but is added to the loss. If it is only for the log, remove it."
+        yield Remark("term_for_the_log", text, about=name)
     for fact in evidence.cell.facts(Seen.LR_IGNORED):
         yield Remark(
             "lr_ignored",

@@ -23,6 +23,10 @@ class Fit:
     failures: int  # of training itself, and not of tries
     killed: bool  # One of those was a kill, and not an exception.
 
+    @property
+    def settled(self) -> int | None:
+        return self.fits if self.fits == self.fails + 1 else None
+
     @classmethod
     def read(cls, folder: CellFolder) -> Fit | None:
         stored = read_json(folder.fit_file)

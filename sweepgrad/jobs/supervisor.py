@@ -109,7 +109,7 @@ class Supervisor:
 
     def _run_cells(self, cells: list[str]) -> None:
         entry, folder = self.plan.entries[cells[0]], self.store.cell(cells[0])
-        started = time.monotonic()
+        started, tried = time.monotonic(), fit.Fit.read(folder)
         failure, reports = self._round(cells, self.job.hang_timeout_s)
         if failure:
             self._record(failure, cells)
@@ -120,7 +120,7 @@ class Supervisor:
             if self.out_of_time and self.ended_any:  # Its replays were cut short, so it starts again in the next job.
                 return
             summary.finish(self.store, cells[0], entry, reports, self.provenance)
-        elif not self.out_of_time and self.store.cell(cells[0]).record() is None and not folder.checkpoints.exists():
+        elif not (self.out_of_time or folder.record() or folder.checkpoints.exists() or fit.Fit.read(folder) != tried):
             self._record(Failure(cells[0], None, "The ranks ended without a result."), cells)
 
     def _round(

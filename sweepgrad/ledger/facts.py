@@ -55,6 +55,7 @@ class Seen(StrEnum):
     NO_MEAN = "no_mean"  # {name, examples, whole, parts, over_examples}: a metric of a batch, and of its parts
     ACCUMULATED = "accumulated"  # {pieces, size, killed}: it is a reference whose whole batch did not fit
     LR_IGNORED = "lr_ignored"  # the highest rate, which the task's scheduler sets whatever the optimizer's is
+    TERM_FOR_THE_LOG = "term_for_the_log"  # [its name, "constant" or "the sum"]
     LR_ALWAYS_ZERO = "lr_always_zero"
 
     # Both

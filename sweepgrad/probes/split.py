@@ -82,8 +82,9 @@ def loss_gap(task: Task, model: nn.Module, parts: Sequence[Examples], draws: boo
             counts = terms.counts_of(task, batch, len(examples))
             means = terms.means_of(task, model, batches.fresh(batch, device), device) if any(counts.values()) else {}
         sums.append({name: terms.for_term(counts, name) * float(x) for name, x in terms.counted(means, counts).items()})
-    gaps = (abs(sum(part.get(name, 0) for part in sums[1:]) / whole - 1) for name, whole in sums[0].items() if whole)
-    return max(filter(math.isfinite, gaps), default=0.0)
+    wholes = {name: whole for name, whole in sums[0].items() if 0 < abs(whole) < math.inf}
+    gaps = (abs(sum(part.get(name, 0) for part in sums[1:]) / whole - 1) for name, whole in wholes.items())
+    return max((math.inf if math.isnan(gap) else gap for gap in gaps), default=0.0)  # A piece with 0 / 0 is far off.
 
 
 class _Check:

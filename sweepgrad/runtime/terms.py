@@ -34,9 +34,9 @@ def _mean(loss: Any, which: str, device: torch.device) -> Tensor:
         raise TaskError(
             f"Task.loss returned {what}{which}, which is no scalar tensor. Return the mean loss, or {{name: mean}}."
         )
-    if torch.is_grad_enabled() and not loss.requires_grad:  # A constant, as for a batch with no positives.
-        loss = loss.to(device) + zero(device)
-    return loss.reshape(()).to(torch.promote_types(loss.dtype, torch.float32))
+    return loss.reshape(()).to(
+        loss.device if loss.requires_grad else device, torch.promote_types(loss.dtype, torch.float32)
+    )
 
 
 def zero(device: torch.device) -> Tensor:

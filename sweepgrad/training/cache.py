@@ -48,7 +48,8 @@ class RankCache:
         self.group.free_gpu_memory()
         task_key = json.dumps([entry.source, cell.task, cell.task_args, cell.seed], sort_keys=True)
         layout_key = json.dumps([task_key, cell.batch, cell.accum_steps, cell.num_workers])
-        new = task_key != self._task_key or self._keeps_state()
+        # A task that keeps state of its own is made anew, so that none passes from cell to cell.
+        new = task_key != self._task_key or (self.preflight and self.preflight.unrepeatable)
         if new:
             randomness.OWN_GENERATORS.clear()
             self.task, self.inputs = load_task(entry)
@@ -62,11 +63,6 @@ class RankCache:
             self.inputs |= read if is_stream(self.task.train) else {}
         randomness.OWN_GENERATORS[:] = self._generators
         return self.feed
-
-    def _keeps_state(self) -> bool:
-        """Such a task is made anew, so that no state passes from cell to cell. A stream may count its epochs."""
-        streams = is_stream(self.task.train) or is_stream(self.task.eval)
-        return streams or bool(self.preflight and self.preflight.unrepeatable)
 
     def replica(self, cell: Cell) -> tuple[Replica, Preflight]:
         with inputs.noting() as read:

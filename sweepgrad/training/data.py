@@ -1,6 +1,7 @@
 """A cell's updates: this rank's micro-batches, with what all ranks counted in theirs."""
 
 import functools
+import pickle
 from collections.abc import Callable, Iterator, Sized
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from sweepgrad.errors import TaskError
 from sweepgrad.runtime import batches, terms
 from sweepgrad.runtime.group import Group
 from sweepgrad.runtime.terms import UNNAMED, Counts
@@ -93,7 +95,7 @@ class Feed:
         return [example for piece in self.source.pieces(1, self.cell.batch, slice(8))[0] for example in piece]
 
     def update(self, step: int) -> GlobalBatch:
-        return self._cache.get(step) or (self._begun.pop(step, None) or self._begin(self.loader[step]))()
+        return self._cache.get(step) or (self._begun.pop(step, None) or self._begin(self._load_here(step)))()
 
     def move_on(self, step: int) -> None:
         """No update before this one will be asked for."""
@@ -115,8 +117,24 @@ class Feed:
 
     def _from_a_worker(self, step: int) -> Loaded:
         self._from_workers = self._from_workers or in_workers(self.loader, self.workers, step)
-        while (loaded := next(self._from_workers)).step < step:
-            self.beat()
+        try:
+            while (loaded := next(self._from_workers)).step < step:
+                self.beat()
+        except Exception:
+            self.loader[step]  # Here, the same error comes with the user's own traceback.
+            raise
+        return loaded
+
+    def _load_here(self, step: int) -> Loaded:
+        loaded = self.loader[step]
+        if self.workers and step == 1:  # A DataLoader waits for ever for a batch that cannot be sent.
+            try:
+                pickle.dumps(loaded)
+            except Exception as error:
+                raise TaskError(
+                    f"With num_workers={self.cell.num_workers} a batch must be pickled, and that failed: {error}. "
+                    "Define its class at the top of its module, or set num_workers=0."
+                ) from None
         return loaded
 
     def _begin(self, loaded: Loaded) -> Callable[[], GlobalBatch]:

@@ -1,5 +1,6 @@
 """Held-out loss and metrics, in fp32."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from sweepgrad.errors import TaskError
 from sweepgrad.runtime import terms
-from sweepgrad.runtime.batches import collate, fresh
+from sweepgrad.runtime.batches import collate, digest, fresh
 from sweepgrad.runtime.numerics import out_of_memory, without_tf32
 from sweepgrad.runtime.randomness import Listener, seed_all
 from sweepgrad.runtime.snapshot import Snapshot
@@ -47,7 +48,7 @@ class Evaluator:
         self.preflight, self.needs_grad = preflight, False
         self.objective, self.task, self.cell, self.rank, self.beat = objective, objective.task, cell, rank, beat
         self._score_gathers = False
-        self._scores: Numbers | None = None  # the last ones
+        self._scores: Numbers | None = None  # the first ones
 
     @functools.cached_property
     def length(self) -> int:
@@ -56,8 +57,12 @@ class Evaluator:
             return len(self.task.eval)
         too_long = f"Task.eval has over {sources.MOST_COUNTED:,} examples, or no end. Let it stop sooner."
         length = sources.length_of(self.task.eval, self.cell.seed, self.beat, too_long)
-        if len(set(self._gather(length))) > 1:
-            raise TaskError("Task.eval gives each rank other examples. Give every rank all: sweepgrad shares them out.")
+        first = sources.held_out(self.task.eval, [[0]] if length else [], self.cell.seed)
+        if len(set(self._gather((length, *(digest(collate(self.task, examples)) for examples in first))))) > 1:
+            raise TaskError(
+                "Task.eval gives each rank other examples. Give every rank all of them, in one order: sweepgrad shares "
+                "them out."
+            )
         if not length:
             raise TaskError("Task.eval is empty. Give it at least one example.")
         return length
@@ -162,26 +167,47 @@ class Evaluator:
         losses = mean_losses(parts, over)
         total = {"loss": _sum(list(losses.values()))} if losses else {}
         named = {f"loss/{name}": mean for name, mean in losses.items() if name != UNNAMED}
-        return total | mean_metrics(parts, over) | self._score(parts) | named
+        means, scores = total | mean_metrics(parts, over), self._score(parts)
+        for name in scores.keys() & (means | named).keys():
+            raise TaskError(f"Task.score returned {name}, which the loss or Task.metrics also give. Rename it.")
+        return means | scores | named
 
     def _score(self, parts: list[Part]) -> Numbers:
-        if self.task.score is None:
+        if (score := self.task.score) is None:
             return {}
         joined = _joined([part.rows for part in parts])
-        seed_all(self.cell.seed, "score")
+
+        def of(rows: slice) -> Numbers:
+            seed_all(self.cell.seed, "score")
+            return _numbers("score", score(*(column[rows].clone() for column in joined)))
+
+        if self._scores is None:
+            with Listener() as listener:  # torchmetrics gathers whenever there is a process group.
+                self._scores = of(slice(None))
+            self._score_gathers = listener.collectives and self.cell.world_size > 1
+            with contextlib.suppress(Exception):
+                of(slice(len(joined[0]) // 3))
+            for name in differing(self._scores, of(slice(None))):
+                raise TaskError(
+                    f"Task.score gave another {name} for the same rows, so it remembers earlier calls. Reset its "
+                    "metric objects, or build them inside it."
+                )
+            return self._scores
         try:
-            if self._scores is None and self.cell.world_size > 1:
-                with Listener() as listener:  # torchmetrics gathers whenever there is a process group.
-                    found = self.task.score(*joined)
-                self._score_gathers = listener.collectives
-            else:
-                found = self.task.score(*joined)
+            return of(slice(None))
         except ValueError:  # scikit-learn refuses NaN, and a run that has diverged still has a result.
-            if self._scores is None or all(rows.isfinite().all() for rows in joined):
+            if all(column.isfinite().all() for column in joined):
                 raise
-            found = dict.fromkeys(self._scores, math.nan)
-        self._scores = _numbers("score", found)
-        return self._scores
+            return dict.fromkeys(self._scores, math.nan)
+
+
+def differing(meant: Numbers, got: Numbers) -> list[str]:
+    """By far more than fp32's rounding."""
+    return [
+        name
+        for name, value in meant.items()
+        if math.isfinite(value) and not math.isclose(value, got.get(name, value), rel_tol=1e-4, abs_tol=1e-6)
+    ]
 
 
 def mean_losses(parts: list[Part], over: list[Part]) -> Numbers:

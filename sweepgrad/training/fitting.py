@@ -17,10 +17,8 @@ from sweepgrad.training.replica import Objective
 from sweepgrad.training.sources import cut
 
 
-def fewest_pieces(fit: Fit, feed: Feed, folder: CellFolder, heartbeat: Heartbeat) -> int:
-    """Doubles them until they fit, then halves the gap. With no luck it gives one for each example."""
-    if fit.fits == fit.fails + 1:
-        return fit.fits
+def find_fewest_pieces(fit: Fit, feed: Feed, folder: CellFolder, heartbeat: Heartbeat) -> None:
+    """Doubles them until they fit, then halves the gap. With no luck it settles on one for each example."""
     task, cell, device = feed.task, feed.cell, feed.group.device
     feed.move_on(fit.step)
     (examples,) = feed.pieces(fit.step)
@@ -58,4 +56,3 @@ def fewest_pieces(fit: Fit, feed: Feed, folder: CellFolder, heartbeat: Heartbeat
         heartbeat.announce(phase="setup")
     count = fit.fits or cell.batch
     replace(fit, fails=count - 1, fits=count).write(folder)
-    return count

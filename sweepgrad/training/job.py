@@ -1,6 +1,5 @@
 """What one rank does with a round's task cells: join the group, then run them one after another."""
 
-import gc
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,27 +13,28 @@ from sweepgrad.folder.store import Store
 from sweepgrad.runtime.group import join
 from sweepgrad.runtime.meeting import Seat
 from sweepgrad.training.cache import RankCache
-from sweepgrad.training.fitting import fewest_pieces
+from sweepgrad.training.fitting import find_fewest_pieces
 from sweepgrad.training.run import Run
+from sweepgrad.training.sources import is_stream
 
 
 def run_cells(
     store: Store, cells: Sequence[tuple[str, Entry]], seat: Seat, heartbeat: Heartbeat, checkpoint_every_s: float
 ) -> None:
-    """The cells share one world size and one `device`."""
+    """The cells share one world size and one `device`. Those that are left get new ranks from the supervisor."""
     torch.set_num_threads(seat.threads)
     cache = None
     for name, entry in cells:
         folder = store.cell(name)
         heartbeat.enter(name, folder.log(seat.rank))
         cache = cache or RankCache(join(seat, heartbeat.round, entry.settings.device))
+        fit = Fit.read(folder) if entry.reference == name else None
+        if fit and fit.settled:
+            entry = replace(entry, settings=replace(entry.settings, accum_steps=fit.settled))
         feed = cache.prepare(entry, heartbeat.beat)
-        if fit := Fit.read(folder) if entry.reference == name else None:
-            pieces = fewest_pieces(fit, feed, folder, heartbeat)
-            feed.end_workers()
-            gc.collect()
-            entry = replace(entry, settings=replace(entry.settings, accum_steps=pieces))
-            feed = cache.prepare(entry, heartbeat.beat)
+        if fit and not fit.settled:
+            find_fewest_pieces(fit, feed, folder, heartbeat)
+            break
         if skip := feed.too_few_examples(entry.settings):
             if seat.rank == 0:
                 folder.finish({"skipped": skip._asdict()})
@@ -42,4 +42,6 @@ def run_cells(
         elif not Run(entry.settings, feed, folder, cache, heartbeat, fit).train(checkpoint_every_s):
             break
         feed.end_workers()
+        if is_stream(feed.task.train) or is_stream(feed.task.eval):  # It may count its epochs, anywhere in the process.
+            break
     dist.barrier()

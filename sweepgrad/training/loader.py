@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import pickle
 import sys
 import time
 from collections.abc import Iterator
@@ -92,11 +91,8 @@ class _InAWorker(Dataset[Loaded]):
                 source.beat = lambda: None  # The heartbeat is the rank's.
                 self.loader.find_generators()
             source.forget(before=step)
-        loaded = self.loader[step]
-        if not self.begun:
-            pickle.dumps(loaded)  # A DataLoader waits for ever for a batch that cannot be sent.
         self.begun = True
-        return loaded
+        return self.loader[step]
 
 
 def in_workers(loader: Loader, workers: int, first: int) -> Iterator[Loaded]:

@@ -5,10 +5,9 @@ import math
 from dataclasses import replace
 
 from sweepgrad.folder.files import Json
-from sweepgrad.training.evaluation import Evaluator, Numbers, Part, mean_losses, mean_metrics
+from sweepgrad.training.evaluation import Evaluator, Numbers, Part, differing, mean_losses, mean_metrics
 
 LEAST_EXAMPLES = 32
-TOLERANCE = 1e-4  # relative; far above fp32's rounding
 
 
 def no_means(evaluator: Evaluator) -> list[Json]:
@@ -25,10 +24,10 @@ def no_means(evaluator: Evaluator) -> list[Json]:
     with contextlib.suppress(Exception):  # These are batches that the cell itself never evaluates.
         whole, parts = (evaluator.measure(some, predict=False) for some in (wholes, pieces))
         meant, got = mean_metrics(whole, whole), mean_metrics(parts, parts)
-        if (names := _apart(meant, got)) and not _apart(mean_losses(whole, whole), mean_losses(parts, parts)):
+        if (names := differing(meant, got)) and not differing(mean_losses(whole, whole), mean_losses(parts, parts)):
             again = evaluator.measure(wholes, draw=1, predict=False)
-            at_random = _apart(meant, mean_metrics(again, again))
-            not_by_examples = _apart(_by_examples(whole), _by_examples(parts))
+            at_random = differing(meant, mean_metrics(again, again))
+            not_by_examples = differing(_by_examples(whole), _by_examples(parts))
             return [
                 {"name": name, "examples": count, "whole": meant[name], "parts": got.get(name, math.nan)}
                 | {"over_examples": name not in not_by_examples}
@@ -36,14 +35,6 @@ def no_means(evaluator: Evaluator) -> list[Json]:
                 if name not in at_random
             ]
     return []
-
-
-def _apart(meant: Numbers, got: Numbers) -> list[str]:
-    return [
-        name
-        for name, value in meant.items()
-        if math.isfinite(value) and not math.isclose(value, got.get(name, value), rel_tol=TOLERANCE, abs_tol=1e-6)
-    ]
 
 
 def _by_examples(parts: list[Part]) -> Numbers:

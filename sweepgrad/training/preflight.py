@@ -25,6 +25,7 @@ class Preflight:
     changes_weights: bool  # a forward changes weights, as Embedding(max_norm) does
     unrepeatable: bool  # the same seeds, weights and batch gave another loss
     named: bool  # the loss has named terms
+    for_the_log: dict[str, str]  # this rank's terms that look like figures to log: "the sum" or "constant"
     hidden_generators: list[torch.Generator]  # this rank's loss drew from them, and no search of the task found them
 
 
@@ -39,9 +40,11 @@ def run_preflight(objective: Objective, update: GlobalBatch, amp: str, group: Gr
         with torch.autocast(group.device.type, dtype, enabled=dtype is not None):
             means = objective(micro.batch)
         names.update(means)
+        for_the_log.update(_for_the_log(means) if len(means) > 1 else {})
         return sum(terms.counted(means, micro.counts).values(), terms.zero(group.device))
 
     names: set[str] = set()
+    for_the_log: dict[str, str] = {}
     micro, drew = MicroBatch(None, {}), False
     for micro in (micro for micro in update.micro_batches if micro.batch is not None):
         randomness.seed_all("try out")
@@ -77,4 +80,11 @@ def run_preflight(objective: Objective, update: GlobalBatch, amp: str, group: Gr
     )
     if update.count and not has_gradient:
         raise TaskError("Task.loss returned a tensor with no gradient for any parameter. Do not detach it.")
-    return Preflight(twice, collectives, drew, changes, unrepeatable, named, hidden)
+    return Preflight(twice, collectives, drew, changes, unrepeatable, named, for_the_log, hidden)
+
+
+def _for_the_log(means: terms.Terms) -> dict[str, str]:
+    values = {name: value for name, mean in means.items() if 0 < abs(value := float(mean.detach())) < math.inf}
+    trained = {name: value for name, value in values.items() if means[name].requires_grad}
+    sums = [name for name, value in trained.items() if math.isclose(2 * value, sum(trained.values()), rel_tol=1e-5)]
+    return dict.fromkeys(values.keys() - trained.keys(), "constant") | dict.fromkeys(sums[:1], "the sum")

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from sweepgrad.folder.round import SPLIT_PHASE, Heartbeat
 from sweepgrad.ledger import Fact, Gap, Precision, Probe, Row, Seen, Split, Start, Term
 from sweepgrad.probes import precision
 from sweepgrad.probes.replay import Expected, Replay
-from sweepgrad.probes.split import check_split, loss_gap
+from sweepgrad.probes.split import Examples, check_split, loss_gap
 from sweepgrad.recorder.recorder import Recorder
 from sweepgrad.recorder.sketch import Sketcher
 from sweepgrad.recorder.track import Track
@@ -32,6 +32,7 @@ from sweepgrad.training import step as training_step
 from sweepgrad.training.data import Feed, GlobalBatch
 from sweepgrad.training.preflight import Preflight
 from sweepgrad.training.replica import Replica
+from sweepgrad.training.sources import cut
 
 TIGHT = 0.01  # times the gradient's norm: a max_norm so low that the clip fires, wherever it is placed
 SCANNED, SCAN_SECONDS = 12, 10  # later updates whose losses are looked at, while time allows
@@ -226,33 +227,40 @@ class Prober:
         self.heartbeat.announce(phase=SPLIT_PHASE)
         task, named = self.feed.task, self.preflight.named
 
-        def check(step: int) -> list[Any]:
+        def check(step: int, parts: list[Examples]) -> list[Any]:
             reset()
             wanted = (lambda name: name not in earlier) if named else None
-            found = check_split(
-                task, self.model, self.names, self.feed.pieces(step), small, self.heartbeat.beat, wanted
-            )
+            found = check_split(task, self.model, self.names, parts, small, self.heartbeat.beat, wanted)
             return [replace(one, step=step) if isinstance(one, Split) else one for one in found]
 
-        found = check(update.step)
-        fine = all(isinstance(one, Split) and one.gap.score <= 1 and one.whole_update for one in found)
-        if fine and (task.count is None or named) and (step := self._suspect_update(update.step, reset)):
-            return [one for one in check(step) if isinstance(one, Split) and one.gap.score > 1] or found
+        found = check(update.step, self.feed.pieces(update.step))
+        if not found or not all(isinstance(one, Split) and one.gap.score <= 1 for one in found):
+            return found
+        whole, deadline = found[0].whole_update, time.monotonic() + SCAN_SECONDS
+        if whole and task.count and not named:
+            return found
+        # A loss that ignores some labels looks like a mean over examples in any batch that happens to have none.
+        with contextlib.suppress(Exception):  # What goes wrong in a later update is for that update to report.
+            for step, parts in self._more_batches(update.step, None if whole else found[0].examples):
+                reset()
+                if loss_gap(task, self.model, parts, self.preflight.draws) > 1e-5:
+                    splits = [one for one in check(step, parts) if isinstance(one, Split) and one.gap.score > 1]
+                    return [replace(one, whole_update=whole and one.whole_update) for one in splits] or found
+                if time.monotonic() > deadline:
+                    break
         return found
 
-    def _suspect_update(self, after: int, reset: Callable[[], None]) -> int | None:
-        """A later update whose loss does not split. A loss that ignores some labels looks like a mean over examples in
-        any batch that happens to have none of them.
-        """
-        deadline = time.monotonic() + SCAN_SECONDS
-        for step in range(after + 1, after + 1 + SCANNED):
-            reset()
-            with contextlib.suppress(Exception):  # What goes wrong in a later update is for that update to report.
-                if loss_gap(self.feed.task, self.model, self.feed.pieces(step), self.preflight.draws) > 1e-5:
-                    return step
-            if time.monotonic() > deadline:
-                break
-        return None
+    def _more_batches(self, first: int, size: int | None) -> Iterator[tuple[int, list[Examples]]]:
+        """Later updates in their pieces. If only `size` examples fit, this one too, in batches of that many."""
+        for step in range(first + (size is None), first + 1 + SCANNED):
+            pieces = self.feed.pieces(step)
+            if size is None:
+                yield step, pieces
+                continue
+            examples = [example for piece in pieces for example in piece]
+            count = -(-len(examples) // size)
+            batches = (examples[start::count] for start in range(count))  # Neighbours may be of one length.
+            yield from ((step, cut(batch, 2)) for batch in batches if len(batch) > 1)
 
 
 def _weighted(update: GlobalBatch) -> precision.Pieces:

@@ -100,8 +100,10 @@ class Replica:
         found = terms.counted(found, micro.counts)
         means = {n: found[n] if n in found else terms.zero(self.group.device) for n in self._names or [UNNAMED]}
         for name, mean in means.items():
+            if not mean.requires_grad:  # A constant, as for a batch with no positives.
+                means[name] = mean + terms.zero(self.group.device)
             if self.watch_loss:
-                self.watch_loss(name, mean, terms.for_term(micro.counts, name))
+                self.watch_loss(name, means[name], terms.for_term(micro.counts, name))
         return means
 
     def backward(self, loss: Tensor) -> None:

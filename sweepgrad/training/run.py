@@ -257,6 +257,7 @@ class Run:
             )
         if self.rank == 0 and ignores_lr(self.feed.task, self.model, cell, self.steps):
             yield Fact(Seen.LR_IGNORED, self.totals.highest_lr)
+        yield from (Fact(Seen.TERM_FOR_THE_LOG, term) for term in sorted(self.preflight.for_the_log.items()))
         if self.schedule.scheduler and not self.totals.highest_lr:
             yield Fact(Seen.LR_ALWAYS_ZERO)
 

@@ -49,7 +49,9 @@ class Totals:
             self.lr.append(lr)
         if update.count:
             self.loss = measured.loss
-            self.diverged_at = None if math.isfinite(self.loss) else self.diverged_at or self.step
+            # The mean of an empty selection is NaN, and leaves the gradient finite.
+            finite = math.isfinite(self.loss) or 0 < measured.grad_norm < math.inf
+            self.diverged_at = None if finite else self.diverged_at or self.step
             self.stepped += 1
             self.syncs += measured.syncs
         if update.count and timed:

@@ -12,9 +12,12 @@ from sweepgrad import Task
 from sweepgrad.errors import TaskError
 from sweepgrad.folder import fit, history
 from sweepgrad.folder.store import CellFolder
+from sweepgrad.runtime.group import Group
+from sweepgrad.runtime.meeting import Seat
 from sweepgrad.runtime.terms import counted
 from sweepgrad.spec.cell import Cell
 from sweepgrad.training import sources
+from sweepgrad.training.data import Feed
 from sweepgrad.training.evaluation import Evaluator
 from sweepgrad.training.means import no_means
 from sweepgrad.training.optimizing import Schedule, build_optimizer, highest, ignores_lr
@@ -117,7 +120,7 @@ def evaluator(weights=(1.0, 1.0), **fields):
     held_out = sorted(((x, (x[0] > 0.4).long()) for x in torch.randn(150, 3)), key=lambda example: example[1])
     fields = {"eval": held_out, "count": lambda batch: weight[batch[1]].sum()} | fields
     task = Task(None, [], lambda model, batch: F.cross_entropy(model(batch[0]), batch[1], weight), **fields)
-    preflight = Preflight(*[False] * 6, [])
+    preflight = Preflight(*[False] * 6, {}, [])
     return Evaluator(Objective(task, model, torch.device("cpu")), Cell(effective_batch=16), 0, preflight, lambda: None)
 
 
@@ -162,3 +165,27 @@ def test_a_reference_that_fails_at_any_size_is_given_up(tmp_path):
         tried.append((found.step, found.fails + 1))
         fit.Fit(**vars(found) | {"fits": found.fails + 1}).write(folder)
     assert tried == [(57, 2), (1, 3), (1, 6), (1, 12)]
+
+
+def test_a_score_that_remembers_or_takes_a_name_twice_is_refused():
+    seen = []
+
+    def running_mean(out):
+        seen.append(out)
+        return {"mean": torch.cat(seen).mean()}
+
+    for score, words in ((running_mean, "remembers earlier calls"), (lambda out: {"loss": 1}, "returned loss")):
+        with pytest.raises(TaskError, match=words):
+            evaluator(predict=lambda model, batch: model(batch[0]), score=score).reported()
+
+
+def test_what_goes_wrong_in_a_worker_is_raised_in_plain_form():
+    def feed(collate):
+        group = Group(Seat(0, 1, 0, 1, 1, 1), torch.device("cpu"), None, {})
+        task = Task(None, Streamed(lambda: range(9)), None, collate=collate)
+        return Feed(task, Cell(effective_batch=2, num_workers=1), group, lambda: None)
+
+    with pytest.raises(ZeroDivisionError, match=r"^division by zero$"):
+        feed(lambda examples: torch.tensor(1 / (examples[-1] - 3))).look_ahead(2)
+    with pytest.raises(TaskError, match="must be pickled"):
+        feed(lambda examples: examples if examples[0] else lambda: None).update(1)

@@ -189,8 +189,7 @@ def _in_a_trial(evidence: Evidence, comparison: Comparison) -> Iterator[Finding]
 def _in_the_task(evidence: Evidence) -> Iterator[Finding]:
     split, first = evidence.split, evidence.first_gradient
     if split and evidence.split_fails and split.fitted and alike([*split.fitted, 1.0], 1e-3):
-        text = f"{wording.term(split.term)} is a sum, not a mean, so its {len(split.fitted)} pieces give a fraction of "
-        text += "the gradient"
+        text = f"{wording.term(split.term)} is a sum, not a mean, so its pieces give a fraction of the gradient"
         fix = "Return the mean from Task.loss, and what it is over from count."
         yield Finding(text, split.step, fix=fix, gap=split.gap)
     if first and first.factor is not None:

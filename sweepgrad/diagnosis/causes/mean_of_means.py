@@ -24,7 +24,9 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             yield Finding(text, update.step, update.backward_site, gap=comparison.gap, inferred=True)
     split = evidence.split
     if split and evidence.split_fails and split.fitted and adds_up(split):
-        ratios = [fitted / weight for fitted, weight in zip(split.fitted, split.weights, strict=True)]
+        ratios = [
+            max(0.0, round(fitted / weight, 6)) for fitted, weight in zip(split.fitted, split.weights, strict=True)
+        ]
         text = (
             f"{wording.term(split.term)} is a mean over something other than what was counted: the pieces add up to "
             f"the whole batch only with {min(ratios):.3g} to {max(ratios):.3g} times the weights that they got"

@@ -59,7 +59,9 @@ def _of_a_task(evaluation: Evaluation, ranks: int) -> Iterator[Finding]:
     text += f"; one process gets {' and '.join(f'{exact:.6g}' for _, _, exact in shown)} from the same weights"
     if ranks > 1 and math.isclose(own * ranks, exact, rel_tol=0.15):
         text += f", about {ranks} times as much, which is the number of ranks"
-    yield Finding(text, 0, gap=Gap(abs(own - exact) / (abs(exact) or abs(own)), tolerances.METRIC))
+    own_state = "Task.metrics must remember nothing from one call to the next: reset its metric objects in each."
+    fix = own_state if ranks == 1 else f"{CAUSE.fix} In a task, metrics=gathered does that, but {own_state}"
+    yield Finding(text, 0, fix=fix, gap=Gap(abs(own - exact) / (abs(exact) or abs(own)), tolerances.METRIC))
 
 
 CAUSE = Cause(

@@ -68,6 +68,6 @@ def _of_a_task(evidence: Evidence, split: Split) -> Answer:
             "its inputs and constants the weights' dtype."
         )
         return unknown("split_too_coarse", text, gap=split.gap)
-    text = f"The whole batch did not run at once, so the split check took {split.examples} examples."
+    text = f"The whole batch did not run at once, so the split check took {split.examples} examples at a time."
     unjudged = [] if split.whole_update else [Remark("split_of_a_part", text)]
     return Answer("agrees", f"{split.examples} examples, in {split.precision}", split.gap, unjudged=unjudged)

@@ -10,6 +10,8 @@ from counting_net import examples
 
 from sweepgrad import Task
 
+STREAMED = []
+
 
 def net():
     return torch.nn.Sequential(torch.nn.Linear(6, 16), torch.nn.Tanh(), torch.nn.Linear(16, 6))
@@ -71,6 +73,8 @@ def score(out, y):
 
 
 def task(data="stream"):
+    assert not STREAMED, "A stream may keep state in its module, so the next cell needs a new process."
+    STREAMED.extend([data] * (data == "stream"))
     kind = {"stream": Stream, "disk": OnDisk}[data]
     return Task(
         net,
