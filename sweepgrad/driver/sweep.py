@@ -115,7 +115,7 @@ class Sweep:
     def __init__(self, store: Store, plan: Plan, request: Request, placement: Placement, listener: Listener) -> None:
         self.store, self.plan, self.placement, self.listener = store, plan, placement, listener
         self.options, self.variables = request.options, request.launcher.env_set
-        self.tried = request.tried
+        self.tried, self.grows = request.tried, request.grows
         self._warn_once = functools.cache(listener.warn)
         self.reader = Reader(store, plan)
         self.jobs: list[Job] = []  # those that run or wait
@@ -135,7 +135,8 @@ class Sweep:
     def run(self) -> Outcome:
         self._reattach()
         todo, attached = self._todo(), len(self.jobs)
-        if self.store.plan_file.exists() and (gone := set(self.store.plan().cells) - self.plan.asked):
+        earlier = set(self.store.plan().cells) if self.store.plan_file.exists() else set()
+        if (gone := earlier - self.plan.asked) and not self.grows:
             self.listener.warn(
                 f"The results will leave out {len(gone)} of this folder's cells, which have other settings or code. "
                 "Their files are kept."
@@ -165,7 +166,7 @@ class Sweep:
             self.placement.leave(self.jobs)
             raise
         results = report.write_files(self.reader)
-        if results.why_no_best:
+        if results.why_no_best and not self.grows:
             self.listener.warn(f"best_by={self.plan.best_by} names no setting: {results.why_no_best}")
         return Outcome(results, tracking.conclude(self.store, self.plan))
 

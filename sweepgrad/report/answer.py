@@ -114,6 +114,8 @@ def _on_a_fault(fault: Fault, cells: list[CellResult], unplanned: set[str], resu
         figures.insert(0, f"a gradient that is {formats.number(100 * cell.grad_error, 3)}% off{when}")
     if any(figures):
         sentences.append(f"With {cell.label} it gives {', and '.join(filter(None, figures))}.")
+    if also := [cause for cause in _causes(cell) if cause in unplanned]:
+        sentences.append(f"Those figures also hold the effect of {', '.join(also)}.")
     if _causes(cell) == ["metric_mismatch"]:
         sentences.append("No fault was found in the training itself: the numbers are miscounted.")
     return " ".join([*sentences, *_on_the_clip(cell, cells, results)])
