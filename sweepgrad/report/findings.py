@@ -150,17 +150,18 @@ def _finding(title: str, cells: list[CellResult], results: Results) -> Finding:
     if not first.causes:
         return Finding(title, title, cells, place, first.label, first.reason or "")
     cause = next(cause for cause in first.causes if cause.id == title)
-    effect = _effect(cells, results)
+    effect = _effect(title, cells, results)
     return Finding(
         "differs", title, cells, place, first.label, cause.evidence, cause.kind, cause.fix, effect, cause.lines
     )
 
 
-def _effect(cells: list[CellResult], results: Results) -> str | None:
+def _effect(title: str, cells: list[CellResult], results: Results) -> str | None:
     """How far the final metrics moved: in the cells that have no other fault, if there are any."""
     alone = [cell for cell in cells if len(cell.causes) == 1]
     names, parts = metric_names(results)[:2], []
-    references = {cell.id: cell for cell in results.references}
+    # A reference that has the fault too, as one that had to accumulate may, would make it look harmless.
+    references = {cell.id: cell for cell in results.references if title not in (cause.id for cause in cell.causes)}
 
     def moved(some: list[CellResult], name: str) -> list[float]:
         """Not `metric_changes`: against a pinned baseline, those also hold what other settings changed."""

@@ -40,8 +40,9 @@ class Table:
 
 def of_cells(results: Results, activity: Activities, standings: Standings = None) -> Table:
     serving = {cell.reference for cell in results.cells if not cell.is_reference}
-    references = [cell for cell in results.references if cell.id in serving]
-    references = references if standings else references[: MOST_ROWS // 6]
+    every_reference = [cell for cell in results.references if cell.id in serving]
+    fit_in = standings or len(every_reference) + len(results.cells) <= MOST_ROWS
+    references = every_reference if fit_in else every_reference[: MOST_ROWS // 6]
     shown = {cell.id for cell in references}
     others = [cell for cell in unique(results.cells) if cell.id not in shown]
     cells = references + (others if standings else _sample(others, activity, results))
@@ -53,7 +54,7 @@ def of_cells(results: Results, activity: Activities, standings: Standings = None
         *(_standing([standings[cell.id] for cell in cells]) if standings else ()),
         *_figures(cells, results, training_loss=not standings),
     ]
-    hidden = len(others) + len(references) - len(cells)
+    hidden = len(unique(every_reference + results.cells)) - len(cells)
     more = f"... and {hidden} more cells with the same outcomes. The report has every one." if hidden else None
     return Table([column for column in every if any(column.texts)], more)
 
@@ -145,7 +146,8 @@ def _figure(cells: list[CellResult], name: str, column: Column) -> Texts:
         texts.append("" if value is None else formats.FORMATS[column.format](value))
         if column.timed and value and cell.timing_caveat:
             texts[-1] = "~" + texts[-1]
-            caveats.setdefault(re.sub(r"[\d.,]", "", cell.timing_caveat), {})[cell.timing_caveat] = None
+            for caveat in cell.timing_caveat.split("; "):
+                caveats.setdefault(re.sub(r"[\d.,]", "", caveat), {})[caveat] = None
     reasons = [next(iter(own)) + (" (the figures vary)" if len(own) > 1 else "") for own in caveats.values()]
     footnote = f"~ not representative: {'; '.join(reasons)}." if reasons else words.LEGEND.get(name)
     varies = len(set(texts) - {""}) > 1

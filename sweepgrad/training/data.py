@@ -92,7 +92,8 @@ class Feed:
     @functools.cached_property
     def first_examples(self) -> list[Any]:
         """A few, the same in every layout."""
-        return [example for piece in self.source.pieces(1, self.cell.batch, slice(8))[0] for example in piece]
+        one_each = min(self.cell.batch, self.source.length or self.cell.batch)
+        return [example for piece in self.source.pieces(1, one_each, slice(8))[0] for example in piece]
 
     def update(self, step: int) -> GlobalBatch:
         return self._cache.get(step) or (self._begun.pop(step, None) or self._begin(self._load_here(step)))()

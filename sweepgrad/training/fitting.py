@@ -46,13 +46,14 @@ def find_fewest_pieces(fit: Fit, feed: Feed, folder: CellFolder, heartbeat: Hear
         feed.group.free_gpu_memory()
         return False
 
-    while fit.fails + 1 < (fit.fits or cell.batch):
-        count = (fit.fails + fit.fits) // 2 if fit.fits else min(2 * fit.fails, cell.batch)
+    most = max(len(examples), fit.fails + 1)
+    while fit.fails + 1 < (fit.fits or most):
+        count = (fit.fails + fit.fits) // 2 if fit.fits else min(2 * fit.fails, most)
         failed = replace(fit, fails=count)
         failed.write(folder)  # It stands if this try gets the process killed.
         heartbeat.announce(phase=PHASE)
         fit = replace(fit, fits=count) if fits(count) else failed
         fit.write(folder)
         heartbeat.announce(phase="setup")
-    count = fit.fits or cell.batch
+    count = fit.fits or most
     replace(fit, fails=count - 1, fits=count).write(folder)

@@ -63,6 +63,7 @@ def listed(run, *arguments):
         ("layout=one,two", "layout=one world_size=1 | layout=two world_size=2"),
         ("optimizer.lr=1,2 optimizer=rms", "task_args.optimizer.lr=1 | task_args.optimizer.lr=2"),
         ("task_args.model.depth=3,4", "task_args.model.depth=3 | task_args.model.depth=4"),
+        ("task_args.model.new=3,4", "task_args.model.new=3 | task_args.model.new=4"),
         ("model=small,large lr=1,2 pair=lr,model", "model=small lr=1.0 | model=large lr=2.0"),
         ("seed=1,2 exclude=world_size=4,seed=1", "seed=1 | seed=2"),
         ("seed=1,2 steps=3,4 lr=1 pair=seed+steps+lr", "steps=3 seed=1 | steps=4 seed=2"),

@@ -242,3 +242,9 @@ def test_rows_are_flat_and_alike(tmp_path):
     first, second = sweep(tmp_path, lambda cell: {}, task_args=arguments).rows()
     assert list(first) == list(second) and not any(isinstance(value, dict | list) for value in first.values())
     assert [first[f"task_args.{name}"] for name in ("width.a", "width.b.c", "dropout")] == ["[1, 2]", 3, None]
+
+
+def test_a_fault_has_no_effect_to_show_against_a_reference_that_shares_it(tmp_path):
+    results = sweep(tmp_path, lambda cell: differs("batch_dependent"), world_size=2, seed=range(12))
+    assert "batch_dependent" in str(results) and "effect:" not in str(results)
+    assert str(results).count("(reference)") == 12
