@@ -167,9 +167,10 @@ def _check(block: Block, first: Composed, configs: Configs) -> None:
             raise BadInput(f"~{key}: the config has no such key to remove.")
         parent, _, name = key.rpartition(".")
         beside = tree.find(composed.settings, parent) if parent else None
-        if isinstance(beside, dict) and parent.partition(".")[0] not in ("task_args", "wandb"):
-            hint = values.suggestion(name, map(str, beside)) or f" To add it, write +{key}=VALUE."
-            raise BadInput(f"{key}: {parent} has no {name} in this config.{hint}")
+        if isinstance(beside, dict) and parent not in ("task_args", "wandb"):
+            hint = values.suggestion(name, map(str, beside))
+            if hint or not key.startswith(names.TASK_ARGUMENT):
+                raise BadInput(f"{key}: {parent} has no {name} in this config.{hint} To add it, write +{key}=VALUE.")
         if not key.startswith(names.TASK_ARGUMENT):
             raise names.no_such_key(key, axis.values, [*composed.settings, *composed.choices])
 
