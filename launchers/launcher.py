@@ -42,7 +42,15 @@ class SweepLauncher(Launcher):
 
         command = f"python -m sweepgrad {shlex.join(sys.argv[1:])}"
         request = Request(
-            grid.cells, grid.options, keys, folder, command, groups=grid.groups, swept=grid.swept, typed=typed
+            grid.cells,
+            grid.options,
+            keys,
+            folder,
+            command,
+            groups=grid.groups,
+            swept=grid.swept,
+            left_out=grid.left_out,
+            typed=typed,
         )
         with terminal.hiding(request.secrets), request.secrets.kept_out_of_refusals():
             for warning in self._warnings:

@@ -10,7 +10,7 @@ from typing import Any
 
 from hydra.core.override_parser.types import RangeSweep
 
-from sweepgrad.config import arguments, axes, names, tree
+from sweepgrad.config import arguments, axes, files, names, tree
 from sweepgrad.config.axes import Axes
 from sweepgrad.config.configs import Composed, Configs
 from sweepgrad.config.tree import resolved
@@ -47,6 +47,7 @@ class Grid:
     options: Options
     composed: Composed  # the first cell's
     typed: str  # all that was asked for, before any ${oc.env:...} was filled in
+    left_out: int  # points, by `exclude`
 
 
 def first_options(typed: Axes) -> dict[str, Any]:
@@ -82,6 +83,7 @@ def blocks(typed: Axes, configs: Configs, swept: tuple[str, ...] = ()) -> Iterat
     if not undecided:
         swept += tuple(key for key, axis in every.items() if len(axis.values) > 1)
         of_keys = {key: axis for key, axis in every.items() if not axis.is_group}
+        composed = _yielding(composed, typed)
         yield Block(composed, of_keys, [step for step in steps if step[0].keys() <= of_keys.keys()], swept)
         return
     group = "experiment" if "experiment" in undecided else undecided[0]
@@ -89,6 +91,15 @@ def blocks(typed: Axes, configs: Configs, swept: tuple[str, ...] = ()) -> Iterat
     for chosen in step:
         narrowed = {key: replace(every[key], values=[value]) for key, value in chosen.items()}
         yield from blocks(typed | narrowed, configs, swept + (tuple(chosen) if len(step) > 1 else ()))
+
+
+def _yielding(composed: Composed, typed: Axes) -> Composed:
+    """A ready experiment leaves out cells only to be short, so it gives up the entries that name a typed key."""
+    ready, rules = files.experiments().get(str(composed.choices.get("experiment"))), composed.settings["exclude"]
+    if not (ready and rules and rules == files.read_yaml(ready).get("exclude")):
+        return composed
+    kept = [rule for rule in rules if not rule.keys() & typed.keys()]
+    return replace(composed, settings=composed.settings | {"exclude": kept or None})
 
 
 def _steps(every: Axes, pairs: list[list[str]], composed: Composed) -> list[list[dict[str, Any]]]:
@@ -145,7 +156,7 @@ def read(some: Iterable[Block], configs: Configs, parameters: arguments.Paramete
     if not cells:
         raise BadInput("exclude leaves out every cell. Narrow it, or set exclude=none.")
     of_keys = [name for key in swept if key not in groups for name in arguments.names_in_a_cell(key)]
-    return Grid(cells, chosen, tuple(of_keys), _shared(options), every[0].composed, typed)
+    return Grid(cells, chosen, tuple(of_keys), _shared(options), every[0].composed, typed, size - len(cells))
 
 
 def _check(block: Block, first: Composed, configs: Configs) -> None:

@@ -71,7 +71,7 @@ def read(keywords: Mapping[str, Any]) -> tuple[Request, Functions]:
     command = f"python -m sweepgrad {shlex.join(words)}"
     typed = repr([found.typed, site, keywords])  # An OmegaConf container shows its ${...} here too.
     request = Request(found.cells, found.options, launcher, folder, command, import_path(), typed=typed)
-    return replace(request, groups=found.groups, swept=found.swept), functions
+    return replace(request, groups=found.groups, swept=found.swept, left_out=found.left_out), functions
 
 
 def _take(given: dict[str, Any], prefix: str) -> dict[str, Any]:

@@ -116,6 +116,7 @@ class Sweep:
         self.store, self.plan, self.placement, self.listener = store, plan, placement, listener
         self.options, self.variables = request.options, request.launcher.env_set
         self.tried, self.grows = request.tried, request.grows
+        self._left_out = f"; exclude left out {request.left_out}" if request.options.exclude else ""
         self._warn_once = functools.cache(listener.warn)
         self.reader = Reader(store, plan)
         self.jobs: list[Job] = []  # those that run or wait
@@ -128,7 +129,7 @@ class Sweep:
         fates |= dict.fromkeys(todo, "run")
         fates |= {cell: "wait" for job in self.jobs for cell in job.cells if not self.store.cell(cell).record()}
         lines = [f"{cell}  {fates[cell]:<4}  {self.plan.label(cell)}" for cell in cells]
-        total = f"Dry run: {len(todo)} of {len(cells)} cells would run. Nothing was written."
+        total = f"Dry run: {len(todo)} of {len(cells)} cells would run{self._left_out}. Nothing was written."
         self.listener.say("\n".join([*lines, "", self.placement.describe(self.plan, self._group(todo)), total]))
         return Outcome(Reader(self.store, self.plan, outdated=set(todo)).results(), [])
 
@@ -185,6 +186,7 @@ class Sweep:
         text = counted(len(self.plan.cells), "cell")
         if added := len(set(self.plan.references) - self.plan.asked):
             text += f" and {counted(added, 'reference')}"
+        text += self._left_out
         if attached:
             text += f"; reattached to {counted(attached, 'Slurm job')}"
         if todo < len(self.plan.runnable):

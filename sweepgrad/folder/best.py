@@ -28,7 +28,9 @@ def target(typed: str) -> tuple[str, Direction | None]:
 
 
 def among(name: str, names: list[str]) -> str | None:
-    spellings = {values.word(f"{prefix}{known}"): known for prefix in ("eval/", "") for known in names}
+    spellings = {
+        values.word(f"{prefix}{known}"): known for prefix in ("eval/", "eval_", "eval ", "") for known in names
+    }
     return next((own for own in (name, name.removeprefix("eval/")) if own in names), spellings.get(values.word(name)))
 
 
@@ -86,6 +88,10 @@ def is_miscounted(cell: CellResult) -> bool:
     return any(cause.id == "metric_mismatch" for cause in cell.causes)
 
 
+def _has_diverged(cell: CellResult) -> bool:
+    return any(remark.id in ("diverged", "diverged_alone") for remark in cell.remarks)
+
+
 def bugs(setting: Setting) -> list[str]:
     return list(dict.fromkeys(cause.id for cell in setting.cells for cause in cell.causes if cause.kind == "bug"))
 
@@ -105,6 +111,8 @@ def flaw(setting: Setting, metric: str) -> str | None:
         return "its metrics are computed wrongly"
     if diverged := sum(cell.metrics.get(metric, 0) is None for cell in setting.cells):
         return in_some(diverged, f"{metric} was not finite")
+    if diverged := sum(map(_has_diverged, setting.cells)):  # The argmax of NaN still scores one class.
+        return in_some(diverged, "its loss was not finite")
     for verdict, what in (("failed", "it failed"), ("skipped", "it was skipped"), (None, "it has not finished")):
         if missing := sum(cell.verdict == verdict and not cell.metrics for cell in setting.cells):
             return in_some(missing, what)
@@ -117,7 +125,11 @@ def ranking(settings: list[Setting], metric: str, way: Direction) -> list[Settin
 
     One that lacks a seed might owe its mean to the luck of the others, so it competes only if all lack one.
     """
-    usable = [setting for setting in settings if setting.values(metric) and not any(map(is_miscounted, setting.cells))]
+    usable = [
+        setting
+        for setting in settings
+        if setting.values(metric) and not any(is_miscounted(cell) or _has_diverged(cell) for cell in setting.cells)
+    ]
     ranked = [setting for setting in usable if not flaw(setting, metric)] or usable
     score = {one: statistics.fmean(one.values(metric)) * (1 if way == "min" else -1) for one in ranked}
     top = min(score.values(), default=0.0)

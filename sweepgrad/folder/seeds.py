@@ -64,7 +64,7 @@ def settings(results: Results) -> list[Setting]:
         first = cells[places[0]]
         keys = {name: value for name, value in first.keys.items() if name not in ignored}
         label = " ".join(f"{name}={show(value)}" for name, value in keys.items()) if ignored else first.label
-        found.append(Setting(label or "all seeds", keys, [cells[place] for place in places]))
+        found.append(Setting(label or "the only setting", keys, [cells[place] for place in places]))
     return found
 
 

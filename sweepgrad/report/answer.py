@@ -107,10 +107,11 @@ def _on_a_fault(fault: Fault, cells: list[CellResult], unplanned: set[str], resu
     cell = _starkest(harmed)
     if not alone:
         return f"{name} was tried only together with other faults, so its own effect was not measured."
-    sentences = [f"{name} goes wrong{_harmless(alone, harmed)}."]
+    is_a_bug = any(cause.kind == "bug" for cause in cell.causes)
+    sentences = [f"{name} {'goes wrong' if is_a_bug else 'changes the training'}{_harmless(alone, harmed)}."]
     figures = [_outcome(cell, results)]
     if any(check.name == "gradient" and check.error == cell.grad_error for check in cell.checks) and cell.grad_error:
-        when = " in a check that makes the clip fire" if fault[0] == "clip" else ""
+        when = " when max_norm is low enough for the clip to fire" if fault[0] == "clip" else ""
         figures.insert(0, f"a gradient that is {formats.number(100 * cell.grad_error, 3)}% off{when}")
     if any(figures):
         sentences.append(f"With {cell.label} it gives {', and '.join(filter(None, figures))}.")
@@ -141,7 +142,7 @@ def _on_the_clip(cell: CellResult, cells: list[CellResult], results: Results) ->
         )
     unclipped = [other.metrics for other in cells if other.keys == cell.keys | {"clip": "none"}]
     if cell.clipped_steps == 0 and cell.metrics and cell.metrics in unclipped:
-        yield "So clipping does nothing there, and clip=none gives the same numbers."
+        yield "At this max_norm the clip never fires there, and clip=none gives the same numbers."
     rows = History(Store(results.dir).cell(cell.id).history_file).rows()
     largest, limit = max((row.get("grad_norm_clipped") or 0.0 for row in rows), default=0.0), cell.config["max_norm"]
     if largest > 1.01 * limit:
@@ -153,9 +154,7 @@ def _on_a_cause(id: str, cells: list[CellResult], results: Results) -> Iterator[
     having = [cell for cell in cells if id in _causes(cell) and not deliberate_faults(cell)]
     cell = _starkest([other for other in having if other.reference == having[0].reference])
     cause, outcome = next(cause for cause in cell.causes if cause.id == id), _outcome(cell, results)
-    yield f"The checks found {id}. With {cell.label}, {cause.evidence}." + (
-        f" That gives {outcome}." if outcome else ""
-    )
+    yield f"The cause is {id}. With {cell.label}, {cause.evidence}." + (f" That gives {outcome}." if outcome else "")
     layout = ("world_size", "accum_steps", "amp", "seed", "task", "script")
     others = [
         other
@@ -172,7 +171,11 @@ def _on_a_cause(id: str, cells: list[CellResult], results: Results) -> Iterator[
 
 def _on_a_remedy(cell: CellResult, troubled: CellResult, results: Results) -> str:
     changed = " ".join(f"{key}={show(value)}" for key, value in cell.keys.items() if value != troubled.keys[key])
-    verdict = "trains as one process does" if cell.verdict == "equivalent" else "still differs from one process"
+    verdict = (
+        "trains as one process does"
+        if cell.verdict == "equivalent"
+        else "is still not the same training as one process's"
+    )
     text = f"The same with {changed} {verdict}."
     for name in _shown_metrics(cell, results)[:1]:
         original, its_own = _reference(troubled, results), _reference(cell, results)
@@ -199,4 +202,4 @@ def _gap(own: float | None, troubled: float | None, original: float | None) -> s
 
 def _on_the_rest(cells: list[CellResult]) -> str | None:
     rest = [cell for cell in cells if cell.verdict not in ("equivalent", "differs")]
-    return f"Whether a layout is right is left open in {findings.counts(rest)}." if rest else None
+    return f"No answer for {findings.counts(rest)}." if rest else None

@@ -10,6 +10,7 @@ from sweepgrad.report import formats
 from sweepgrad.report.coverage import where
 from sweepgrad.report.search import baseline
 from sweepgrad.report.search import best as best
+from sweepgrad.report.speed import HOW
 from sweepgrad.report.speed import fastest as fastest
 from sweepgrad.report.words import KINDS as KINDS
 from sweepgrad.report.words import NO_REFERENCE, lacks_only_a_reference, metric_title
@@ -19,6 +20,7 @@ from sweepgrad.spec.keys import SAME
 from sweepgrad.spec.values import counted, show
 
 ONLY_FOR_ITS_CELL = ("clip_rate",)  # Remarks that nearly every cell has, and that say nothing about the sweep.
+NOTHING = 1e-7  # A smaller change of a metric is the rounding of fp32.
 ORDER = ["failed", *(cause.id for cause in CAUSES), "inconclusive", "skipped"]
 
 
@@ -171,13 +173,17 @@ def _effect(title: str, cells: list[CellResult], results: Results) -> str | None
 
     for name in names:
         if changes := moved(alone or cells, name):
-            ends = dict.fromkeys(f"{change:+.2g}" if change else "0" for change in (min(changes), max(changes)))
+            ends = dict.fromkeys(
+                f"{change:+.2g}" if abs(change) > NOTHING else "0" for change in (min(changes), max(changes))
+            )
             parts.append(f"{metric_title(results, name)} {' to '.join(ends)}")
     if not parts:
         return None
     text = f"final {', '.join(parts)} against the reference"
     if not alone:
         text += ", with other faults"
+    elif len(alone) < len(cells):
+        text += f", in the {counted(len(alone), 'cell')} with no other fault"
     fine = [cell for cell in results.cells if cell.verdict == "equivalent" and not cell.is_reference]
     if noise := [abs(change) for change in moved(fine, names[0])]:
         how_far = f"moved {names[0]} by up to {max(noise):.1g}" if any(noise) else f"did not move {names[0]}"
@@ -224,7 +230,21 @@ def remarks(results: Results) -> list[tuple[str, int]]:
     for remark in (remark for cell in results.references if cell.id not in asked for remark in cell.remarks):
         if remark.id == "reference_accumulates":
             found[remark.id, remark.about].append(remark.text)
-    return [
+    return [*_idle_keys(results)] + [
         (texts[0] if len(set(texts)) == 1 else f"{texts[0]} The figures vary by cell.", len(texts))
         for texts in found.values()
     ]
+
+
+def _idle_keys(results: Results) -> Iterator[tuple[str, int]]:
+    """Swept keys that should change what is trained, and whose values gave the same numbers to the last digit."""
+    cells = [cell for cell in unique(results.cells) if cell.loss is not None]
+    for key in (key for key in results.varying if key not in HOW):
+        outcomes: dict[str, list[str]] = defaultdict(list)
+        for cell in cells:
+            outcomes[repr(cell.keys | {key: None})].append(repr([cell.loss, cell.metrics]))
+        compared = [found for found in outcomes.values() if len(found) > 1]
+        if compared and all(len(set(found)) == 1 for found in compared):
+            hint = " The keys lr, weight_decay, optimizer and schedule override the task's own."
+            text = f"{key} changed no number: its values gave the same loss and metrics, to the last digit."
+            yield text + ("" if key in KEYS else hint), sum(map(len, compared))

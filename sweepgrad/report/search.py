@@ -49,7 +49,8 @@ def _which_way(found: Best) -> str:
 
 def _how_sure(found: Best, ranked: list[Setting]) -> Iterator[str]:
     def with_figures(settings: list[Setting]) -> str:
-        return _named([f"{setting.label} ({_figure(setting, found.metric)})" for setting in settings])
+        marks = (", with a bug" if choosing.bugs(one) else "" for one in settings)
+        return _named([f"{s.label} ({_figure(s, found.metric)}{m})" for s, m in zip(settings, marks, strict=True)])
 
     own = ranked[0].values(found.metric)
     tied, untold, beaten = (
@@ -74,8 +75,6 @@ def _doubts(found: Best, ranked: list[Setting]) -> Iterator[str]:
     winner = ranked[0]
     if flaw := choosing.flaw(winner, found.metric):
         yield f"No setting has all its seeds, so this may change: {flaw}."
-    if any(remark.id == "diverged" for cell in winner.cells for remark in cell.remarks):
-        yield "Its training loss was not finite, so do not rely on it."
     if any((r.id, r.about) == ("metric_is_no_mean", found.metric) for s in ranked for c in s.cells for r in c.remarks):
         yield (
             f"But {found.metric} was averaged over batches, which is not its value on the whole set, so this order may "

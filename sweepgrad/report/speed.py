@@ -55,7 +55,7 @@ def fastest(results: Results) -> str | None:
             (f" Some timings are not representative: {t.caveat}." for _, r in races for t in r if t.caveat), ""
         )
         return f"{opening} In all {len(races)} such comparisons, {layouts.pop()} was the fastest {kind}cell.{caveat}"
-    texts = [_winner(f"Fastest at {_keys(own[0], how=False) or 'this batch'}", own, race) for own, race in races]
+    texts = [_winner(f"Fastest at {_what(own[0], [other for other, _ in races])}", own, race) for own, race in races]
     more = [f"{len(races) - MOST_NAMED} more comparisons are left to the table."] if races[MOST_NAMED:] else []
     return " ".join([opening, *texts[:MOST_NAMED], *more])
 
@@ -68,6 +68,19 @@ def _problem(cell: CellResult) -> str:
 
 def _keys(setting: seeds.Setting, how: bool) -> str:
     return " ".join(f"{name}={show(value)}" for name, value in setting.keys.items() if (name in HOW) == how)
+
+
+def _what(setting: seeds.Setting, problems: list[list[seeds.Setting]]) -> str:
+    """What sets its problem apart. Keys that say how to run may also change the batch, or turn the clip off."""
+
+    def traits(cell: CellResult) -> list[str]:
+        return [f"a batch of {cell.effective_batch}", "clip=none" if cell.config["clip"] == "none" else "clipping on"]
+
+    every = zip(traits(setting.cells[0]), *(traits(own[0].cells[0]) for own in problems), strict=True)
+    apart = [own for own, *others in every if set(others) != {own}]
+    return (
+        ", ".join(filter(None, [_keys(setting, how=False), *apart])) or f"a batch of {setting.cells[0].effective_batch}"
+    )
 
 
 def _is_faulty(setting: seeds.Setting) -> bool:

@@ -80,10 +80,9 @@ class Request:
     brief: bool = False  # scripts get their main run and no replay, which is enough to see their layout
     groups: Sequence[dict[str, Any]] = ()  # for each cell, its option of each config group that is swept
     swept: tuple[str, ...] = ()  # the keys that were given several values
+    left_out: int = 0  # cells, by `exclude`
     grows: bool = False  # this command will ask for more cells in the same folder, as a search does
-    tried: frozenset[str] = (
-        frozenset()
-    )  # cells that this command has run already, and does not run again if they failed
+    tried: frozenset[str] = frozenset()  # cells that this command has run, and does not run again if they failed
     typed: str = field(default="", repr=False)  # all that was asked for, before any ${oc.env:...} was filled in
 
     @cached_property

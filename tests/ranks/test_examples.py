@@ -17,7 +17,11 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+def pytest_generate_tests(metafunc):
+    if "name" in metafunc.fixturenames:
+        metafunc.parametrize("name", list(EXAMPLES)[: 2 if metafunc.config.getoption("--fewer") else None])
+
+
 def test_an_example_and_its_fix(tmp_path, name):
     """Both in one sweep, with the keys that the docstring's command stands for."""
     folder = shutil.copytree(ROOT / "examples" / "scripts", tmp_path / "scripts")

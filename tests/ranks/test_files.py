@@ -39,17 +39,8 @@ def test_each_run_has_its_own_files_and_leaves_no_process(tmp_path, work, monkey
 
     after = contents(work.parent, stamps=True)
     assert [path for path in before if after.get(path) != before[path]] == [str(work), str(work / "wandb")]
-    of_the_sweep = {
-        "sweep.json",
-        "results.json",
-        "results.csv",
-        "report.html",
-        "summary.md",
-        "wandb.json",
-        "cells",
-        "jobs",
-        "locks",
-    }
+    of_the_sweep = {"sweep.json", "results.json", "results.csv", "report.html", "summary.md", "provenance.json"}
+    of_the_sweep |= {"wandb.json", "cells", "jobs", "locks"}
     new = {path.name for path in work.iterdir() if str(path) not in before} - of_the_sweep
     assert new == {"output.txt", "unguarded.txt"}
     (warning,) = [remark["text"] for remark in cell["remarks"] if remark["id"] == "unguarded"]

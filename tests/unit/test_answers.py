@@ -77,7 +77,7 @@ def test_an_answer_follows_what_was_measured(tmp_path):
     assert "goes wrong" not in said("b", lambda cell: {}, amp="fp32")
     own_fault = said("c", lambda cell: differs("batch_dependent") if cell.world_size > 1 else {})
     assert "batch_dependent" in own_fault and not re.search("What works|goes wrong", own_fault)
-    assert said("d", lambda cell: None) == "Whether a layout is right is left open in 12 cells: 12 not finished."
+    assert said("d", lambda cell: None) == "No answer for 12 cells: 12 not finished."
 
 
 def test_a_users_question_is_answered_and_stays_text(tmp_path):

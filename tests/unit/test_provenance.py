@@ -80,7 +80,7 @@ def test_a_pickled_function_has_the_state_of_the_program_that_sent_it(code, monk
     head = commit_all(code)
     (saved := code / "out/saved_tasks/f.py").parent.mkdir(parents=True)
     saved.write_text("def task(): ...")
-    monkeypatch.setattr(sys.modules["__main__"], "__file__", str(code / "t.py"))
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", str(code / "t.py"), raising=False)
     assert state(task=f"{saved}:task") == (head, False, None)
     monkeypatch.delattr(sys.modules["__main__"], "__file__")  # a notebook
     assert state(task=f"{saved}:task") == (head, None, None)

@@ -248,3 +248,23 @@ def test_a_fault_has_no_effect_to_show_against_a_reference_that_shares_it(tmp_pa
     results = sweep(tmp_path, lambda cell: differs("batch_dependent"), world_size=2, seed=range(12))
     assert "batch_dependent" in str(results) and "effect:" not in str(results)
     assert str(results).count("(reference)") == 12
+
+
+def test_a_diverged_setting_does_not_win(tmp_path):
+    diverged = {"metrics": {"accuracy": 0.9}, "remarks": [{"kind": "note", "id": "diverged", "text": ""}]}
+    keys = {"lr": [0.1, 1e30], "best_by": "eval_accuracy"}
+    results = sweep(tmp_path, lambda cell: diverged if cell.lr > 1 else {"metrics": {"accuracy": 0.6}}, **keys)
+    assert results.best.config.lr == 0.1 and "as its loss was not finite" in findings.best(results)
+
+
+def test_a_swept_key_that_changed_no_number_is_named(tmp_path):
+    results = sweep(tmp_path, lambda cell: {"loss": cell.lr}, lr=[1, 2], max_norm=[1, 9], world_size=[1, 2])
+    assert [(text.split()[0], cells) for text, cells in findings.remarks(results)] == [("max_norm", 8)]
+
+
+def test_a_ready_experiment_leaves_out_nothing_that_was_typed(tmp_path):
+    def cells(**keys):
+        return sweep(tmp_path / str(len(keys)), lambda cell: None, experiment="slower_with_accumulation", **keys).cells
+
+    assert not [cell for cell in cells() if (cell.config.clip, cell.config.accum_steps) == ("none", 4)]
+    assert [cell.config.accum_steps for cell in cells(clip="none", loss_norm="count")] == [1, 4, 16]

@@ -84,8 +84,8 @@ def _of_a_task(evidence: Evidence) -> Answer:
     if starts and meant is None and evidence.cell.world_size > 1:  # On one rank, the replay is a single process.
         return unknown(
             "no_reference",
-            "No single-process run finished, so a loss or data that depend on the number of ranks would not show. "
-            "Run it with reference=auto, and mend the reference if it fails.",
+            "With no single-process run (reference=none, or it failed), a loss or data that depend on the number of "
+            "ranks would not show.",
         )
     unjudged = []
     if starts and meant and not same_weights(starts[0], meant):

@@ -7,7 +7,7 @@ from sweepgrad.ledger import Held
 
 def check(evidence: Evidence) -> Answer:
     if not evidence.courses:
-        return Answer("does not apply", "in a task, the split check follows what a forward changes")
+        return Answer("does not apply", "for a task, it is part of the splitting check")
     if evidence.own_reference:
         return Answer("does not apply", "the script is its own reference")
     if evidence.state is None:

@@ -1,6 +1,7 @@
 """A class-weighted mean, with the count that it is over."""
 
 # expect: equivalent
+# says: The held-out accuracy is wrong: it is a mean over examples, and not over Task.count
 
 from mlp import CLASS_WEIGHTS, Net, accuracy, examples, weighted_cross_entropy
 
