@@ -53,7 +53,7 @@ class Feed:
         data, seed = task.train, cell.seed
         self.source = Stream(data, seed, cell.batch, beat) if is_stream(data) else Shuffled(data, seed, cell.batch)
         self.loader = Loader(task, self.source, cell, group.seat)
-        # A stream may share itself out among workers, and then their number would decide the order.
+        # Each further worker would only read the whole stream again.
         self.workers = min(cell.num_workers, 1) if is_stream(data) else cell.num_workers
         self._from_workers: Iterator[Loaded] | None = None
         self._cache: dict[int, GlobalBatch] = {}

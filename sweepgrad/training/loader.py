@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import psutil
+import torch
 from torch.utils.data import DataLoader, Dataset
 
 from sweepgrad.runtime import batches, generators, randomness
@@ -86,6 +87,8 @@ class _InAWorker(Dataset[Loaded]):
         self.loader, self.begun = loader, False
 
     def __getitem__(self, step: int) -> Loaded:
+        # A data set that can tell that it is in a worker may give another order there, as Hugging Face's streams do.
+        torch.utils.data._utils.worker._worker_info = None
         if isinstance(source := self.loader.source, Stream):
             if not self.begun:
                 source.beat = lambda: None  # The heartbeat is the rank's.

@@ -18,7 +18,7 @@ def net():
 
 
 class Stream(torch.utils.data.IterableDataset):
-    """It shares itself out among workers, and shuffles by its epoch."""
+    """It shuffles by its epoch, and in a worker by that too."""
 
     def __init__(self, examples):
         self.examples, self.epoch = examples, 0
@@ -28,8 +28,9 @@ class Stream(torch.utils.data.IterableDataset):
 
     def __iter__(self):
         worker = torch.utils.data.get_worker_info()
-        order = random.Random(self.epoch).sample(self.examples, len(self.examples))
-        return iter(order[worker.id :: worker.num_workers] if worker else order)
+        return iter(
+            random.Random(self.epoch + (worker.seed if worker else 0)).sample(self.examples, len(self.examples))
+        )
 
 
 class OnDisk:
