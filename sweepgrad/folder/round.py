@@ -17,6 +17,7 @@ from sweepgrad.folder.files import Json, delete, exists, read_json, write_json
 BEAT_SECONDS = 0.5
 IN_MEMORY = "/dev/shm"
 SPLIT_PHASE = "split check"  # the one phase that may need more memory than training
+AGAIN_PHASE = "starting again"  # The rank has left a marker that changes the next try, and is about to fail.
 
 
 class Round:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sweepgrad.errors import TaskError
 from sweepgrad.folder.files import Json, tail, write_json
-from sweepgrad.folder.round import Heartbeat, Round
+from sweepgrad.folder.round import AGAIN_PHASE, Heartbeat, Round
 from sweepgrad.folder.store import Store
 
 ECHO = re.compile(
@@ -37,6 +37,7 @@ class Failure:
     phase: str | None = None
     killed: bool = False  # as for using too much memory
     out_of_memory: bool = False  # an exception said so
+    again: bool = False  # a rank asked for another try
 
     def as_record(self, store: Store, log: Path) -> Json:
         error = {"rank": self.rank, "exception": self.exception, "traceback": self.traceback}
@@ -94,6 +95,12 @@ def with_advice_on_files(failure: Failure) -> Failure:
 
 def first_failure(round: Round, log: Path) -> Failure:
     heartbeats = round.read("pulse")
+    first = _earliest(round, heartbeats, log)
+    asking = next((heartbeat for heartbeat in heartbeats.values() if heartbeat["phase"] == AGAIN_PHASE), None)
+    return replace(first, cell=asking["cell"], again=True) if asking else first
+
+
+def _earliest(round: Round, heartbeats: dict[int, Json], log: Path) -> Failure:
     reports = round.read("death") | round.read("failure")
     if not reports:
         heartbeat = heartbeats.get(0, {})

@@ -8,6 +8,7 @@ import os
 import shutil
 import signal
 import time
+from collections import Counter
 from dataclasses import replace
 
 import psutil
@@ -36,6 +37,7 @@ LOCAL_LOCK = "local-job"
 STARTING_S = 60  # added to the hang timeout while ranks are still importing
 LEAVING_S = 5  # the time that a script's ranks get to exit, once all are done
 GRACE_S = 20  # the time that preempted ranks get for a checkpoint
+MOST_AGAIN = 2  # further tries that the ranks of one cell may ask for
 
 
 class Interrupted(Exception):
@@ -66,6 +68,7 @@ class Supervisor:
         self.terminated_at: float | None = None
         self.out_of_time = False
         self.ended_any = False
+        self.asked_again: Counter[str] = Counter()
         self.provenance: Json = {}  # of the latest round that was no replay
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated_at", self.terminated_at or time.monotonic()))
         signal.signal(signal.SIGUSR2, lambda *_: setattr(self, "out_of_time", True))
@@ -215,6 +218,9 @@ class Supervisor:
             return  # It came after that cell's record was written, so nothing was lost.
         cell = failure.cell if failure.cell in pending else pending[0]
         folder, entry = self.store.cell(cell), self.plan.entries[cell]
+        if failure.again and self.asked_again[cell] < MOST_AGAIN:
+            self.asked_again[cell] += 1
+            return
         if failure.phase == SPLIT_PHASE and not folder.too_large_file.exists():
             folder.too_large_file.touch()  # Killed while it held the whole batch: try again without.
             return
