@@ -191,6 +191,13 @@ class CellResult:
     loading_samples_per_second: float | None = _measured(
         "How fast all ranks together can load and collate examples, with `num_workers`. Null for a script."
     )
+    data_seconds: float | None = _measured("To load and collate a timed update, divided among a rank's workers.")
+    compute_seconds: float | None = _measured("Of a timed update on rank 0: forwards and backwards.")
+    communication_seconds: float | None = _measured(
+        "Of the same: what no computing hides of the collectives, with the wait for slower ranks."
+    )
+    optimizer_seconds: float | None = _measured("Of the same: unscaling, clipping and the optimizer's step.")
+    compile_seconds: float | None = _measured("All of rank 0's time in `torch.compile`. No other timing holds it.")
     timing_caveat: str | None = _measured("Why the timing is not representative, if it is not.")
     peak_memory_bytes: int | None = _measured(
         "The largest rank's tensors during updates: on a GPU from the allocator, on a CPU from profiling the second "
@@ -198,7 +205,7 @@ class CellResult:
         Column("memory", "bytes", priority=7),
     )
     syncs_per_step: float | None = _measured(
-        "All-reduces of the gradient in an update, however many buckets.",
+        "Reductions of the gradient in an update, however many buckets or blocks.",
         Column("syncs", "rate", priority_if_varying=5),
     )
     clipped_steps: int | None = _measured("Updates in which the clip fired.")

@@ -39,9 +39,9 @@ from sweepgrad.recorder.patching import LINES, user_site
 from sweepgrad.recorder.recorder import Recorder
 from sweepgrad.recorder.sketch import EACH, Sketcher, SketchOfEach
 from sweepgrad.recorder.track import sketch_of_values
-from sweepgrad.recorder.weights import local
 from sweepgrad.runtime import imports, randomness
 from sweepgrad.runtime.batches import tensors
+from sweepgrad.runtime.shards import local
 
 Call = Callable[..., Any]
 MOST_BACKWARDS = 4096  # without a step, before the script is taken never to step

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
+from sweepgrad.diagnosis import wording
 from sweepgrad.diagnosis.evidence import Course, Evidence, samples
 from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.diagnosis.verdict import Remark
@@ -17,6 +18,7 @@ def take(evidence: Evidence) -> Iterator[Remark]:
         yield from (Remark(name, text, about=text) for text in dict.fromkeys(fact.value for fact in facts))
     if evidence.batches:
         yield from _on_a_tasks_fields(evidence)
+        yield from _on_how_it_ran(evidence)
     if evidence.obstacle:
         return
     for fact in evidence.cell.facts(Seen.COMPILED)[:1]:
@@ -63,6 +65,18 @@ def _on_a_tasks_fields(evidence: Evidence) -> Iterator[Remark]:
         yield Remark("lr_always_zero", text)
 
 
+def _on_how_it_ran(evidence: Evidence) -> Iterator[Remark]:
+    for blocks in (fact.value for fact in evidence.cell.facts(Seen.BLOCKS)[:1]):
+        if blocks:
+            text = f"fully_shard was applied to {wording.listed(blocks)}, and then to the whole model."
+        else:
+            why = "its blocks did not run alike for every batch" if blocks is None else "no block of it stands alone"
+            text = f"The model was sharded as one block, which saves little memory: {why}."
+        yield Remark("sharded", text, about=text)
+    if any(fact.value == 0 for fact in evidence.cell.facts(Seen.GRAPHS)[:1]):
+        yield Remark("nothing_compiled", "torch.compile made no graph of this loss, so all of it ran uncompiled.")
+
+
 def _on_a_task(evidence: Evidence, batches: Batches) -> Iterator[Remark]:
     if batches.skipped:
         text = f"{batches.skipped} of {batches.updates} steps were skipped: an overflow, or nothing to count."
@@ -70,7 +84,7 @@ def _on_a_task(evidence: Evidence, batches: Batches) -> Iterator[Remark]:
     if batches.diverged_at and not evidence.diverged_alone:
         yield Remark("diverged", f"The loss has not been finite since update {batches.diverged_at}.")
     if evidence.split and evidence.split.precision != "float64":
-        text = "The task did not run in float64, so the split check ran in fp32 against a measured floor."
+        text = "The task did not run or fit in float64, so the split check ran in fp32 against a measured floor."
         yield Remark("split_in_fp32", text)
     if any(comparison.threshold for comparison in evidence.comparisons):
         yield Remark(

@@ -54,6 +54,7 @@ class CellFolder:
         self.inputs_file = path / "inputs.json"  # the files that it used
         self.generation_file = path / "generation.json"
         self.too_large_file = path / "split-check-was-killed"
+        self.one_block_file = path / "shard-as-one-block"  # FSDP failed block by block
         self.fit_file = path / "fit.json"  # how far a reference's batch had to be split
 
     def log(self, rank: int, replay: str | None = None) -> Path:

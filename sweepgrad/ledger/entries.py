@@ -276,6 +276,21 @@ class Precision:
 
 @entry
 @dataclass
+class Compiled:
+    """One batch's gradient from a task's compiled step, against the same step uncompiled. Lists go by `names`."""
+
+    step: int  # whose weights were used
+    epsilon: float  # by which they are nudged
+    names: list[str]
+    norms: list[float]  # of the uncompiled gradient
+    errors: list[float]  # its distance from the compiled one
+    losses: list[float]  # uncompiled, compiled, and uncompiled under another seed if that was tried
+    floors: list[float] | None = None  # its largest change when the weights are nudged; None if there was no need
+    chance: list[float] | None = None  # its change under another seed, likewise
+
+
+@entry
+@dataclass
 class Movement:
     """Whether weights that are stored in half precision moved."""
 

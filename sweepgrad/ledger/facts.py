@@ -57,6 +57,10 @@ class Seen(StrEnum):
     LR_IGNORED = "lr_ignored"  # the highest rate, which the task's scheduler sets whatever the optimizer's is
     TERM_FOR_THE_LOG = "term_for_the_log"  # [its name, "constant" or "the sum"]
     LR_ALWAYS_ZERO = "lr_always_zero"
+    NO_ROOM_TO_PROBE = "no_room_to_probe"  # {needed, free, step}, in bytes for each rank
+    BLOCKS = "blocks"  # the modules that FSDP gathered one at a time, or None if that had to be given up
+    STEP_OF_SHARDS = "step_of_shards"  # a Gap: how far they move against whole weights; None if the optimizer draws
+    GRAPHS = "graphs"  # how many torch.compile made of its loss
 
     # Both
     COLLECTIVES = "collectives"  # the loss talks to other ranks

@@ -48,7 +48,8 @@ def _row(own: Row, parts: Sequence[Row]) -> Row | Fact:
 def _event(own: Backward | Clip, parts: Sequence[Any]) -> Backward | Clip:
     before, after = _sum("before", own, parts), _sum("after", own, parts)
     if isinstance(own, Backward):
-        return replace(own, before=before, after=after, synced=own.synced or not np.array_equal(before, after))
+        reduced = any(not np.array_equal(np.split(part.before, 2)[0], np.split(part.after, 2)[0]) for part in parts)
+        return replace(own, before=before, after=after, synced=own.synced or reduced)
     norm = math.hypot(*(part.norm for part in parts)) if own.summed_later else own.norm
     return replace(own, before=before, after=after, norm=norm, summed_later=False)
 

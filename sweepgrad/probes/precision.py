@@ -29,20 +29,15 @@ def _suspect(entries: list[Precision]) -> bool:
     return LowPrecision(entries[0].precision, [Batch(entry) for entry in entries]).suspect
 
 
-def measure(
-    replay: Replay,
-    model: nn.Module,
-    names: list[str],
-    precision: str,
-    known: tuple[Expected, Expected],
-    updates: Iterator[Pieces],
-) -> list[Precision]:
-    """`known` holds the first update's gradient in fp32 and in low precision. If those are close, nothing more is run.
+def first_look(precision: str, names: list[str], exact: Expected, low: Expected) -> Precision:
+    return _entry(precision, names, exact.total, low.total, exact.noise, low.scale)
+
+
+def measure(replay: Replay, model: nn.Module, quick: Precision, updates: Iterator[Pieces]) -> list[Precision]:
+    """If the first look found the two gradients close, nothing more is run.
 
     Otherwise each of `updates` is measured until one clears the model. Every rank must make the same call.
     """
-    exact, low = known
-    quick = _entry(precision, names, exact.total, low.total, exact.noise, low.scale)
     found: list[Precision] = []
     for pieces in updates if _suspect([quick]) else ():
         if entry := _Trials(replay, model, pieces).measure(quick, found):
@@ -62,10 +57,10 @@ class _Trials:
 
     def measure(self, first: Precision, earlier: list[Precision]) -> Precision | None:
         exact, scale = self._gradient("fp32", 1.0), first.loss_scale
-        if exact is None or not (exact.flat.any() and exact.flat.isfinite().all()):
+        if exact is None or not (exact.flat.any() and exact.finite):
             return None
-        while (low := self._gradient(first.precision, scale)) and scale > 1 and not low.flat.isfinite().all():
-            scale /= 4
+        while (low := self._gradient(first.precision, scale)) and scale > 1 and not low.finite:
+            scale, low = scale / 4, None
             self.traces.pop()
         if low is None:
             return None
@@ -75,6 +70,7 @@ class _Trials:
             if not _suspect([*earlier, entry]) or (moved := self._gradient("fp32", 1.0, first.epsilon, draw)) is None:
                 break
             floors = exact.distances(moved.tensors).tolist()
+            del moved
             entry.floors = list(map(max, floors, entry.floors or floors))
         return replace(entry, traces=self.traces if not earlier and _suspect([entry]) else [])
 

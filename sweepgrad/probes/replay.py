@@ -1,5 +1,7 @@
 """What an update's gradient should be, worked out without DDP and without the training step's code."""
 
+import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -10,21 +12,41 @@ import torch.distributed as dist
 from torch import Tensor
 
 from sweepgrad.ledger import Gap
-from sweepgrad.runtime.numerics import CLIP_EPSILON, DTYPES
+from sweepgrad.runtime.numerics import CLIP_EPSILON, DTYPES, blocks
 from sweepgrad.runtime.terms import Counts, Terms, counted, for_term, zero
 
+LARGE = 2**14  # elements: a smaller gradient is not worth a hook
 FLOORS = 4  # how many noise floors apart two gradients must be to differ
 ODD_SCALE = 0.7319  # a loss scale that is no power of two: the gradient is the same, but its rounding is not
 
 
+def _norm(parts: Iterable[Tensor]) -> Tensor:
+    each = [torch.linalg.vector_norm(part, dtype=torch.float64) for part in parts]
+    return (each[0] if len(each) == 1 else torch.stack(each).norm()).cpu()
+
+
 def norms(tensors: Iterable[Tensor]) -> Tensor:
-    """One norm per tensor, in float64. A long float32 sum on a CPU is off by up to 1e-4, so this goes by blocks."""
+    """One norm per tensor, in float64. A long float32 sum on a CPU is off by up to 1e-4."""
+    return torch.stack([_norm(blocks(tensor)) for tensor in tensors])
 
-    def norm(tensor: Tensor) -> Tensor:
-        blocks = [torch.linalg.vector_norm(block, dtype=torch.float64) for block in tensor.flatten().split(2**20)]
-        return blocks[0] if len(blocks) == 1 else torch.stack(blocks).norm()
 
-    return torch.stack([norm(tensor).cpu() for tensor in tensors])
+def hand_over(loss: Tensor, parameters: Sequence[Tensor], take: Callable[[int, Tensor], None]) -> None:
+    """A backward that gives `take` each gradient as it arrives and then frees it, so that they never add up to a copy
+    of the model.
+    """
+
+    def arrived(index: int, parameter: Tensor) -> None:
+        if parameter.grad is not None:
+            take(index, parameter.grad)
+            parameter.grad = None
+
+    with contextlib.ExitStack() as hooks:
+        for index, parameter in enumerate(parameters):
+            if parameter.numel() >= LARGE:
+                hooks.enter_context(parameter.register_post_accumulate_grad_hook(functools.partial(arrived, index)))
+        loss.backward()
+    for index, parameter in enumerate(parameters):
+        arrived(index, parameter)
 
 
 def flat(tensor: Tensor) -> Tensor:
@@ -43,14 +65,14 @@ class Total:
         self.tensors = self.flat.split(sizes)
         self.magnitudes = torch.zeros(len(parameters), dtype=torch.float64)  # the summands' norms, added up
 
-    def absorb(self, parameters: Sequence[Tensor], factor: float) -> None:
-        """Add what the parameters hold, times `factor`, and clear it."""
-        for index, (parameter, total) in enumerate(zip(parameters, self.tensors, strict=True)):
-            if parameter.grad is not None:
-                gradient = flat(parameter.grad).to(total)
-                total.add_(gradient, alpha=factor)
-                self.magnitudes[index] += abs(factor) * norms([gradient])[0]
-                parameter.grad = None
+    def add(self, index: int, gradient: Tensor, factor: float) -> None:
+        own = flat(gradient).to(self.flat)
+        self.tensors[index].add_(own, alpha=factor)
+        self.magnitudes[index] += abs(factor) * _norm(blocks(own))
+
+    @property
+    def finite(self) -> bool:
+        return bool(_norm(blocks(self.flat)).isfinite())
 
     def gradients(self) -> list[Tensor]:
         """With each parameter's own number of elements."""
@@ -59,8 +81,13 @@ class Total:
 
     def distances(self, others: Iterable[Tensor | None], factor: float = 1.0) -> Tensor:
         """Per tensor, between `others` and this sum times `factor`."""
-        pairs = zip(self.tensors, others, strict=True)
-        return norms(a * factor - (0 if b is None else flat(b).to(a)) for a, b in pairs)
+
+        def distance(own: Tensor, other: Tensor | None) -> Tensor:
+            if other is None:
+                return _norm(blocks(own)) * abs(factor)
+            return _norm(a * factor - b.to(a) for a, b in zip(blocks(own), blocks(flat(other)), strict=True))
+
+        return torch.stack([distance(own, other) for own, other in zip(self.tensors, others, strict=True)])
 
 
 @dataclass
@@ -80,7 +107,7 @@ class Expected:
     def usable(self) -> bool:
         return 0 < self.norm < math.inf and bool(self.noise.isfinite().all())
 
-    def compare(self, got: Sequence[Tensor | None], names: Sequence[str], threshold: float | None) -> tuple[Gap, Gap]:
+    def compare(self, got: Iterable[Tensor | None], names: Sequence[str], threshold: float | None) -> tuple[Gap, Gap]:
         """The gap as a whole, and in the tensor that is furthest beyond its own tolerance."""
         kept, noise = 1.0, self.noise
         if threshold is not None:
@@ -116,7 +143,7 @@ class Replay:
             first = self.total(precision, scale, optional)
             if first is None:
                 return None
-            if scale <= 1 or first.flat.isfinite().all():
+            if scale <= 1 or first.finite:
                 break
             scale /= 4  # As a GradScaler would, back off from an overflow.
             del first
@@ -147,8 +174,8 @@ class Replay:
                     means = counted(self.loss(batch), shares)
                 # Times `ranks`, as under DDP's mean: equal factors round alike, so a correct cell's error is 0.
                 weighted = (mean * (for_term(shares, name) * ranks) for name, mean in means.items())
-                (sum(weighted, zero(self.parameters[0].device)) * scale).backward()
-                total.absorb(self.parameters, 1 / (scale * ranks))
+                loss = sum(weighted, zero(self.parameters[0].device)) * scale
+                hand_over(loss, self.parameters, functools.partial(total.add, factor=1 / (scale * ranks)))
         except Exception:
             if not optional:
                 raise

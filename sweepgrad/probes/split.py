@@ -5,7 +5,7 @@ import copy
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,9 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sweepgrad.ledger import Fact, Gap, Seen, Split, State
-from sweepgrad.probes.replay import ODD_SCALE, Total, norms
-from sweepgrad.recorder.sketch import Sketcher
+from sweepgrad.diagnosis.evidence.sketches import length
+from sweepgrad.diagnosis.tolerances import KINK_IN_A_TASK
+from sweepgrad.ledger import Fact, Gap, Seen, Sketch, Split, State
+from sweepgrad.probes.budget import Budget
+from sweepgrad.probes.replay import ODD_SCALE, flat, hand_over
+from sweepgrad.recorder.sketch import WideSketch
 from sweepgrad.runtime import batches, collating, terms
 from sweepgrad.runtime.batches import collate
 from sweepgrad.runtime.numerics import out_of_memory
@@ -27,6 +30,7 @@ FLOORS = 8
 # Models cast to float32 inside even when they run in float64, so less than this is never held against them.
 LEAST_TOLERANCE = {"float64": 1e-6, "fp32": 1e-5}
 COIN_TOSSES = 8  # seeds to try if one random number decides for the whole batch, as it does in mixup
+FEWEST_HALVED = 8  # examples. Fewer than half as many would show too little.
 Examples = list[Any]
 
 
@@ -43,33 +47,53 @@ def check_split(
     model: nn.Module,
     names: Sequence[str],
     pieces: Sequence[Examples],
-    small: bool,
+    snapshot: Snapshot,
+    budget: Budget | None,
     beat: Callable[[], None],
     wanted: Callable[[str], bool] | None,
 ) -> list[Split | Fact]:
-    """Tries the whole update, then ever fewer examples if memory runs out; each in float64, then in fp32.
+    """Tries the whole update, then ever fewer examples if those would take too much memory; each in float64, then in
+    fp32. With no `budget` there is only a try that needs no more than training does.
 
-    `small` skips all but the last try, which needs no more memory than training does. If the loss has named terms,
-    each that is `wanted` is checked alone.
+    `snapshot` is the model as it stands. If the loss has named terms, each that is `wanted` is checked alone.
     """
-    first, half = pieces[0], len(pieces[0]) // 2
-    tries = [] if small else [pieces, pieces[:2]] if len(pieces) > 2 else [pieces]
-    tries += [[first[:half], first[half:]]] if half else []
-    reason = "not even two examples fit in memory together"
-    for parts, precision in itertools.product(tries, ("fp32",) if small else ("float64", "fp32")):
-        snapshot = Snapshot(model) if precision == "fp32" else None
+    fits = budget.fitting(task, model, pieces[0], snapshot) if budget else lambda *_: True
+    reason, coarse = "not even two examples fit in memory together", list[Split | Fact]()
+    too_large = False  # The last try in float64 was left out, and did not fail.
+    for parts, precision in itertools.product(_ever_fewer(pieces, not budget), ("float64", "fp32")[not budget :]):
+        if coarse and precision == "fp32":
+            continue
         try:
-            subject = model if snapshot else copy.deepcopy(model).double()
-            return _Check(task, subject, names, precision, beat).run(parts, parts is pieces, wanted)
+            if not fits([example for part in parts for example in part], precision):
+                too_large |= precision == "float64"
+                continue
+            subject = model if precision == "fp32" else copy.deepcopy(model).double()
+            found = _Check(task, subject, names, precision, snapshot, beat).run(parts, parts is pieces, wanted)
+            if not (precision == "fp32" and too_large and any(map(_within_a_kink, found))):
+                return found
+            coarse = found
         except _Unjudged as error:
-            return [Fact(Seen.SPLIT_UNJUDGED, str(error))]
+            return coarse or [Fact(Seen.SPLIT_UNJUDGED, str(error))]
         except Exception as error:
+            too_large = False
             if not out_of_memory(error):
                 reason = f"the pieces did not run as one batch ({type(error).__name__}: {str(error)[:200]})"
         finally:
-            if snapshot:
-                snapshot.restore()
-    return [Fact(Seen.SPLIT_UNJUDGED, reason)]
+            subject = model
+            snapshot.restore()
+    return coarse or [Fact(Seen.SPLIT_UNJUDGED, reason)]
+
+
+def _ever_fewer(pieces: Sequence[Examples], small: bool) -> Iterator[Sequence[Examples]]:
+    yield from [] if small else [pieces, pieces[:2]] if len(pieces) > 2 else [pieces]
+    examples = pieces[0]
+    while half := len(examples) // 2:
+        yield [examples[:half], examples[half:]]
+        examples = examples[::2] if len(examples) >= FEWEST_HALVED else []
+
+
+def _within_a_kink(split: Split) -> bool:
+    return split.gap.tolerance > KINK_IN_A_TASK or (split.gap.score > 1 and split.gap.error < KINK_IN_A_TASK)
 
 
 def loss_gap(task: Task, model: nn.Module, parts: Sequence[Examples], draws: bool) -> float:
@@ -88,7 +112,17 @@ def loss_gap(task: Task, model: nn.Module, parts: Sequence[Examples], draws: boo
 
 
 class _Check:
-    def __init__(self, task: Task, model: nn.Module, names: Sequence[str], precision: str, beat: Callable[[], None]):
+    """It keeps a wide sketch of each gradient, and no copy."""
+
+    def __init__(
+        self,
+        task: Task,
+        model: nn.Module,
+        names: Sequence[str],
+        precision: str,
+        like: Snapshot,
+        beat: Callable[[], None],
+    ) -> None:
         self.task, self.model, self.precision, self.beat = task, model, precision, beat
         named = dict(model.named_parameters())
         self.parameters: list[Tensor] = [named[name] for name in names]
@@ -96,7 +130,7 @@ class _Check:
         for parameter in self.parameters:  # A layer of zeros would pass no gradient to the layers before it.
             if parameter.dim() > 1 and not parameter.any():
                 nn.init.normal_(parameter, std=0.02)
-        self.snapshot = Snapshot(model)
+        self.snapshot, self.sketch = Snapshot(model, like=like), WideSketch(self.parameters)
         self.tape: Tape | None = None
         self.uses_the_batch = False
         self.term = terms.UNNAMED  # the one that is being checked
@@ -138,54 +172,44 @@ class _Check:
 
     def _compare(self, whole: Any, size: int, pieces: list[tuple[Any, range, float]], seed: int) -> Split:
         target, loss = self._gradient(whole, None, seed)
-        length = float(norms(target.tensors).norm())
-        if not 0 < length < math.inf:
-            kind = _Unjudged if length else _NoGradient
+        if not 0 < (norm := length(target)) < math.inf:
+            kind = _Unjudged if norm else _NoGradient
             raise kind("the whole batch's gradient was zero or not finite once its randomness was held still")
 
         def again(seed: int, scale: float = 1.0) -> float:
-            return float(target.distances(self._gradient(whole, range(size), seed, scale)[0].tensors).norm())
+            return length(self._gradient(whole, range(size), seed, scale)[0] - target)
 
-        noise = again(seed, ODD_SCALE)
-        sketcher, combined = Sketcher.of(self.parameters, width=4093), Total(self.parameters)
-        sketches, losses = [], []
-        for piece, rows, weight in pieces:
-            self.snapshot.restore()
-            losses.append(self._backward(piece, rows, seed))
-            sketches.append(sketcher(p.grad for p in self.parameters))
-            combined.absorb(self.parameters, weight)
-        summing = torch.finfo(combined.flat.dtype).eps * float(combined.magnitudes.norm())
-        tolerance = max(FLOORS * max(noise, summing) / length, LEAST_TOLERANCE[self.precision])
-        gap = Gap(float(target.distances(combined.tensors).norm().nan_to_num(math.inf)) / length, tolerance)
-        del combined
+        noise, weights = again(seed, ODD_SCALE), [weight for *_, weight in pieces]
+        sketches, losses = zip(*(self._gradient(piece, rows, seed) for piece, rows, _ in pieces), strict=True)
+        epsilon = torch.finfo(torch.promote_types(self.parameters[0].dtype, torch.float32)).eps
+        summing = epsilon * float(np.dot(weights, list(map(length, sketches))))
+        tolerance = max(FLOORS * max(noise, summing) / norm, LEAST_TOLERANCE[self.precision])
+        error = length(np.dot(weights, sketches) - target) / norm
+        gap = Gap(math.inf if math.isnan(error) else error, tolerance)
 
         fitted, repeatable = None, True
         if gap.score > 1:
-            fitted = _fit(np.array(sketches), sketcher(target.tensors), max(tolerance, gap.error * 1e-3))
+            fitted = _fit(np.array(sketches), target, max(tolerance, gap.error * 1e-3))
             if fitted and not math.isclose(np.dot(fitted, np.nan_to_num(losses)), loss, rel_tol=10 * tolerance):
                 fitted = None  # The logarithm of a mean also has such weights, but only for its gradient.
-            repeatable = again(seed + COIN_TOSSES) / length <= tolerance
+            repeatable = again(seed + COIN_TOSSES) / norm <= tolerance
         batch_norms = [
             f"the {type(module).__name__} at {name or 'the top'}"
             for name, module in self.model.named_modules()
             if isinstance(module, nn.modules.batchnorm._BatchNorm) and (module.training or module.running_mean is None)
         ]
-        return Split(
-            gap, self.precision, size, True, [weight for *_, weight in pieces], fitted, batch_norms, repeatable
-        )
+        return Split(gap, self.precision, size, True, weights, fitted, batch_norms, repeatable)
 
     def _state(self, pieces: list[tuple[Any, range, float]], tolerance: float) -> State | None:
         """What a forward changes in the model, and whether that changes the next micro-batch's gradient."""
         (first, first_rows, _), (second, second_rows, _) = pieces[:2]
         alone, _ = self._gradient(second, second_rows, 0)
         left_by_second = self.snapshot.changes()
-        self.snapshot.restore()
-        self._backward(first, first_rows, 0)
+        self._gradient(first, first_rows, 0)
         if not (left := self.snapshot.changes()):
             return None
-        self.model.zero_grad()
-        self._backward(second, second_rows, 0)
-        felt = float(alone.distances(p.grad for p in self.parameters).norm() / norms(alone.tensors).norm())
+        change = length(self._backward(second, second_rows, 0)[0] - alone)
+        felt = change / length(alone) if alone.any() else math.inf if change else 0.0
         weights = [name for name, _ in self.model.named_parameters() if name in left]
         return State(weights or list(left), Gap(felt, tolerance), left != left_by_second, bool(weights))
 
@@ -199,13 +223,11 @@ class _Check:
         # It would draw anew for each micro-batch. So each gets its own rows of the whole, with its own padding.
         return whole, [_cut(whole, piece, own) for piece, own in zip(pieces, rows, strict=True)]
 
-    def _gradient(self, batch: Any, rows: range | None, seed: int, scale: float = 1.0) -> tuple[Total, float]:
+    def _gradient(self, batch: Any, rows: range | None, seed: int, scale: float = 1.0) -> tuple[Sketch, float]:
         self.snapshot.restore()
-        total, loss = Total(self.parameters), self._backward(batch, rows, seed, scale)
-        total.absorb(self.parameters, 1 / scale)
-        return total, loss
+        return self._backward(batch, rows, seed, scale)
 
-    def _backward(self, batch: Any, rows: range | None, seed: int, scale: float = 1.0) -> float:
+    def _backward(self, batch: Any, rows: range | None, seed: int, scale: float = 1.0) -> tuple[Sketch, float]:
         """`rows` are those of the whole batch that this one holds. With None, new random numbers are drawn."""
         if self.tape is not None and rows is not None:
             self.tape.rewind(rows)
@@ -213,8 +235,8 @@ class _Check:
             means = self._means(batch, seed)
             chosen = (mean for name, mean in means.items() if self.term in (name, terms.UNNAMED))
             loss = sum(chosen, terms.zero(self.parameters[0].device))
-            (loss * scale).backward()
-        return float(loss.detach())
+            hand_over(loss * scale, self.parameters, lambda index, gradient: self.sketch.add(index, flat(gradient)))
+        return self.sketch.take() / scale, float(loss.detach())
 
     def _means(self, batch: Any, seed: int) -> terms.Terms:
         self.beat()

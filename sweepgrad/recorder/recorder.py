@@ -22,7 +22,7 @@ from sweepgrad.ledger import Backward, Clip, Row, Term
 from sweepgrad.recorder.patching import user_site
 from sweepgrad.recorder.sketch import WIDTH
 from sweepgrad.recorder.track import Track
-from sweepgrad.recorder.weights import local
+from sweepgrad.runtime.shards import local
 
 Call = Callable[..., Any]
 NOTHING = np.zeros(WIDTH)
@@ -114,7 +114,7 @@ class Recorder:
         for track in self.tracks:
             track.reached = False
             track.hook(self._own_gradient)
-        before = [track.sketch("accumulated") for track in self.tracks]
+        before = [track.sketch("accumulated", unreduced=True) for track in self.tracks]
         self.in_backward = True
         try:
             result = original(*args, **kwargs)
@@ -134,7 +134,9 @@ class Recorder:
         )
         self.on_gradient(event)
         for track, held, added in zip(self.tracks, before, own, strict=True):
-            track.events.append(replace(event, before=held, own=added, after=track.sketch("accumulated")))
+            track.events.append(
+                replace(event, before=held, own=added, after=track.sketch("accumulated", unreduced=True))
+            )
             if track.reached or len(self.tracks) == 1:
                 track.events += self._bucket_clips
                 track.scale = self._scale
@@ -150,12 +152,14 @@ class Recorder:
     def _clipping(self, parameters: list[Tensor], threshold: float, how: str) -> Iterator[Clip]:
         """Yields the event, for its norm to be filled in."""
         tracks = self._holding(parameters)
-        before = [(len(track.events), track.sketch("gradient")) for track in tracks]
+        before = [(len(track.events), track.sketch("gradient", unreduced=True)) for track in tracks]
         clip = Clip(NOTHING, NOTHING, 1.0, float(threshold), 0.0, how, self.site())
         yield clip
         for track, (place, held) in zip(tracks, before, strict=True):
             # In place of what happened inside it: one clip may call another.
-            track.events[place:] = [replace(clip, before=held, after=track.sketch("gradient"), scale=track.scale)]
+            track.events[place:] = [
+                replace(clip, before=held, after=track.sketch("gradient", unreduced=True), scale=track.scale)
+            ]
 
     def clip_norm(self, original: Call, parameters: Any, max_norm: float, total_norm: Tensor, *a: Any, **k: Any) -> Any:
         parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)

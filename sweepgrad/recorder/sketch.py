@@ -1,6 +1,7 @@
 """A fixed random linear map from one tensor per parameter to a few numbers (a sampled CountSketch)."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -11,7 +12,7 @@ from torch import Tensor
 from sweepgrad.ledger import Sketch
 from sweepgrad.runtime.modes import past_the_modes
 
-WIDTH = 61
+WIDTH, WIDE = 61, 4093
 SAMPLED = 2**17  # elements read per sketch, shared among the tensors, so its cost does not grow with the model
 EACH = 19  # numbers in the sketch of a single tensor
 ROWS = 2**14  # of that many elements, read at once
@@ -101,5 +102,28 @@ class SketchOfEach(Sketcher):
     @past_the_modes
     def take(self) -> Sketch:
         sketch = self._sums.flatten().cpu().numpy().copy()
+        self._sums.zero_()
+        return sketch
+
+
+class WideSketch:
+    """WIDE numbers that depend on every element of some tensors, and keep their length to about one percent."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self._starts = [0, *itertools.accumulate(t.numel() * (1 + t.is_complex()) for t in tensors)]
+        self._sums = torch.zeros(WIDE, dtype=torch.float64, device=tensors[0].device)
+
+    @past_the_modes
+    def add(self, index: int, flat: Tensor) -> None:
+        signs, start = _signs(flat.device).flatten(), self._starts[index]
+        for block in flat.split(len(signs) // 2):
+            signed = block * signs[start * 7919 % (len(signs) // 2) :][: len(block)]
+            rows = torch.nn.functional.pad(signed, (start % WIDE, -(start + len(block)) % WIDE))
+            self._sums += rows.view(-1, WIDE).sum(0).to(self._sums.device)
+            start += len(block) + WIDE  # the next place in the row, and other signs
+
+    @past_the_modes
+    def take(self) -> Sketch:
+        sketch = self._sums.cpu().numpy().copy()
         self._sums.zero_()
         return sketch

@@ -59,7 +59,7 @@ class Track:
         """The dense ones."""
         return [g for weight in self.weights if (g := weight.gradient()) is not None and not g.is_sparse]
 
-    def sketch(self, what: str) -> Sketch:
+    def sketch(self, what: str, unreduced: bool = False) -> Sketch:
         """Of a Weight's `values`, `used`, `gradient` or `accumulated`. If some are sharded, it is the sketch of this
         rank's shards followed by that of the rest, and ledger/shards.py puts the ranks' together.
         """
@@ -70,6 +70,8 @@ class Track:
             for index, weight in enumerate(self.weights):
                 if bool(weight.shared_with) == sharded and (tensor := getattr(weight, what)()) is not None:
                     self.sketcher.add(index, tensor, weight.start)
+                if unreduced and not sharded and (tensor := weight.unreduced()) is not None:
+                    self.sketcher.add(index, tensor)
             halves.append(self.sketcher.take())
         return np.concatenate(halves)
 

@@ -6,13 +6,8 @@ import torch
 from torch import Tensor, nn
 
 
-def local(tensor: Tensor) -> Tensor:
-    """To read a DTensor as a whole would start a collective."""
-    return getattr(tensor, "_local_tensor", tensor)
-
-
 class Weight:
-    """An ordinary parameter. audit/observers/ has those that are sharded, and those with an fp32 master copy."""
+    """An ordinary parameter. shards.py and audit/observers/ have sharded ones, and those with a master copy."""
 
     order = 0  # sorts weights that FSDP 1 has joined back into the model's order
     start = 0  # where this rank's part begins in the flattened whole
@@ -63,6 +58,10 @@ class Weight:
     def gradient(self) -> Tensor | None:
         """What a clip or a step would get."""
         return self.parameter.grad
+
+    def unreduced(self) -> Tensor | None:
+        """This rank's own whole gradient, where FSDP keeps that beside the shard's and a clip can reach it."""
+        return None
 
     def stepped(self) -> None:
         """Is called once the optimizer has used the gradient."""

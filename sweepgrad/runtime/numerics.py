@@ -1,15 +1,21 @@
 """Facts about torch that the training step and the probes must agree on."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+BLOCK = 2**20
 CLIP_EPSILON = 1e-6  # clip_grad_norm_ adds this to the norm before it divides
 DTYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}  # autocast's, for each value of amp
 PRECISIONS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16", torch.float64: "fp64"}
+
+
+def blocks(tensor: torch.Tensor) -> Sequence[torch.Tensor]:
+    """Its elements in a row, a few MiB at a time: an embedding may be half of the model, too much for a temporary."""
+    return tensor.flatten().split(BLOCK) if tensor.numel() > BLOCK else (tensor.flatten(),)
 
 
 def out_of_memory(error: BaseException) -> bool:

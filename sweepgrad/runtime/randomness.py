@@ -1,8 +1,10 @@
 """Seed every generator that a model may draw from, notice a draw, or replace random numbers by constants."""
 
+import contextlib
 import functools
 import random
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -36,6 +38,15 @@ def seed_all(*parts: int | str) -> None:
 def every_generator() -> list[Any]:
     on_gpu = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
     return [torch.default_generator, *on_gpu, *OF_THE_STAND_IN, *generators.GLOBAL, *OWN_GENERATORS]
+
+
+@contextlib.contextmanager
+def put_back() -> Iterator[None]:
+    """Later draws are as if there had been none inside."""
+    states = [(generator, generators.get_state(generator)) for generator in every_generator()]
+    yield
+    for generator, saved in states:
+        generators.set_state(generator, saved)
 
 
 def state() -> tuple[int, int]:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from sweepgrad.runtime.batches import digest
+from sweepgrad.runtime.numerics import blocks
+from sweepgrad.runtime.shards import local
 
 
 def plain_attributes(model: nn.Module) -> dict[tuple[str, str], Any]:
@@ -25,14 +27,24 @@ def is_dense(tensor: Tensor) -> bool:
     )
 
 
+def _equal(tensor: Tensor, value: Tensor) -> bool:
+    pairs = zip(blocks(tensor.detach()), blocks(value), strict=True)
+    return tensor.shape == value.shape and all(torch.equal(own.cpu(), saved.to(own.dtype)) for own, saved in pairs)
+
+
 class Snapshot:
     """Weights (a forward may renormalise them), buffers, and plain attributes such as counters."""
 
-    def __init__(self, model: nn.Module, weights: bool = True) -> None:
+    def __init__(self, model: nn.Module, weights: bool = True, like: "Snapshot | None" = None) -> None:
+        """Values that `like` holds already, in any type, are not copied again."""
         plain = [(name, m) for name, m in model.named_modules() if not isinstance(m, torch.jit.ScriptModule)]
         self.modules = [(name, module, dict(vars(module)), dict(module._buffers)) for name, module in plain]
         named = [*(model.named_parameters() if weights else ()), *model.named_buffers()]
-        self.tensors = [(name, t, t.detach().to("cpu", copy=True)) for name, t in named if is_dense(t)]
+        held = {name: value for name, _, value in like.tensors} if like else {}
+        self.tensors: list[tuple[str, Tensor, Tensor]] = []
+        for name, tensor in ((name, local(tensor)) for name, tensor in named if is_dense(tensor)):
+            known = name in held and _equal(tensor, held[name])
+            self.tensors.append((name, tensor, held[name] if known else tensor.detach().to("cpu", copy=True)))
 
     def restore(self) -> None:
         for _, module, attributes, buffers in self.modules:
@@ -49,9 +61,7 @@ class Snapshot:
 
     def changes(self) -> dict[str, object]:
         """The name of each thing that is not as it was, with a token of what it is now."""
-        found: dict[str, object] = {
-            name: digest(t) for name, t, value in self.tensors if not torch.equal(t.detach().cpu(), value)
-        }
+        found: dict[str, object] = {name: digest(t) for name, t, value in self.tensors if not _equal(t, value)}
         for name, module, attributes, buffers in self.modules:
             before = attributes | buffers
             for key, value in (vars(module) | dict(module._buffers)).items():

@@ -18,6 +18,7 @@ from sweepgrad.spec.values import choice, flag, integer, optional, positive
 BUILT_IN = ("text", "digits")
 DTYPES = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16"}
 INFERRED = ("world_size", "accum_steps", "effective_batch", "amp")
+ONLY_UNDER = {"each_bucket": "ddp", "each_shard": "fsdp"}  # values of `clip`
 OF_A_RANK = ("nodes", "local_rank")  # placeholders that are no keys
 
 
@@ -136,6 +137,22 @@ class Cell:
         reference="fp32",
         also_called=("precision", "mixed_precision", "dtype", "fp16", "bf16"),
     )
+    parallel: str = cell_key(
+        "ddp",
+        choice("ddp", "fsdp", also={"fsdp2": "fsdp", "fully_shard": "fsdp"}),
+        "`ddp` keeps the whole model on every rank. `fsdp` shards weights, gradients and the optimizer's state, with "
+        "`fully_shard`.",
+        reference="ddp",
+        also_called=("strategy", "sharding", "fsdp"),
+    )
+    compile: bool = cell_key(
+        False,
+        flag,
+        "`true` runs the model and the loss through `torch.compile`. Compiling is left out of the timing.",
+        reference=False,
+        script="never",
+        also_called=("torch_compile",),
+    )
     clip: str = cell_key(
         "after_sync",
         choice(
@@ -147,6 +164,7 @@ class Cell:
                 "before_sync": "each rank clips what it holds before the update's last all-reduce",
                 "each_bucket": "a DDP communication hook clips each bucket. With `sync=never` the hook never runs, "
                 "and nothing is clipped",
+                "each_shard": "under FSDP, each rank clips its shard by that shard's own norm",
                 "before_unscale": "clips gradients that still carry the loss scale. The other early clips allow for "
                 "the scale",
             },
@@ -395,7 +413,10 @@ class Cell:
         return f"{self.pieces} pieces (world_size={self.world_size} x accum_steps={self.accum_steps})"
 
     def impossible(self) -> Skip | None:
-        """Why this cell's update cannot be split, if it cannot."""
+        """Why this cell cannot run, if that follows from its keys."""
+        if self.script is None and (needed := ONLY_UNDER.get(self.clip, self.parallel)) != self.parallel:
+            part = self.clip.removeprefix("each_")
+            return Skip("no_such_clip", f"clip={self.clip} needs parallel={needed}: {self.parallel} has no {part}s.")
         if self.batch < self.pieces:
             return Skip(
                 "batch_too_small",

@@ -19,7 +19,7 @@ from sweepgrad.training.data import Feed
 from sweepgrad.training.loading import build_model, load_task
 from sweepgrad.training.preflight import Preflight, run_preflight
 from sweepgrad.training.probing import SharedProbes
-from sweepgrad.training.replica import Objective, Replica
+from sweepgrad.training.replica import Objective
 from sweepgrad.training.sources import is_stream
 
 T = TypeVar("T")
@@ -64,7 +64,7 @@ class RankCache:
         randomness.OWN_GENERATORS[:] = self._generators
         return self.feed
 
-    def replica(self, cell: Cell) -> tuple[Replica, Preflight]:
+    def objective(self, cell: Cell) -> tuple[Objective, Preflight]:
         with inputs.noting() as read:
             model = build_model(self.task, cell.seed, self.group.device)
         objective = Objective(self.task, model, self.group.device)
@@ -79,7 +79,7 @@ class RankCache:
         self._model_size = sum(p.numel() for p in model.parameters())
         self.preflight = self.preflight or run_preflight(objective, self.feed.update(1), cell.amp, self.group)
         self.inputs = read | self._modules.stamps() | self.inputs
-        return Replica(objective, self.group, self.preflight.arrives_twice), self.preflight
+        return objective, self.preflight
 
     def first_metrics(self, cell: Cell, weights: Sketch, evaluate: Callable[[], T]) -> T:
         key = (cell.effective_batch, weights.tobytes())

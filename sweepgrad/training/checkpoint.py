@@ -4,45 +4,82 @@ The schedule, the data position and the random streams all follow from the step,
 """
 
 import shutil
+from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch import nn
 
 from sweepgrad.folder.files import read_json, replacing, size, write_json
 from sweepgrad.folder.store import CellFolder
 from sweepgrad.runtime.group import Group
+from sweepgrad.runtime.snapshot import is_dense, plain_attributes
+from sweepgrad.training import sharded_checkpoint
 
 
-def save(folder: CellFolder, group: Group, step: int, own: dict[str, Any], model: dict[str, Any], alike: bool) -> None:
-    """`own` is this rank's state. `model` is the bulky part: if ranks are `alike`, only rank 0 writes it."""
+def save(
+    folder: CellFolder,
+    group: Group,
+    step: int,
+    own: dict[str, Any],
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    alike: bool,
+) -> None:
+    """`own` is this rank's state. If ranks are `alike`, only rank 0 writes the model and the optimizer."""
     rank, place = group.seat.rank, folder.checkpoints / str(step)
-    for name, state in ({"own": own, "model": model} if rank == 0 or not alike else {"own": own}).items():
+    attributes = plain_attributes(model)
+    on_the_cpu = [key for key, value in attributes.items() if getattr(value, "is_cpu", False)]
+    states = {"own": own | {"attributes": attributes, "on the host": on_the_cpu}}
+    if rank == 0 or not alike:
+        bulky = {
+            "weights": model.state_dict(),
+            "buffers": dict(model.named_buffers()),  # A state_dict leaves out those that are not persistent.
+            "optimizer": optimizer.state_dict(),
+        }
+        states["model"] = sharded_checkpoint.save(bulky, place)
+    for name, state in states.items():
         with replacing(place / f"{name}{rank}.pt") as file:
             torch.save(state, file)
     dist.barrier()
     if rank == 0:
-        sizes = {path.name: size(path) for path in place.glob("*.pt")}
-        write_json(folder.checkpoints / "latest.json", {"step": step, "files": sizes})
+        write_json(folder.checkpoints / "latest.json", {"step": step, "files": _sizes(place)})
         for older in folder.checkpoints.iterdir():
             if older.is_dir() and older != place:
                 shutil.rmtree(older)
 
 
-def load(folder: CellFolder, group: Group) -> tuple[dict[str, Any], dict[str, Any]] | None:
-    """(own, model); None on every rank unless the checkpoint and the history behind it are whole."""
+def _sizes(place: Path) -> dict[str, int | None]:
+    return {path.name: size(path) for kind in ("*.pt", "*.distcp", ".metadata") for path in place.glob(kind)}
+
+
+def load(folder: CellFolder, group: Group, model: nn.Module) -> tuple[dict[str, Any], dict[str, Any]] | None:
+    """Fills in the model, and returns this rank's own state and the optimizer's.
+
+    None on every rank unless the checkpoint and the history behind it are whole.
+    """
     latest = read_json(folder.checkpoints / "latest.json")
     whole = False
     if latest is not None:
         place = folder.checkpoints / str(latest["step"])
-        whole = {path.name: size(path) for path in place.glob("*.pt")} == latest["files"]
+        whole = _sizes(place) == latest["files"]
         whole = whole and (group.seat.rank > 0 or any(row["step"] == latest["step"] for row in folder.history()))
     if group.sum([float(not whole)])[0]:
         return None
     rank = group.seat.rank
-    model = place / f"model{rank if (place / f'model{rank}.pt').exists() else 0}.pt"
-    own, bulky = (torch.load(path, "cpu", weights_only=False) for path in (place / f"own{rank}.pt", model))
-    return own, bulky
+    file = place / f"model{rank if (place / f'model{rank}.pt').exists() else 0}.pt"
+    own, bulky = (torch.load(path, "cpu", weights_only=False) for path in (place / f"own{rank}.pt", file))
+    bulky = sharded_checkpoint.load(bulky, place, model)
+    views = {name for name, buffer in model.named_buffers() if not is_dense(buffer)}
+    model.load_state_dict({k: v for k, v in bulky["weights"].items() if k not in views}, strict=not views)
+    for name, buffer in model.named_buffers():
+        if name not in views:
+            buffer.detach().copy_(bulky["buffers"][name])
+    for (name, key), value in own["attributes"].items():
+        moves = isinstance(value, torch.Tensor) and (name, key) not in own.get("on the host", ())
+        vars(model.get_submodule(name))[key] = value.to(group.device) if moves else value
+    return own, bulky["optimizer"]
 
 
 def on_the_host(weights: dict[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from sweepgrad.errors import TaskError
 from sweepgrad.runtime import batches, terms
 from sweepgrad.runtime.group import Group
+from sweepgrad.runtime.randomness import seed_all
 from sweepgrad.runtime.terms import UNNAMED, Counts
 from sweepgrad.spec.cell import Cell, Skip
 from sweepgrad.task import Task
@@ -20,6 +21,7 @@ from sweepgrad.training.sources import MOST_COUNTED, Shuffled, Stream, is_stream
 
 CACHE_BYTES = 16 * 2**20  # of collated batches, kept for the next cell with this layout
 TENSOR_OVERHEAD = 1024  # bytes that a tensor takes beside its data
+SEARCHED = 100  # updates, for one with something to count
 MOST_EMPTY = 256  # micro-batches with no example, on one rank in one update
 
 
@@ -94,6 +96,15 @@ class Feed:
         """A few, the same in every layout."""
         one_each = min(self.cell.batch, self.source.length or self.cell.batch)
         return [example for piece in self.source.pieces(1, one_each, slice(8))[0] for example in piece]
+
+    def spare(self) -> MicroBatch:
+        """The first micro-batch with something to count. It is the same on every rank."""
+        for examples in (piece for step in range(1, SEARCHED + 1) for piece in self.pieces(step)):
+            seed_all(self.cell.seed, "spare")
+            batch = batches.collate(self.task, examples)
+            if any((counts := terms.counts_of(self.task, batch, len(examples))).values()):
+                return MicroBatch(batch, counts)
+        raise TaskError(f"Task.count gave 0 for every batch of the first {SEARCHED} updates. Check what it counts.")
 
     def update(self, step: int) -> GlobalBatch:
         return self._cache.get(step) or (self._begun.pop(step, None) or self._begin(self._load_here(step)))()

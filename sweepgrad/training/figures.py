@@ -7,6 +7,7 @@ import torch
 from torch.nn.utils import get_total_norm
 
 from sweepgrad.runtime.terms import UNNAMED, Counts, Terms
+from sweepgrad.training import compiling
 from sweepgrad.training.clipper import Clipper
 from sweepgrad.training.replica import Replica
 
@@ -23,6 +24,7 @@ class Measured:
     loss_scale: float
     skipped: bool
     syncs: int
+    compiled: bool = False  # Some rank spent time on compiling.
     terms: dict[str, float] = field(default_factory=dict)  # this rank's part of each named term of the loss
 
 
@@ -33,8 +35,8 @@ class Figures:
         self.replica, self.signals = replica, signals
         self.loss = torch.zeros((), device=replica.group.device)
         self.terms: Terms = {}
-        replica.used.clear()
-        replica.traffic.syncs, replica.traffic.norms = 0, []
+        self.attempts = compiling.attempts()
+        replica.begin_update()
 
     def add_loss(self, means: Terms, shares: Counts) -> None:
         for name, mean in means.items():
@@ -45,14 +47,15 @@ class Figures:
     def exchange(self, clip: Clipper) -> None:
         replica, seat = self.replica, self.replica.group.seat
         used = [float(index in replica.used) for index in range(len(replica.trainable))]
-        vector = torch.tensor([0.0] * (1 + seat.world_size) + [self.signals] + used).to(self.loss, non_blocking=True)
+        flags = [self.signals, float(compiling.attempts() > self.attempts)]
+        vector = torch.tensor([0.0] * (1 + seat.world_size) + flags + used).to(self.loss, non_blocking=True)
         vector[0] = self.loss
         if clip.site == "before_sync" and clip.norm is not None:
             self.own_norm = clip.norm
         else:
             self.own_norm = get_total_norm(replica.traffic.norms or clip.gradients()).to(self.loss) / clip.scale
         vector[1 + seat.rank] = self.own_norm
-        self.summed = functools.cache(replica.group.start_sum(vector))
+        self.summed = functools.cache(replica.stopwatch("communication")(replica.group.start_sum(vector)))
         if not all(used):
             # In one process an unused parameter has grad=None, and so gets no weight decay. DDP gives it zeros.
             for parameter, users in zip(replica.trainable, self.summed()[-len(used) :].tolist(), strict=True):
@@ -79,6 +82,7 @@ class Figures:
             loss_scale=clip.scale,
             skipped=scaler.get_scale() < clip.scale,
             syncs=self.replica.traffic.syncs,
+            compiled=numbers[5 + ranks] > 0,
             terms=terms,
         )
         return measured, int(numbers[4 + ranks])

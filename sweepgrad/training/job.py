@@ -14,6 +14,7 @@ from sweepgrad.runtime.group import join
 from sweepgrad.runtime.meeting import Seat
 from sweepgrad.training.cache import RankCache
 from sweepgrad.training.fitting import find_fewest_pieces
+from sweepgrad.training.parallel import Impossible
 from sweepgrad.training.run import Run
 from sweepgrad.training.sources import is_stream
 
@@ -35,12 +36,15 @@ def run_cells(
         if fit and not fit.settled:
             find_fewest_pieces(fit, feed, folder, heartbeat)
             break
-        if skip := feed.too_few_examples(entry.settings):
+        try:
+            if skip := feed.too_few_examples(entry.settings):
+                raise Impossible(*skip)
+            if not Run(entry.settings, feed, folder, cache, heartbeat, fit).train(checkpoint_every_s):
+                break
+        except Impossible as impossible:
             if seat.rank == 0:
-                folder.finish({"skipped": skip._asdict()})
+                folder.finish({"skipped": impossible.skip._asdict()})
             dist.barrier()
-        elif not Run(entry.settings, feed, folder, cache, heartbeat, fit).train(checkpoint_every_s):
-            break
         feed.end_workers()
         if is_stream(feed.task.train) or is_stream(feed.task.eval):  # It may count its epochs, anywhere in the process.
             break

@@ -2,25 +2,20 @@
 
 import contextlib
 import functools
-import math
 import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from sweepgrad.diagnosis.evidence.precision import BATCHES
 from sweepgrad.folder.round import SPLIT_PHASE, Heartbeat
-from sweepgrad.ledger import Fact, Gap, Precision, Probe, Row, Seen, Split, Start, Term
-from sweepgrad.probes import precision
+from sweepgrad.ledger import Fact, Precision, Probe, Seen, Split, Start
+from sweepgrad.probes import budget, precision
 from sweepgrad.probes.replay import Expected, Replay
 from sweepgrad.probes.split import Examples, check_split, loss_gap
-from sweepgrad.recorder.recorder import Recorder
-from sweepgrad.recorder.sketch import Sketcher
-from sweepgrad.recorder.track import Track
-from sweepgrad.recorder.weights import Weight
 from sweepgrad.runtime import collating
 from sweepgrad.runtime.batches import collate
 from sweepgrad.runtime.numerics import without_tf32
@@ -28,13 +23,16 @@ from sweepgrad.runtime.randomness import FrozenRandomness, seed_all
 from sweepgrad.runtime.snapshot import Snapshot
 from sweepgrad.runtime.terms import Terms
 from sweepgrad.spec.cell import Cell
-from sweepgrad.training import step as training_step
+from sweepgrad.training.compile_check import CompileCheck
 from sweepgrad.training.data import Feed, GlobalBatch
+from sweepgrad.training.fsdp import Sharded
+from sweepgrad.training.optimizer_check import check_optimizer
 from sweepgrad.training.preflight import Preflight
 from sweepgrad.training.replica import Replica
 from sweepgrad.training.sources import cut
+from sweepgrad.training.trials import Trials
 
-TIGHT = 0.01  # times the gradient's norm: a max_norm so low that the clip fires, wherever it is placed
+KEPT_BYTES = 32 * 2**20  # A larger model's replays are not kept for the next cell.
 SCANNED, SCAN_SECONDS = 12, 10  # later updates whose losses are looked at, while time allows
 RETRIES = 3  # updates to try while the gradient is zero or not finite
 
@@ -47,17 +45,6 @@ class SharedProbes:
     expected: dict[str, Expected | None] = field(default_factory=dict)  # fp32 and at most one other precision
     entries: list[Start | Split | Fact] | None = None
     precisions: dict[str, list[Precision]] = field(default_factory=dict)
-
-
-class StandIn(torch.optim.Optimizer):
-    """Takes the optimizer's place in a trial: it looks at the gradient and moves nothing."""
-
-    def __init__(self, parameters: list[Tensor], look: Callable[[], None]) -> None:
-        super().__init__(parameters, {})
-        self.look = look
-
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
-        self.look()
 
 
 class Prober:
@@ -75,21 +62,42 @@ class Prober:
     ) -> None:
         self.cell, self.replica, self.feed, self.shared, self.heartbeat = cell, replica, feed, shared, heartbeat
         self.model, self.group, self.preflight = replica.objective.model, replica.group, preflight
-        stepped = {p for group in optimizer.param_groups for p in group["params"]}
-        named = {name: p for name, p in self.model.named_parameters() if p.requires_grad and p in stepped}
-        self.names: list[str] = list(named)
-        self.parameters: list[Tensor] = list(named.values())
-        self.sketcher = Sketcher.of(self.parameters)
+        self.trials = Trials(cell, replica, optimizer)
+        self.names, self.sketcher = self.trials.names, self.trials.sketcher
+        self.parameters = list(map(replica.plain, self.trials.parameters))  # They have values inside `Replica.whole`.
         self.kinds: list[str] = []  # as from _kinds, of the updates so far; "wasted" for a zero or infinite gradient
+        self.compiled_anew = cell.compile  # since the compiled step was last checked
 
-    def wants(self, update: GlobalBatch) -> bool:
-        return self.cell.probe and not set(_kinds(update)) <= set(self.kinds)
+    def before(self, update: GlobalBatch, last: bool, scaler: torch.amp.GradScaler, small_split: Path) -> list[Any]:
+        """Ledger entries. Weights, buffers, optimizer and scaler are left as they were; each update seeds itself.
 
-    @without_tf32()
-    def probe(self, update: GlobalBatch, scale: float, small_split: bool) -> list[Any]:
-        """Ledger entries. Weights, buffers, optimizer and scaler are left as they were; each update seeds itself."""
+        If the file `small_split` exists, the split check got a rank killed.
+        """
+        probes = not set(_kinds(update)) <= set(self.kinds)
+        compiled = self.cell.compile and update.count and (self.compiled_anew or last)
+        if not (self.cell.probe and (probes or compiled)):
+            return []
         self.heartbeat.announce(phase="probe")
-        snapshot = Snapshot(self.model)
+        entries: list[Any] = []
+        lacks = budget.lacking(self.model, self.group.seat.local_size)
+        if self.group.sum([float(bool(lacks))])[0]:
+            self.kinds += _kinds(update)
+            entries += [Fact(Seen.NO_ROOM_TO_PROBE, lacks | {"step": update.step})] if lacks else []
+        else:
+            if probes:
+                with without_tf32(), self.replica.whole():
+                    entries += self._probe(update, scaler.get_scale(), small_split.exists())
+            if compiled and not self.preflight.unrepeatable:
+                check = CompileCheck(self.trials, self.feed, self.preflight.draws, self.heartbeat.beat)
+                with without_tf32():
+                    entries += (found := check.run(update, scaler.get_scale()))
+                self.compiled_anew = not found
+        self.group.free_gpu_memory()
+        self.heartbeat.announce(phase="train")
+        return entries
+
+    def _probe(self, update: GlobalBatch, scale: float, small_split: bool) -> list[Any]:
+        snapshot, amp = Snapshot(self.model), self.cell.amp
 
         def reset() -> None:
             self.heartbeat.beat()
@@ -98,32 +106,41 @@ class Prober:
 
         shared = self._shared_probes(update)
         replay = Replay(self.replica.objective, self.parameters, _weighted(update), reset)
-        precisions = list(dict.fromkeys([self.cell.amp, "fp32"]))
+        precisions = list(dict.fromkeys([amp, "fp32"]))
         shared.expected = {name: found for name, found in shared.expected.items() if name in precisions}
+        entries: list[Any] = []
         for name in precisions:
             if name not in shared.expected:
                 start = max(scale, 1.0) if name == "fp16" else 1.0
-                shared.expected[name] = replay.expected(name, start, self.cell.pieces, optional=name != self.cell.amp)
+                shared.expected[name] = replay.expected(name, start, self.cell.pieces, optional=name != amp)
+            entries += self.trials.run(update, name, shared.expected[name], reset)
+        told, quick = any(isinstance(entry, Probe) for entry in entries), self._first_look(shared)
+        if (copy := budget.copy_of(self.model)) > KEPT_BYTES:
+            shared.expected.clear()
+        room = None if small_split else budget.Budget(copy * (1 + len(shared.expected) + self._sharded))
 
-        entries: list[Any] = []
-        for name in precisions:
-            entries += self._trials(update, name, shared.expected, reset)
-        told = any(isinstance(entry, Probe) for entry in entries)
         if set(self.kinds) <= {"wasted"} and told:
             if shared.entries is None:
                 shared.entries = [self._start(update, replay)]
                 self.group.free_gpu_memory()
-                shared.entries += self._split(update, small_split, reset, ())
+                shared.entries += self._split(update, snapshot, room, reset, ())
                 seen = {Seen.COLLECTIVES: self.preflight.collectives, Seen.UNREPEATABLE: self.preflight.unrepeatable}
                 shared.entries += [Fact(name) for name, holds in seen.items() if holds]
-            entries += shared.entries + self._precision(update, replay, shared)
+            if quick and amp not in shared.precisions:
+                updates = (self.feed.update(update.step + later) if later else update for later in range(BATCHES))
+                pieces = (_weighted(one) for one in updates if one.count)
+                shared.precisions[amp] = precision.measure(replay, self.model, quick, pieces)
+            entries += shared.entries + (shared.precisions[amp] if quick else [])
+            entries += [check_optimizer(self.trials, reset)] if self._sharded else []
         elif told and (earlier := _terms_of(self.kinds)) < _terms_of(self.kinds + _kinds(update)):
-            entries += self._split(update, small_split, reset, earlier)
+            entries += self._split(update, snapshot, room, reset, earlier)
         self.kinds += _kinds(update) if told or self.kinds.count("wasted") >= RETRIES else ["wasted"]
         snapshot.restore()
-        self.group.free_gpu_memory()
-        self.heartbeat.announce(phase="train")
         return entries
+
+    @property
+    def _sharded(self) -> bool:
+        return isinstance(self.replica, Sharded)
 
     def _shared_probes(self, update: GlobalBatch) -> SharedProbes:
         if update.step > 1:
@@ -135,69 +152,11 @@ class Prober:
             self.shared.precisions = {}
         return self.shared
 
-    def _precision(self, update: GlobalBatch, replay: Replay, shared: SharedProbes) -> list[Precision]:
+    def _first_look(self, shared: SharedProbes) -> Precision | None:
         amp, exact, low = self.cell.amp, shared.expected["fp32"], shared.expected[self.cell.amp]
         if amp == "fp32" or self.preflight.unrepeatable or not (exact and low and exact.usable):
-            return []
-        if amp not in shared.precisions:
-            updates = (self.feed.update(update.step + later) if later else update for later in range(BATCHES))
-            pieces = (_weighted(one) for one in updates if one.count)
-            shared.precisions[amp] = precision.measure(replay, self.model, self.names, amp, (exact, low), pieces)
-        return shared.precisions[amp]
-
-    def _trials(
-        self, update: GlobalBatch, name: str, found: dict[str, Expected | None], reset: Callable[[], None]
-    ) -> list[Any]:
-        """Two runs of the step. A clip that fires hides a wrong scale, so one has clipping off. A clip that does not
-        fire hides where it was placed, so the other has a very low threshold.
-        """
-        expected = found[name]
-        if expected is None:
-            return [Fact(Seen.NO_FP32_PROBE)]
-        if not expected.usable:
-            return [Fact(Seen.UNUSABLE_GRADIENT, {"step": update.step, "precision": name, "zero": expected.norm == 0})]
-        thresholds = [None] if self.cell.clip == "none" else [None, TIGHT * expected.norm]
-        return [self._trial(update, name, expected, threshold, reset) for threshold in thresholds]
-
-    def _trial(
-        self, update: GlobalBatch, name: str, expected: Expected, threshold: float | None, reset: Callable[[], None]
-    ) -> Probe:
-        cell = (
-            replace(self.cell, amp=name, clip="none")
-            if threshold is None
-            else replace(self.cell, amp=name, max_norm=threshold)
-        )
-        scale = expected.scale
-        while True:
-            reset()
-            row, gaps = self._recorded_step(
-                cell, update, scale, lambda got: expected.compare(got, self.names, threshold)
-            )
-            if scale <= 1 or not self.group.sum([float(row.skipped)])[0]:
-                break
-            scale /= 4
-        sketch = self.sketcher(expected.total.gradients())
-        return Probe(row, name, name == self.cell.amp, threshold, *gaps, expected=sketch)
-
-    def _recorded_step(
-        self, cell: Cell, update: GlobalBatch, scale: float, compare: Callable[[list[Tensor | None]], tuple[Gap, Gap]]
-    ) -> tuple[Row, tuple[Gap, Gap]]:
-        rows: list[Row] = []
-        gaps: list[tuple[Gap, Gap]] = []
-        stand_in = StandIn(self.parameters, lambda: gaps.append(compare([p.grad for p in self.parameters])))
-        scaler = torch.amp.GradScaler(self.group.device.type, init_scale=scale, enabled=cell.amp == "fp16")
-        with Recorder(lambda row, _: rows.append(row), site=lambda: None) as recorder:
-            recorder.tracks.append(track := Track())
-            track.watch(list(map(Weight, self.parameters)), self.sketcher)
-            track.step = update.step - 1
-            self.replica.watch_loss = functools.partial(_watch_loss, recorder)
-            training_step.step(cell, self.replica, stand_in, scaler, update)
-            self.replica.watch_loss = None
-            if not rows:  # This rank had no gradient to step with.
-                stand_in.step()
-        if not gaps:  # The scaler found an overflow and skipped the step.
-            gaps.append(compare([torch.full_like(p, math.inf) for p in self.parameters]))
-        return rows[0], gaps[0]
+            return None
+        return precision.first_look(amp, self.names, exact, low)
 
     def _start(self, update: GlobalBatch, replay: Replay) -> Start:
         """The first gradient in a form that any layout must reproduce: fp32, with frozen random numbers."""
@@ -212,14 +171,19 @@ class Prober:
         with FrozenRandomness() as still:
             total = Replay(seeded_loss, self.parameters, replay.pieces, replay.reset).total("fp32", 1.0, optional=True)
         escaped = self.group.sum([float(still.escaped)])[0]
-        if total is None or at_random or escaped or update.step > 1 or not total.flat.isfinite().all():
+        if total is None or at_random or escaped or update.step > 1 or not total.finite:
             return Start(self.sketcher(self.parameters), data, None, 0.0)
         return Start(
             self.sketcher(self.parameters), data, self.sketcher(total.gradients()), float(total.magnitudes.norm())
         )
 
     def _split(
-        self, update: GlobalBatch, small: bool, reset: Callable[[], None], earlier: Collection[str]
+        self,
+        update: GlobalBatch,
+        snapshot: Snapshot,
+        room: budget.Budget | None,
+        reset: Callable[[], None],
+        earlier: Collection[str],
     ) -> list[Any]:
         """The terms that had something to count `earlier` were checked then."""
         if self.group.seat.rank > 0 or self.preflight.collectives or min(self.cell.pieces, update.examples) == 1:
@@ -230,7 +194,7 @@ class Prober:
         def check(step: int, parts: list[Examples]) -> list[Any]:
             reset()
             wanted = (lambda name: name not in earlier) if named else None
-            found = check_split(task, self.model, self.names, parts, small, self.heartbeat.beat, wanted)
+            found = check_split(task, self.model, self.names, parts, snapshot, room, self.heartbeat.beat, wanted)
             return [replace(one, step=step) if isinstance(one, Split) else one for one in found]
 
         found = check(update.step, self.feed.pieces(update.step))
@@ -278,7 +242,3 @@ def _kinds(update: GlobalBatch) -> list[str]:
 
 def _terms_of(kinds: list[str]) -> set[str]:
     return {kind.partition(" ")[2] for kind in kinds if kind != "wasted"}
-
-
-def _watch_loss(recorder: Recorder, name: str, loss: Tensor, count: float) -> None:
-    recorder.watch_loss(loss, lambda weight: Term(name or "loss", count, float(weight)))

@@ -1,35 +1,39 @@
-"""A task's model under DistributedDataParallel, made exact for empty micro-batches and unused parameters."""
+"""A task's model on one rank, as the step uses it. ddp.py and fsdp.py are the two kinds."""
 
+import abc
 import contextlib
 import functools
-import inspect
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
+from sweepgrad.recorder.weights import Weight
 from sweepgrad.runtime import terms
 from sweepgrad.runtime.batches import fresh
 from sweepgrad.runtime.group import Group
 from sweepgrad.runtime.snapshot import is_dense
-from sweepgrad.runtime.terms import UNNAMED, Terms
+from sweepgrad.runtime.terms import UNNAMED, Counts, Terms
 from sweepgrad.task import Task
 from sweepgrad.training.loader import MicroBatch
+from sweepgrad.training.stopwatch import Stopwatch
 
 
 class Objective(nn.Module):
-    """DDP wraps this, not the model, so a loss gets its own model and may call any part of it."""
+    """DDP and FSDP wrap this, not the model, so a loss gets its own model and may call any part of it."""
 
     def __init__(self, task: Task, model: nn.Module, device: torch.device) -> None:
         super().__init__()
         self.model, self.task, self.device = model, task, device
 
-    def forward(self, batch: Any) -> Terms:
-        return {} if batch is None else terms.means_of(self.task, self.model, fresh(batch, self.device), self.device)
+    def forward(self, batch: Any, compiled: Task | None = None) -> Terms:
+        if batch is None:
+            return {}
+        return terms.means_of(compiled or self.task, self.model, fresh(batch, self.device), self.device)
 
 
 class Arrivals:
@@ -46,80 +50,92 @@ def _count(counts: Counter[int], index: int, *_: object) -> None:
     counts[index] += 1
 
 
+@dataclass
 class Traffic:
-    """The communication hook: DDP's own mean, with each sync counted and this rank's norm taken first."""
+    """What is noted as an update's gradient is reduced. Hooks hold this, and not the replica, which can so be freed."""
 
-    def __init__(self, group: Group) -> None:
-        self.group = group
-        self.syncs = 0
-        self.norms: list[Tensor] = []  # of the last sync's buckets
-        self.on_bucket: Callable[[Tensor, Tensor], None] | None = None
-
-    def reduce(self, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
-        gradient, ranks = bucket.buffer(), self.group.seat.world_size
-        if bucket.index() == 0:
-            self.syncs, self.norms = self.syncs + 1, []
-        self.norms.append(torch.linalg.vector_norm(gradient).float())
-        if self.on_bucket:
-            self.on_bucket(gradient, self.norms[-1])
-        if ranks > 1:
-            gradient.div_(ranks)
-        work = dist.all_reduce(gradient, async_op=True)
-        return work.get_future().then(lambda done: done.value()[0])
+    stopwatch: Stopwatch
+    syncs: int = 0
+    norms: list[Tensor] = field(default_factory=list)  # of the parts of this rank's own gradient, in the last sync
+    on_bucket: Callable[[Tensor, Tensor], None] | None = None
 
 
-class Replica:
-    def __init__(self, objective: Objective, group: Group, arrives_twice: bool) -> None:
-        """`arrives_twice`: weights are shared between reentrant checkpoints, which DDP cannot sync as they arrive."""
-        self.objective, self.group, self.arrives_twice = objective, group, arrives_twice
+class Replica(abc.ABC):
+    """Every rank must make the same calls."""
+
+    bucket_bytes = 0  # that it keeps for gradients between two updates
+
+    def __init__(self, objective: Objective, group: Group) -> None:
+        self.objective, self.group = objective, group
         self.trainable: list[Tensor] = [p for p in objective.parameters() if p.requires_grad]
         self.used: set[int] = set()  # indices into `trainable` that this rank's losses reached in this update
+        self.compiled: Task | None = None  # the task with its loss compiled, if the step is to use that
         self.watch_loss: Callable[[str, Tensor, float], None] | None = None
-        self.traffic = Traffic(group)
-        self._arrivals = Arrivals(self.trainable)
-        self._syncing = False
+        self.after_backward: Callable[[int], None] | None = None  # gets the update's backwards so far
+        self.stopwatch = Stopwatch(group.device)
+        self.traffic = Traffic(self.stopwatch)
+        self._backwards = 0
         self._names: dict[str, None] = {}  # of the terms so far
-        unsent = [name for name, buffer in objective.named_buffers() if not is_dense(buffer)]
-        DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(objective, unsent)
-        renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel.__init__).parameters
-        buffers: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
-        self.ddp = DistributedDataParallel(objective, gradient_as_bucket_view=True, **buffers)
-        self.ddp.register_comm_hook(self.traffic, Traffic.reduce)
-        # DDP lays its buckets out anew after its first sync, which changes the order of sums. With that done now,
-        # neither a probe nor a restart can move the moment at which it happens.
-        self.sync()
-        self.objective.zero_grad()
-        self.share_buffers()
 
+    @abc.abstractmethod
     def forward(self, micro: MicroBatch, sync: bool) -> Terms:
-        """Each term's mean, or 0 if it has nothing to count. DDP decides here whether the backward will sync."""
-        self._syncing = sync
-        with contextlib.nullcontext() if sync and not self.arrives_twice else self.ddp.no_sync():
-            found = self.ddp(micro.batch)
+        """Each term's mean, or 0 if it has nothing to count. `sync` says whether the backward will."""
+
+    @abc.abstractmethod
+    def _backward(self, loss: Tensor) -> None: ...
+
+    @abc.abstractmethod
+    def sync(self) -> None:
+        """Reduces the gradient that this rank holds now."""
+
+    def begin_update(self) -> None:
+        self.used.clear()
+        self.stopwatch.reset()
+        self._backwards, self.traffic.syncs, self.traffic.norms = 0, 0, []
+
+    def backward(self, loss: Tensor) -> None:
+        self._backward(loss)
+        self._backwards += 1
+        if self.after_backward:
+            self.after_backward(self._backwards)
+
+    def zero_grad(self) -> None:
+        for parameter in self.trainable:
+            parameter.grad = None
+
+    def holders(self, parameters: list[Tensor]) -> list[Tensor]:
+        """The tensors whose .grad is the running sum of these parameters' gradients."""
+        return parameters
+
+    def weight(self, parameter: Tensor) -> Weight:
+        return Weight(parameter)
+
+    def plain(self, parameter: Tensor) -> Tensor:
+        """The tensor that takes its place inside `whole`."""
+        return parameter
+
+    def whole(self) -> contextlib.AbstractContextManager[None]:
+        """Inside, the model is an ordinary one that a rank may call alone."""
+        return contextlib.nullcontext()
+
+    def as_trained(self) -> contextlib.AbstractContextManager[None]:
+        """Inside `whole`: for a while, the model is again the one that the step runs."""
+        return contextlib.nullcontext()
+
+    def _every_term(self, found: Terms, counts: Counts) -> Terms:
         self._names |= dict.fromkeys(found)
-        found = terms.counted(found, micro.counts)
+        found = terms.counted(found, counts)
         means = {n: found[n] if n in found else terms.zero(self.group.device) for n in self._names or [UNNAMED]}
         for name, mean in means.items():
             if not mean.requires_grad:  # A constant, as for a batch with no positives.
                 means[name] = mean + terms.zero(self.group.device)
-            if self.watch_loss:
-                self.watch_loss(name, means[name], terms.for_term(micro.counts, name))
         return means
 
-    def backward(self, loss: Tensor) -> None:
-        arrived = self._arrivals.counts
-        arrived.clear()
-        loss.backward()
-        self.used.update(arrived)
-        if self._syncing and self.arrives_twice:
-            self.sync()
-        elif self._syncing and len(arrived) < len(self.trainable):
-            _send_zeros([p for index, p in enumerate(self.trainable) if index not in arrived])
-
-    def sync(self) -> None:
-        """All-reduce what the parameters hold now."""
-        self.ddp(None)
-        _send_zeros(self.trainable)
+    def _watched(self, means: Terms, counts: Counts) -> Terms:
+        for name, mean in means.items():
+            if self.watch_loss:
+                self.watch_loss(name, mean, terms.for_term(counts, name))
+        return means
 
     def share_buffers(self) -> None:
         """Rank 0's buffers go to all, as under DDP's default, but once an update and not in every forward."""
@@ -129,11 +145,7 @@ class Replica:
         for dtype in dict.fromkeys(buffer.dtype for buffer in dense):
             buffers = [buffer for buffer in dense if buffer.dtype == dtype]
             flat = torch.cat([buffer.detach().flatten() for buffer in buffers])
-            dist.broadcast(flat, 0)
+            with self.stopwatch("communication"):
+                dist.broadcast(flat, 0)
             for buffer, part in zip(buffers, flat.split([buffer.numel() for buffer in buffers]), strict=True):
                 buffer.detach().copy_(part.view_as(buffer))
-
-
-def _send_zeros(parameters: Sequence[Tensor]) -> None:
-    """DDP waits for every parameter. This costs nothing when all are used, unlike find_unused_parameters."""
-    (torch.stack([p.sum().real.float() for p in parameters]).sum() * 0).backward()

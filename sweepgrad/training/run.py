@@ -19,20 +19,20 @@ from sweepgrad.folder.store import CellFolder
 from sweepgrad.ledger import Fact, Seen
 from sweepgrad.recorder.movement import Mover
 from sweepgrad.recorder.sketch import Sketcher
-from sweepgrad.recorder.weights import Weight
 from sweepgrad.runtime.randomness import seed_all
-from sweepgrad.runtime.snapshot import is_dense, plain_attributes
 from sweepgrad.spec import inputs
 from sweepgrad.spec.cell import Cell
-from sweepgrad.training import checkpoint
+from sweepgrad.training import checkpoint, compiling
 from sweepgrad.training import step as training_step
 from sweepgrad.training.cache import RankCache
 from sweepgrad.training.data import Feed
 from sweepgrad.training.evaluation import Evaluator
 from sweepgrad.training.figures import Measured
+from sweepgrad.training.fsdp import Sharded
 from sweepgrad.training.means import no_means
 from sweepgrad.training.memory import Meter
 from sweepgrad.training.optimizing import Schedule, build_optimizer, highest, ignores_lr
+from sweepgrad.training.parallel import parallelize
 from sweepgrad.training.probing import Prober
 from sweepgrad.training.totals import Totals
 
@@ -52,7 +52,9 @@ class Run:
         self.rank = self.group.seat.rank
         self.feed = feed
         self.meter = Meter(self.group.device)
-        self.replica, self.preflight = cache.replica(cell)
+        objective, self.preflight = cache.objective(cell)
+        self.replica = parallelize(objective, cell, feed, self.preflight, folder, heartbeat)
+        self.compiled_before = compiling.seconds(), compiling.graphs()
         self.model = self.replica.objective.model
         self.optimizer, optimizer_name = build_optimizer(self.feed.task, self.model, cell)
         self.resolved: Json = {"optimizer": optimizer_name, "lr": highest(self.optimizer, "lr")}
@@ -62,7 +64,7 @@ class Run:
         self.scaler = torch.amp.GradScaler(self.group.device.type, enabled=cell.amp == "fp16")
         self.prober = Prober(cell, self.replica, self.optimizer, self.feed, cache.shared, self.preflight, heartbeat)
         self.evaluator = Evaluator(self.replica.objective, cell, self.rank, self.preflight, heartbeat.beat)
-        self.mover = Mover(list(map(Weight, self.prober.parameters)) if cell.probe else [])
+        self.mover = Mover(list(map(self.replica.weight, self.prober.trials.parameters)) if cell.probe else [])
         if self.mover.halves:
             self.optimizer.register_step_pre_hook(lambda optimizer, *_: self.mover.before_step(optimizer))
         self.totals = Totals()
@@ -71,6 +73,7 @@ class Run:
         """False if it was told to pause, and saved a checkpoint instead of a record."""
         self._resume()
         first, saved = self.totals.step + 1, time.monotonic()
+        self.timed_from = first + WARM_UP
         self.heartbeat.announce(phase="train", step=self.totals.step, steps=self.steps)
         with open(self.folder.history_file if self.rank == 0 else os.devnull, "a", buffering=1) as log:
             if first == 1 and self.feed.task.eval is not None:
@@ -78,7 +81,7 @@ class Run:
             for step in range(first, self.steps + 1):
                 due = self.rank == 0 and time.monotonic() - saved > checkpoint_every_s
                 own = (SAVE if due else 0) + (PAUSE if self.heartbeat.told_to_pause else 0)
-                signals = self._update(step, step - first >= WARM_UP, own, log)
+                signals = self._update(step, own, log)
                 self.heartbeat.beat(step=step)
                 if signals and step < self.steps:
                     self._checkpoint(log)
@@ -89,20 +92,18 @@ class Run:
         self._finish()
         return True
 
-    def _update(self, step: int, timed: bool, signals: int, log: IO[str]) -> int:
-        update, cell, probed = self.feed.update(step), self.cell, {}
-        if self.prober.wants(update):
-            entries = self.prober.probe(update, self.scaler.get_scale(), self.folder.too_large_file.exists())
-            self.totals.ledger += map(ledger.encode, entries)
-            errors = [entry.whole.error for entry in entries if isinstance(entry, ledger.Probe)]
-            probed = {"grad_error": max(errors)} if errors else {}
+    def _update(self, step: int, signals: int, log: IO[str]) -> int:
+        update, cell, timed = self.feed.update(step), self.cell, step >= self.timed_from
+        entries = self.prober.before(update, step == self.steps, self.scaler, self.folder.too_large_file)
+        self.totals.ledger += map(ledger.encode, entries)
+        errors = [entry.whole.error for entry in entries if isinstance(entry, ledger.Probe)]
         if step < self.steps:
             self.feed.look_ahead(step + 1)
         seed_all(cell.seed, "update", step, self.rank)
 
         warming_up = not timed and step >= min(WARM_UP, self.steps)
-        with self.schedule.update(step), self.meter.update(self.model, self.optimizer, warming_up):
-            started = time.perf_counter()
+        with self.schedule.update(step), self.meter.update(self.replica, self.optimizer, warming_up):
+            started = time.perf_counter() - compiling.seconds()
             if update.count:
                 measured, signals = training_step.step(cell, self.replica, self.optimizer, self.scaler, update, signals)
                 self.replica.share_buffers()
@@ -111,12 +112,19 @@ class Run:
                     Measured(math.nan, 0.0, 0.0, [0.0] * cell.world_size, False, self.scaler.get_scale(), True, 0),
                     0,
                 )
-            seconds = time.perf_counter() - started
+            seconds = time.perf_counter() - compiling.seconds() - started
             lr = highest(self.optimizer, "lr")
 
-        self.totals.add(update, measured, lr, seconds, timed)
+        if measured.compiled:  # Neither its time nor its memory is that of training.
+            timed, self.prober.compiled_anew = False, True
+            self.timed_from += warming_up
+        if not measured.compiled or (step == self.steps and not self.meter.peak):
+            self.meter.peak = max(self.meter.peak, self.meter.latest)
+        self.totals.add(update, measured, lr, seconds, self.replica.stopwatch.seconds() if timed else None)
         row: Json = {"step": step, "examples_seen": self.totals.examples_seen, "effective_batch": update.examples}
-        row |= {"tokens": update.count, **vars(measured), "lr": lr, "step_seconds": seconds, **probed}
+        row |= {"tokens": update.count, **vars(measured), "lr": lr, "step_seconds": seconds}
+        row |= {"grad_error": max(errors)} if errors else {}
+        del row["compiled"]
         row |= self._terms(row.pop("terms")) | {
             "samples_per_second": update.examples / seconds if timed and update.count else None
         }
@@ -136,12 +144,13 @@ class Run:
         return {f"loss/{name}": sum(part.get(name, 0.0) for part in parts) for some in parts for name in some}
 
     def _evaluate(self) -> Json:
-        self.totals.metrics = self.evaluator.reported()
         entries: list[Any] = []
-        if self.rank == 0 and self.totals.step == 0 and self.cell.probe and not self.preflight.collectives:
-            entries = self._first_evaluation()
-        elif self.rank == 0 and self.totals.step == self.steps:  # A model that has learnt nothing may hide one.
-            entries = self._no_means()
+        with self.replica.whole():
+            self.totals.metrics = self.evaluator.reported()
+            if self.rank == 0 and self.totals.step == 0 and self.cell.probe and not self.preflight.collectives:
+                entries = self._first_evaluation()
+            elif self.rank == 0 and self.totals.step == self.steps:  # A model that has learnt nothing may hide one.
+                entries = self._no_means()
         self.totals.ledger += map(ledger.encode, entries)
         return {f"eval/{name}": value for name, value in self.totals.metrics.items()}
 
@@ -158,45 +167,38 @@ class Run:
     def _checkpoint(self, log: IO[str]) -> None:
         self.heartbeat.announce(phase="checkpoint")
         _make_durable(log)
-        fingerprints: list[Any] = [None] * self.cell.world_size
-        weights = self.replica.trainable
-        dist.all_gather_object(fingerprints, Sketcher.of(weights)(weights).tobytes())
         own = {
-            "tally": asdict(self.totals),
+            "tally": asdict(self.totals) | {"compiling": self._compile_seconds()},
             "scaler": self.scaler.state_dict(),
             "probed": self.prober.kinds,
             "peak": self.meter.peak,
-            "attributes": (attributes := plain_attributes(self.model)),
-            "on the host": [key for key, value in attributes.items() if getattr(value, "is_cpu", False)],
         }
-        model = {
-            "weights": self.model.state_dict(),
-            "buffers": dict(self.model.named_buffers()),  # A state_dict leaves out those that are not persistent.
-            "optimizer": self.optimizer.state_dict(),
-        }
-        alike = self.totals.syncs > 0 and len(set(fingerprints)) == 1 and not self.preflight.changes_weights
-        checkpoint.save(self.folder, self.group, self.totals.step, own, model, alike)
+        checkpoint.save(self.folder, self.group, self.totals.step, own, self.model, self.optimizer, self._alike())
         self.heartbeat.announce(phase="train")
+
+    def _alike(self) -> bool:
+        """All ranks hold the same model."""
+        if isinstance(self.replica, Sharded) or not self.totals.syncs or self.preflight.changes_weights:
+            return False
+        fingerprints: list[Any] = [None] * self.cell.world_size
+        weights = self.replica.trainable
+        dist.all_gather_object(fingerprints, Sketcher.of(weights)(weights).tobytes())
+        return len(set(fingerprints)) == 1
+
+    def _compile_seconds(self) -> float:
+        return self.totals.compiling + compiling.seconds() - self.compiled_before[0]
 
     def _resume(self) -> None:
         # A requeued job has no driver to notice that the task's data changed while it waited.
         if self.rank == 0 and inputs.changed(self.folder.inputs(), dict(self.cache.inputs)):
             self.folder.start_over()
         dist.barrier()
-        saved = checkpoint.load(self.folder, self.group)
+        saved = checkpoint.load(self.folder, self.group, self.model)
         if saved:
-            own, model = saved
+            own, optimizer = saved
             self.totals, self.prober.kinds, self.meter.peak = Totals(**own["tally"]), own["probed"], own["peak"]
-            views = {name for name, buffer in self.model.named_buffers() if not is_dense(buffer)}
-            self.model.load_state_dict({k: v for k, v in model["weights"].items() if k not in views}, strict=not views)
-            for name, buffer in self.model.named_buffers():
-                if name not in views:
-                    buffer.detach().copy_(model["buffers"][name])
-            for (name, key), value in own["attributes"].items():
-                moves = isinstance(value, torch.Tensor) and (name, key) not in own.get("on the host", ())
-                vars(self.model.get_submodule(name))[key] = value.to(self.group.device) if moves else value
             self.schedule.skip(self.totals.step)
-            self.optimizer.load_state_dict(model["optimizer"])
+            self.optimizer.load_state_dict(optimizer)
             self.scaler.load_state_dict(own["scaler"])
             self.feed.move_on(self.totals.step + 1)
         if self.rank == 0:
@@ -224,10 +226,9 @@ class Run:
         last = [ledger.encode(entry) for entry in (*self._facts(), movement, batches)]
         write_text(self.folder.ledger(self.rank), "".join(line + "\n" for line in totals.ledger + last))
         peaks = self.group.sum([self.meter.peak if rank == self.rank else 0 for rank in range(cell.world_size)])
+        if cell.save_weights:
+            self._save_weights()
         if self.rank == 0:  # The sum above was also the barrier: every rank's ledger is written.
-            if cell.save_weights:
-                with replacing(self.folder.weights_file) as file:
-                    torch.save(checkpoint.on_the_host(self.model.state_dict()), file)
             resolved = {"steps": self.steps, "device": self.group.device.type} | self.resolved
             if self.fit:
                 resolved |= {"accum_steps": cell.accum_steps, "micro_batch": cell.largest_piece}
@@ -240,6 +241,7 @@ class Run:
                     "loss": totals.loss,
                     "metrics": totals.metrics,
                     **totals.speed(),
+                    "compile_seconds": self._compile_seconds() or None,
                     "timing_caveat": self._timing_caveat(),
                     "peak_memory_bytes": int(max(peaks)),
                     "syncs_per_step": totals.syncs / max(1, totals.stepped),
@@ -249,8 +251,18 @@ class Run:
             )
         dist.barrier()  # No rank may fail in the next cell before this one is on disk.
 
+    def _save_weights(self) -> None:
+        with self.replica.whole():
+            if self.rank == 0:
+                with replacing(self.folder.weights_file) as file:
+                    torch.save(checkpoint.on_the_host(self.model.state_dict()), file)
+
     def _facts(self) -> Iterator[Fact]:
         cell = self.cell
+        if isinstance(self.replica, Sharded):
+            yield Fact(Seen.BLOCKS, self.replica.blocks if not self.folder.one_block_file.exists() else None)
+        if self.replica.compiled:
+            yield Fact(Seen.GRAPHS, compiling.graphs() - self.compiled_before[1])
         if self.fit:
             yield Fact(
                 Seen.ACCUMULATED, {"pieces": cell.accum_steps, "size": cell.largest_piece, "killed": self.fit.killed}

@@ -63,13 +63,14 @@ def step(
                 replica.sync()
     figures.exchange(clip)
 
-    if clip.gradients():  # None only on a rank that never syncs and had nothing to count.
-        clip.at("before_unscale", allow_for_scale=False)  # deliberate fault
-        scaler.unscale_(optimizer)
-        clip.unscaled()
-        clip.at("after_sync")
-        scaler.step(optimizer)
-        scaler.update()
-    measured = figures.read(clip, scaler)
-    replica.objective.zero_grad()
-    return measured
+    with replica.stopwatch("optimizer"):
+        if any(p.grad is not None for p in clip.parameters):  # None only where sync=never left none.
+            clip.at("before_unscale", allow_for_scale=False)  # deliberate fault
+            scaler.unscale_(optimizer)
+            clip.unscaled()
+            clip.at("after_sync")
+            clip.at("each_shard")  # deliberate fault
+            scaler.step(optimizer)
+            scaler.update()
+        replica.zero_grad()
+    return figures.read(clip, scaler)

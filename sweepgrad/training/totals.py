@@ -27,6 +27,8 @@ class Totals:
     timed_squares: float = 0.0
     timed_loading: float = 0.0  # seconds
     loading: float = 0.0  # seconds, of all updates
+    timed_parts: dict[str, float] = field(default_factory=dict)  # seconds of communication and of the optimizer
+    compiling: float = 0.0  # seconds, until the last checkpoint
     stream: int | None = None  # a hash of one example of each update, if they come from a stream
     highest_lr: float = 0.0
     lr: list[float] = field(default_factory=list)
@@ -35,7 +37,10 @@ class Totals:
     metrics: dict[str, float] = field(default_factory=dict)
     ledger: list[str] = field(default_factory=list)
 
-    def add(self, update: GlobalBatch, measured: Measured, lr: float, seconds: float, timed: bool) -> None:
+    def add(
+        self, update: GlobalBatch, measured: Measured, lr: float, seconds: float, parts: dict[str, float] | None
+    ) -> None:
+        """`parts` are those of the seconds, or None if this update is not timed."""
         self.step, self.largest = update.step, max(self.largest, update.examples)
         self.examples_seen += update.examples
         self.clipped += measured.clipped
@@ -54,7 +59,8 @@ class Totals:
             self.diverged_at = None if finite else self.diverged_at or self.step
             self.stepped += 1
             self.syncs += measured.syncs
-        if update.count and timed:
+        if update.count and parts is not None:
+            self.timed_parts |= {name: self.timed_parts.get(name, 0.0) + own for name, own in parts.items()}
             self.timed += 1
             self.timed_examples += update.examples
             self.timed_seconds += seconds
@@ -71,4 +77,9 @@ class Totals:
             "samples_per_second": examples / seconds,
             "speed_error": error,
             "loading_samples_per_second": examples / loading if loading else None,
-        }
+        } | (self._parts() if self.timed else {})
+
+    def _parts(self) -> Json:
+        parts = {name: self.timed_parts.get(name, 0.0) for name in ("communication", "optimizer")}
+        parts |= {"compute": max(0.0, self.timed_seconds - sum(parts.values())), "data": self.timed_loading}
+        return {f"{name}_seconds": seconds / self.timed for name, seconds in parts.items()}

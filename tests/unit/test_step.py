@@ -12,8 +12,9 @@ from sweepgrad.runtime.meeting import Seat
 from sweepgrad.runtime.terms import UNNAMED
 from sweepgrad.spec.cell import Cell
 from sweepgrad.training.data import GlobalBatch
+from sweepgrad.training.ddp import Replicated
 from sweepgrad.training.loader import MicroBatch
-from sweepgrad.training.replica import Objective, Replica
+from sweepgrad.training.replica import Objective
 from sweepgrad.training.step import step
 
 
@@ -36,7 +37,7 @@ def reads(layers, accum_steps):
     cell = Cell(accum_steps=accum_steps, amp="fp16", sync="every")
     counts = [{UNNAMED: 3.0}] * accum_steps
     update = GlobalBatch(1, [MicroBatch(torch.ones(3, 2), counts[0])] * accum_steps, 3 * accum_steps, counts)
-    replica, optimizer = Replica(Objective(task, model, device), group, False), torch.optim.SGD(model.parameters())
+    replica, optimizer = Replicated(Objective(task, model, device), group, False), torch.optim.SGD(model.parameters())
     with Reads() as counter:
         step(cell, replica, optimizer, torch.amp.GradScaler("cpu"), update)
     return counter.count

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from sweepgrad.recorder.track import Track
-from sweepgrad.recorder.weights import local
+from sweepgrad.runtime.shards import local
 
 MULTIPLYING = {"mul", "mul_", "__mul__", "__rmul__", "__imul__"}
 DIVIDING = {"div", "div_", "true_divide", "__truediv__", "__itruediv__"}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sweepgrad.diagnosis import tolerances, wording
 from sweepgrad.diagnosis.evidence import Evidence
-from sweepgrad.diagnosis.evidence.sketches import alike
+from sweepgrad.diagnosis.evidence.sketches import alike, distance
 from sweepgrad.diagnosis.evidence.update import real_clips
 from sweepgrad.diagnosis.verdict import Cause, Finding
 
@@ -14,7 +14,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         if update.rows[0].sharded and update.finite and update.synced:
             for clips in zip(*map(real_clips, update.rows), strict=False):
                 norms = [clip.norm / clip.scale for clip in clips]
-                if clips[0].how == "norm" and not alike(norms, tolerances.LEAST_FACTOR):
+                reduced = all(distance(clip.before, clips[0].before) <= update.tolerance for clip in clips)
+                if clips[0].how == "norm" and reduced and not alike(norms, tolerances.LEAST_FACTOR):
                     listed = wording.listed([f"{norm:.3g}" for norm in norms])
                     text = f"each rank clipped its shard by that shard's own norm ({listed}), and not by the whole's"
                     yield Finding(text, update.step, clips[0].site)

@@ -10,7 +10,7 @@ from sweepgrad.ledger import Mark
 
 def find(evidence: Evidence) -> Iterator[Finding]:
     for update, _ in evidence.flows:
-        for row in () if windows.is_left_over_from_an_epoch(update) else update.rows:
+        for row in () if windows.is_left_over_from_an_epoch(update) or update.never_reduced else update.rows:
             if lost := last_clearing(row):
                 later = between(row, row.backwards[lost - 1], None)
                 site = next((e.site for e in later if isinstance(e, Mark) and e.what == "clear"), None)

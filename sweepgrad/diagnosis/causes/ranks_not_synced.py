@@ -19,6 +19,11 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(text, 1, fix=fix)
     yield from _never_stepped(evidence.cell)
     for update, _ in evidence.flows:
+        if update.never_reduced:
+            text = "no backward reduced its gradient to the shards, so the optimizer got none"
+            fix = "Call set_requires_gradient_sync(True) before the last micro-batch of each update."
+            yield Finding(text, update.step, update.backward_site, fix)
+            break
         if not update.synced:
             yield _other_gradients(evidence, update)
             break

@@ -20,6 +20,16 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             yield from _edits(evidence, course)
     for comparison in evidence.suspects[:1]:
         yield _against_the_twin(comparison) if comparison.twin else _in_a_trial(comparison)
+    for gap in (fact.value for fact in evidence.cell.facts(Seen.STEP_OF_SHARDS) if fact.value and fact.value.score > 1):
+        text = (
+            f"given the same gradient, the optimizer moves the shards of {gap.tensor} {wording.share(gap.error)} "
+            "otherwise than it moves the whole parameter"
+        )
+        fix = (
+            "Under FSDP a parameter is a DTensor. Change it in place, as in p.add_(), and neither assign to p.data nor "
+            "take statistics of its local part."
+        )
+        yield Finding(text, 1, fix=fix, gap=gap)
     first = evidence.first_gradient
     if first and first.gap.score > 1:
         text = f"at the same weights and examples, the task's own gradient is {first.gap.error:.1%} from one process's"

@@ -5,9 +5,10 @@ import math
 from sweepgrad.diagnosis import tolerances, wording
 from sweepgrad.diagnosis.evidence import Evidence, gradients
 from sweepgrad.diagnosis.evidence.comparison import Comparison
+from sweepgrad.diagnosis.evidence.compiled import gaps
 from sweepgrad.diagnosis.evidence.sketches import alike
 from sweepgrad.diagnosis.verdict import Answer, Remark, unknown
-from sweepgrad.ledger import Seen
+from sweepgrad.ledger import Gap, Seen
 
 
 def check(evidence: Evidence) -> Answer:
@@ -34,8 +35,42 @@ def _of_a_task(evidence: Evidence, own: list[Comparison]) -> Answer:
     if evidence.cell.facts(Seen.NO_FP32_PROBE):
         text = "Faults smaller than this precision's noise: the model did not run in fp32."
         unjudged.append(Remark("no_fp32_probe", text))
+    for fact in evidence.cell.facts(Seen.NO_ROOM_TO_PROBE)[:1]:  # Uneven micro-batches may come only later.
+        text = f"Update {fact.value['step']} was to be probed too, and too little memory was free. Use fewer ranks."
+        return unknown("no_room_to_probe", text)
+    if any(fact.value is None for fact in evidence.cell.facts(Seen.STEP_OF_SHARDS)):
+        text = "Whether the optimizer moves shards as it moves whole weights: it draws random numbers."
+        unjudged.append(Remark("step_of_shards_is_random", text))
+    detail = f"every parameter, in {_updates(sharp)}, against a replay"
+    if evidence.cell.facts(Seen.GRAPHS):
+        if doubt := _doubt_of_the_compiled(evidence):
+            return doubt
+        steps = wording.listed([str(found.step) for found in evidence.compiled], 8)
+        worst = max((gap for found in evidence.compiled for gap in gaps(found.batches[-1])), key=_within_its_limit)
+        detail += (
+            f"; compiled against uncompiled at update {steps}: off by {worst.error:.1g} in {worst.tensor}, with a "
+            f"limit of {worst.tolerance:.1g}"
+        )
     # The first has clipping off. A clip adds the rounding of its norm to the limit.
-    return Answer("agrees", f"every parameter, in {_updates(sharp)}, against a replay", sharp[0].gap, unjudged=unjudged)
+    return Answer("agrees", detail, sharp[0].gap, unjudged=unjudged)
+
+
+def _within_its_limit(gap: Gap) -> float:
+    return gap.score if gap.score <= 1 else 0.0
+
+
+def _doubt_of_the_compiled(evidence: Evidence) -> Answer | None:
+    if not evidence.compiled:
+        text = "The compiled gradient was not held against the uncompiled one, which was zero or not finite."
+        return unknown("compiled_not_compared", text)
+    for found in (found for found in evidence.compiled if found.outcome != "agrees"):
+        gap = found.worst
+        text = f"The compiled gradient of {gap.tensor} is {wording.share(gap.error)} from the uncompiled one"
+        if found.by_chance:
+            text += ", but the two may draw other random numbers. Run it again with dropout and noise turned off."
+            return unknown("compiled_draws_otherwise", text, gap=gap)
+        return unknown("compiled_within_luck", f"{text}, but only in one batch. Run it with another seed.", gap=gap)
+    return None
 
 
 def _of_a_script(evidence: Evidence, every: list[Comparison]) -> Answer:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from sweepgrad.diagnosis.evidence import windows
 from sweepgrad.diagnosis.evidence.comparison import Comparison
+from sweepgrad.diagnosis.evidence.compiled import CompiledStep
 from sweepgrad.diagnosis.evidence.loss_weights import Weighed, weigh
 from sweepgrad.diagnosis.evidence.precision import LowPrecision
 from sweepgrad.diagnosis.evidence.printed import Watched
@@ -80,6 +81,7 @@ class Evidence:
     split: Split | None = None
     evaluation: Evaluation | None = None
     first_gradient: FirstGradient | None = None
+    compiled: list[CompiledStep] = field(default_factory=list)
 
     @property
     def exact(self) -> Ledger | None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sweepgrad.diagnosis.evidence import compiled
 from sweepgrad.diagnosis.evidence.bundle import Evidence, FirstGradient
 from sweepgrad.diagnosis.evidence.comparison import Comparison, Outcome
 from sweepgrad.diagnosis.evidence.precision import EPSILONS, Batch, LowPrecision
@@ -9,7 +10,7 @@ from sweepgrad.diagnosis.evidence.sketches import distance, length, multiple
 from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.diagnosis.tolerances import BLIND, EXACT, KINK_IN_A_TASK, ROUNDING
 from sweepgrad.diagnosis.verdict import Remark
-from sweepgrad.ledger import Batches, Evaluation, Gap, Ledger, Precision, Probe, Seen, Split, Start
+from sweepgrad.ledger import Batches, Compiled, Evaluation, Gap, Ledger, Precision, Probe, Seen, Split, Start
 
 UNREPEATABLE = Remark(
     "unrepeatable",
@@ -45,6 +46,7 @@ def gather(cell: Ledger, reference: Ledger | None) -> Evidence:
         split=_worst_split(cell),
         evaluation=cell.first(Evaluation) or (_gathered(cell, reference) if reference and not other_batch else None),
         first_gradient=_first_gradient(cell, reference, first) if first and reference else None,
+        compiled=compiled.by_update(cell.of(Compiled)),
     )
 
 
@@ -105,6 +107,13 @@ def _precision(cell: Ledger) -> LowPrecision:
 
 
 def _why_not_compared(cell: Ledger) -> Remark:
+    for fact in cell.facts(Seen.NO_ROOM_TO_PROBE):
+        needed, free = (f"{fact.value[name] / 2**20:,.0f} MiB" for name in ("needed", "free"))
+        return Remark(
+            "no_room_to_probe",
+            f"No update was probed: that takes {needed} of host memory for each rank, and {free} was free. Use fewer "
+            "ranks on a machine, more memory, or a model with fewer layers.",
+        )
     for fact in cell.facts(Seen.UNUSABLE_GRADIENT):
         found = fact.value
         return Remark(

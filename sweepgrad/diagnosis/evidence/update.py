@@ -114,6 +114,11 @@ class Update:
         return not self.finite or max(distance(r.gradient, self.rows[0].gradient) for r in self.rows) <= self.tolerance
 
     @property
+    def never_reduced(self) -> bool:
+        """FSDP kept each rank's gradient to itself, so the shards got none."""
+        return all(row.sharded and not (row.syncs or row.gradient.any()) for row in self.rows) and self.magnitude > 0
+
+    @property
     def edited(self) -> bool:
         """The gradient at the optimizer is no weighted sum of the backwards."""
         return self.finite and self.fit.residual > self.tolerance

@@ -1,0 +1,79 @@
+"""How much memory some code takes, and how much is left."""
+
+import contextlib
+import itertools
+import math
+import resource
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+from torch import Tensor
+
+from sweepgrad.runtime.shards import local
+
+CGROUPS = Path("/sys/fs/cgroup")
+
+
+def size_of(tensors: Iterable[Tensor]) -> int:
+    """Bytes on this rank."""
+    return sum(own.numel() * own.element_size() for own in map(local, tensors))
+
+
+class Peak:
+    """Inside `with`, the most bytes of tensors beyond those that were there before. On a CPU it takes the profiler."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.bytes, self._now = device, 0, 0
+        self._profile: Any = None
+
+    def __enter__(self) -> "Peak":
+        if self.device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(self.device)
+            self._now = torch.cuda.memory_allocated(self.device)
+        elif not torch.autograd._profiler_enabled():
+            self._profile = torch.autograd.profiler.profile(profile_memory=True).__enter__()
+            torch.autograd._enable_record_function(False)  # Allocations are all that is wanted.
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.device.type == "cuda":
+            self.bytes = torch.cuda.max_memory_allocated(self.device) - self._now
+        elif profile := self._profile:
+            self._profile = None
+            torch.autograd._enable_record_function(True)
+            profile.__exit__(None, None, None)
+            events = sorted((e.start_ns(), e.nbytes()) for e in profile.kineto_results.events())
+            levels = list(itertools.accumulate((size for _, size in events), initial=self._now))
+            self.bytes, self._now = max(self.bytes, *levels), levels[-1]
+
+    def add_up(self) -> None:
+        """Frees the profiler's list of allocations so far."""
+        if self._profile:
+            self.__exit__()
+            self.__enter__()
+
+
+def room(device: torch.device) -> float:
+    """The bytes that this process could still get there, if no other asked for any."""
+    if device.type == "cuda":
+        kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + kept
+    used, rooms = psutil.Process().memory_info(), [psutil.virtual_memory().available, _room_in_the_cgroup()]
+    for kind, taken in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, used.data)):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            rooms.append(limit - taken)
+    return min(rooms)
+
+
+def _room_in_the_cgroup() -> float:
+    """A container's or a Slurm job's limit, under cgroup 2. The page cache gives way, so it counts as free."""
+    own, least = CGROUPS / Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip(), math.inf
+    for group in (own, *own.parents):
+        with contextlib.suppress(OSError, ValueError):
+            limit, used = (int((group / f"memory.{name}").read_text()) for name in ("max", "current"))
+            figures = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+            least = min(least, limit - used + int(figures["active_file"]) + int(figures["inactive_file"]))
+    return least
