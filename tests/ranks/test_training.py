@@ -3,7 +3,7 @@
 import importlib
 import math
 
-import numpy as np
+import one_process
 import pytest
 import torch
 from driving import TASKS, sweep
@@ -35,38 +35,14 @@ def ran(tmp_path_factory):
     return sweep(tmp_path_factory.mktemp("training") / "sweep", *GRID, *axes)
 
 
-def one_process(kind, monkeypatch):
-    monkeypatch.syspath_prepend(TASKS)
-    own = importlib.import_module(kind).task(SIZE)
-    torch.manual_seed(0)
-    model = own.model()
-    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=0.01)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: 1 - done / STEPS)
-    orders = [np.random.default_rng([0, epoch]).permutation(SIZE).tolist() for epoch in range(2)]
-    batches = [order[start : start + BATCH] for order in orders for start in range(0, SIZE, BATCH)]
-    rows = []
-    for indices in batches[:STEPS]:
-        batch = torch.utils.data.default_collate([own.train[index] for index in indices])
-        loss, norm = own.loss(model, batch), torch.zeros(())
-        if not loss.isnan():
-            loss.backward()
-            norm = torch.nn.utils.clip_grad_norm_(model.parameters(), MAX_NORM)
-        optimizer.step()
-        optimizer.zero_grad()
-        schedule.step()
-        rows.append((len(indices), None if loss.isnan() else loss.item(), norm.item()))
-    return own, model, rows
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_correct_cell_ends_with_the_weights_of_one_process(ran, kind, monkeypatch):
-    own, model, rows = one_process(kind, monkeypatch)
+    monkeypatch.syspath_prepend(TASKS)
+    own = importlib.import_module(kind).task(SIZE)
+    model, rows = one_process.train(own, STEPS, BATCH, MAX_NORM)
     assert len(ran.where(task=file(kind))) == 8
     for cell in ran.where(task=file(kind)):
-        assert cell["verdict"] == "equivalent", cell
-        torch.testing.assert_close(torch.load(ran.path(cell) / "weights.pt"), model.state_dict(), rtol=0, atol=2e-6)
-        history = [(row["effective_batch"], row["loss"], row["grad_norm"]) for row in ran.history(cell) if row["step"]]
-        assert history == [pytest.approx(row, rel=1e-4) for row in rows]
+        one_process.assert_same(ran, cell, model, rows)
         if own.eval and kind != "class_weights":
             x, y = torch.utils.data.default_collate(own.eval)
             exact = {

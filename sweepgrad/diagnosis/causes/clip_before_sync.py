@@ -44,10 +44,10 @@ def _on_each_rank(update: Update) -> Iterator[Finding]:
         norms = wording.listed([f"{clip.norm / clip.scale:.3g}" for clip in clips])
         text = f"each rank clipped its own gradient (norms {norms}), and the all-reduce came after"
         yield Finding(text, update.step, clips[0].site)
-    elif clips and update.rows[0].sharded and update.ranks == 1 and clips[0].how == "norm":
-        if multiple(clips[0].after, clips[0].before)[1] > update.tolerance:
+    for clip in clips if update.rows[0].sharded and update.ranks == 1 else ():
+        if clip.how == "norm" and multiple(clip.after, clip.before)[1] > update.tolerance:
             text = "the clip met only the part of the gradient that had not yet been reduced to the shards"
-            yield Finding(text, update.step, clips[0].site, inferred=True)
+            yield Finding(text, update.step, clip.site, inferred=True)
 
 
 def _by_hand(evidence: Evidence, course: Course) -> Iterator[Finding]:

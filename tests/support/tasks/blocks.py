@@ -34,7 +34,7 @@ class Net(nn.Module):
             if self.kind != "routed":
                 x = block(x, rare)
             elif (chosen := tokens[:, 1] == number).any():  # like experts: a rank may have nothing for one
-                x = torch.where(chosen[:, None], block(x, rare), x)
+                x = torch.where(chosen[:, None], block(x, rare & chosen), x)
         return self.head(x)
 
 
