@@ -2,12 +2,10 @@
 
 import re
 import statistics
-import sys
-import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from timing import AXES, HERE, SWEEPGRAD, WORKLOAD, cells, history, python
+from timing import AXES, HERE, SWEEPGRAD, WORKLOAD, cells, history, python, run_parts
 
 REPEATS = 3
 
@@ -112,10 +110,4 @@ def startup(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (grid, update, recorder, scale, startup)}
-    for chosen in sys.argv[1:] or parts:
-        if chosen not in parts:
-            sys.exit(__doc__)
-        print(f"# {parts[chosen].__doc__}", flush=True)
-        with tempfile.TemporaryDirectory() as folder:
-            parts[chosen](Path(folder))
+    run_parts(__doc__, grid, update, recorder, scale, startup)

@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,7 +36,7 @@ def python(*arguments: str, cwd: Path, status: int = 0, memory: bool = False) ->
         )
         while memory and process.poll() is None:
             _sample(process, timed)
-            time.sleep(0.5)
+            time.sleep(0.2)
         code = process.wait()
     timed.seconds, timed.output = time.perf_counter() - started, log.read_text()
     if code != status:
@@ -45,11 +48,14 @@ def _sample(driver: psutil.Process, timed: Timed) -> None:
     try:
         timed.driver_mib = max(timed.driver_mib, driver.memory_info().rss / 2**20)
         forks = [p for p in driver.children(recursive=True) if "submitit.core._submit" in p.cmdline()]
-        timed.rank_mib = max(
-            [timed.rank_mib, *(p.memory_info().rss / 2**20 for p in forks if os.getpgid(p.pid) == p.pid)]
-        )
-    except (psutil.Error, ProcessLookupError):
+        timed.rank_mib = max([timed.rank_mib, *(_peak_mib(p.pid) for p in forks if os.getpgid(p.pid) == p.pid)])
+    except (psutil.Error, OSError):
         pass  # It ended while it was being looked at.
+
+
+def _peak_mib(pid: int) -> float:
+    """The kernel keeps it, so no peak falls between two samples."""
+    return sum(int(kib) for kib in re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())) / 1024
 
 
 def cells(folder: Path) -> list[dict]:
@@ -58,3 +64,14 @@ def cells(folder: Path) -> list[dict]:
 
 def history(folder: Path, cell: dict) -> list[dict]:
     return [json.loads(line) for line in (folder / "cells" / cell["id"] / "history.jsonl").read_text().splitlines()]
+
+
+def run_parts(usage: str, *parts: Callable[[Path], None]) -> None:
+    """Those that the command line names, or all; each in a scratch folder."""
+    named = {part.__name__: part for part in parts}
+    for chosen in sys.argv[1:] or named:
+        if chosen not in named:
+            sys.exit(usage)
+        print(f"# {named[chosen].__doc__}", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            named[chosen](Path(folder))

@@ -10,6 +10,11 @@ def loss(model: nn.Module, batch: list[torch.Tensor]) -> torch.Tensor:
     return nn.functional.cross_entropy(model(batch[0]), batch[1])
 
 
+def many_tensors() -> Task:
+    """A tiny model with 200 of them."""
+    return task(width=8, depth=98)
+
+
 def task(width: int = 64, depth: int = 1) -> Task:
     """A 64-64-64-10 MLP on 2,048 rows. width=1600, depth=4 has 10.4 million parameters."""
     generator = torch.Generator().manual_seed(0)

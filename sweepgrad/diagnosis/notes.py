@@ -84,7 +84,9 @@ def _on_a_task(evidence: Evidence, batches: Batches) -> Iterator[Remark]:
     if batches.diverged_at and not evidence.diverged_alone:
         yield Remark("diverged", f"The loss has not been finite since update {batches.diverged_at}.")
     if evidence.split and evidence.split.precision != "float64":
-        text = "The task did not run or fit in float64, so the split check ran in fp32 against a measured floor."
+        text = (
+            "The task did not run in float64, or did not fit, so the split check ran in fp32 against a measured floor."
+        )
         yield Remark("split_in_fp32", text)
     if any(comparison.threshold for comparison in evidence.comparisons):
         yield Remark(
