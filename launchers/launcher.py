@@ -77,6 +77,6 @@ def _without_effect(hydra: DictConfig) -> Iterator[str]:
         yield f"hydra.{key} has no effect: cells run in the working directory, and write to cells/ID."
     if hydra.sweeper.get("max_batch_size"):
         yield (
-            "hydra.sweeper.max_batch_size has no effect: local cells run one at a time, and on Slurm "
-            "hydra.launcher.array_parallelism limits the jobs."
+            "hydra.sweeper.max_batch_size has no effect: hydra.launcher.cells_at_once limits local cells, and on "
+            "Slurm hydra.launcher.array_parallelism limits the jobs."
         )

@@ -10,6 +10,7 @@ from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.folder.files import Json
 from sweepgrad.folder.history import write as write_history
 from sweepgrad.folder.plan import Entry
+from sweepgrad.folder.round import SIDE_BY_SIDE
 from sweepgrad.folder.store import Store
 from sweepgrad.ledger import Printed, Row, Seen
 
@@ -35,6 +36,7 @@ def finish(store: Store, cell: str, entry: Entry, reports: dict[int, Json], prov
     rows = [row for row in history if row["step"]]
     speeds = [row["samples_per_second"] for row in rows[2:] or rows if row["step_seconds"]]
     shared = next((report["shared"] for report in reports.values() if report["shared"]), None)
+    caveats = [shared or "the script ran under the recorder", *([SIDE_BY_SIDE] if folder.crowded_file.exists() else [])]
     folder.finish(
         {
             "resolved": {fact.name: fact.value for fact in ledger.facts(Seen.DEVICE)},
@@ -46,7 +48,7 @@ def finish(store: Store, cell: str, entry: Entry, reports: dict[int, Json], prov
             "metrics": {name: printed[-1].value} if printed else {},
             "samples_per_second": statistics.median(speeds) if speeds else None,
             "speed_error": None,
-            "timing_caveat": shared or "the script ran under the recorder",
+            "timing_caveat": "; ".join(caveats),
             "peak_memory_bytes": max(report["memory"] for report in reports.values()),
             "syncs_per_step": statistics.fmean(row["syncs"] for row in rows) if rows else None,
             "clipped_steps": sum(row["clipped"] for row in rows),

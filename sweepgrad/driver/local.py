@@ -1,7 +1,7 @@
 """Run a sweep on this machine.
 
 submitit's local executor has no queue, and each of its tasks would import torch anew. So the sweep is one submitit
-job, whose supervisor imports torch once and then forks each world size's ranks in turn.
+job, whose supervisor imports torch once and then forks the ranks, for several cells at once where they fit.
 """
 
 import contextlib
@@ -64,6 +64,7 @@ class Local:
         # submitit overwrites the first of these, and _starting_a_job the second.
         variables = environment.read("CUDA_VISIBLE_DEVICES", "PYTHONSAFEPATH")
         job.local = {"pid": os.getpid(), "started": psutil.Process().create_time(), "environment": variables}
+        job.local["cells_at_once"] = self.keys.cells_at_once
         return [job]
 
     def describe(self, plan: Plan, jobs: list[Job]) -> str:
@@ -75,13 +76,28 @@ class Local:
     def submit(self, plan: Plan, jobs: list[Job]) -> None:
         for job in jobs:
             job.save()
-            executor = submitit.LocalExecutor(job.store.submitit)
-            executor.update_parameters(timeout_min=NO_TIME_LIMIT_MIN, stderr_to_stdout=True)
-            with _starting_a_job(job.variables):
-                self.submitted[job.name] = executor.submit(supervise, job.folder, job.name)
+            self._start(job)
+
+    def _start(self, job: Job) -> None:
+        executor = submitit.LocalExecutor(job.store.submitit)
+        executor.update_parameters(timeout_min=NO_TIME_LIMIT_MIN, stderr_to_stdout=True)
+        with _starting_a_job(job.variables):
+            self.submitted[job.name] = executor.submit(supervise, job.folder, job.name)
+
+    def _goes_on(self, job: Job) -> bool:
+        """If it died while it ran several cells, none of them is to blame yet. It starts again, and runs each alone."""
+        if not self.submitted[job.name].done():
+            return True
+        state, running = job.state(), {heartbeat["cell"] for heartbeat in job.heartbeats()}
+        alone = set(state.get("alone", ()))
+        if state.get("state") != "running" or state.get("cancelled") or len(running) < 2 or running <= alone:
+            return False
+        job.start_again(alone=sorted(alone | running))
+        self._start(job)
+        return True
 
     def active(self, jobs: Sequence[Job]) -> dict[str, str]:
-        own = {job.name: "running" for job in jobs if job.local and not self.submitted[job.name].done()}
+        own = {job.name: "running" for job in jobs if job.local and self._goes_on(job)}
         return own | self._slurm.active([job for job in jobs if job.slurm])
 
     def ended_well(self, job: Job) -> bool:

@@ -38,7 +38,7 @@ def note(store: Store, plan: Plan) -> None:
     main = getattr(sys.modules["__main__"], "__file__", None)
     code = {name: _code(store, entry, Path(main).resolve() if main else None) for name, entry in entries.items()}
     earlier = (read_json(store.provenance_file) or {}).get("code", {})
-    write_json(store.provenance_file, {"versions": _versions(), "code": earlier | code}, indent=1)
+    write_json(store.provenance_file, {"versions": versions(), "code": earlier | code}, indent=1)
 
 
 def begin(store: Store, round: Round, cells: list[str], entry: Entry) -> None:
@@ -48,7 +48,7 @@ def begin(store: Store, round: Round, cells: list[str], entry: Entry) -> None:
         code = {} if _is_pickled(store, entry) else _code(store, entry)
     if code.get("git_dirty") is None:  # Many compute nodes have no git. Ranks refuse code that has changed since.
         code = (read_json(store.provenance_file) or {}).get("code", {}).get(entry.source, code)
-    found = code | _versions() | _machine() | {"started_at": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"}
+    found = code | versions() | _machine() | {"started_at": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"}
     write_json(round.file("provenance", 0), {"cells": cells, "found": found}, durable=False)
 
 
@@ -137,7 +137,7 @@ def _code(store: Store, entry: Entry, caller: Path | None = None) -> Json:
 
 
 @functools.cache
-def _versions() -> Json:
+def versions() -> Json:
     found = {"sweepgrad": VERSION, "python": platform.python_version()}
     for name in LIBRARIES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):

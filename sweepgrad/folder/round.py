@@ -6,6 +6,7 @@ A round is one launch of a job's ranks. It ends when they have run their cells, 
 from __future__ import annotations
 
 import os
+import resource
 import sys
 import tempfile
 import time
@@ -16,6 +17,7 @@ from sweepgrad.folder.files import Json, delete, exists, read_json, write_json
 
 BEAT_SECONDS = 0.5
 IN_MEMORY = "/dev/shm"
+SIDE_BY_SIDE = "cells ran side by side (to time each alone, run into a new folder with hydra.launcher.cells_at_once=1)"
 SPLIT_PHASE = "split check"  # the one phase that may need more memory than training
 AGAIN_PHASE = "starting again"  # The rank has left a marker that changes the next try, and is about to fail.
 
@@ -102,11 +104,13 @@ class Heartbeat:
     def announce(self, **state: object) -> None:
         self.state.update(state)
         self._written = time.monotonic()
-        write_json(self.round.file("pulse", self.rank), self.state | {"time": time.time()}, durable=False)
+        now = {"time": time.time(), "peak": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
+        write_json(self.round.file("pulse", self.rank), self.state | now, durable=False)
         self.told_to_pause = self.told_to_pause or exists(self.round.pause_file)
 
     def beat(self, **state: object) -> None:
-        """Cheap enough for an inner loop."""
+        """Cheap enough for an inner loop. The first update is told at once, since other cells may wait for it."""
+        first = not self.state["step"] and state.get("step")
         self.state.update(state)
-        if time.monotonic() - self._written > BEAT_SECONDS:
+        if first or time.monotonic() - self._written > BEAT_SECONDS:
             self.announce()

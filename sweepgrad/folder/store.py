@@ -55,6 +55,7 @@ class CellFolder:
         self.generation_file = path / "generation.json"
         self.too_large_file = path / "split-check-was-killed"
         self.one_block_file = path / "shard-as-one-block"  # FSDP failed block by block
+        self.crowded_file = path / "ran-beside-others"
         self.fit_file = path / "fit.json"  # how far a reference's batch had to be split
 
     def log(self, rank: int, replay: str | None = None) -> Path:
@@ -129,6 +130,15 @@ class CellFolder:
     def generation(self) -> int:
         """How often the cell has started over on other data."""
         return (read_json(self.generation_file) or {}).get("generation", 0)
+
+    def note_a_neighbour(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        self.crowded_file.touch()
+
+    def forget_neighbours(self) -> None:
+        """Before a new try. One that goes on from a checkpoint keeps the timings in it."""
+        if not self.checkpoints.exists():
+            self.crowded_file.unlink(missing_ok=True)
 
     def start_over(self) -> None:
         """Throws away what was trained on data that has since changed."""

@@ -20,6 +20,11 @@ ECHO = re.compile(
 )
 MISSING_FILE = re.compile(r"No such file|does not exist|doesn't exist|(unable to|cannot|could not) open", re.IGNORECASE)
 OUT_OF_MEMORY = re.compile(r"exceeded .*memory limit|oom[-_]kill|Out Of Memory|is killed by signal: Killed")
+TAKEN = re.compile(  # what a cell may lack because another has it
+    r"already in use|invalid device ordinal|Invalid device id|No space left|shared memory|SIGBUS|Bus error"
+    r"|Too many open files|temporarily unavailable|can't start new thread|Cannot allocate memory|database is locked",
+    re.IGNORECASE,
+)
 MORE_MEMORY = "To ask Slurm for more memory, set hydra.launcher.mem_gb."
 OURS = (str(Path(__file__).parents[1]), "<frozen ")
 WAITING = re.compile(
@@ -72,6 +77,11 @@ def report(heartbeat: Heartbeat, error: BaseException) -> None:
         time.sleep(1)  # Let the real failure be seen first.
     with contextlib.suppress(OSError):
         write_json(heartbeat.round.file("failure", heartbeat.rank), failure, durable=False)
+
+
+def may_lack_room(failure: Failure) -> bool:
+    """Whether it might not have happened with the whole machine."""
+    return failure.killed or failure.out_of_memory or failure.again or bool(TAKEN.search(failure.exception))
 
 
 def with_output(failure: Failure, log: Path) -> Failure:

@@ -50,8 +50,8 @@ class Forked:
         self.round = round
         self.pids: dict[int, int] = {}
         self.codes: dict[int, int] = {}
-        self._not_the_ranks = _children()
-        _adopt_orphans()
+        self._not_the_ranks = children()
+        adopt_orphans()
         lifeline, self._holder = os.pipe()
         sys.stdout.flush()
         sys.stderr.flush()
@@ -65,7 +65,7 @@ class Forked:
             try:
                 os.setpgid(0, 0)
                 os.close(self._holder)
-                _adopt_orphans()
+                adopt_orphans()
                 threading.Thread(target=_die_with_parent, args=(lifeline,), daemon=True).start()
                 code = main(rank)
             finally:
@@ -83,6 +83,18 @@ class Forked:
                     write_json(self.round.file("death", rank), {"time": time.time(), "code": self.codes[rank]}, False)
         return next((code for code in self.codes.values() if code), 0 if len(self.codes) == len(self.pids) else None)
 
+    def wait(self, seconds: float) -> None:
+        """Returns early when a child ends or this process is told to."""
+        wanted = {signal.SIGCHLD, signal.SIGTERM}
+        known, mask = len(self.codes), signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+        try:
+            self.poll()  # for one that ended before the signal was blocked
+            came = len(self.codes) == known and signal.sigtimedwait(wanted, seconds)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        if came and came.si_signo == signal.SIGTERM:
+            signal.raise_signal(signal.SIGTERM)  # Waiting for it took it from its handler.
+
     def signal(self, number: int) -> None:
         for pid in self.pids.values():
             os.kill(pid, number)
@@ -93,26 +105,26 @@ class Forked:
                 os.killpg(pid, signal.SIGKILL)
         for pid in self.pids.values():
             os.waitpid(pid, 0)
-        _end_children(self._not_the_ranks)
+        end_children(self._not_the_ranks)
         os.close(self._holder)
         self.pids = {}
 
 
-def _adopt_orphans() -> None:
+def adopt_orphans() -> None:
     """A descendant whose parent has ended becomes this process's child, and not init's, whatever its session."""
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
-def _children() -> set[int]:
+def children() -> set[int]:
     return {child.pid for child in psutil.Process().children()}
 
 
-def _end_children(spared: Collection[int] = ()) -> None:
+def end_children(spared: Collection[int] = ()) -> None:
     """One generation after another, as each is adopted. A child keeps its id until it has been waited for."""
     seen = set(spared)
-    while children := _children() - seen:
-        seen |= children
-        for pid in children:
+    while generation := children() - seen:
+        seen |= generation
+        for pid in generation:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, 0)
@@ -121,6 +133,6 @@ def _end_children(spared: Collection[int] = ()) -> None:
 def _die_with_parent(lifeline: int) -> None:
     os.read(lifeline, 1)  # Returns when the parent's end closes, however the parent died.
     try:
-        _end_children()
+        end_children()
     finally:
         os.killpg(0, signal.SIGKILL)

@@ -20,7 +20,7 @@ class Job:
     hang_timeout_s: float
     checkpoint_every_s: float
     name: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
-    local: Json | None = None  # the driver's process, and those of its variables that submitting changes
+    local: Json | None = None  # the driver's process, those of its variables that submitting changes, cells_at_once
     slurm: Json | None = None  # the submission's name, this job's index and id in it, srun's arguments
     held_by: Json | None = None  # the driver that will submit it, once the site's queue has a place
     variables: dict[str, str] = field(default_factory=dict)  # hydra.launcher.env_set
@@ -55,6 +55,10 @@ class Job:
     def set_state(self, **state: object) -> None:
         write_json(self.path / "state.json", self.state() | state, durable=False)
 
+    def start_again(self, alone: list[str]) -> None:
+        """`alone`: the cells that must have no neighbour this time."""
+        write_json(self.path / "state.json", {"alone": alone}, durable=False)
+
     def surveys(self) -> list[Survey]:
         """Of the GPUs of each node that its ranks have started on."""
         return [Survey(**found) for found in map(read_json, self.path.glob("gpus-*.json")) if found]
@@ -67,9 +71,17 @@ class Job:
     def rounds(self) -> list[Round]:
         return [Round(path) for path in self.path.glob("round-*")]
 
+    def heartbeats(self) -> list[Json]:
+        """What rank 0 of each round last said that it was doing."""
+        return list(filter(None, (read_json(round.file("pulse", 0)) for round in self.rounds())))
+
     def heartbeat(self) -> Json | None:
-        """What rank 0 last said that it was doing."""
-        return next(filter(None, (read_json(round.file("pulse", 0)) for round in self.rounds())), None)
+        """That of the cell to blame, if the job has died."""
+        return max(self.heartbeats(), key=lambda heartbeat: heartbeat["time"], default=None)
+
+    def pending(self) -> list[str]:
+        store = self.store
+        return [cell for cell in self.cells if store.cell(cell).record() is None]
 
 
 def load_job(store: Store, name: str) -> Job | None:

@@ -50,7 +50,7 @@ def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size
 
             # Preemption sends SIGTERM, and SIGKILL a little later: there may be time for a checkpoint.
             signal.signal(signal.SIGTERM, lambda *_: setattr(heartbeat, "told_to_pause", True))
-            run_cells(store, cells, seat, heartbeat, orders["checkpoint_every_s"])
+            run_cells(store, cells, seat, heartbeat, orders["checkpoint_every_s"], orders.get("choose_next"))
         return 0
     except BaseException as error:
         failures.report(heartbeat, error)

@@ -1,5 +1,6 @@
 """Slurm's own commands. None needs sacct."""
 
+import contextlib
 import getpass
 import re
 import subprocess
@@ -110,6 +111,10 @@ class Step:
 
     def poll(self) -> int | None:
         return self.process.poll()
+
+    def wait(self, seconds: float) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(seconds)
 
     def signal(self, number: int) -> None:
         self.process.send_signal(number)

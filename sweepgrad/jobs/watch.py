@@ -54,10 +54,10 @@ def activity(jobs: Sequence[Job], states: dict[str, str]) -> dict[str, Activity]
     for job in jobs:
         if job.name in states:
             running = states[job.name] == "running"
-            heartbeat = job.heartbeat() if running else None
-            waiting = "queued" if heartbeat else "starting" if running else states[job.name]
+            heartbeats = job.heartbeats() if running else []
+            waiting = "queued" if heartbeats else "starting" if running else states[job.name]
             found |= dict.fromkeys(job.cells, Activity(waiting))
-            if heartbeat and heartbeat["cell"]:
+            for heartbeat in (heartbeat for heartbeat in heartbeats if heartbeat["cell"]):
                 progress = (
                     f"{heartbeat['step']}/{heartbeat['steps']}" if heartbeat["phase"] == "train" else heartbeat["phase"]
                 )

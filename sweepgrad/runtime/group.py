@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 from sweepgrad.folder import provenance
 from sweepgrad.folder.files import Json
-from sweepgrad.folder.round import Round
+from sweepgrad.folder.round import SIDE_BY_SIDE, Round
 from sweepgrad.runtime import hardware
 from sweepgrad.runtime.meeting import NEVER, Seat, meet
 from sweepgrad.spec.values import counted
@@ -22,8 +22,14 @@ class Group:
 
     seat: Seat
     device: torch.device
-    shared: str | None  # what the ranks have to share, which makes timings unrepresentative
+    ranks_share: str | None  # cores or GPUs, if there are too few
     ran_on: Json  # hardware, backend, cpu_fallback and provenance, as in a cell's result
+    crowded: Callable[[], bool] = bool  # whether the cell that it runs has had a neighbour
+
+    @property
+    def shared(self) -> str | None:
+        """What makes the timing of the cell that it runs unrepresentative."""
+        return "; ".join(filter(None, [self.ranks_share, SIDE_BY_SIDE if self.crowded() else None])) or None
 
     def free_gpu_memory(self) -> None:
         """Every rank must call it. torch keeps what it has freed, and a rank on the same GPU cannot have that."""
@@ -61,7 +67,7 @@ def sharing(seat: Seat, gpus: int) -> str | None:
     return None
 
 
-def join(seat: Seat, round: Round, device: str) -> Group:
+def join(seat: Seat, round: Round, device: str, crowded: Callable[[], bool]) -> Group:
     gpus = hardware.choose(device, seat.local_size, round)
     own = torch.device("cuda", seat.local_rank % len(gpus.names)) if gpus.names else torch.device("cpu")
     if gpus.names:
@@ -76,7 +82,8 @@ def join(seat: Seat, round: Round, device: str) -> Group:
     dist.init_process_group(backend, store=store, rank=seat.rank, world_size=ranks, timeout=NEVER)
     shared = None if nccl else f"{ranks} ranks shared {counted(len(cards), 'GPU')}" if gpus.names else sharing(seat, 0)
     ran_on = gpus.ran_on(own.index, "nccl" if nccl else "gloo")
-    return Group(seat, own, shared, ran_on | {"provenance": provenance.of_round(round) if seat.rank == 0 else None})
+    ran_on["provenance"] = provenance.of_round(round) if seat.rank == 0 else None
+    return Group(seat, own, shared, ran_on, crowded)
 
 
 def _warm_up(device: torch.device) -> None:

@@ -1,5 +1,6 @@
 """Which GPUs a rank can really use. To see one is not enough: the driver may be too old for torch, or torch too new."""
 
+import contextlib
 import multiprocessing
 import os
 import socket
@@ -18,6 +19,7 @@ from sweepgrad.folder.round import Round, Survey
 from sweepgrad.folder.store import locked
 
 BUILDS = "from pytorch.org."
+AS_FREE = 0.98  # A GPU with this share of the first one's free memory holds the same cells.
 
 
 def choose(device: str, ranks: int, round: Round) -> Survey:
@@ -98,8 +100,7 @@ def _try_the_gpus(ranks: int, uuids_file: Path) -> Survey:
     names = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
     for index, name in enumerate(names[:ranks]):
         try:
-            ones = torch.ones(2, 2, device=torch.device("cuda", index))
-            (ones @ ones).sum().item()
+            _run_a_kernel(index)
         except Exception as error:
             fix = "Free that GPU, or leave it out with CUDA_VISIBLE_DEVICES."
             if "no kernel image" in str(error) or "ARCH_MISMATCH" in str(error):
@@ -108,6 +109,26 @@ def _try_the_gpus(ranks: int, uuids_file: Path) -> Survey:
     uuids = {str(index): str(torch.cuda.get_device_properties(index).uuid) for index in range(len(names))}
     write_json(uuids_file, uuids, durable=False)
     return Survey(names)
+
+
+def _run_a_kernel(index: int) -> None:
+    ones = torch.ones(2, 2, device=torch.device("cuda", index))
+    (ones @ ones).sum().item()
+
+
+def interchangeable() -> list[int] | None:
+    """The GPUs on which a cell gets what it would on the first. None if there is no GPU. It starts CUDA."""
+    if not torch.cuda.device_count():
+        return None
+    found = {}
+    for index in range(torch.cuda.device_count()):
+        with contextlib.suppress(Exception):  # A cell that needs this GPU will say what is wrong with it.
+            _run_a_kernel(index)
+            found[index] = torch.cuda.get_device_name(index), torch.cuda.mem_get_info(index)[0]
+    if 0 not in found:
+        return []
+    model, room = found[0]
+    return [index for index, (name, free) in found.items() if name == model and free >= AS_FREE * room]
 
 
 def _build_for(index: int) -> str:

@@ -69,6 +69,13 @@ def _variables(name: str, value: Any) -> dict[str, str]:
     return {variable: str(entry) for variable, entry in given.items()}
 
 
+def _cells_at_once(name: str, value: Any) -> int | str:
+    try:
+        return optional(integer(1), "auto")(name, value) or "auto"
+    except BadInput:
+        raise values.refuse(name, value, "use auto, or a whole number of at least 1.") from None
+
+
 def _sbatch_text(help: str = "As for sbatch.") -> Any:
     return key(None, optional(_line), help, text="one")
 
@@ -80,6 +87,12 @@ def _env_set() -> Any:
 @dataclass(frozen=True)
 class LocalKeys:
     cpus_per_task: int = key(1, integer(1, 1024), "Threads for each rank, as under torchrun.")
+    cells_at_once: int | str = key(
+        "auto",
+        _cells_at_once,
+        "The most cells that run side by side. With `auto`, as many as have cores, GPUs and memory of their own. "
+        "1 times each cell alone.",
+    )
     env_set: dict[str, str] = _env_set()
 
 

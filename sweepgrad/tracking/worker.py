@@ -3,6 +3,7 @@
 The cells are those that its job is about to run. It follows them, then publishes whatever else is due.
 """
 
+import contextlib
 import gc
 import json
 import os
@@ -11,6 +12,7 @@ import sys
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
@@ -39,8 +41,8 @@ class Worker:
         if self.orders.purpose == "view":
             return self._save_view()
         standings.refresh(self.store)
-        with self._pool() as pool:
-            self._follow(cells, pool)
+        with self._pool() as pool, ThreadPoolExecutor(UPLOADS) as live:
+            self._follow(cells, pool, live)
         self.plan = self.store.plan()  # A later driver may have widened the grid.
         if cells and not self.watchdog.stopping.is_set():
             standings.refresh(self.store)
@@ -81,25 +83,33 @@ class Worker:
     def _pool(self) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(UPLOADS if self.destination.server else 1)
 
-    def _follow(self, cells: list[str], pool: ThreadPoolExecutor) -> None:
-        """A job runs its cells in order, so only one needs watching."""
-        unjudged: list[str] = []  # They ended before their reference, which runs in another job.
+    def _follow(self, cells: list[str], pool: ThreadPoolExecutor, live: ThreadPoolExecutor) -> None:
+        """A run in `live` keeps its thread until its cell ends. A local job runs several cells, in no fixed order."""
+        unjudged: list[str] = []  # They ended before their reference.
+        folders = {cell: self.store.cell(cell) for cell in cells}  # of those that have not ended
+        before = {cell: _changed_at(folder.history_file) for cell, folder in folders.items()}  # in an earlier try
+        opened: set[str] = set()
         revisited = time.monotonic()
-        for cell in cells:
-            folder, opened = self.store.cell(cell), False
-            while not (edition := state.edition(self.store, self.plan, cell)):
-                if self.watchdog.draining.is_set() or self.watchdog.stopping.is_set():
-                    return
-                if not opened and folder.history_file.exists():
-                    pool.submit(self._publish, self.plan, cell, live=True)
-                    opened = True
-                if time.monotonic() - revisited > REVISIT_S:
-                    unjudged, revisited = self._revisit(unjudged, pool), time.monotonic()
-                self.watchdog.draining.wait(0.2)
-            if not opened:
-                pool.submit(self._publish, self.plan, cell)
-            if edition[2] is None and self.plan.entries[cell].reference:
-                unjudged.append(cell)
+        while folders and not (self.watchdog.draining.is_set() or self.watchdog.stopping.is_set()):
+            began = time.thread_time()
+            for cell, folder in list(folders.items()):
+                is_first = cell == next(iter(folders))  # Only a closer look gets past the caches of NFS.
+                may_have_ended = is_first or folder.record_file.exists()
+                if may_have_ended and (edition := state.edition(self.store, self.plan, cell)):
+                    del folders[cell]
+                    if cell not in opened:
+                        pool.submit(self._publish, self.plan, cell)
+                    if edition[2] is None and self.plan.entries[cell].reference:
+                        unjudged.append(cell)
+                    continue
+                changed = cell not in opened and _changed_at(folder.history_file)
+                if changed and (is_first or changed != before[cell]):
+                    live.submit(self._publish, self.plan, cell, live=True)
+                    opened.add(cell)
+            if time.monotonic() - revisited > REVISIT_S:
+                unjudged, revisited = self._revisit(unjudged, pool), time.monotonic()
+            if folders:
+                self.watchdog.draining.wait(max(0.2, 100 * (time.thread_time() - began)))
 
     def _revisit(self, cells: list[str], pool: ThreadPoolExecutor) -> list[str]:
         """Returns those that must still wait."""
@@ -144,6 +154,12 @@ class Worker:
             with state.editing_notes(self.store) as notes:
                 notes["view_error"] = problem
         return problem is None
+
+
+def _changed_at(path: Path) -> int | None:
+    with contextlib.suppress(OSError):
+        return path.stat().st_mtime_ns
+    return None
 
 
 def _fail(watchdog: Watchdog, error: Exception) -> None:

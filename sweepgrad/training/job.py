@@ -1,6 +1,6 @@
 """What one rank does with a round's task cells: join the group, then run them one after another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
@@ -20,15 +20,28 @@ from sweepgrad.training.sources import is_stream
 
 
 def run_cells(
-    store: Store, cells: Sequence[tuple[str, Entry]], seat: Seat, heartbeat: Heartbeat, checkpoint_every_s: float
+    store: Store,
+    cells: Sequence[tuple[str, Entry]],
+    seat: Seat,
+    heartbeat: Heartbeat,
+    checkpoint_every_s: float,
+    choose_next: Callable[[], int] | None,
 ) -> None:
-    """The cells share one world size and one `device`. Those that are left get new ranks from the supervisor."""
+    """The cells share one world size and one `device`. Those that are left get new ranks from the supervisor.
+
+    They run in order, unless rank 0 can ask `choose_next` for the index of the next.
+    """
+
+    def crowded() -> bool:
+        return store.cell(heartbeat.state["cell"]).crowded_file.exists()
+
     torch.set_num_threads(seat.threads)
-    cache = None
-    for name, entry in cells:
+    cache, index = None, 0
+    while index < len(cells):
+        name, entry = cells[index]
         folder = store.cell(name)
         heartbeat.enter(name, folder.log(seat.rank))
-        cache = cache or RankCache(join(seat, heartbeat.round, entry.settings.device))
+        cache = cache or RankCache(join(seat, heartbeat.round, entry.settings.device, crowded))
         fit = Fit.read(folder) if entry.reference == name else None
         if fit and fit.settled:
             entry = replace(entry, settings=replace(entry.settings, accum_steps=fit.settled))
@@ -48,4 +61,5 @@ def run_cells(
         feed.end_workers()
         if is_stream(feed.task.train) or is_stream(feed.task.eval):  # It may count its epochs, anywhere in the process.
             break
+        index = int(cache.group.sum([0 if seat.rank else choose_next()])[0]) if choose_next else index + 1
     dist.barrier()

@@ -7,6 +7,8 @@ import pytest
 import torch
 from driving import SUPPORT, TASKS, causes, sweep
 
+from sweepgrad.jobs import machine
+
 GPUS = torch.cuda.device_count() if torch.cuda.is_available() else 2
 TASK = [f"task={SUPPORT}/tasks/on_gpu.py", "device=auto", "effective_batch=12", "steps=4"]
 
@@ -48,6 +50,9 @@ def test_a_cells_memory_is_its_own_and_it_resumes_with_each_tensor_where_it_was(
     assert 4 * size < min(peaks) <= max(peaks) < min(peaks) + size / 4 < 12 * size
     left_over = [int(re.findall(r"left over: (\d+)", log(unbroken, cell))[0]) for cell in unbroken.cells]
     assert max(left_over[1:]) < left_over[0] + size / 4
+    gpus = {re.findall(r"runs on: (.+)", log(unbroken, cell))[0] for cell in unbroken.cells}
+    assert (len(gpus) > 1) == any("side by side" in cell["timing_caveat"] for cell in unbroken.cells)
+    assert not env or len(gpus) == min(2, machine.cores())
     assert weights["head.weight"].is_cpu and weights["head.weight"].data_ptr() == weights["also_head.weight"].data_ptr()
 
     (tmp_path / "died").unlink()

@@ -10,6 +10,8 @@ import pytest
 import torch
 from driving import SUPPORT, Sweep, command, marked_processes, sweep, sweep_arguments, sweepgrad, wait_for
 
+from sweepgrad.jobs import machine
+
 SMALL = [f"task={SUPPORT}/tasks/accidents.py", "effective_batch=12", "steps=5"]
 
 
@@ -36,6 +38,7 @@ def updates_done(folder):
 
 def test_an_accident_on_rank_1_costs_its_own_cell_and_is_retried(tmp_path, env):
     grid = [*SMALL, "world_size=2", "+task_args.accident=raise,kill,memory,hang,supervisor,none", "hang_timeout_s=6"]
+    grid.append("hydra.launcher.cells_at_once=1")
     done = sweep(tmp_path / "sweep", *grid, env=env, status=1)
     assert not marked_processes(env["SWEEPGRAD_TEST_MARK"])
     words = {"raise": "ValueError: only rank 1", "kill": "SIGKILL", "memory": "allocate memory", "hang": "Hung"}
@@ -50,6 +53,7 @@ def test_an_accident_on_rank_1_costs_its_own_cell_and_is_retried(tmp_path, env):
     before = records(tmp_path / "sweep")
     again = sweep(tmp_path / "sweep", *grid, env=env | {"MENDED": "1"})
     assert {cell["verdict"] for cell in again.cells} == {"equivalent"}
+    assert not any("side by side" in (cell["timing_caveat"] or "") for cell in again.results["references"])
     assert sum(before[name] != record for name, record in records(tmp_path / "sweep").items()) == 5
 
 
@@ -102,9 +106,10 @@ def test_ctrl_c_stops_everything_and_the_cell_goes_on_from_its_checkpoint(tmp_pa
 
 def test_status_and_cancel_work_on_a_local_sweep(tmp_path, env):
     folder = tmp_path / "sweep"
-    with start(folder, env, "steps=10000", "+task_args.pause=0.05") as driver:
-        wait_for(lambda: updates_done(folder) > 2)
-        assert "running" in sweepgrad("status", folder).stdout
+    at_once = min(2, machine.cores())
+    with start(folder, env, "steps=10000", "seed=0,1", "+task_args.pause=0.05") as driver:
+        wait_for(lambda: len(list(folder.glob("cells/*/history.jsonl"))) == at_once and updates_done(folder) > 2)
+        assert sweepgrad("status", folder).stdout.count("running") >= at_once
         assert "Cancelled the local job" in sweepgrad("cancel", folder).stdout
         assert "stopped" in driver.stdout.read()
     assert driver.returncode == 1
@@ -127,7 +132,7 @@ def test_resume_runs_only_what_is_new_edited_or_damaged(tmp_path, env):
         assert {cell["verdict"] for cell in sweep(folder, *SMALL, "task=accidents.py", *overrides, env=env).cells} == {
             "equivalent"
         }
-        return [int(line.split()[0]) for line in starts.read_text().splitlines()]
+        return sorted(int(line.split()[0]) for line in starts.read_text().splitlines())
 
     (tmp_path / "settings.txt").write_text("64")
     assert started("seed=0,1,2") == [0, 1, 2]

@@ -87,7 +87,7 @@ def _install_the_driver(library):
         _cuda_isCurrentStreamCapturing=once_started(bool),
     )
     vars(torch.cuda).update(
-        _cudart=object(),
+        _cudart=types.SimpleNamespace(cudaMemGetInfo=lambda index: (properties(index).total_memory,) * 2),
         _is_in_bad_fork=lambda: started_in.value not in (0, os.getpid()),
         _device_count_nvml=lambda: len(shown()),
         _get_device_properties=properties,

@@ -5,6 +5,7 @@ import signal
 import time
 from pathlib import Path
 
+import psutil
 import torch
 from counting_net import Net, examples
 
@@ -45,7 +46,7 @@ def task(accident="none", pause=0.0, warms_up=False, streams=False):
             if accident == "hang":
                 time.sleep(3600)
             if accident == "supervisor":
-                os.kill(os.getppid(), signal.SIGKILL)
+                os.kill(psutil.Process().parent().ppid(), signal.SIGKILL)  # The parent is this cell's lane.
                 time.sleep(5)
         warm_up = 1 - 0.9 ** (model.calls + 1) if warms_up else 1  # from a plain attribute, which no state_dict holds
         return torch.nn.functional.cross_entropy(model(batch[0]), batch[1]) * warm_up

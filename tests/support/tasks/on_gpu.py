@@ -13,6 +13,7 @@ from sweepgrad import Task
 class Net(nn.Module):
     def __init__(self):
         print("left over:", torch.cuda.memory_allocated())
+        print("runs on:", torch.cuda.get_device_properties(torch.cuda.current_device()).uuid)
         super().__init__()
         self.convolution, self.wide, self.head = nn.Conv1d(4, 8, 3, bias=False), nn.Linear(32, 4096), nn.Linear(4096, 4)
         self.also_head = self.head

@@ -1,0 +1,56 @@
+"""The cores and memory that this process may use. In a container, its cgroup gives it less than the machine has."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+PROC, CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
+MEMORY_FILES = (  # a limit, what counts against it, and the prefix in memory.stat: in cgroup v2, and in v1
+    ("memory.max", "memory.current", ""),
+    ("memory.high", "memory.current", ""),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+)
+
+
+def cores() -> int:
+    found = [len(os.sched_getaffinity(0))]
+    for group in _cgroups("cpu"):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with contextlib.suppress(OSError, ValueError):  # No limit is written as "max", or as -1.
+                quota, period = (int(word) for name in names for word in (group / name).read_text().split())
+                found += [max(1, quota // period)] if quota > 0 else []
+    return min(found)
+
+
+def free_memory() -> int:
+    """In bytes. Cached files count as free."""
+    found = [psutil.virtual_memory().available]
+    for group in _cgroups("memory"):
+        for limit, used, prefix in MEMORY_FILES:
+            with contextlib.suppress(OSError, ValueError):
+                left = int((group / limit).read_text()) - int((group / used).read_text())
+                if left < min(found):
+                    figures = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+                    cached = sum(int(figures.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive"))
+                    found.append(max(0, left + cached))
+    return min(found)
+
+
+def refuses_allocations() -> bool:
+    """Whether one process's memory can make another's malloc fail. By default Linux kills a process instead."""
+    with contextlib.suppress(OSError):
+        return (PROC / "sys/vm/overcommit_memory").read_text().strip() == "2"
+    return False
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """This process's and those above it, since a limit on any of them holds."""
+    with contextlib.suppress(OSError):
+        for line in (PROC / "self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                root, own = CGROUPS / controller if controllers else CGROUPS, Path(path.lstrip("/"))
+                yield from (root / group for group in (own, *own.parents))

@@ -1,0 +1,169 @@
+"""Launch ranks for some cells and watch them: one round for a task's cells, and one for each run of a script."""
+
+import contextlib
+import shutil
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from sweepgrad.audit import summary
+from sweepgrad.audit.replay.plan import Replays
+from sweepgrad.folder import fit, provenance
+from sweepgrad.folder.files import Json, write_json
+from sweepgrad.folder.plan import Entry, Plan
+from sweepgrad.folder.round import Round
+from sweepgrad.jobs import failures, machine, slurm
+from sweepgrad.jobs.failures import Failure
+from sweepgrad.jobs.forked import Forked
+from sweepgrad.jobs.job import Job
+from sweepgrad.jobs.rank import rank_main
+from sweepgrad.jobs.signals import GRACE_S, Interrupted, Signals
+from sweepgrad.jobs.usage import Usage
+from sweepgrad.ledger import Replay
+from sweepgrad.spec.cell import Cell
+
+STARTING_S = 60  # added to the hang timeout while ranks are still importing
+LEAVING_S = 5  # the time that a script's ranks get to exit, once all are done
+LOOK_S = 0.5  # between looks at the heartbeats
+
+
+@dataclass(frozen=True)
+class Outcome:
+    failure: Failure | None  # It is not recorded yet.
+    provenance: Json
+    unguarded: bool = False  # a script changed files outside its view
+
+
+def ranks_of(cell: str, entry: Entry) -> tuple[object, ...]:
+    """Equal for cells that can run one after another in the same processes. A script always gets new ones."""
+    return entry.settings.world_size, entry.settings.device, entry.source, entry.settings.script and cell
+
+
+class Rounds:
+    def __init__(self, job: Job, plan: Plan, signals: Signals, choose_next: Callable[[], int] | None = None) -> None:
+        """`choose_next` is called in rank 0 after each of a task's cells. Without it, they run in order."""
+        self.job, self.store, self.plan, self.signals, self.choose_next = job, job.store, plan, signals, choose_next
+        self.ran_any = False
+        self.provenance: Json = {}  # of the latest round that was no replay
+
+    @property
+    def must_requeue(self) -> bool:
+        """A job gets through some cells first, or it might be requeued for ever."""
+        return self.signals.out_of_time and self.ran_any
+
+    def run(self, cells: list[str]) -> Outcome:
+        """Starts with the first cell. Ranks that have run it may leave the others to another round."""
+        settings = self.plan.entries[cells[0]].settings
+        outcome = self._run_script(cells[0]) if settings.script else self._run_task(cells)
+        self.ran_any = True
+        return outcome
+
+    def _run_task(self, cells: list[str]) -> Outcome:
+        folder = self.store.cell(cells[0])
+        tried = fit.Fit.read(folder)
+        failure, _ = self._round(cells, self.job.hang_timeout_s)
+        got_on = folder.record() or folder.checkpoints.exists() or fit.Fit.read(folder) != tried
+        return Outcome(failure or (None if got_on else self._no_result(cells[0])), self.provenance)
+
+    def _run_script(self, cell: str) -> Outcome:
+        entry, folder, started = self.plan.entries[cell], self.store.cell(cell), time.monotonic()
+        failure, reports = self._round([cell], self.job.hang_timeout_s)
+        if not reports:
+            return Outcome(failure or self._no_result(cell), self.provenance)
+        # With frozen random numbers, a rejection-sampling loop never ends.
+        patience, finished = min(self.job.hang_timeout_s, 20 + time.monotonic() - started), []
+
+        def launch(replay: Replay) -> bool:
+            finished.append(bool(self._round([cell], patience, replay)[1]))
+            return finished[-1]
+
+        Replays(folder, entry, launch).run()
+        unguarded = bool(self.job.local and folder.unguarded(entry.settings.world_size))
+        if folder.crowded_file.exists() and (unguarded or not all(finished)):
+            return Outcome(Failure(cell, None, "Another cell may have got in its way."), self.provenance, unguarded)
+        if not self.must_requeue:  # Or else its replays were cut short, and it starts again in the next job.
+            summary.finish(self.store, cell, entry, reports, self.provenance)
+        return Outcome(None, self.provenance, unguarded)
+
+    def _no_result(self, cell: str) -> Failure | None:
+        return None if self.signals.out_of_time else Failure(cell, None, "The ranks ended without a result.")
+
+    def _round(
+        self, cells: list[str], patience: float, replay: Replay | None = None
+    ) -> tuple[Failure | None, dict[int, Json]]:
+        """The first failure if there was one, and what the ranks of a script reported."""
+        self.signals.check()
+        round, settings = self.job.new_round(), self.plan.entries[cells[0]].settings
+        settings = replace(settings, world_size=1) if replay and replay.alone else settings
+        folder = self.store.cell(cells[0])
+        folder.discard_script_files(of_a_replay=bool(replay))  # those of an earlier try
+        if not replay:
+            provenance.begin(self.store, round, cells, self.plan.entries[cells[0]])
+        ranks = self._launch(round, cells, settings.world_size, replay)
+        try:
+            usage = Usage(self.store, round, ranks.pids if isinstance(ranks, Forked) and self._samples(replay) else {})
+            failure = self._watch(ranks, round, settings, patience, usage)
+        finally:
+            ranks.stop()
+            if settings.script:
+                folder.discard_script_files(of_a_replay=True)
+                round.discard_temporary_files()
+        if len(reports := round.read("done")) == settings.world_size:  # How the ranks then left no longer matters.
+            failure = None
+        if failure and self.job.slurm:  # A preempted job's ranks may die before its supervisor hears of it.
+            with contextlib.suppress(slurm.SlurmError):
+                entry = slurm.queued([self.job], inside=True).get(self.job.name)
+                if entry is None or entry.state != "RUNNING":
+                    raise Interrupted
+        self.signals.check()
+        if not replay:
+            self.provenance = provenance.of_round(round)
+        shutil.rmtree(round.path, ignore_errors=True)
+        return failure, reports if len(reports) == settings.world_size else {}
+
+    def _samples(self, replay: Replay | None) -> bool:
+        return bool(self.plan.wandb.get("system_metrics")) and not replay
+
+    def _launch(self, round: Round, cells: list[str], size: int, replay: Replay | None) -> Forked | slurm.Step:
+        orders = {
+            "folder": str(self.store.path),
+            "cells": [(cell, self.plan.entries[cell].to_json()) for cell in cells],
+            "world_size": size,
+            "threads": self.job.threads,
+            "checkpoint_every_s": self.job.checkpoint_every_s,
+            "script": bool(self.plan.entries[cells[0]].settings.script),
+            "replay": replay and vars(replay),
+        }
+        if self.job.slurm:
+            write_json(round.orders_file, orders | {"cores": None, "system_metrics": self._samples(replay)})
+            return slurm.Step(self.job, round, alone=bool(replay and replay.alone))
+        orders |= {"cores": machine.cores(), "choose_next": self.choose_next}
+        return Forked(round, range(size), lambda rank: rank_main(round, orders, rank, rank, size))
+
+    def _watch(
+        self, ranks: Forked | slurm.Step, round: Round, settings: Cell, patience: float, usage: Usage
+    ) -> Failure | None:
+        heartbeats: dict[int, Json] = {}
+        looked = heard = time.monotonic()
+        while (code := ranks.poll()) is None:
+            ranks.wait(LOOK_S)
+            now = time.monotonic()
+            self.signals.check(grace=GRACE_S if self.job.slurm else 0)
+            if now - looked < LOOK_S:
+                continue
+            looked = now
+            usage.sample()
+            if self.signals.out_of_time or self.signals.terminated_at:
+                if settings.script and self.ran_any:  # It cannot checkpoint, so it starts again in the next job.
+                    return None
+                round.pause_file.touch()
+            if (latest := round.read("pulse")) != heartbeats:
+                heartbeats, heard = latest, now
+            elif now - heard > LEAVING_S and len(round.read("done")) == settings.world_size:
+                return None
+            elif now - heard > patience + STARTING_S * (len(heartbeats) < settings.world_size):
+                ranks.signal(signal.SIGUSR1)
+                time.sleep(2 if self.job.slurm else 0.5)
+                return failures.hang(round, settings.world_size, patience)
+        return failures.first_failure(round, self.job.log) if code else None

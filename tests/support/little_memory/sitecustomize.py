@@ -1,0 +1,15 @@
+"""With this folder on PYTHONPATH, no memory is free while the process whose id is in the file $HOG lives."""
+
+import os
+from pathlib import Path
+
+import psutil
+
+
+def virtual_memory(real=psutil.virtual_memory):
+    hog = Path(os.environ["HOG"])
+    taken = hog.exists() and (pid := hog.read_text()) and psutil.pid_exists(int(pid))
+    return real()._replace(available=0) if taken else real()
+
+
+psutil.virtual_memory = virtual_memory

@@ -1,0 +1,28 @@
+"""Listens on the port in its first argument. The first cell that accumulates keeps it until another has wanted it."""
+
+import os
+import socket
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+port, micro_batch, accum_steps = map(int, sys.argv[1:])
+wanted = Path(os.environ["TORCH_HOME"], "wanted")  # All runs share that folder.
+try:
+    server = socket.create_server(("127.0.0.1", port))
+except OSError:
+    wanted.touch()
+    raise
+while accum_steps > 1 and not wanted.exists():
+    time.sleep(0.05)
+
+torch.manual_seed(0)
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for index, rows in enumerate(torch.utils.data.DataLoader(torch.randn(36, 4), micro_batch), 1):
+    (model(rows).square().mean() / accum_steps).backward()
+    if index % accum_steps == 0:
+        optimizer.step()
+        optimizer.zero_grad()
