@@ -81,7 +81,7 @@ def report(heartbeat: Heartbeat, error: BaseException) -> None:
 
 def may_lack_room(failure: Failure) -> bool:
     """Whether it might not have happened with the whole machine."""
-    return failure.killed or failure.out_of_memory or failure.again or bool(TAKEN.search(failure.exception))
+    return failure.killed or failure.out_of_memory or bool(TAKEN.search(failure.exception))
 
 
 def with_output(failure: Failure, log: Path) -> Failure:

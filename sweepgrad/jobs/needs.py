@@ -6,13 +6,14 @@ import time
 from collections.abc import Sequence
 
 from sweepgrad.folder.plan import Plan
-from sweepgrad.jobs import machine, schedule
+from sweepgrad.jobs import schedule
 from sweepgrad.jobs.forked import import_torch
 from sweepgrad.jobs.job import Job
 from sweepgrad.jobs.lane import Lane
 from sweepgrad.jobs.rounds import ranks_of
 from sweepgrad.jobs.schedule import Need, Room, Ticket
 from sweepgrad.jobs.signals import Signals
+from sweepgrad.runtime import machine
 
 SURVEY_S = 120  # for CUDA to start on every GPU
 

@@ -13,7 +13,7 @@ from sweepgrad.folder import fit, provenance
 from sweepgrad.folder.files import Json, write_json
 from sweepgrad.folder.plan import Entry, Plan
 from sweepgrad.folder.round import Round
-from sweepgrad.jobs import failures, machine, slurm
+from sweepgrad.jobs import failures, slurm
 from sweepgrad.jobs.failures import Failure
 from sweepgrad.jobs.forked import Forked
 from sweepgrad.jobs.job import Job
@@ -21,6 +21,7 @@ from sweepgrad.jobs.rank import rank_main
 from sweepgrad.jobs.signals import GRACE_S, Interrupted, Signals
 from sweepgrad.jobs.usage import Usage
 from sweepgrad.ledger import Replay
+from sweepgrad.runtime import machine
 from sweepgrad.spec.cell import Cell
 
 STARTING_S = 60  # added to the hang timeout while ranks are still importing

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection, wait
 from sweepgrad.folder import provenance
 from sweepgrad.folder.files import tail
 from sweepgrad.folder.plan import Plan
-from sweepgrad.jobs import failures, forked, machine, schedule
+from sweepgrad.jobs import failures, forked, schedule
 from sweepgrad.jobs.blame import Blame
 from sweepgrad.jobs.failures import Failure
 from sweepgrad.jobs.job import Job
@@ -18,6 +18,7 @@ from sweepgrad.jobs.needs import Needs
 from sweepgrad.jobs.rounds import Outcome, Rounds
 from sweepgrad.jobs.schedule import Placed, Room
 from sweepgrad.jobs.signals import Interrupted, Signals
+from sweepgrad.runtime import machine
 from sweepgrad.spec.environment import set_variables
 
 LOOK_S = 0.2  # between looks at the memory
@@ -104,6 +105,7 @@ class SideBySide:
                 supervisor.send(NEXT)
                 return int(supervisor.recv())
 
+            machine.become_a_lane()
             if placed.gpus:
                 set_variables({"CUDA_VISIBLE_DEVICES": ",".join(placed.gpus)})
             return Rounds(self.job, self.plan, self.signals, choose_next).run(running.offered)
@@ -169,6 +171,8 @@ class SideBySide:
                 self.queue = [self.needs.ticket(ticket.cell) for ticket in self.queue]
         had_a_share = running.crowded or running.placed.gpus
         if failure and had_a_share and (entry.settings.script or failures.may_lack_room(failure)):
+            if failure.again:  # A rank took the loss of its peer for a fault of FSDP's.
+                self.store.cell(cell).one_block_file.unlink(missing_ok=True)
             return self._try_alone(cell)
         if failure and failure.cell in (cell, None):  # Or else a rank failed between two cells, which costs neither.
             others = [other.cell for other in self.lanes.values()]

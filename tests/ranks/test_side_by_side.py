@@ -1,12 +1,13 @@
 """Cells that run at the same time get what they would alone. tests/unit/test_schedule.py has the choice of cells."""
 
+import re
 import socket
 import uuid
 
 import pytest
 from driving import SUPPORT, marked_processes, sweep
 
-from sweepgrad.jobs import machine
+from sweepgrad.runtime import machine
 
 pytestmark = pytest.mark.skipif(machine.cores() < 2, reason="two cells need two cores")
 TWO = "hydra.launcher.cells_at_once=2"
@@ -23,7 +24,7 @@ def test_a_cell_neither_suffers_from_its_neighbours_nor_harms_them(tmp_path):
     done = sweep(tmp_path / "sweep", *grid, "effective_batch=12", "steps=4", TWO, env=env, status=1)
     assert not marked_processes(env["SWEEPGRAD_TEST_MARK"])
     failed = done.cell(part="raises", accum_steps=2)
-    assert "its own mistake" in failed["error"]["exception"]
+    assert 2**27 < int(re.findall(r"its own mistake, beside (\d+) bytes", failed["error"]["exception"])[0]) < 2**29
     cells = [cell for cell in done.cells if cell != failed]
     assert {cell["verdict"] for cell in cells} == {"equivalent"}
     assert not list(done.folder.glob("cells/*/fit.json")) and not list(done.folder.glob("jobs/*/round-*"))

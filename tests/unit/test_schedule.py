@@ -14,12 +14,12 @@ from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import write_json
 from sweepgrad.folder.plan import Entry, Plan
 from sweepgrad.folder.round import AGAIN_PHASE, Heartbeat
-from sweepgrad.jobs import failures, machine, schedule, watch
+from sweepgrad.jobs import failures, schedule, watch
 from sweepgrad.jobs.blame import Blame
 from sweepgrad.jobs.job import Job
 from sweepgrad.jobs.needs import Needs
 from sweepgrad.jobs.schedule import Need, Placed, Room, Ticket
-from sweepgrad.runtime import hardware
+from sweepgrad.runtime import hardware, machine
 from sweepgrad.spec.cell import Cell
 from sweepgrad.spec.launchers import LocalKeys, read_launcher
 

@@ -1,4 +1,4 @@
-"""With this folder on PYTHONPATH, no memory is free while the process whose id is in the file $HOG lives."""
+"""With this folder on PYTHONPATH, 4 GiB are free, and none while the process whose id is in the file $HOG lives."""
 
 import os
 from pathlib import Path
@@ -9,7 +9,7 @@ import psutil
 def virtual_memory(real=psutil.virtual_memory):
     hog = Path(os.environ["HOG"])
     taken = hog.exists() and (pid := hog.read_text()) and psutil.pid_exists(int(pid))
-    return real()._replace(available=0) if taken else real()
+    return real()._replace(available=0 if taken else 2**32)
 
 
 psutil.virtual_memory = virtual_memory

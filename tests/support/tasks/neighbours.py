@@ -9,12 +9,13 @@ import torch
 from counting_net import Net, examples
 
 from sweepgrad import Task
+from sweepgrad.runtime import machine
 
 BATCH = 12
 
 
 def task(part):
-    hosting, over = Path("hosting"), Path("over")
+    hosting, over, held = Path("hosting"), Path("over"), []
 
     def model():
         with open("starts", "a") as file:
@@ -23,8 +24,9 @@ def task(part):
 
     def loss(model, batch):
         model.seen += model.training
-        if part == "a_host" and model.seen == 1 and not over.exists():
+        if part == "a_host" and not (hosting.exists() or over.exists()):
             hosting.touch()
+            held.append(b"x" * 2**27)
         if model.seen == 3 and model.training and hosting.exists():
             act(whole=len(batch[0]) == BATCH)
         return torch.nn.functional.cross_entropy(model(batch[0]), batch[1])
@@ -35,7 +37,7 @@ def task(part):
                 time.sleep(0.05)
             hosting.unlink()
         if not whole and part == "raises":
-            raise ValueError("its own mistake")
+            raise ValueError(f"its own mistake, beside {machine.free_memory_if_alone() - machine.free_memory()} bytes")
         if not whole and part in ("is_killed", "loses_its_lane"):
             os.kill(os.getpid() if part == "is_killed" else os.getppid(), signal.SIGKILL)
             time.sleep(60)

@@ -13,6 +13,12 @@ MEMORY_FILES = (  # a limit, what counts against it, and the prefix in memory.st
     ("memory.high", "memory.current", ""),
     ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 )
+_lane: int | None = None  # the process that forked this rank, in a local job
+
+
+def become_a_lane() -> None:
+    global _lane
+    _lane = os.getpid()
 
 
 def cores() -> int:
@@ -37,6 +43,26 @@ def free_memory() -> int:
                     cached = sum(int(figures.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive"))
                     found.append(max(0, left + cached))
     return min(found)
+
+
+def free_memory_if_alone() -> int:
+    """With what other cells have taken, since a cell must not check less because of them.
+
+    If it then takes more than is free, the supervisor stops a cell and runs that again alone.
+    """
+    taken = 0
+    if _lane and (supervisor := (own := psutil.Process(_lane)).parent()):
+        for other in supervisor.children():
+            with contextlib.suppress(psutil.Error):
+                if other != own and other.cmdline() == own.cmdline():
+                    taken += sum(map(_private_memory, other.children(recursive=True)))
+    return free_memory() + taken
+
+
+def _private_memory(process: psutil.Process) -> int:
+    with contextlib.suppress(psutil.Error):
+        return int(process.memory_full_info().uss)
+    return 0
 
 
 def refuses_allocations() -> bool:
