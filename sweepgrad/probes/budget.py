@@ -29,7 +29,7 @@ def copy_of(model: nn.Module) -> int:
 def lacking(model: nn.Module, ranks_here: int) -> dict[str, float] | None:
     """The bytes that replays need and those that are free for each rank, if these are too few."""
     needed = REPLAYS * copy_of(model)
-    free = MARGIN * room(torch.device("cpu")) / ranks_here if needed > ALWAYS / 4 else math.inf
+    free = MARGIN * room(torch.device("cpu"), ranks_here) if needed > ALWAYS / 4 else math.inf
     return {"needed": needed, "free": free} if needed > free else None
 
 

@@ -1,20 +1,16 @@
 """How much memory some code takes, and how much is left."""
 
-import contextlib
 import itertools
-import math
 import resource
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
 from torch import Tensor
 
+from sweepgrad.runtime import machine
 from sweepgrad.runtime.shards import local
-
-CGROUPS = Path("/sys/fs/cgroup")
 
 
 def size_of(tensors: Iterable[Tensor]) -> int:
@@ -56,24 +52,13 @@ class Peak:
             self.__enter__()
 
 
-def room(device: torch.device) -> float:
-    """The bytes that this process could still get there, if no other asked for any."""
+def room(device: torch.device, ranks: int = 1) -> float:
+    """The bytes that each of so many ranks could still get there."""
     if device.type == "cuda":
         kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return torch.cuda.mem_get_info(device)[0] + kept
-    used, rooms = psutil.Process().memory_info(), [psutil.virtual_memory().available, _room_in_the_cgroup()]
+        return torch.cuda.mem_get_info(device)[0] / ranks + kept
+    used, rooms = psutil.Process().memory_info(), [machine.free_memory_if_alone() / ranks]
     for kind, taken in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, used.data)):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             rooms.append(limit - taken)
     return min(rooms)
-
-
-def _room_in_the_cgroup() -> float:
-    """A container's or a Slurm job's limit, under cgroup 2. The page cache gives way, so it counts as free."""
-    own, least = CGROUPS / Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip(), math.inf
-    for group in (own, *own.parents):
-        with contextlib.suppress(OSError, ValueError):
-            limit, used = (int((group / f"memory.{name}").read_text()) for name in ("max", "current"))
-            figures = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-            least = min(least, limit - used + int(figures["active_file"]) + int(figures["inactive_file"]))
-    return least

@@ -48,7 +48,7 @@ def _sharded(
     objective: Objective, feed: Feed, preflight: Preflight, folder: CellFolder, heartbeat: Heartbeat
 ) -> Sharded:
     group = feed.group
-    if group.device.type == "cuda" and group.shared:
+    if group.device.type == "cuda" and group.ranks_share:
         raise Impossible("fsdp_on_shared_gpus", "FSDP needs NCCL, and so a GPU for each rank. Try device=cpu.")
     if preflight.changes_weights:
         raise Impossible(
