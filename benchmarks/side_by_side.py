@@ -39,4 +39,4 @@ if __name__ == "__main__":
     if len(sys.argv) > 2 or not all(map(str.isdigit, sys.argv[1:])):
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as place:
-        main(Path(place), int(sys.argv[1]) if sys.argv[1:] else 1500)
+        main(Path(place), int(sys.argv[1]) if sys.argv[1:] else 1000)

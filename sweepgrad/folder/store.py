@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import functools
 import json
 import os
 import re
@@ -149,6 +150,12 @@ class CellFolder:
             path.unlink(missing_ok=True)
 
 
+@functools.lru_cache(maxsize=256)
+def _cell_folder(cells: Path, cell: str) -> CellFolder:
+    """Whoever follows a sweep asks for the same few again and again, and their paths take long to make."""
+    return CellFolder(cells / cell)
+
+
 def _stamped(record: Json) -> Json:
     return record | {"files": {}, "stamp": uuid.uuid4().hex, "finished_at": time.time()}
 
@@ -172,7 +179,7 @@ class Store:
         self.tracking_file = self.path / "wandb.json"  # the saved view, and an outage if there was one
 
     def cell(self, cell: str) -> CellFolder:
-        return CellFolder(self.cells / cell)
+        return _cell_folder(self.cells, cell)
 
     def plan(self) -> Plan:
         data = read_json(self.plan_file)

@@ -17,6 +17,7 @@ from sweepgrad.report.table import Activities, outcome
 from sweepgrad.spec.values import printable
 
 QUIET_SECONDS = 30  # After this long without a line, a plain log gets one that says what is going on.
+MOST_SHOWN = 8  # running cells
 
 
 class Progress:
@@ -77,4 +78,5 @@ class Progress:
         doing = {name: activity[name] for name in self.open if name in activity}
         running = [f"{self.reader.plan.label(name)}: {what.text}" for name, what in doing.items() if what.running]
         waiting = Counter(what.text for what in doing.values() if not what.running)
-        return running[:8] + [f"{count} {what}" for what, count in waiting.items()] or ["finishing"]
+        counts = {"more running": len(running[MOST_SHOWN:])} | waiting
+        return running[:MOST_SHOWN] + [f"{count} {what}" for what, count in counts.items() if count] or ["finishing"]

@@ -86,29 +86,29 @@ class Worker:
     def _follow(self, cells: list[str], pool: ThreadPoolExecutor, live: ThreadPoolExecutor) -> None:
         """A run in `live` keeps its thread until its cell ends. A local job runs several cells, in no fixed order."""
         unjudged: list[str] = []  # They ended before their reference.
-        folders = {cell: self.store.cell(cell) for cell in cells}  # of those that have not ended
-        before = {cell: _changed_at(folder.history_file) for cell, folder in folders.items()}  # in an earlier try
+        folders = zip(cells, map(self.store.cell, cells), strict=True)
+        unended = {cell: (folder.record_file, folder.history_file) for cell, folder in folders}
+        before = {cell: _changed_at(history) for cell, (_, history) in unended.items()}  # in an earlier try
         opened: set[str] = set()
         revisited = time.monotonic()
-        while folders and not (self.watchdog.draining.is_set() or self.watchdog.stopping.is_set()):
+        while unended and not (self.watchdog.draining.is_set() or self.watchdog.stopping.is_set()):
             began = time.thread_time()
-            for cell, folder in list(folders.items()):
-                is_first = cell == next(iter(folders))  # Only a closer look gets past the caches of NFS.
-                may_have_ended = is_first or folder.record_file.exists()
-                if may_have_ended and (edition := state.edition(self.store, self.plan, cell)):
-                    del folders[cell]
+            for cell, (record, history) in list(unended.items()):
+                is_first = cell == next(iter(unended))  # Only a closer look gets past the caches of NFS.
+                if (is_first or record.exists()) and (edition := state.edition(self.store, self.plan, cell)):
+                    del unended[cell]
                     if cell not in opened:
                         pool.submit(self._publish, self.plan, cell)
                     if edition[2] is None and self.plan.entries[cell].reference:
                         unjudged.append(cell)
                     continue
-                changed = cell not in opened and _changed_at(folder.history_file)
+                changed = cell not in opened and _changed_at(history)
                 if changed and (is_first or changed != before[cell]):
                     live.submit(self._publish, self.plan, cell, live=True)
                     opened.add(cell)
             if time.monotonic() - revisited > REVISIT_S:
                 unjudged, revisited = self._revisit(unjudged, pool), time.monotonic()
-            if folders:
+            if unended:
                 self.watchdog.draining.wait(max(0.2, 100 * (time.thread_time() - began)))
 
     def _revisit(self, cells: list[str], pool: ThreadPoolExecutor) -> list[str]:
