@@ -24,6 +24,8 @@ from sweepgrad.tracking.watchdog import Watchdog, brief
 UPLOADS = 8  # at a time: opening and finishing a run is mostly waiting for the server
 NICENESS = 10
 REVISIT_S = 10.0
+# Seconds between looks at the cells, and before a running one is followed. Offline, nobody watches the rows arrive.
+ONLINE, OFFLINE = (0.2, 0.0), (1.0, 3.0)
 
 
 class Worker:
@@ -90,6 +92,8 @@ class Worker:
         unended = {cell: (folder.record_file, folder.history_file) for cell, folder in folders}
         before = {cell: _changed_at(history) for cell, (_, history) in unended.items()}  # in an earlier try
         opened: set[str] = set()
+        running_since: dict[str, float] = {}
+        look_s, follow_after_s = ONLINE if self.destination.server else OFFLINE
         revisited = time.monotonic()
         while unended and not (self.watchdog.draining.is_set() or self.watchdog.stopping.is_set()):
             began = time.thread_time()
@@ -103,13 +107,14 @@ class Worker:
                         unjudged.append(cell)
                     continue
                 changed = cell not in opened and _changed_at(history)
-                if changed and (is_first or changed != before[cell]):
+                runs, now = changed and (is_first or changed != before[cell]), time.monotonic()
+                if runs and now - running_since.setdefault(cell, now) >= follow_after_s:
                     live.submit(self._publish, self.plan, cell, live=True)
                     opened.add(cell)
             if time.monotonic() - revisited > REVISIT_S:
                 unjudged, revisited = self._revisit(unjudged, pool), time.monotonic()
             if unended:
-                self.watchdog.draining.wait(max(0.2, 100 * (time.thread_time() - began)))
+                self.watchdog.draining.wait(max(look_s, 100 * (time.thread_time() - began)))
 
     def _revisit(self, cells: list[str], pool: ThreadPoolExecutor) -> list[str]:
         """Returns those that must still wait."""
