@@ -41,17 +41,7 @@ class SweepLauncher(Launcher):
         from sweepgrad.report import terminal  # only now, so that a refusal is quick
 
         command = f"python -m sweepgrad {shlex.join(sys.argv[1:])}"
-        request = Request(
-            grid.cells,
-            grid.options,
-            keys,
-            folder,
-            command,
-            groups=grid.groups,
-            swept=grid.swept,
-            left_out=grid.left_out,
-            typed=typed,
-        )
+        request = Request(grid.cells, grid.options, keys, folder, command, typed=typed, **grid.how_it_was_asked)
         with terminal.hiding(request.secrets), request.secrets.kept_out_of_refusals():
             for warning in self._warnings:
                 terminal.warn(warning)

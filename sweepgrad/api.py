@@ -1,18 +1,22 @@
 """sweepgrad from Python. docs/python.md is the manual."""
 
+import contextlib
 import functools
 import logging
 import os
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 from sweepgrad.config import keywords
-from sweepgrad.driver import sweep
+from sweepgrad.driver import sweep, tuning
 from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
+from sweepgrad.folder.tuning import Tuning
 from sweepgrad.report.progress import Progress
 from sweepgrad.results import Results
 from sweepgrad.spec import secrets, values
+from sweepgrad.spec.request import Request
 
 _log = logging.getLogger("sweepgrad")
 
@@ -44,25 +48,54 @@ def run(**keys: Any) -> Results:
         AssertionError: with `strict=True`, as from `Results.assert_equivalent`.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line.
-    with secrets.of_input(keys, keys).kept_out_of_refusals():
-        request, functions = keywords.read(keys)
-    options = request.options
-    say, warn = (functools.partial(_tell, level, request.secrets) for level in (logging.INFO, logging.WARNING))
-    listener = sweep.Listener(say, warn, lambda reader: Progress(reader, say, None))
-    with request.secrets.kept_out_of_refusals(), functions.on_disk(keep=not options.dry_run):
-        for message in functions.check_modules():
-            warnings.warn(message, stacklevel=2)  # Unlike a log's, pytest shows it when the test passes.
-        outcome = sweep.run(request, listener)
+    with _asking(keys, "-m") as (request, listener):
+        outcome, options = sweep.run(request, listener), request.options
     for line in outcome.links:
-        say(line)
+        listener.say(line)
     if options.strict and not (options.dry_run or options.detach):
         outcome.results.assert_equivalent()
     return outcome.results
 
 
+def tune(**keys: Any) -> Tuning:
+    """Searches for the fastest layout of a task that trains as one process does, at a fixed effective batch.
+
+        found = sweepgrad.tune(task="text", effective_batch=256, memory_limit="12GiB", dir="out")
+        print(found)
+        sweepgrad.run(task="text", effective_batch=256, steps=5000, **found.best.settings)
+
+    It takes the keywords of `run`. One value pins world_size, accum_steps or micro_batch, amp, sync, parallel or
+    compile, and a list gives that key's candidates. `best` is None if no layout is equivalent.
+
+    Raises:
+        ValueError: for bad input, before anything has run.
+        AssertionError: with `strict=True`, if there is no best layout.
+    """
+    __tracebackhide__ = True
+    keys = {key: value for key, value in keys.items() if not tuning.is_left_open(key, value)}
+    with _asking(keys, "tune") as (request, listener):
+        found, links = tuning.run(request, listener)
+    for line in links:
+        listener.say(line)
+    if request.options.strict and not (request.options.dry_run or found.best):
+        raise AssertionError(f"The search in {found.dir} found no layout.\n\n{found}")
+    return found
+
+
 def load(dir: str | os.PathLike[str]) -> Results:
     """The results in a sweep's folder, as they stand. Raises ValueError if it is not a sweep's folder."""
     return Reader(Store(values.path("dir", dir))).results()
+
+
+@contextlib.contextmanager
+def _asking(keys: dict[str, Any], command: str) -> Iterator[tuple[Request, sweep.Listener]]:
+    with secrets.of_input(keys, keys).kept_out_of_refusals():
+        request, functions = keywords.read(keys, command)
+    say, warn = (functools.partial(_tell, level, request.secrets) for level in (logging.INFO, logging.WARNING))
+    with request.secrets.kept_out_of_refusals(), functions.on_disk(keep=not request.options.dry_run):
+        for message in functions.check_modules():
+            warnings.warn(message, stacklevel=4)  # Unlike a log's, pytest shows it when the test passes.
+        yield request, sweep.Listener(say, warn, lambda reader: Progress(reader, say, None))
 
 
 def _tell(level: int, hidden: secrets.Secrets, message: str) -> None:

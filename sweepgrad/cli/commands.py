@@ -5,12 +5,14 @@ from sweepgrad.cli.logs import show
 from sweepgrad.driver import control
 from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
+from sweepgrad.folder.tuning import Tuning, saved
 from sweepgrad.jobs.slurm import SlurmError
 from sweepgrad.report import table, terminal, write_files
 from sweepgrad.report.findings import unique
 
 
 def status(store: Store) -> int:
+    store = control.at_work(store)
     reader = Reader(store)
     activity = control.activity(store, terminal.warn)
     terminal.print_results(
@@ -20,12 +22,12 @@ def status(store: Store) -> int:
 
 
 def logs(store: Store, cell: str | None = None, follow: bool = False, rank: int | None = None) -> int:
-    return show(store, cell, follow, rank)
+    return show(control.at_work(store), cell, follow, rank)
 
 
 def cancel(store: Store) -> int:
     try:
-        ended = control.cancel(store, terminal.warn)
+        ended = control.cancel(control.at_work(store), terminal.warn)
     except SlurmError as error:
         terminal.warn(f"The jobs could not be cancelled: {error}.")
         return 1
@@ -37,9 +39,13 @@ def cancel(store: Store) -> int:
 
 
 def report(store: Store, rejudge: bool = False) -> int:
+    if not store.plan_file.exists() and store.timings.exists():  # a search that has verified no layout
+        terminal.print_tuning(Tuning.load(store.path), [])
+        return 0
     before, reader = Reader(store).results() if rejudge else None, Reader(store, rejudge=rejudge)
     store.check_reports()
-    write_files(reader)
+    if found := saved(store, write_files(reader)):
+        terminal.print_tuning(found, [], files=False)
     if before:
         after = reader.results()
         pairs = zip(unique(before.references + before.cells), unique(after.references + after.cells), strict=True)

@@ -50,7 +50,7 @@ def words(line: str, commands: Iterable[str], flags: Mapping[str, Sequence[str]]
         return []
     word = "" if line[-1:].isspace() or not typed else typed.pop()
     found: list[str] = []
-    if not typed or typed[0] == "doctor" or typed[0] not in commands:
+    if not typed or typed[0] in ("doctor", "tune") or typed[0] not in commands:
         found += [*commands] if not typed else []
         with contextlib.suppress(BadInput):  # A line that is being typed need not be valid.
             found += _candidates(typed, word, flags)

@@ -21,10 +21,10 @@ FOLDER_COMMANDS = {
     "status": "Show a sweep's table as it stands, with each cell's id, step, latest loss and Slurm job.",
     "logs": "Show what a sweep's ranks and jobs have printed: all of one cell's, or the end of every log.",
     "cancel": "End a sweep's jobs, and no others.",
-    "report": "Write a sweep's report.html, summary.md, results.json and results.csv again.",
+    "report": "Write a sweep's report.html, summary.md, results.json and results.csv again, and show tune's answer.",
     "sync": "Publish a sweep to W&B, with its view.",
 }
-COMMANDS = ("audit", "doctor", "compare", *FOLDER_COMMANDS)
+COMMANDS = ("audit", "tune", "doctor", "compare", *FOLDER_COMMANDS)
 INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -72,6 +72,8 @@ def _dispatch(arguments: list[str]) -> int:
         return _folder_command(command, arguments[1:])
     if command == "audit":
         return _sweep(audit.overrides(arguments[1:]))
+    if command == "tune":
+        return _sweep(arguments[1:], tune=True)
     if command.isalpha() and command not in KEYS and (hint := values.suggestion(command, COMMANDS)):
         raise BadInput(f"There is no command {arguments[0]}.{hint}")
     return _sweep(arguments)
@@ -124,8 +126,8 @@ def _doctor(arguments: list[str]) -> int:
     return composer.run(lambda request: doctor.run(request, wait_s))
 
 
-def _sweep(arguments: list[str]) -> int:
-    parser = Parser(prog="sweepgrad", add_help=False, allow_abbrev=False)
+def _sweep(arguments: list[str], tune: bool = False) -> int:
+    parser = Parser(prog="sweepgrad tune" if tune else "sweepgrad", add_help=False, allow_abbrev=False)
     parser.add_argument("overrides", nargs="*")
     switches = ("-m --multirun", "-r --run", "-h --help --hydra-help", "-sc --shell-completion", "--version")
     flags = [
@@ -159,24 +161,38 @@ def _sweep(arguments: list[str]) -> int:
     if given.help:
         from sweepgrad.cli import manual
 
-        print(manual.text(at_hand(*configs)), end="")
+        print(manual.TUNE if tune else manual.text(at_hand(*configs)), end="")
         return 0
     overrides = given.overrides + [f"{key}=true" for key in ("dry_run", "detach") if getattr(given, key)]
-    composer = Composer(overrides, given.multirun, configs)
+    if tune:
+        from sweepgrad.driver.tuning import is_left_open
+
+        overrides = [line for line in overrides if not is_left_open(*line.partition("=")[::2])]
+    composer = Composer(overrides, given.multirun or tune, configs)
     if given.info:
         print(composer.info(given.info), end="")
         return 0
     if given.cfg:
         print(composer.show(given.cfg, given.package, given.resolve), end="")
         return 0
+    if composer.is_optuna and tune:
+        raise BadInput(
+            "hydra/sweeper=optuna does not go with tune, which picks its own layouts. Use hydra/sweeper=grid."
+        )
     if composer.is_optuna:
         from sweepgrad.cli import trials
 
         return trials.run(composer)
-    return composer.run(_run)
+    return composer.run(_tune if tune else _run)
 
 
 def _run(request: "Request") -> int:
     from sweepgrad.cli import sweep
 
     return sweep.run(request)
+
+
+def _tune(request: "Request") -> int:
+    from sweepgrad.cli import tune
+
+    return tune.run(request)

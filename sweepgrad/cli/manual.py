@@ -19,6 +19,7 @@ sweepgrad: does your model train the same with DDP, accumulation, AMP and clippi
 
 usage: sweepgrad [-m] KEY=VALUE[,VALUE...] ...     run a sweep; -m allows lists of values
        sweepgrad audit [OPTIONS] COMMAND           check the command that you train with (audit --help)
+       sweepgrad tune task=FILE.py [KEY=VALUE ...] the fastest layout that trains the same (tune --help)
        sweepgrad doctor [hydra/launcher=slurm]     is this machine, or this cluster, ready?
        sweepgrad status|cancel|report|sync DIR     watch, stop, redraw or publish a sweep
        sweepgrad logs DIR [CELL] [-f]              show or follow what its ranks print
@@ -50,6 +51,32 @@ options:
   --version
 
 exit status: 0 every cell ran, 1 a cell failed, 2 bad input, 3 strict=true and a cell is not equivalent
+"""
+TUNE = """\
+usage: sweepgrad tune task=FILE.py [KEY=VALUE[,VALUE...] ...] [--config-dir DIR] [--dry-run]
+
+Finds the fastest layout of a task that trains as one process does, at a fixed effective_batch. It
+times layouts briefly, drops the slow and the too large, and verifies the leaders in a sweep.
+
+  sweepgrad tune task=text
+  sweepgrad tune task=my_task.py effective_batch=512 memory_limit=12GiB
+  sweepgrad tune task=my_task.py world_size=4,8,16 amp=bf16 compile=false hydra/launcher=slurm
+
+One value pins a key below, and several are its candidates. If it is not set, these are tried:
+  world_size              1, 2, 4, ... up to the GPUs, the cores, or Slurm's ranks_per_node
+  accum_steps             the fewest that fit, and more while that is faster; or set micro_batch
+  amp                     fp32, bf16, fp16
+  sync                    last, every
+  parallel                ddp, fsdp
+  compile                 true, on the leader
+
+  memory_limit            The most that a rank's tensors may take, as in 12GiB. Unset, whatever fits.
+  steps=100               The updates for which each leader is verified and timed.
+  hydra.sweep.dir         Running into it again resumes, and `sweepgrad report DIR` shows the answer.
+
+Any other key or config group of `sweepgrad --help` takes one value.
+
+exit status: 0 a layout was found, 1 none was (3 with strict=true), 2 bad input
 """
 
 

@@ -41,6 +41,7 @@ class Composed:
     hydra: dict[str, Any]  # only what files set
     choices: dict[str, Option]  # of every group in the defaults list
     lines: list[str]  # the overrides that make this choice in Hydra
+    given: frozenset[str]  # those of the settings that the files have
 
 
 class Configs(ConfigLoaderImpl):
@@ -134,10 +135,10 @@ class Configs(ConfigLoaderImpl):
             if not path.startswith("hydra/") or (path.startswith(names.SWEEPER) and not loaded.is_schema_source):
                 layers.append(self._embed_result_config(loaded, default.package).config)
         settings = tree.plain(OmegaConf.merge(*layers))
-        hydra = settings.pop("hydra")
+        hydra, given = settings.pop("hydra"), frozenset(settings)
         settings |= {key: value for key, value in DEFAULTS.items() if key not in settings}
         settings["wandb"] = tree.merged(DEFAULTS["wandb"], settings["wandb"])
-        return Composed(settings, hydra, found.overrides.known_choices | dict(chosen), lines)
+        return Composed(settings, hydra, found.overrides.known_choices | dict(chosen), lines, given)
 
     def _defaults_list(self, chosen: Mapping[str, Option]) -> tuple[list[str], DefaultsList]:
         """A group is overridden if the defaults list has it, and else added, with or without a typed +."""

@@ -48,6 +48,13 @@ class Grid:
     composed: Composed  # the first cell's
     typed: str  # all that was asked for, before any ${oc.env:...} was filled in
     left_out: int  # points, by `exclude`
+    given: frozenset[str]  # as in Request
+    interpolated: frozenset[str]  # likewise
+
+    @property
+    def how_it_was_asked(self) -> dict[str, Any]:
+        """The fields that a Request takes over as they are."""
+        return {name: getattr(self, name) for name in ("groups", "swept", "left_out", "given", "interpolated")}
 
 
 def first_options(typed: Axes) -> dict[str, Any]:
@@ -156,7 +163,11 @@ def read(some: Iterable[Block], configs: Configs, parameters: arguments.Paramete
     if not cells:
         raise BadInput("exclude leaves out every cell. Narrow it, or set exclude=none.")
     of_keys = [name for key in swept if key not in groups for name in arguments.names_in_a_cell(key)]
-    return Grid(cells, chosen, tuple(of_keys), _shared(options), every[0].composed, typed, size - len(cells))
+    set_keys = frozenset(key for block in every for key in (*block.composed.given, *block.axes) if key in KEYS)
+    settings = repr([[block.composed.settings, block.axes] for block in every]) if "${" in typed else ""
+    read_by_others = frozenset(key for key in KEYS if tree.refers_to(settings, key))
+    shared, first = _shared(options), every[0].composed
+    return Grid(cells, chosen, tuple(of_keys), shared, first, typed, size - len(cells), set_keys, read_by_others)
 
 
 def _check(block: Block, first: Composed, configs: Configs) -> None:

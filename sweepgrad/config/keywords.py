@@ -34,8 +34,11 @@ FOLDERS = ("config_path", "config_dir")
 GROUPS = {"wandb": "wandb.", "launcher_args": LAUNCHER_KEY}  # A dict of these sets the keys with that prefix.
 
 
-def read(keywords: Mapping[str, Any]) -> tuple[Request, Functions]:
-    """Writes nothing. The Functions must be put on disk before the request is run."""
+def read(keywords: Mapping[str, Any], first_word: str = "-m") -> tuple[Request, Functions]:
+    """Writes nothing. The Functions must be put on disk before the request is run.
+
+    `first_word` starts the arguments of the command that does the same from a shell.
+    """
     given = dict(_named(keywords))
     where = files.where({key: given.pop(key, None) for key in FOLDERS}, given.pop("config_name", None))
     configs = at_hand(where.folders, where.name)
@@ -67,11 +70,11 @@ def read(keywords: Mapping[str, Any]) -> tuple[Request, Functions]:
     flags += [f"--config-name={where.name}"] if where.name else []
     lines = [_override(key, choices) for key, choices in own.items()]
     choice = [f"{names.LAUNCHER}={name}"] if composed.choices[names.LAUNCHER] != kind or name in configs.sites else []
-    words = ["-m", *flags, *lines, *launcher_overrides(launcher), *choice, f"{names.FOLDER}={folder}"]
+    words = [first_word, *flags, *lines, *launcher_overrides(launcher), *choice, f"{names.FOLDER}={folder}"]
     command = f"python -m sweepgrad {shlex.join(words)}"
     typed = repr([found.typed, site, keywords])  # An OmegaConf container shows its ${...} here too.
     request = Request(found.cells, found.options, launcher, folder, command, import_path(), typed=typed)
-    return replace(request, groups=found.groups, swept=found.swept, left_out=found.left_out), functions
+    return replace(request, **found.how_it_was_asked), functions
 
 
 def _take(given: dict[str, Any], prefix: str) -> dict[str, Any]:

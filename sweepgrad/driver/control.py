@@ -16,6 +16,14 @@ from sweepgrad.spec.values import counted
 CANCEL_WAIT_S = 30
 
 
+def at_work(store: Store) -> Store:
+    """The folder of a search's brief timings, if it has got no further or is taking more of them. Else `store`."""
+    timings = Store(store.timings)
+    if timings.plan_file.exists() and (not store.plan_file.exists() or activity(timings, lambda _: None)):
+        return timings
+    return store
+
+
 def activity(store: Store, warn: Callable[[str], None]) -> dict[str, Activity]:
     """What each cell that still has a job is doing."""
     jobs = load_jobs(store)

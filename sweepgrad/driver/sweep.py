@@ -53,15 +53,7 @@ class Outcome:
 
 def run(request: Request, listener: Listener) -> Outcome:
     """Raises BadInput before anything runs. On KeyboardInterrupt it stops local jobs, writes the report, and raises."""
-    if os.environ.get(INSIDE_A_RANK):
-        raise BadInput(
-            "A sweep was started by code that a sweep is running. Put the call to sweepgrad.run() under "
-            '`if __name__ == "__main__":`, so that importing the task does not start it.'
-        )
-    if not request.options.dry_run:
-        require_linux()
-    options, store = request.options, Store(request.folder)
-    placement = Slurm(request.launcher) if isinstance(request.launcher, SlurmKeys) else Local(request.launcher)
+    options, store, placement = request.options, Store(request.folder), _placement(request)
     set_by_hand = {key for cell in request.cells for key in KEYS if getattr(cell, key) != KEYS[key].default}
     if any(cell.is_pasted for cell in request.cells):
         store.check_usable()
@@ -70,6 +62,8 @@ def run(request: Request, listener: Listener) -> Outcome:
     placement.check(request, listener.warn)
     if options.strict and options.detach:
         listener.warn("strict=true judges nothing until the jobs end. Then run the same command without detach.")
+    if options.memory_limit:
+        listener.warn("memory_limit has no effect on a sweep. It is for `sweepgrad tune`.")
     store.check_usable()
     wandb = tracking.resolve(options.wandb, listener.warn)
     plan = make_plan(request, store, wandb)
@@ -79,10 +73,38 @@ def run(request: Request, listener: Listener) -> Outcome:
         listener.warn(f"{key} does not reach the script, which has no placeholder for it.")
     if options.dry_run:
         return Sweep(store, plan, request, placement, listener).preview()
-    with _as_the_only_driver(store):
+    with as_the_only_driver(store):
         if store.plan_file.exists() and store.plan().nonce != plan.nonce:  # Another driver came and went just now.
             plan = make_plan(request, store, wandb)
         return Sweep(store, plan, request, placement, listener).run()
+
+
+def check(request: Request, warn: Callable[[str], None]) -> Plan:
+    """Raises BadInput for a task, a launcher or a folder that `run` would refuse. The plan has no W&B."""
+    store = Store(request.folder)
+    _placement(request).check(request, warn)
+    store.check_usable()
+    return make_plan(request, store, {"mode": "disabled", "project": None, "entity": None})
+
+
+def run_quietly(request: Request, listener: Listener) -> Results:
+    """Runs cells that only serve another sweep, with no report and no W&B."""
+    store, plan = Store(request.folder), check(request, listener.warn)
+    with as_the_only_driver(store):
+        helper = Sweep(store, plan, request, _placement(request), listener)
+        helper.finish_quietly()
+        return helper.reader.results()
+
+
+def _placement(request: Request) -> Placement:
+    if os.environ.get(INSIDE_A_RANK):
+        raise BadInput(
+            "A sweep was started by code that a sweep is running. Put the call to sweepgrad.run() under "
+            '`if __name__ == "__main__":`, so that importing the task does not start it.'
+        )
+    if not request.options.dry_run:
+        require_linux()
+    return Slurm(request.launcher) if isinstance(request.launcher, SlurmKeys) else Local(request.launcher)
 
 
 def _look(request: Request, placement: Placement, warn: Callable[[str], None], store: Store, plan: Plan) -> None:
@@ -92,7 +114,7 @@ def _look(request: Request, placement: Placement, warn: Callable[[str], None], s
     plan = replace(plan, best_by=None, baseline=None)  # They are about the sweep's cells, which a look lacks.
     placement.check(replace(request, cells=[plan.entries[cell].settings for cell in plan.cells]), ignore)
     store.check_usable()
-    with _as_the_only_driver(store):
+    with as_the_only_driver(store):
         listener = Listener(ignore, ignore, lambda reader: Progress(reader, ignore, None))
         Sweep(store, plan, request, placement, listener).finish_quietly()
     for cell in plan.cells:
@@ -101,8 +123,8 @@ def _look(request: Request, placement: Placement, warn: Callable[[str], None], s
 
 
 @contextlib.contextmanager
-def _as_the_only_driver(store: Store) -> Iterator[None]:
-    with store.lock("driver", wait=False) as taken:
+def as_the_only_driver(store: Store, lock: str = "driver") -> Iterator[None]:
+    with store.lock(lock, wait=False) as taken:
         if not taken:
             raise BadInput(
                 f"hydra.sweep.dir={store.path} is in use by another sweepgrad. Wait for it, watch it with "
@@ -179,7 +201,9 @@ class Sweep:
             self._submit(self._todo())
             self._follow()
         except BaseException:
-            self.placement.leave(self.jobs)
+            left = self.placement.leave(self.jobs)
+            if any(job.slurm for job in self.jobs):
+                self.listener.say("\n" + left)
             raise
 
     def _opening(self, todo: int, attached: int) -> str:

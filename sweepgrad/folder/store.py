@@ -24,7 +24,7 @@ from sweepgrad.spec import values
 
 PLAN_START = b'{"format"'  # A sweep.json that starts otherwise is someone else's, and not a damaged one.
 TOP_FILES = ("sweep.json", "results.json", "results.csv", "report.html", "summary.md", "provenance.json", "wandb.json")
-TOP_NAMES = (*TOP_FILES, "cells", "jobs", "locks")
+TOP_NAMES = (*TOP_FILES, "tune.json", "cells", "jobs", "locks")
 # Many files of predictions start with id and label too, and a spreadsheet that saves this one drops the quotes.
 CSV_HEADER = re.compile(rb'(\xef\xbb\xbf)?"id","label",(?=.*"verdict")(?=.*"grad_error")', re.DOTALL)
 
@@ -58,6 +58,7 @@ class CellFolder:
         self.one_block_file = path / "shard-as-one-block"  # FSDP failed block by block
         self.crowded_file = path / "ran-beside-others"
         self.fit_file = path / "fit.json"  # how far a reference's batch had to be split
+        self.load_file = path / "load.json"  # whether other programs kept the cores busy while a search timed it
 
     def log(self, rank: int, replay: str | None = None) -> Path:
         return self.path / (f"{replay}-rank{rank}.log" if replay else f"rank{rank}.log")
@@ -173,6 +174,8 @@ class Store:
         self.submitit = self.jobs / "submitit"
         self.cells = self.path / "cells"
         self.looks = self.cells / "looks"  # a sweep of its own: the short runs that a pasted command is read from
+        self.timings = self.cells / "timings"  # likewise: the brief runs of `sweepgrad tune`
+        self.tuning_file = self.path / "tune.json"
         self.locks = self.path / "locks"
         self.saved_tasks = self.path / "saved_tasks"
         self.wandb = self.path / "wandb"
@@ -221,7 +224,7 @@ class Store:
             for path in (*map(self.path.joinpath, TOP_FILES), self.jobs):
                 if os.path.lexists(path):
                     raise refuse(f"it holds a {path.name} that is not a sweep's. Choose another folder.")
-            if any(path != self.looks for path in self.cells.glob("*")):
+            if any(path not in (self.looks, self.timings) for path in self.cells.glob("*")):
                 raise refuse("it holds a folder called cells that is not a sweep's. Choose another folder.")
         self.check_reports()
 

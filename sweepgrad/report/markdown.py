@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from sweepgrad.report import findings, table, words
+from sweepgrad.report import findings, table, tuning, words
 from sweepgrad.report.answer import answer
 from sweepgrad.report.columns import Texts
 from sweepgrad.report.findings import Finding
@@ -23,13 +23,15 @@ MENTION = re.compile(r"(\S*(?:@\w|://|www\.)\S*)")
 def render(results: Results) -> str:
     found, remarks = findings.findings(results), findings.remarks(results)
     command = _plain(SWEEP_FOLDER.sub("", results.command), LONGEST_COMMAND)
+    tuned = tuning.of_sweep(results)
+    question = tuning.QUESTION if tuned else results.question
     blocks = [
         f"### sweepgrad: {findings.tally(results)}",
         f"    {command}",
         _prose(findings.setting(results), LONGEST_COMMAND),
         _software(results),
-        f"**{_prose(results.question)}**" if results.question else "",
-        "\n".join(f"- {_prose(text, LONGEST_COMMAND)}" for text in answer(results)),
+        f"**{_prose(question)}**" if question else "",
+        "\n".join(f"- {_prose(text, LONGEST_COMMAND)}" for text in tuned or answer(results)),
         _prose(results.see_also or ""),
     ]
     for finding in found[:MOST_FINDINGS]:
@@ -48,7 +50,8 @@ def render(results: Results) -> str:
     if groups := table.of_seeds(results):
         blocks += _seeds(groups)
     best = None if results.question else findings.best(results)  # It is then part of the answer.
-    blocks += [_prose(text, LONGEST_COMMAND) for text in (best, findings.fastest(results)) if text]
+    fastest = None if tuned else findings.fastest(results)
+    blocks += [_prose(text, LONGEST_COMMAND) for text in (best, fastest) if text]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 

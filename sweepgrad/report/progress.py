@@ -69,8 +69,10 @@ class Progress:
             if not ended or (cell := self.reader.cell(name)).verdict is None:
                 still_open.append(name)
                 continue
-            self.counts[words.NO_REFERENCE if words.lacks_only_a_reference(cell) else cell.verdict] += 1
-            if announce:
+            is_brief = self.reader.plan.entries[name].brief  # Such a run is not there to be judged.
+            verdict = words.NO_REFERENCE if words.lacks_only_a_reference(cell) else cell.verdict
+            self.counts["timed" if is_brief and cell.samples_per_second else verdict] += 1
+            if announce and not is_brief:
                 self._announce(f"{cell.label}: {outcome(cell, {})}")
         self.open = still_open
 

@@ -105,23 +105,28 @@ def _waits_for_data(cell: CellResult) -> bool:
     return (cell.loading_samples_per_second or math.inf) < (cell.samples_per_second or 0)
 
 
-def _with_loading(cell: CellResult) -> float:
+def with_loading(cell: CellResult) -> float:
     """Workers load while the model trains. Without them, the two take turns."""
     training, loading = cell.samples_per_second or math.inf, cell.loading_samples_per_second or math.inf
     return min(training, loading) if cell.config["num_workers"] else 1 / (1 / training + 1 / loading)
 
 
 def _timing(setting: seeds.Setting, cells: list[CellResult], loading: bool) -> Timing:
-    speeds = [_with_loading(cell) if loading else cell.samples_per_second or 0.0 for cell in cells]
+    speeds = [with_loading(cell) if loading else cell.samples_per_second or 0.0 for cell in cells]
     speed = statistics.fmean(speeds)
     between = statistics.stdev(speeds) / speed if len(speeds) > 1 else 0.0
     error = max(between, *(cell.speed_error or 0.0 for cell in cells)) / math.sqrt(len(cells))
     return Timing(setting, speed, error, next((cell.timing_caveat for cell in cells if cell.timing_caveat), None))
 
 
+def is_tied(fast: float, slow: float, *errors: float) -> bool:
+    """`errors` are the two speeds' relative standard errors."""
+    return 1 - slow / fast <= max(TIED, 2 * math.hypot(*errors))
+
+
 def _ties(race: list[Timing]) -> list[Timing]:
     first = race[0]
-    return [t for t in race[1:] if 1 - t.speed / first.speed <= max(TIED, 2 * math.hypot(first.error, t.error))]
+    return [t for t in race[1:] if is_tied(first.speed, t.speed, first.error, t.error)]
 
 
 def _winner(title: str, settings: list[seeds.Setting], race: list[Timing]) -> str:

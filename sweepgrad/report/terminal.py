@@ -10,7 +10,8 @@ from rich.console import Console
 from rich.text import Text
 
 from sweepgrad.folder.store import Store
-from sweepgrad.report import text
+from sweepgrad.folder.tuning import Tuning
+from sweepgrad.report import text, tuning
 from sweepgrad.report.formats import short
 from sweepgrad.report.table import Activities, Standings
 from sweepgrad.results import Results
@@ -51,6 +52,19 @@ def warn(message: str) -> None:
 
 def _print(line: Text) -> None:
     console().print(line, soft_wrap=True)
+
+
+def print_tuning(found: Tuning, links: list[str], files: bool = True) -> None:
+    store = Store(found.dir)
+    say()
+    for line in tuning.lines(found, console().width):
+        _print(line)
+    if files:
+        say(f"Answer:  {short(store.tuning_file)}")
+    if files and any(candidate.cell for candidate in found.candidates):
+        say(f"Report:  {short(store.report_file)}\nResults: {short(store.results_file)}")
+    for link in links:
+        say(link)
 
 
 def print_results(results: Results, activity: Activities, links: list[str], standings: Standings = None) -> None:

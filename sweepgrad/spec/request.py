@@ -13,7 +13,7 @@ from sweepgrad.spec.keys import group, key
 from sweepgrad.spec.launchers import Launcher, launcher_overrides
 from sweepgrad.spec.secrets import Secrets, from_environment
 from sweepgrad.spec.tracking import WandbKeys
-from sweepgrad.spec.values import choice, flag, optional, positive, text
+from sweepgrad.spec.values import choice, flag, memory, optional, positive, text
 
 INSIDE_A_RANK = "SWEEPGRAD_INSIDE_A_RANK"  # A variable that every rank has, so that none can start a sweep of its own.
 
@@ -61,6 +61,13 @@ class Options:
     see_also: str | None = key(
         None, optional(text, "false", "off"), "A line that follows the answer, such as where to read on.", text="one"
     )
+    memory_limit: int | None = key(
+        None,
+        optional(memory, "false", "off"),
+        "For `sweepgrad tune`: the most that a rank's tensors may take, as in `12GiB`. Unset, whatever fits.",
+        text="one",
+        also_called=("max_memory", "memory", "mem"),
+    )
     strict: bool = key(False, flag, "`true` makes the sweep a CI gate, which fails unless its cells are equivalent.")
     dry_run: bool = key(False, flag, "`true` prints the cells and the jobs, and writes nothing.")
     detach: bool = key(False, flag, "`true` submits to Slurm and returns.")
@@ -81,6 +88,8 @@ class Request:
     groups: Sequence[dict[str, Any]] = ()  # for each cell, its option of each config group that is swept
     swept: tuple[str, ...] = ()  # the keys that were given several values
     left_out: int = 0  # cells, by `exclude`
+    given: frozenset[str] = frozenset()  # the keys of a cell that were typed, or that a config file sets
+    interpolated: frozenset[str] = frozenset()  # those that a ${...} in another setting reads
     grows: bool = False  # this command will ask for more cells in the same folder, as a search does
     tried: frozenset[str] = frozenset()  # cells that this command has run, and does not run again if they failed
     typed: str = field(default="", repr=False)  # all that was asked for, before any ${oc.env:...} was filled in

@@ -101,6 +101,16 @@ def positive(hint: str = "", *, or_zero: bool = False) -> Reader:
     return read
 
 
+def memory(key: str, value: Any) -> int:
+    """Bytes. As for Slurm, G is GiB. A small number with no unit is more likely a slip than bytes."""
+    found = re.fullmatch(r"(.*?) *(?:([kmgt])(i?b?)|b)?", str(value).strip().lower(), re.DOTALL)
+    assert found
+    count = number(found[1]) * (1000 if found[3] == "b" else 1024) ** " kmgt".index(found[2] or " ")
+    if not (1 if found[2] else 2**20) <= count < math.inf:
+        raise refuse(key, value, "give a size above 0 with its unit, as in 12GiB, 1.5GB or 800MiB.")
+    return round(count)
+
+
 def flag(key: str, value: Any) -> bool:
     if word(value) not in ON + OFF:
         raise refuse(key, value, "use true or false.")

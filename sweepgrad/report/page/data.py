@@ -9,7 +9,7 @@ from typing import Any
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json
 from sweepgrad.folder.store import CellFolder, Store
-from sweepgrad.report import findings, words
+from sweepgrad.report import findings, tuning, words
 from sweepgrad.report.answer import answer
 from sweepgrad.report.formats import source
 from sweepgrad.report.page.curves import rounded
@@ -63,7 +63,7 @@ def _idle_faults(cell: CellResult) -> list[list[str]]:
 
 def describe(results: Results) -> Json:
     cells = findings.unique(results.references + results.cells)
-    asked = {cell.id for cell in results.cells}
+    asked, tuned = {cell.id for cell in results.cells}, tuning.of_sweep(results)
     keys = results.varying or list(LAYOUT_KEYS)
     metrics, found = findings.metric_names(results), findings.findings(results)
     numbers: dict[str, list[int]] = defaultdict(list)
@@ -150,9 +150,9 @@ def describe(results: Results) -> Json:
             vars(f) | {"cells": len(f.cells), "lines": source(f.lines), "log": f.log and inside(f.log)} for f in found
         ],
         "remarks": findings.remarks(results),
-        "fastest": findings.fastest(results),
-        "question": results.question,
-        "answer": answer(results) or list(filter(None, [findings.best(results)])),
+        "fastest": None if tuned else findings.fastest(results),
+        "question": tuning.QUESTION if tuned else results.question,
+        "answer": tuned or answer(results) or list(filter(None, [findings.best(results)])),
         "see_also": results.see_also,
         "best": results.best and {name: getattr(results.best, name) for name in BEST},
         "seed_groups": [

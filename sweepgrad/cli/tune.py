@@ -1,0 +1,15 @@
+"""`sweepgrad tune` in the terminal."""
+
+from sweepgrad.cli.sweep import progress
+from sweepgrad.driver import sweep, tuning
+from sweepgrad.report import terminal
+from sweepgrad.spec.request import Request
+
+
+def run(request: Request) -> int:
+    found, links = tuning.run(request, sweep.Listener(terminal.say, terminal.warn, progress))
+    if request.options.dry_run:
+        terminal.say(found.why_no_best or "")
+        return 0
+    terminal.print_tuning(found, links)
+    return 0 if found.best else 3 if request.options.strict else 1

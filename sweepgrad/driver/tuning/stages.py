@@ -1,0 +1,137 @@
+"""Run a search's stages: brief timings in a folder of their own, and the leaders as an ordinary sweep that grows."""
+
+import functools
+import shlex
+from dataclasses import replace
+
+from sweepgrad import report, tracking
+from sweepgrad.driver import sweep
+from sweepgrad.driver.tuning import answer, noise
+from sweepgrad.driver.tuning.search import Search
+from sweepgrad.driver.tuning.space import Layout, Space
+from sweepgrad.folder.files import read_json, write_json
+from sweepgrad.folder.reader import Reader
+from sweepgrad.folder.store import Store
+from sweepgrad.folder.tuning import Tuning, discard
+from sweepgrad.report.formats import short, size
+from sweepgrad.results import CellResult, Results
+from sweepgrad.spec.launchers import LocalKeys
+from sweepgrad.spec.request import Request
+from sweepgrad.spec.values import counted
+
+BRIEF_STEPS = 10  # of which the first two are not timed
+MANY_STEPS = 1000  # as from a config that is meant for training to the end
+
+
+def run(request: Request, listener: sweep.Listener) -> tuple[Tuning, list[str]]:
+    """The answer, and lines that say where the W&B runs are. Raises BadInput before anything runs."""
+    stages = _Stages(request, replace(listener, warn=functools.cache(listener.warn)))
+    search, store = stages.search, stages.store
+    sweep.check(stages.verifying(search.to_time()), stages.listener.warn)
+    tracking.resolve(request.options.wandb, stages.listener.warn)
+    limit = f" and {size(search.space.memory_limit)} for each rank" if search.space.memory_limit else ""
+    listener.say(
+        f"Searching {search.space.description}\n"
+        f"for effective_batch={search.space.base.effective_batch}{limit}, in {short(store.path)}"
+    )
+    if (base := search.space.base).epochs or base.steps >= MANY_STEPS:
+        length = f"epochs={base.epochs}" if base.epochs else f"steps={base.steps}"
+        fix = "epochs=null steps=100" if base.epochs else "steps=100"
+        listener.warn(f"each leader will be trained for {length}. {fix} is enough to verify and time it.")
+    if request.options.dry_run:
+        sweep.run(stages.timing(search.to_time()), stages.listener)
+        why = "These are the first brief timings. The search chooses the rest from them."
+        return replace(answer.conclude(search, store.path), why_no_best=why), []
+    with sweep.as_the_only_driver(store, "tune"):
+        discard(store)
+        try:
+            stages.run()
+        except KeyboardInterrupt:
+            folder = shlex.quote(short(store.path))
+            listener.say(f"The search has no answer yet. To go on, run the same command with hydra.sweep.dir={folder}")
+            raise
+        tuning = answer.conclude(search, store.path)
+        tuning.save()
+        if search.verified:
+            report.write_files(Reader(store))
+    return tuning, stages.links
+
+
+class _Stages:
+    def __init__(self, request: Request, listener: sweep.Listener) -> None:
+        self.search, self.listener, self.store = Search(Space.of(request)), listener, Store(request.folder)
+        self.links: list[str] = []
+        self._asked: list[Layout] = []  # of the sweep, which adds the reference by itself
+        # A config that is also swept may set these, and they say nothing of a layout.
+        options = replace(request.options, best_by=None, baseline=None, question=None, see_also=None, memory_limit=None)
+        choices = self.search.space.choices
+        named = tuple(key for key in Layout._fields if key not in choices or len(choices[key]) > 1)
+        self._request = replace(request, options=options, groups=(), swept=named, grows=True)
+
+    def run(self) -> None:
+        search = self.search
+        while True:
+            if layouts := search.to_time():
+                self.listener.say(f"Timing {counted(len(layouts), 'layout')} briefly.")
+                results = _finished(sweep.run_quietly(self.timing(layouts), self.listener))
+                search.timed = dict(zip([*search.timed, *layouts], results.cells, strict=True))
+            elif layouts := search.to_verify():
+                self.listener.say(f"Verifying {counted(len(layouts), 'layout')}, with each timing taken alone.")
+                self._verify(layouts)
+            else:
+                return
+
+    def timing(self, layouts: list[Layout]) -> Request:
+        request, search = self._request, self.search
+        brief = replace(
+            search.space.base, steps=BRIEF_STEPS, epochs=None, eval_every=0, probe=False, save_weights=False
+        )
+        return replace(
+            request,
+            cells=[replace(brief, **layout._asdict()) for layout in [*search.timed, *layouts]],
+            options=replace(request.options, reference="none", wandb=replace(request.options.wandb, mode="disabled")),
+            folder=self.store.timings,
+            brief=True,
+            tried=frozenset(cell.id for cell in search.timed.values()),
+        )
+
+    def verifying(self, layouts: list[Layout]) -> Request:
+        launcher = self._request.launcher
+        return replace(
+            self._request,
+            cells=[self.search.space.cell(layout) for layout in [*self._asked, *layouts]],
+            launcher=replace(launcher, cells_at_once=1) if isinstance(launcher, LocalKeys) else launcher,
+            tried=frozenset(cell.id for cell in self.search.verified.values()),
+        )
+
+    def _verify(self, layouts: list[Layout]) -> None:
+        is_local = isinstance(self._request.launcher, LocalKeys)  # A login node's load says nothing of a job's.
+        before = noise.busy_cores() if is_local else 0.0
+        outcome = sweep.run(self.verifying(layouts), self.listener)
+        results, self.links = _finished(outcome.results), outcome.links
+        self._asked += layouts
+        found = dict(zip([Layout(), *self._asked], [*results.references, *results.cells], strict=True))
+        busy = (before + noise.busy_cores()) / 2 if is_local else 0.0
+        self.search.verified = {layout: self._with_noise(cell, busy) for layout, cell in found.items()}
+
+    def _with_noise(self, cell: CellResult, busy: float) -> CellResult:
+        """The load is noted once for each run of a cell, since a search that resumes must go by the load of then."""
+        if not cell.samples_per_second:
+            return cell
+        folder, launcher = self.store.cell(cell.id), self._request.launcher
+        noted = read_json(folder.load_file) or {}
+        if noted.get("speed") != cell.samples_per_second:
+            threads = max(self.search.space.choices["world_size"]) * (launcher.cpus_per_task or 1)
+            noted = {"speed": cell.samples_per_second, "caveat": noise.crowding(busy, threads)}
+            write_json(folder.load_file, noted, durable=False)
+        return replace(
+            cell,
+            speed_error=max(noise.drift(folder.history()), cell.speed_error or 0.0),
+            timing_caveat="; ".join(filter(None, [cell.timing_caveat, noted["caveat"]])) or None,
+        )
+
+
+def _finished(results: Results) -> Results:
+    if any(cell.verdict is None for cell in results.cells):
+        raise KeyboardInterrupt  # Its job was cancelled.
+    return results

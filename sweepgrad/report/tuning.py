@@ -1,0 +1,170 @@
+"""The answer of a search of layouts, for the terminal, the page and the summary."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from sweepgrad.folder.store import Store
+from sweepgrad.folder.tuning import Candidate, Compiling, Tuning, saved
+from sweepgrad.report import table
+from sweepgrad.report.columns import Texts
+from sweepgrad.report.formats import FORMATS, number, short, size
+from sweepgrad.report.text import PLAIN_WIDTH, paragraph
+from sweepgrad.results import Failure, Results
+from sweepgrad.spec.cell import KEYS
+from sweepgrad.spec.values import counted, printable, show
+
+QUESTION = "Which layout is the fastest that trains the same?"
+MOST_ROWS, MOST_NAMED, LONGEST_REASON = 24, 3, 400
+COLOURS = {"best": "bold green", "tied": "green", "rejected": "red", "failed": "magenta"}
+OBSTACLES = {  # by outcome
+    "rejected": "Rejected",
+    "passed_over": "Passed over",
+    "failed": "Failed",
+    "skipped": "Skipped",
+}
+
+
+def of_sweep(results: Results) -> list[str]:
+    """The answer in sentences. Empty unless this sweep is a search's, as it ended."""
+    tuning = saved(Store(results.dir), results)
+    if tuning is None:
+        return []
+    return [
+        *(text for text, _ in _obstacles(tuning)),
+        *_answer(tuning),
+        *([f"Settings: {_settings(tuning.best)}"] if tuning.best else []),
+    ]
+
+
+def plain(tuning: Tuning) -> str:
+    return "\n".join(line.plain for line in lines(tuning, PLAIN_WIDTH)).rstrip()
+
+
+def lines(tuning: Tuning, width: int) -> Iterator[Text]:
+    if tuning.candidates:
+        yield from table.draw(_table(tuning), width, narrowest=14)
+        yield Text()
+    for text, error in _obstacles(tuning):
+        yield paragraph(text, width)
+        if error:
+            traceback = textwrap.indent(f"{error.traceback.rstrip()}\n", "    ") if error.traceback else ""
+            yield Text(printable(f"{traceback}  log: {short(error.log)}"))
+        yield Text()
+    first, *rest = _answer(tuning)
+    yield Text(paragraph(first, width).plain, "bold")
+    yield from (paragraph(text, width, lead="  - ") for text in rest)
+    if tuning.best:
+        yield Text(printable(f"\nSettings to copy:\n  {_settings(tuning.best)}\n"))
+
+
+def _settings(best: Candidate) -> str:
+    return " ".join(f"{key}={show(value)}" for key, value in best.settings.items())
+
+
+def _table(tuning: Tuning) -> table.Table:
+    """Every layout that was verified, and of the others the fastest."""
+    every = tuning.candidates
+    rows = [one for place, one in enumerate(every) if one.cell or place < MOST_ROWS]
+    keys = [
+        Texts(KEYS[key].title or key, [show(one.settings[key]) for one in rows], right=False)
+        for key, value in rows[0].settings.items()
+        if key in ("world_size", "accum_steps", "amp") or any(one.settings[key] != value for one in rows)
+    ]
+    rates = [FORMATS["rate"](one.samples_per_second) for one in rows]
+    rates = [f"~{text}" if text and not one.cell else text for text, one in zip(rates, rows, strict=True)]
+    note = "samples/s counts loading the data." + (" ~ is a brief timing." if "~" in "".join(rates) else "")
+    outcomes, colours = [one.outcome.replace("_", " ") for one in rows], [COLOURS.get(one.outcome, "") for one in rows]
+    columns = [
+        *keys[:2],
+        Texts("micro-batch", [str(one.micro_batch) for one in rows], right=False, priority=2),
+        *keys[2:],
+        Texts("samples/s", rates, footnote=note),
+        Texts("memory", [size(one.peak_memory_bytes) if one.peak_memory_bytes else "" for one in rows], priority=1),
+        Texts("outcome", outcomes, right=False, styles=colours),
+    ]
+    more = f"... and {len(every) - len(rows)} more. tune.json has every one." if len(rows) < len(every) else None
+    return table.Table([column for column in columns if any(column.texts)], more)
+
+
+def _obstacles(tuning: Tuning) -> Iterator[tuple[str, Failure | None]]:
+    """Those with the same reason, but for its figures, are told together. Of the too large, only if nothing is left."""
+    titles = OBSTACLES if tuning.best else OBSTACLES | {"too_large": "Too large"}
+    to_beat = (tuning.best and tuning.best.samples_per_second) or 0
+    alike: dict[tuple[str, str], list[Candidate]] = {}
+    for one in tuning.candidates:
+        if one.outcome in titles and (one.outcome != "passed_over" or (one.samples_per_second or 0) > to_beat):
+            reason = one.reason or ""
+            is_a_cause = one.outcome == "rejected" and not reason.startswith("inconclusive")
+            kind = reason.partition(":")[0] if is_a_cause else re.sub(r"[\d.%]|[KMG]iB", "", reason)
+            alike.setdefault((one.outcome, kind), []).append(one)
+    for (outcome, _), some in sorted(alike.items(), key=lambda item: list(titles).index(item[0][0])):
+        if outcome == "too_large":
+            some.sort(key=lambda one: (one.micro_batch, one.peak_memory_bytes or 0))
+        faster = [one for one in some if tuning.best and (one.samples_per_second or 0) > to_beat]
+        title, some = (f"{titles[outcome]}, though faster", faster) if faster else (titles[outcome], some)
+        reason = " ".join((some[0].reason or "").split())
+        reason = reason if len(reason) <= LONGEST_REASON else reason[:LONGEST_REASON] + "..."
+        yield f"{title}: {_named(some)}. {reason}", some[0].error
+
+
+def _named(some: list[Candidate]) -> str:
+    more = f"; and {len(some) - MOST_NAMED} more" if some[MOST_NAMED:] else ""
+    return "; ".join(one.label for one in some[:MOST_NAMED]) + more
+
+
+def _answer(tuning: Tuning) -> Iterator[str]:
+    if not (best := tuning.best):
+        yield f"No best layout. {tuning.why_no_best}"
+        return
+    ranks, steps = best.settings["world_size"], best.settings["accum_steps"]
+    yield f"Best layout: {best.label}, at {FORMATS['rate'](best.samples_per_second)} samples/s. It is equivalent."
+    is_even = ranks * steps * best.micro_batch == tuning.effective_batch
+    memory = f", in {size(best.peak_memory_bytes)} for each rank" if best.peak_memory_bytes else ""
+    yield (
+        f"The batch of {tuning.effective_batch} runs as {counted(ranks, 'rank')} x {steps} "
+        f"micro-batch{'es' if steps > 1 else ''} of {'' if is_even else 'up to '}{best.micro_batch}{memory}."
+    )
+    if _is_the_reference(best):
+        yield "Gain: none. No layout was shown to be faster than one process in fp32."
+    elif tuning.gain:
+        too_large = any(one.outcome == "too_large" for one in filter(_is_the_reference, tuning.candidates))
+        which = ", for which the whole batch is too large" if too_large else ""
+        yield f"Gain: {tuning.gain:.2f} times the speed of one process in fp32{which}."
+    if ranks > 1 and tuning.scaling_efficiency:
+        is_uncompiled = best.settings["compile"] and tuning.compiling and tuning.compiling.speedup
+        yield (
+            f"Scaling efficiency: {tuning.scaling_efficiency:.0%} of {ranks} times one rank's speed in "
+            f"{best.settings['amp']}{', both uncompiled' if is_uncompiled else ''}."
+        )
+    elif ranks > 1:
+        yield "Scaling efficiency: unknown, since one rank could not run it."
+    if total := sum(tuning.seconds.values()):
+        parts = (f"{part} {_duration(spent)} ({spent / total:.0%})" for part, spent in tuning.seconds.items())
+        yield f"Time of an update: {', '.join(parts)}."
+    if tuning.compiling:
+        yield _compiling(tuning.compiling)
+    if tuning.tied_with:
+        yield f"Tied with: {_named(tuning.tied_with)}. The timings cannot tell them apart, so the simplest was taken."
+    yield from tuning.caveats
+
+
+def _is_the_reference(candidate: Candidate) -> bool:
+    return all(value == KEYS[key].reference for key, value in candidate.settings.items())
+
+
+def _compiling(found: Compiling) -> str:
+    took = f"Compiling took {_duration(found.seconds)}"
+    if found.speedup is None:
+        return f"{took}, which is not in the timing."
+    if found.pays_off_after is None:
+        return f"{took} and gave {found.speedup:.2f} times the speed, so it was not shown to pay off."
+    return (
+        f"{took} and gave {found.speedup:.2f} times the speed, so it pays off after {found.pays_off_after:,} updates."
+    )
+
+
+def _duration(seconds: float) -> str:
+    return f"{number(seconds, 3)} s" if seconds >= 1 else f"{number(round(1000 * seconds, 2), 3)} ms"
