@@ -43,6 +43,7 @@ class SharedProbes:
 
     weights: bytes = b""
     expected: dict[str, Expected | None] = field(default_factory=dict)  # fp32 and at most one other precision
+    trials: dict[str, list[Any]] = field(default_factory=dict)  # by `Trials.key`
     entries: list[Start | Split | Fact] | None = None
     precisions: dict[str, list[Precision]] = field(default_factory=dict)
 
@@ -113,7 +114,9 @@ class Prober:
             if name not in shared.expected:
                 start = max(scale, 1.0) if name == "fp16" else 1.0
                 shared.expected[name] = replay.expected(name, start, self.cell.pieces, optional=name != amp)
-            entries += self.trials.run(update, name, shared.expected[name], reset)
+            if (key := self.trials.key(name)) not in shared.trials:
+                shared.trials[key] = self.trials.run(update, name, shared.expected[name], reset)
+            entries += [replace(e, own_precision=name == amp) if isinstance(e, Probe) else e for e in shared.trials[key]]
         told, quick = any(isinstance(entry, Probe) for entry in entries), self._first_look(shared)
         if (copy := budget.copy_of(self.model)) > KEPT_BYTES:
             shared.expected.clear()
@@ -149,7 +152,7 @@ class Prober:
         weights = self.sketcher(self.parameters).tobytes() + repr(self.names).encode()
         if self.group.sum([float(weights != self.shared.weights)])[0]:  # All ranks must replay, or none.
             self.shared.weights, self.shared.expected, self.shared.entries = weights, {}, None
-            self.shared.precisions = {}
+            self.shared.precisions, self.shared.trials = {}, {}
         return self.shared
 
     def _first_look(self, shared: SharedProbes) -> Precision | None:

@@ -46,6 +46,10 @@ class Trials:
         self.parameters: list[Tensor] = list(named.values())  # as the optimizer holds them
         self.sketcher = Sketcher.of(self.parameters)
 
+    def key(self, amp: str) -> str:
+        """Cells with one key run the very same trials, as a bf16 cell's in fp32 are those of its fp32 neighbour."""
+        return repr([replace(self.cell, amp=amp), getattr(self.replica, "blocks", None)])
+
     def run(self, update: GlobalBatch, amp: str, expected: Expected | None, reset: Callable[[], None]) -> list[Any]:
         """Two runs of the step. A clip that fires hides a wrong scale, so one has clipping off. A clip that does not
         fire hides where it was placed, so the other has a very low threshold. Call it inside `Replica.whole`.
