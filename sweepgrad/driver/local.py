@@ -10,6 +10,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import submitit
@@ -81,8 +82,13 @@ class Local:
     def _start(self, job: Job) -> None:
         executor = submitit.LocalExecutor(job.store.submitit)
         executor.update_parameters(timeout_min=NO_TIME_LIMIT_MIN, stderr_to_stdout=True)
-        with _starting_a_job(job.variables):
+
+        def submit() -> None:
             self.submitted[job.name] = executor.submit(supervise, job.folder, job.name)
+
+        # Ctrl-C may still arrive through another thread. It interrupts only the main one, so the job is never lost.
+        with _starting_a_job(job.variables), ThreadPoolExecutor(1) as thread:
+            thread.submit(submit).result()
 
     def _goes_on(self, job: Job) -> bool:
         """If it died while it ran several cells, none of them is to blame yet. It starts again, and runs each alone."""

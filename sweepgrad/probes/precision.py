@@ -33,25 +33,29 @@ def first_look(precision: str, names: list[str], exact: Expected, low: Expected)
     return _entry(precision, names, exact.total, low.total, exact.noise, low.scale)
 
 
-def measure(replay: Replay, model: nn.Module, quick: Precision, updates: Iterator[Pieces]) -> list[Precision]:
+def measure(
+    replay: Replay, model: nn.Module, quick: Precision, updates: Iterator[Pieces], draws: bool
+) -> list[Precision]:
     """If the first look found the two gradients close, nothing more is run.
 
     Otherwise each of `updates` is measured until one clears the model. Every rank must make the same call.
     """
     found: list[Precision] = []
     for pieces in updates if _suspect([quick]) else ():
-        if entry := _Trials(replay, model, pieces).measure(quick, found):
-            found.append(entry)
-            if not _suspect(found):
-                break
+        # Holding draws and tracing modules take most of the time. A loss that `draws` none can be cleared without.
+        for closely in (True,) if draws else (False, True):
+            entry = _Trials(replay, model, pieces, closely).measure(quick, found)
+            if entry and not _suspect([*found, entry]):
+                return [*found, entry]
+        found += [entry] if entry else []
     return found or [quick]
 
 
 class _Trials:
     """One update, again and again with the same random numbers. A draw in another type may give other values."""
 
-    def __init__(self, replay: Replay, model: nn.Module, pieces: Pieces) -> None:
-        self.replay, self.model, self.pieces = replay, model, pieces
+    def __init__(self, replay: Replay, model: nn.Module, pieces: Pieces, closely: bool) -> None:
+        self.replay, self.model, self.pieces, self.closely = replay, model, pieces, closely
         self.tape = Tape(1)
         self.traces: list[Trace] = []
 
@@ -83,10 +87,10 @@ class _Trials:
                 nudge(parameters, epsilon, draw)
 
         def loss(batch: Any) -> Terms:
-            with _traced(self.model, tracer) if not tracer.trace.places else contextlib.nullcontext():
+            with _traced(self.model, tracer) if self.closely and not tracer.trace.places else contextlib.nullcontext():
                 return self.replay.loss(batch)
 
-        with FrozenRandomness(self.tape):
+        with FrozenRandomness(self.tape) if self.closely else contextlib.nullcontext():
             total = Replay(loss, parameters, self.pieces, reset).total(precision, scale, optional=True)
         self.replay.reset()
         self.tape.rewind(range(1))

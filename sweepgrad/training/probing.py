@@ -116,7 +116,9 @@ class Prober:
                 shared.expected[name] = replay.expected(name, start, self.cell.pieces, optional=name != amp)
             if (key := self.trials.key(name)) not in shared.trials:
                 shared.trials[key] = self.trials.run(update, name, shared.expected[name], reset)
-            entries += [replace(e, own_precision=name == amp) if isinstance(e, Probe) else e for e in shared.trials[key]]
+            entries += [
+                replace(e, own_precision=name == amp) if isinstance(e, Probe) else e for e in shared.trials[key]
+            ]
         told, quick = any(isinstance(entry, Probe) for entry in entries), self._first_look(shared)
         if (copy := budget.copy_of(self.model)) > KEPT_BYTES:
             shared.expected.clear()
@@ -132,7 +134,7 @@ class Prober:
             if quick and amp not in shared.precisions:
                 updates = (self.feed.update(update.step + later) if later else update for later in range(BATCHES))
                 pieces = (_weighted(one) for one in updates if one.count)
-                shared.precisions[amp] = precision.measure(replay, self.model, quick, pieces)
+                shared.precisions[amp] = precision.measure(replay, self.model, quick, pieces, self.preflight.draws)
             entries += shared.entries + (shared.precisions[amp] if quick else [])
             entries += [check_optimizer(self.trials, reset)] if self._sharded else []
         elif told and (earlier := _terms_of(self.kinds)) < _terms_of(self.kinds + _kinds(update)):

@@ -94,3 +94,12 @@ def test_a_script_on_gpus_of_its_own_and_shared(env, tmp_path):
     assert not any("NCCL waits" in text for text in [*replays, log(done, done.cells[0])])
     faulty = sweep(tmp_path / "sweep", *grid, f"world_size={ranks[0]}", "loss_norm=undivided", env=env)
     assert causes(faulty.cells[0]) == ["gradient_scale"]
+
+
+def test_fsdp_needs_a_gpu_for_each_rank(env, tmp_path):
+    sizes = f"world_size={min(2, GPUS)},{GPUS + 1}"
+    task = [f"task={SUPPORT}/tasks/blocks.py", "device=auto", "effective_batch=16", "steps=5", "reference=none"]
+    own, shared = sweep(tmp_path / "sweep", *task, sizes, "parallel=fsdp", "accum_steps=2", "amp=fp16", env=env).cells
+    assert (own["checks"][0]["answer"], own["causes"], own["backend"]) == ("agrees", [], "nccl")
+    assert min(own[f"{part}_seconds"] for part in ("compute", "communication", "optimizer")) > 0
+    assert shared["verdict"] == "skipped" and "a GPU for each rank" in shared["reason"]

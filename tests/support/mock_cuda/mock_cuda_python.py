@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import threading
+import time
 import types
 
 import torch
@@ -136,9 +137,22 @@ def _install_streams():
         def __new__(cls, device=None, *args, **kwargs):
             return super().__new__(cls, device="cuda" if device is None else device)
 
+    class Event(torch.Event):
+        def __new__(cls, enable_timing=False, **kwargs):
+            event = super().__new__(cls, device="cuda")
+            event.timed = enable_timing
+            return event
+
+        def record(self, stream=None):
+            self.time = time.perf_counter()
+
+        def elapsed_time(self, end):
+            assert self.timed and end.timed
+            return 1000 * (end.time - self.time)
+
     torch.cuda.Stream, torch.cuda.set_stream = Stream, lambda stream: None
     torch.cuda.current_stream = torch.cuda.default_stream = Stream
-    torch.cuda.Event = lambda *args, **kwargs: torch.Event(device="cuda")
+    torch.cuda.Event = Event
     kernels.impl("record_stream", lambda tensor, stream: None, "CUDA")
 
 
