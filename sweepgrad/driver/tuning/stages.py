@@ -79,17 +79,19 @@ class _Stages:
                 self.listener.say(f"Verifying {counted(len(layouts), 'layout')}, with each timing taken alone.")
                 self._verify(layouts)
             else:
-                return
+                break
+        if search.verified:
+            self._publish()
 
     def timing(self, layouts: list[Layout]) -> Request:
-        request, search = self._request, self.search
+        request, search = _without_wandb(self._request), self.search
         brief = replace(
             search.space.base, steps=BRIEF_STEPS, epochs=None, eval_every=0, probe=False, save_weights=False
         )
         return replace(
             request,
             cells=[replace(brief, **layout._asdict()) for layout in [*search.timed, *layouts]],
-            options=replace(request.options, reference="none", wandb=replace(request.options.wandb, mode="disabled")),
+            options=replace(request.options, reference="none"),
             folder=self.store.timings,
             brief=True,
             tried=frozenset(cell.id for cell in search.timed.values()),
@@ -107,12 +109,20 @@ class _Stages:
     def _verify(self, layouts: list[Layout]) -> None:
         is_local = isinstance(self._request.launcher, LocalKeys)  # A login node's load says nothing of a job's.
         before = noise.busy_cores() if is_local else 0.0
-        outcome = sweep.run(self.verifying(layouts), self.listener)
-        results, self.links = _finished(outcome.results), outcome.links
+        results = _finished(sweep.run(_without_wandb(self.verifying(layouts)), self.listener).results)
         self._asked += layouts
         found = dict(zip([Layout(), *self._asked], [*results.references, *results.cells], strict=True))
         busy = (before + noise.busy_cores()) / 2 if is_local else 0.0
         self.search.verified = {layout: self._with_noise(cell, busy) for layout, cell in found.items()}
+
+    def _publish(self) -> None:
+        """Only now, with no cell left to run: beside ranks that fill the cores, W&B's worker would slow them."""
+        outcome = sweep.run(self.verifying([]), replace(self.listener, say=lambda message: None))
+        commands = {cell.id: cell.command for cell in outcome.results.references + outcome.results.cells}
+        self.search.verified = {
+            own: replace(cell, command=commands[cell.id]) for own, cell in self.search.verified.items()
+        }
+        self.links = outcome.links
 
     def _with_noise(self, cell: CellResult, busy: float) -> CellResult:
         """The load is noted once for each run of a cell, since a search that resumes must go by the load of then."""
@@ -129,6 +139,10 @@ class _Stages:
             speed_error=max(noise.drift(folder.history()), cell.speed_error or 0.0),
             timing_caveat="; ".join(filter(None, [cell.timing_caveat, noted["caveat"]])) or None,
         )
+
+
+def _without_wandb(request: Request) -> Request:
+    return replace(request, options=replace(request.options, wandb=replace(request.options.wandb, mode="disabled")))
 
 
 def _finished(results: Results) -> Results:
