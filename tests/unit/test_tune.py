@@ -174,7 +174,8 @@ def test_a_stall_in_a_brief_timing_does_not_drop_the_fastest(tmp_path):
     search.timed[Layout()] = CellResult(config=config, samples_per_second=1000, speed_error=0.01)
     for error, kept in ((0.5, True), (0.01, False)):
         search.timed[Layout(2)] = CellResult(config=config, samples_per_second=600, speed_error=error)
-        assert (Layout(2) in search.to_verify()) == kept
+        assert (Layout(2) in search.contenders()) == kept
+    assert Layout(2) in search.to_verify()  # The most ranks get a full timing in any case.
 
 
 def test_a_busy_or_wandering_machine_is_noticed(tune, monkeypatch):

@@ -118,7 +118,10 @@ class Search:
         tied = [layout for layout in waiting if not is_ahead(self.timed[waiting[0]], self.timed[layout])]
         firsts = {layout.kind: layout for layout in reversed(waiting)}.values()
         waiting.sort(key=lambda layout: layout not in firsts)
-        return [*waiting[: max(LEADERS, len(self.verified))], min(tied, key=lambda layout: layout.complexity)]
+        leaders = [*waiting[: max(LEADERS, len(self.verified))], min(tied, key=lambda layout: layout.complexity)]
+        # Ranks wait for each other, so a moment's load on any core can halve a brief timing on the most ranks.
+        widest = max(self._viable(), key=lambda layout: (layout.world_size, _at_best(self.timed[layout])))
+        return leaders if self.verified else [*leaders, widest]
 
     def _to_compile(self) -> list[Layout]:
         """The winner. If that pays, a close runner-up of another kind too: compiling speeds up only the computing."""
