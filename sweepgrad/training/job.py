@@ -12,6 +12,7 @@ from sweepgrad.folder.round import Heartbeat
 from sweepgrad.folder.store import Store
 from sweepgrad.runtime.group import join
 from sweepgrad.runtime.meeting import Seat
+from sweepgrad.training import record
 from sweepgrad.training.cache import RankCache
 from sweepgrad.training.fitting import find_fewest_pieces
 from sweepgrad.training.parallel import Impossible
@@ -52,7 +53,7 @@ def run_cells(
         try:
             if skip := feed.too_few_examples(entry.settings):
                 raise Impossible(*skip)
-            if not Run(entry.settings, feed, folder, cache, heartbeat, fit).train(checkpoint_every_s):
+            if not _train(Run(entry.settings, feed, folder, cache, heartbeat, fit), checkpoint_every_s):
                 break
         except Impossible as impossible:
             if seat.rank == 0:
@@ -63,3 +64,10 @@ def run_cells(
             break
         index = int(cache.group.sum([0 if seat.rank else choose_next()])[0]) if choose_next else index + 1
     dist.barrier()
+
+
+def _train(run: Run, checkpoint_every_s: float) -> bool:
+    """Nothing may hold the run afterwards: its model must be gone before the next is built."""
+    if ended := run.train(checkpoint_every_s):
+        record.finish(run)
+    return ended

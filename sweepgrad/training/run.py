@@ -1,9 +1,8 @@
-"""One cell of a task, from its first evaluation to its record."""
+"""One cell of a task, from its first evaluation to its last update."""
 
 import math
 import os
 import time
-from collections.abc import Iterator
 from dataclasses import asdict
 from typing import IO, Any
 
@@ -12,7 +11,7 @@ import torch.distributed as dist
 
 from sweepgrad import ledger
 from sweepgrad.folder import history
-from sweepgrad.folder.files import Json, replacing, write_json, write_text
+from sweepgrad.folder.files import Json, write_json
 from sweepgrad.folder.fit import Fit
 from sweepgrad.folder.round import Heartbeat
 from sweepgrad.folder.store import CellFolder
@@ -31,7 +30,7 @@ from sweepgrad.training.figures import Measured
 from sweepgrad.training.fsdp import Sharded
 from sweepgrad.training.means import no_means
 from sweepgrad.training.memory import Meter
-from sweepgrad.training.optimizing import Schedule, build_optimizer, highest, ignores_lr
+from sweepgrad.training.optimizing import Schedule, build_optimizer, highest
 from sweepgrad.training.parallel import parallelize
 from sweepgrad.training.probing import Prober
 from sweepgrad.training.totals import Totals
@@ -41,7 +40,7 @@ SAVE, PAUSE = 1, 2**12  # signals between ranks; only rank 0 sends SAVE, so thei
 
 
 class Run:
-    """Every rank makes the same calls. Rank 0 writes the history and the record."""
+    """Every rank makes the same calls. Rank 0 writes the history."""
 
     def __init__(
         self, cell: Cell, feed: Feed, folder: CellFolder, cache: RankCache, heartbeat: Heartbeat, fit: Fit | None
@@ -70,7 +69,7 @@ class Run:
         self.totals = Totals()
 
     def train(self, checkpoint_every_s: float) -> bool:
-        """False if it was told to pause, and saved a checkpoint instead of a record."""
+        """False if it was told to pause, and saved a checkpoint."""
         self._resume()
         first, saved = self.totals.step + 1, time.monotonic()
         self.timed_from = first + WARM_UP
@@ -89,7 +88,6 @@ class Run:
                     if signals >= PAUSE:
                         return False
             _make_durable(log)
-        self._finish()
         return True
 
     def _update(self, step: int, signals: int, log: IO[str]) -> int:
@@ -168,7 +166,7 @@ class Run:
         self.heartbeat.announce(phase="checkpoint")
         _make_durable(log)
         own = {
-            "tally": asdict(self.totals) | {"compiling": self._compile_seconds()},
+            "tally": asdict(self.totals) | {"compiling": self.compile_seconds()},
             "scaler": self.scaler.state_dict(),
             "probed": self.prober.kinds,
             "peak": self.meter.peak,
@@ -185,7 +183,7 @@ class Run:
         dist.all_gather_object(fingerprints, Sketcher.of(weights)(weights).tobytes())
         return len(set(fingerprints)) == 1
 
-    def _compile_seconds(self) -> float:
+    def compile_seconds(self) -> float:
         return self.totals.compiling + compiling.seconds() - self.compiled_before[0]
 
     def _resume(self) -> None:
@@ -206,83 +204,6 @@ class Run:
                 write_json(self.folder.inputs_file, self.cache.inputs)
             kept = [row for row in self.folder.history() if row["step"] <= self.totals.step] if saved else []
             history.write(self.folder.history_file, kept, durable=bool(saved))
-
-    def _finish(self) -> None:
-        totals, cell = self.totals, self.cell
-        reference = min(cell.effective_batch, self.feed.source.length or cell.effective_batch)
-        batches = ledger.Batches(
-            totals.largest,
-            reference,
-            totals.examples_seen,
-            totals.step,
-            totals.clipped,
-            totals.skipped,
-            totals.lr,
-            totals.diverged_at,
-            evaluated=self.feed.task.eval is not None,
-            stream=totals.stream,
-        )
-        movement = self.mover.result({id(p): name for name, p in self.model.named_parameters()})
-        last = [ledger.encode(entry) for entry in (*self._facts(), movement, batches)]
-        write_text(self.folder.ledger(self.rank), "".join(line + "\n" for line in totals.ledger + last))
-        peaks = self.group.sum([self.meter.peak if rank == self.rank else 0 for rank in range(cell.world_size)])
-        if cell.save_weights:
-            self._save_weights()
-        if self.rank == 0:  # The sum above was also the barrier: every rank's ledger is written.
-            resolved = {"steps": self.steps, "device": self.group.device.type} | self.resolved
-            if self.fit:
-                resolved |= {"accum_steps": cell.accum_steps, "micro_batch": cell.largest_piece}
-            self.folder.finish(
-                {
-                    "resolved": resolved,
-                    **self.group.ran_on,
-                    "effective_batch": totals.largest,
-                    "examples_seen": totals.examples_seen,
-                    "loss": totals.loss,
-                    "metrics": totals.metrics,
-                    **totals.speed(),
-                    "compile_seconds": self._compile_seconds() or None,
-                    "timing_caveat": self._timing_caveat(),
-                    "peak_memory_bytes": int(max(peaks)),
-                    "syncs_per_step": totals.syncs / max(1, totals.stepped),
-                    "clipped_steps": totals.clipped,
-                    "skipped_steps": totals.skipped,
-                }
-            )
-        dist.barrier()  # No rank may fail in the next cell before this one is on disk.
-
-    def _save_weights(self) -> None:
-        with self.replica.whole():
-            if self.rank == 0:
-                with replacing(self.folder.weights_file) as file:
-                    torch.save(checkpoint.on_the_host(self.model.state_dict()), file)
-
-    def _facts(self) -> Iterator[Fact]:
-        cell = self.cell
-        if isinstance(self.replica, Sharded):
-            yield Fact(Seen.BLOCKS, self.replica.blocks if not self.folder.one_block_file.exists() else None)
-        if self.replica.compiled:
-            yield Fact(Seen.GRAPHS, compiling.graphs() - self.compiled_before[1])
-        if self.fit:
-            yield Fact(
-                Seen.ACCUMULATED, {"pieces": cell.accum_steps, "size": cell.largest_piece, "killed": self.fit.killed}
-            )
-        if self.rank == 0 and ignores_lr(self.feed.task, self.model, cell, self.steps):
-            yield Fact(Seen.LR_IGNORED, self.totals.highest_lr)
-        yield from (Fact(Seen.TERM_FOR_THE_LOG, term) for term in sorted(self.preflight.for_the_log.items()))
-        if self.schedule.scheduler and not self.totals.highest_lr:
-            yield Fact(Seen.LR_ALWAYS_ZERO)
-
-    def _timing_caveat(self) -> str | None:
-        speed, caveats = self.totals.speed(), []
-        if (loading := speed["loading_samples_per_second"] or math.inf) < speed["samples_per_second"]:
-            rate = f"{float(f'{loading:.2g}'):,.10g} samples/s with num_workers={self.cell.num_workers}"
-            caveats.append(f"loading the data would be the limit, at about {rate}")
-        if self.fit:
-            caveats.append(f"its batch did not fit, and ran as {self.cell.accum_steps} micro-batches")
-        if self.group.shared or self.totals.timed < 5:
-            caveats.append(self.group.shared or "too few updates were timed")
-        return "; ".join(caveats) or None
 
 
 def _make_durable(log: IO[str]) -> None:

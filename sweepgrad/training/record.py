@@ -1,0 +1,95 @@
+"""What a task's cell leaves when it has trained: each rank's ledger, and then the record that marks it as ended."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+import torch.distributed as dist
+
+from sweepgrad import ledger
+from sweepgrad.folder.files import replacing, write_text
+from sweepgrad.ledger import Fact, Seen
+from sweepgrad.training import checkpoint, compiling
+from sweepgrad.training.fsdp import Sharded
+from sweepgrad.training.optimizing import ignores_lr
+from sweepgrad.training.run import Run
+
+
+def finish(run: Run) -> None:
+    """Every rank must call it."""
+    totals, cell = run.totals, run.cell
+    reference = min(cell.effective_batch, run.feed.source.length or cell.effective_batch)
+    batches = ledger.Batches(
+        totals.largest,
+        reference,
+        totals.examples_seen,
+        totals.step,
+        totals.clipped,
+        totals.skipped,
+        totals.lr,
+        totals.diverged_at,
+        evaluated=run.feed.task.eval is not None,
+        stream=totals.stream,
+    )
+    movement = run.mover.result({id(p): name for name, p in run.model.named_parameters()})
+    last = [ledger.encode(entry) for entry in (*_facts(run), movement, batches)]
+    write_text(run.folder.ledger(run.rank), "".join(line + "\n" for line in totals.ledger + last))
+    peaks = run.group.sum([run.meter.peak if rank == run.rank else 0 for rank in range(cell.world_size)])
+    if cell.save_weights:
+        _save_weights(run)
+    if run.rank == 0:  # The sum above was also the barrier: every rank's ledger is written.
+        resolved = {"steps": run.steps, "device": run.group.device.type} | run.resolved
+        if run.fit:
+            resolved |= {"accum_steps": cell.accum_steps, "micro_batch": cell.largest_piece}
+        run.folder.finish(
+            {
+                "resolved": resolved,
+                **run.group.ran_on,
+                "effective_batch": totals.largest,
+                "examples_seen": totals.examples_seen,
+                "loss": totals.loss,
+                "metrics": totals.metrics,
+                **totals.speed(),
+                "compile_seconds": run.compile_seconds() or None,
+                "timing_caveat": _timing_caveat(run),
+                "peak_memory_bytes": int(max(peaks)),
+                "syncs_per_step": totals.syncs / max(1, totals.stepped),
+                "clipped_steps": totals.clipped,
+                "skipped_steps": totals.skipped,
+            }
+        )
+    dist.barrier()  # No rank may fail in the next cell before this one is on disk.
+
+
+def _save_weights(run: Run) -> None:
+    with run.replica.whole():
+        if run.rank == 0:
+            with replacing(run.folder.weights_file) as file:
+                torch.save(checkpoint.on_the_host(run.model.state_dict()), file)
+
+
+def _facts(run: Run) -> Iterator[Fact]:
+    cell = run.cell
+    if isinstance(run.replica, Sharded):
+        yield Fact(Seen.BLOCKS, run.replica.blocks if not run.folder.one_block_file.exists() else None)
+    if run.replica.compiled:
+        yield Fact(Seen.GRAPHS, compiling.graphs() - run.compiled_before[1])
+    if run.fit:
+        yield Fact(Seen.ACCUMULATED, {"pieces": cell.accum_steps, "size": cell.largest_piece, "killed": run.fit.killed})
+    if run.rank == 0 and ignores_lr(run.feed.task, run.model, cell, run.steps):
+        yield Fact(Seen.LR_IGNORED, run.totals.highest_lr)
+    yield from (Fact(Seen.TERM_FOR_THE_LOG, term) for term in sorted(run.preflight.for_the_log.items()))
+    if run.schedule.scheduler and not run.totals.highest_lr:
+        yield Fact(Seen.LR_ALWAYS_ZERO)
+
+
+def _timing_caveat(run: Run) -> str | None:
+    speed, caveats = run.totals.speed(), []
+    if (loading := speed["loading_samples_per_second"] or math.inf) < speed["samples_per_second"]:
+        rate = f"{float(f'{loading:.2g}'):,.10g} samples/s with num_workers={run.cell.num_workers}"
+        caveats.append(f"loading the data would be the limit, at about {rate}")
+    if run.fit:
+        caveats.append(f"its batch did not fit, and ran as {run.cell.accum_steps} micro-batches")
+    if run.group.shared or run.totals.timed < 5:
+        caveats.append(run.group.shared or "too few updates were timed")
+    return "; ".join(caveats) or None
