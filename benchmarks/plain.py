@@ -1,7 +1,7 @@
 """The DDP loop that sweepgrad is measured against: the same update, written the usual way, with no verdict.
 
 Run under torchrun or `sweepgrad audit`, it trains the large model and prints its median update time. With
---views, gradients are views of DDP's buckets, as they are in sweepgrad's step.
+--views, gradients are views of DDP's buckets, as they are in sweepgrad's step. With --fsdp, each layer is sharded.
 """
 
 import contextlib
@@ -9,6 +9,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -19,13 +20,31 @@ DTYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 LARGE = {"width": 1600, "depth": 4}
 
 
+def _parallel(model: torch.nn.Sequential) -> Any:
+    if "--fsdp" not in sys.argv:
+        return torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view="--views" in sys.argv)
+    from torch.distributed.fsdp import fully_shard
+
+    for layer in model[::2]:
+        fully_shard(layer)
+    return fully_shard(model)
+
+
+def _syncing(model: Any, sync: bool) -> contextlib.AbstractContextManager[None]:
+    if "--fsdp" in sys.argv:
+        model.set_requires_gradient_sync(sync)
+    elif not sync:
+        return model.no_sync()
+    return contextlib.nullcontext()
+
+
 def train(
     accum_steps: int, amp: str, sync: str, steps: int, log: Callable[[dict], None] | None = None, **size: int
 ) -> list[float]:
     """Returns the seconds that each update took. The process group must be there."""
     torch.manual_seed(0)
     own, seconds = task(**size), []
-    model = torch.nn.parallel.DistributedDataParallel(own.model(), gradient_as_bucket_view="--views" in sys.argv)
+    model = _parallel(own.model())
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
     scaler = torch.amp.GradScaler("cpu", enabled=amp == "fp16")
     sampler = DistributedSampler(own.train)
@@ -34,7 +53,7 @@ def train(
     for step in range(1, steps + 1):
         started, total = time.perf_counter(), 0.0
         for micro in range(1, accum_steps + 1):
-            with model.no_sync() if sync == "last" and micro < accum_steps else contextlib.nullcontext():
+            with _syncing(model, sync == "every" or micro == accum_steps):
                 with torch.autocast("cpu", DTYPES[amp], enabled=amp != "fp32"):
                     loss = own.loss(model, next(batches)) / accum_steps
                 scaler.scale(loss).backward()

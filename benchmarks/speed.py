@@ -1,5 +1,6 @@
-"""Usage: python benchmarks/speed.py [grid] [update] [recorder] [scale] [startup]   (default: all)"""
+"""Usage: python benchmarks/speed.py [grid] [stock] [update] [recorder] [scale] [startup]   (default: all)"""
 
+import itertools
 import re
 import statistics
 from collections import defaultdict
@@ -7,11 +8,11 @@ from pathlib import Path
 
 from timing import AXES, HERE, SWEEPGRAD, WORKLOAD, cells, history, python, run_parts
 
-REPEATS = 3
+REPEATS, PAIRS = 3, 5
 
 
 def grid(scratch: Path) -> None:
-    """54 cells: the stock stack, the floor and sweepgrad."""
+    """54 cells: the floor and sweepgrad."""
     times: dict[str, list[float]] = defaultdict(list)
     for repeat in range(REPEATS):
         for name, arguments in {
@@ -24,8 +25,11 @@ def grid(scratch: Path) -> None:
     own = statistics.median(times["sweepgrad"])
     for name, seconds in times.items():
         print(f"{name}: {_spread(seconds)} s; sweepgrad takes {own / statistics.median(seconds):.2f} times that")
-    stock = python(str(HERE / "stock.py"), "-m", *AXES, cwd=scratch).seconds
-    print(f"stock stack {stock:.0f} s: sweepgrad is {stock / own:.1f} times faster")
+
+
+def stock(scratch: Path) -> None:
+    """The same 54 cells on the stock stack, which takes minutes."""
+    print(f"{python(str(HERE / 'stock.py'), '-m', *AXES, cwd=scratch).seconds:.0f} s")
 
 
 def _bare(scratch: Path, steps: int, *flags: str) -> dict[str, float]:
@@ -45,17 +49,18 @@ def _printed(output: str) -> dict[str, float]:
 def update(scratch: Path) -> None:
     """10.4 million parameters, 2 ranks, 2 micro-batches: an update of ours against the bare loop's."""
     large = ["+task_args.width=1600", "+task_args.depth=4", "world_size=2", "accum_steps=2", "steps=25"]
+    loops = {"ddp": {"DDP's defaults": [], "bucket views": ["--views"]}, "fsdp": {"fully_shard": ["--fsdp"]}}
     ratios: dict[str, list[float]] = defaultdict(list)
-    for repeat in range(3 * REPEATS):
-        loops = {"DDP's defaults": _bare(scratch, 25)}
-        python(*WORKLOAD, *large, f"hydra.sweep.dir={repeat}", cwd=scratch)
-        loops["bucket views"] = _bare(scratch, 25, "--views")
-        (cell,) = cells(scratch / str(repeat))
-        own = statistics.median(row["step_seconds"] for row in history(scratch / str(repeat), cell)[2:])
-        ratios["seconds of an update"].append(own)
-        for name, bare in loops.items():
-            ratios[f"time, against {name}"].append(own / bare["median"])
-            ratios[f"reported samples/s, against {name}"].append(cell["samples_per_second"] * bare["mean"] / 64)
+    for repeat, parallel in itertools.product(range(PAIRS), loops):
+        folder = scratch / f"{parallel}{repeat}"
+        bare = {name: _bare(scratch, 25, *flags) for name, flags in loops[parallel].items()}
+        python(*WORKLOAD, *large, f"parallel={parallel}", "reference=none", f"hydra.sweep.dir={folder}", cwd=scratch)
+        (cell,) = cells(folder)
+        own = statistics.median(row["step_seconds"] for row in history(folder, cell)[2:])
+        ratios[f"seconds of an update under {parallel}"].append(own)
+        for name, seconds in bare.items():
+            ratios[f"time, against {name}"].append(own / seconds["median"])
+            ratios[f"reported samples/s, against {name}"].append(cell["samples_per_second"] * seconds["mean"] / 64)
     for name, numbers in ratios.items():
         print(f"{name}: {_spread(numbers)}")
 
@@ -110,4 +115,4 @@ def startup(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, grid, update, recorder, scale, startup)
+    run_parts(__doc__, grid, stock, update, recorder, scale, startup)

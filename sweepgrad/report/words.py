@@ -11,7 +11,7 @@ LEGEND = {  # by result field
     "grad_error": ERROR_AND_LIMIT,
     "tolerance": ERROR_AND_LIMIT,
     "precision_error": "vs fp32: how far low precision moved the gradient. It is not held to the limit.",
-    "syncs_per_step": "syncs: all-reduces of the gradient in one update.",
+    "syncs_per_step": "syncs: reductions of the gradient in one update.",
 }
 NO_REFERENCE = "no fault found"  # in place of `inconclusive`, for a cell that lacks only a reference
 CHANGE = "Δ: this run minus the baseline."
