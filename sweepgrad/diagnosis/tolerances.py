@@ -45,6 +45,9 @@ VANISHED = 0.1
 # The share of the weights that no update moved, from which they count as rounded away. With a fitting rate it is 0.
 STUCK = 0.25
 
+# An optimizer's move of FSDP's shards against that of whole weights. Muon's bf16 products differ by a few percent.
+STEP_OF_SHARDS = 0.1
+
 # Buffers and copies of the model may differ by this share of how far they have moved, plus their own rounding.
 STATE, STATE_ROUNDING = 0.02, 4e-7
 # A buffer holds sums over activations, so it may be this much noise and nothing else.

@@ -59,7 +59,11 @@ class Seen(StrEnum):
     LR_ALWAYS_ZERO = "lr_always_zero"
     NO_ROOM_TO_PROBE = "no_room_to_probe"  # {needed, free, step}, in bytes for each rank
     BLOCKS = "blocks"  # the modules that FSDP gathered one at a time, or None if that had to be given up
-    STEP_OF_SHARDS = "step_of_shards"  # a Gap: how far they move against whole weights; None if the optimizer draws
+    STEP_OF_SHARDS = "step_of_shards"  # a Gap: how far they move against whole weights; None if that does not repeat
+    WRITE_LOST = (
+        "write_lost"  # [the update, the parameter that a forward changed or None for a .data that was assigned]
+    )
+    LAST_WEIGHTS = "last_weights"  # a sketch of this rank's, under DDP on several
     GRAPHS = "graphs"  # how many torch.compile made of its loss
 
     # Both

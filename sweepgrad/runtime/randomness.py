@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sweepgrad.runtime import generators
+from sweepgrad.runtime.batches import tensors
 
 OWN_GENERATORS: list[Any] = []  # that the model, the data or the loss in this process holds; see generators.py
 OF_THE_STAND_IN: list[torch.Generator] = []  # one, where a CPU stands in for a script's GPU
@@ -56,16 +57,28 @@ def state() -> tuple[int, int]:
     return in_torch, hash(tuple(generators.digest(g) for g in every if not isinstance(g, torch.Generator)))
 
 
+def address_of(tensor: Tensor) -> int:
+    """Of its storage, which its views and its `.data` share."""
+    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else 0
+
+
 class Listener(TorchDispatchMode):
-    """Changes nothing. Notes the generators that are drawn from, and whether ranks talk to each other."""
+    """Changes nothing. Notes the generators that are drawn from, what is written to, and whether ranks talk."""
 
     def __init__(self) -> None:
         super().__init__()
         self.generators: dict[int, torch.Generator] = {}
         self.collectives = False
+        self.written: set[int] = set()  # the address of each storage
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.collectives |= "c10d" in func.namespace
+        if func._schema.is_mutable:
+            given = dict(zip((one.name for one in func._schema.arguments), args, strict=False)) | (kwargs or {})
+            outputs = [
+                given.get(one.name) for one in func._schema.arguments if one.alias_info and one.alias_info.is_write
+            ]
+            self.written.update(map(address_of, tensors(outputs)))
         for value in (*args, *(kwargs or {}).values()):
             if isinstance(value, torch.Generator):
                 self.generators[value._cdata] = value  # type: ignore[attr-defined]

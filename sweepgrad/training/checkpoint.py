@@ -31,7 +31,8 @@ def save(
     rank, place = group.seat.rank, folder.checkpoints / str(step)
     attributes = plain_attributes(model)
     on_the_cpu = [key for key, value in attributes.items() if getattr(value, "is_cpu", False)]
-    states = {"own": own | {"attributes": attributes, "on the host": on_the_cpu}}
+    trained = [p.requires_grad for p in model.parameters()]
+    states = {"own": own | {"attributes": attributes, "on the host": on_the_cpu, "trained": trained}}
     if rank == 0 or not alike:
         bulky = {
             "weights": model.state_dict(),
@@ -79,6 +80,8 @@ def load(folder: CellFolder, group: Group, model: nn.Module) -> tuple[dict[str, 
     for (name, key), value in own["attributes"].items():
         moves = isinstance(value, torch.Tensor) and (name, key) not in own.get("on the host", ())
         vars(model.get_submodule(name))[key] = value.to(group.device) if moves else value
+    for parameter, trained in zip(model.parameters(), own.get("trained", ()), strict=False):
+        parameter.requires_grad_(trained)
     return own, bulky["optimizer"]
 
 

@@ -22,9 +22,11 @@ class Replicated(Replica):
     def __init__(self, objective: Objective, group: Group, arrives_twice: bool) -> None:
         """`arrives_twice`: weights are shared between reentrant checkpoints, which DDP cannot sync as they arrive."""
         super().__init__(objective, group)
-        self.arrives_twice, self.bucket_bytes = arrives_twice, size_of(self.trainable)
+        self.arrives_twice, self._syncing = arrives_twice, False
+
+    def _wrap(self) -> None:
+        objective, self.bucket_bytes = self.objective, size_of(self.trainable)
         self._arrivals = Arrivals(self.trainable)
-        self._syncing = False
         unsent = [name for name, buffer in objective.named_buffers() if not is_dense(buffer)]
         DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(objective, unsent)
         renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel.__init__).parameters
@@ -34,7 +36,6 @@ class Replicated(Replica):
         # DDP lays its buckets out anew after its first sync, which changes the order of sums. With that done now,
         # neither a probe nor a restart can move the moment at which it happens.
         self.sync()
-        self.zero_grad()
         self.share_buffers()
 
     def forward(self, micro: MicroBatch, sync: bool) -> Terms:

@@ -26,6 +26,7 @@ from sweepgrad.runtime.numerics import out_of_memory
 from sweepgrad.runtime.shards import gathered
 from sweepgrad.runtime.snapshot import Snapshot
 from sweepgrad.runtime.terms import Terms
+from sweepgrad.training import lost_writes
 from sweepgrad.training.loader import MicroBatch
 from sweepgrad.training.replica import Objective, Replica
 
@@ -85,21 +86,34 @@ class Sharded(Replica):
         self._idle: contextlib.ExitStack | None = None  # puts back what the spare batch changed
         self._syncing, self._done = True, 0
         self._program: list[tuple[str, int]] = []  # the collectives of one micro-batch
-        self._learning = True
+        self._learning = False
+        self._leaves: dict[Tensor, Tensor] = {}  # the gathered copy of each trainable parameter
+        self._hooks = contextlib.ExitStack()
+        self.looks_for_writes = False  # to a gathered copy, which takes a pass over this rank's weights
         for number, one in enumerate(self._groups):
             wrap(one, "unshard", functools.partial(self._gather, number))
+            wrap(one, "reshard", functools.partial(self._free, number))
             wrap(one, "post_backward", functools.partial(self._reduce, number))
             wrap(one, "wait_for_unshard", self._timed)
             wrap(one, "finalize_backward", self._timed)
-
         self.share_buffers()
+        lost_writes.watch()
+
+    def _wrap(self) -> None:
+        """One micro-batch with no weight shows the collectives of any."""
+        self._hooks.close()
+        for parameter, owner in self._owners.items():
+            if hasattr(owner, "_unsharded_param"):
+                owner.unsharded_param.requires_grad_(parameter.requires_grad)
+        for one in self._groups:
+            one._init_mp_dtypes()
         randomness.seed_all("try out")
+        compiled, self.compiled, self._program, self._learning = self.compiled, None, [], True
         self._backward(functools.reduce(torch.add, self.forward(MicroBatch(None, {}), True).values()))
-        self._learning = False
+        self.compiled, self._learning = compiled, False
         self._leaves = {p: self._owners[p].unsharded_param for p in self.trainable}
         for index, leaf in enumerate(self._leaves.values()):
-            leaf.register_hook(functools.partial(self._arrived, index))
-        self.zero_grad()
+            self._hooks.enter_context(leaf.register_hook(functools.partial(self._arrived, index)))
 
     @staticmethod
     def _shard(modules: list[nn.Module], device: torch.device) -> list[Any]:
@@ -166,6 +180,12 @@ class Sharded(Replica):
             self._expect("gather", number)
         self._timed(original, *args)
 
+    def _free(self, number: int, original: Callable[[], None]) -> None:
+        if self.looks_for_writes and self._groups[number].is_unsharded:
+            for owner in self._groups[number].fsdp_params:
+                lost_writes.look_at(self.weight(owner.sharded_param))
+        original()
+
     def _reduce(self, number: int, original: Callable[..., Any], *args: Any) -> None:
         self._expect("reduce", number)
         owners = self._groups[number].fsdp_params
@@ -199,12 +219,12 @@ class Sharded(Replica):
             raise
 
     def zero_grad(self) -> None:
-        for parameter in (*self.trainable, *self._leaves.values()):
+        for parameter in (*self.parameters, *self._leaves.values()):
             parameter.grad = None
 
     def holders(self, parameters: list[Tensor]) -> list[Tensor]:
         """Until it is reduced, a rank's own gradient is kept whole."""
-        leaves = [self._leaves[p] for p in parameters if p.requires_grad]
+        leaves = [self._leaves[p] for p in parameters if p in self._leaves]
         return leaves if leaves and leaves[0].grad is not None else parameters
 
     def weight(self, parameter: Tensor) -> Shard:
@@ -217,6 +237,7 @@ class Sharded(Replica):
     def whole(self) -> Iterator[None]:
         for parameter, plain in self._plain.items():
             values = gathered(parameter.detach())
+            plain.requires_grad_(parameter.requires_grad)
             plain.data = values if self.group.seat.world_size > 1 else values.clone()
         self._show(sharded=False)
         yield

@@ -53,8 +53,8 @@ def _sharded(
     if preflight.changes_weights:
         raise Impossible(
             "fsdp_changed_weights",
-            "The forward changes weights, as Embedding(max_norm) does. Under FSDP it would change only a copy that is "
-            "then thrown away. Use parallel=ddp.",
+            "The forward changes weights, as Embedding(max_norm) or a clamp does. Under FSDP it would change only a "
+            "copy that is then thrown away. Use parallel=ddp.",
         )
     spare, blocks = feed.spare(), []
     if not group.sum([float(folder.one_block_file.exists())])[0]:

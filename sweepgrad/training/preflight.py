@@ -22,7 +22,7 @@ class Preflight:
     arrives_twice: bool  # weights are shared between reentrant checkpoints
     collectives: bool  # the loss talks to other ranks, so no rank may call it alone
     draws: bool  # the loss draws random numbers
-    changes_weights: bool  # a forward changes weights, as Embedding(max_norm) does
+    changes_weights: bool  # a forward writes to weights, as Embedding(max_norm) does
     unrepeatable: bool  # the same seeds, weights and batch gave another loss
     named: bool  # the loss has named terms
     for_the_log: dict[str, str]  # this rank's terms that look like figures to log: "the sum" or "constant"
@@ -35,7 +35,6 @@ def run_preflight(objective: Objective, update: GlobalBatch, amp: str, group: Gr
     arrivals, listener = Arrivals(trainable), randomness.Listener()
 
     def forward(micro: MicroBatch) -> torch.Tensor:
-        snapshot.restore()
         randomness.seed_all("try out")
         with torch.autocast(group.device.type, dtype, enabled=dtype is not None):
             means = objective(micro.batch)
@@ -43,10 +42,12 @@ def run_preflight(objective: Objective, update: GlobalBatch, amp: str, group: Gr
         for_the_log.update(_for_the_log(means) if len(means) > 1 else {})
         return sum(terms.counted(means, micro.counts).values(), terms.zero(group.device))
 
+    storages = {p: p.untyped_storage() for p in objective.parameters() if p.layout == torch.strided}
     names: set[str] = set()
     for_the_log: dict[str, str] = {}
     micro, drew = MicroBatch(None, {}), False
     for micro in (micro for micro in update.micro_batches if micro.batch is not None):
+        snapshot.restore()
         randomness.seed_all("try out")
         before = randomness.state()
         with listener:
@@ -57,11 +58,18 @@ def run_preflight(objective: Objective, update: GlobalBatch, amp: str, group: Gr
             raise TaskError("The model has sparse gradients, which torch cannot clip. Build it with sparse=False.")
         if arrivals.counts:
             break
-    changed = set(snapshot.changes()) & {name for name, _ in objective.model.named_parameters()}
+    # A write counts even if it has left the values as they were, as a clamp does at first.
+    changed = any(
+        own._cdata in listener.written or own._cdata != randomness.address_of(p) for p, own in storages.items()
+    )
     known = {getattr(generator, "_cdata", None) for generator in randomness.OWN_GENERATORS}
     hidden = [generator for address, generator in listener.generators.items() if address not in known]
     randomness.OWN_GENERATORS += hidden
-    first, second = (float(forward(micro).detach()) for _ in range(2))
+    losses = []
+    for _ in range(2):
+        snapshot.restore()
+        losses.append(float(forward(micro).detach()))
+    first, second = losses
     snapshot.restore()
     noise = 1e-6 if group.device.type == "cpu" else 1e-3
     unrepeatable = math.isfinite(first) and not math.isclose(first, second, rel_tol=noise)
@@ -71,7 +79,7 @@ def run_preflight(objective: Objective, update: GlobalBatch, amp: str, group: Gr
         twice,
         listener.collectives,
         drew,
-        bool(changed),
+        changed,
         unrepeatable,
         bool(names - {terms.UNNAMED}),
     ]

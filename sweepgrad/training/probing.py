@@ -26,7 +26,6 @@ from sweepgrad.spec.cell import Cell
 from sweepgrad.training.compile_check import CompileCheck
 from sweepgrad.training.data import Feed, GlobalBatch
 from sweepgrad.training.fsdp import Sharded
-from sweepgrad.training.optimizer_check import check_optimizer
 from sweepgrad.training.preflight import Preflight
 from sweepgrad.training.replica import Replica
 from sweepgrad.training.sources import cut
@@ -136,7 +135,6 @@ class Prober:
                 pieces = (_weighted(one) for one in updates if one.count)
                 shared.precisions[amp] = precision.measure(replay, self.model, quick, pieces, self.preflight.draws)
             entries += shared.entries + (shared.precisions[amp] if quick else [])
-            entries += [check_optimizer(self.trials, reset)] if self._sharded else []
         elif told and (earlier := _terms_of(self.kinds)) < _terms_of(self.kinds + _kinds(update)):
             entries += self._split(update, snapshot, room, reset, earlier)
         self.kinds += _kinds(update) if told or self.kinds.count("wasted") >= RETRIES else ["wasted"]

@@ -9,8 +9,10 @@ import torch.distributed as dist
 from sweepgrad import ledger
 from sweepgrad.folder.files import replacing, write_text
 from sweepgrad.ledger import Fact, Seen
+from sweepgrad.probes import budget
 from sweepgrad.training import checkpoint, compiling
 from sweepgrad.training.fsdp import Sharded
+from sweepgrad.training.optimizer_check import check_optimizer
 from sweepgrad.training.optimizing import ignores_lr
 from sweepgrad.training.run import Run
 
@@ -32,11 +34,11 @@ def finish(run: Run) -> None:
         stream=totals.stream,
     )
     movement = run.mover.result({id(p): name for name, p in run.model.named_parameters()})
-    last = [ledger.encode(entry) for entry in (*_facts(run), movement, batches)]
-    write_text(run.folder.ledger(run.rank), "".join(line + "\n" for line in totals.ledger + last))
-    peaks = run.group.sum([run.meter.peak if rank == run.rank else 0 for rank in range(cell.world_size)])
     if cell.save_weights:
         _save_weights(run)
+    last = [ledger.encode(entry) for entry in (*_facts(run), *_last_checks(run), movement, batches)]
+    write_text(run.folder.ledger(run.rank), "".join(line + "\n" for line in totals.ledger + last))
+    peaks = run.group.sum([run.meter.peak if rank == run.rank else 0 for rank in range(cell.world_size)])
     if run.rank == 0:  # The sum above was also the barrier: every rank's ledger is written.
         resolved = {"steps": run.steps, "device": run.group.device.type} | run.resolved
         if run.fit:
@@ -66,6 +68,19 @@ def _save_weights(run: Run) -> None:
         if run.rank == 0:
             with replacing(run.folder.weights_file) as file:
                 torch.save(checkpoint.on_the_host(run.model.state_dict()), file)
+
+
+def _last_checks(run: Run) -> Iterator[Fact]:
+    if run.cell.probe and isinstance(run.replica, Sharded):
+        run.heartbeat.announce(phase="probe")
+        run.optimizer.state.clear()  # The check's own optimizers take its memory.
+        lacks = budget.lacking(run.model, run.group.seat.local_size)
+        if not run.group.sum([float(bool(lacks))])[0]:
+            yield check_optimizer(run.prober.trials)
+        elif lacks:
+            yield Fact(Seen.NO_ROOM_TO_PROBE, lacks | {"step": run.steps})
+    elif run.cell.probe and run.cell.world_size > 1:
+        yield Fact(Seen.LAST_WEIGHTS, run.prober.sketcher(run.prober.parameters))
 
 
 def _facts(run: Run) -> Iterator[Fact]:

@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from sweepgrad.errors import TaskError
 from sweepgrad.recorder.weights import Weight
 from sweepgrad.runtime import terms
 from sweepgrad.runtime.batches import fresh
@@ -67,7 +68,8 @@ class Replica(abc.ABC):
 
     def __init__(self, objective: Objective, group: Group) -> None:
         self.objective, self.group = objective, group
-        self.trainable: list[Tensor] = [p for p in objective.parameters() if p.requires_grad]
+        self.parameters: list[Tensor] = list(objective.parameters())
+        self.trainable: list[Tensor] = []
         self.used: set[int] = set()  # indices into `trainable` that this rank's losses reached in this update
         self.compiled: Task | None = None  # the task with its loss compiled, if the step is to use that
         self.watch_loss: Callable[[str, Tensor, float], None] | None = None
@@ -88,6 +90,21 @@ class Replica(abc.ABC):
     def sync(self) -> None:
         """Reduces the gradient that this rank holds now."""
 
+    @abc.abstractmethod
+    def _wrap(self) -> None:
+        """Gets ready to reduce the gradients of `trainable`."""
+
+    def refresh(self) -> bool:
+        """Call it before each update. True if other parameters require a gradient than did, as after unfreezing."""
+        trainable = [p for p in self.parameters if p.requires_grad]
+        if changed := list(map(id, trainable)) != list(map(id, self.trainable)):
+            if not trainable:
+                raise TaskError("All of the model's parameters have been frozen. Leave one that requires a gradient.")
+            self.trainable = trainable
+            self._wrap()
+            self.zero_grad()
+        return changed
+
     def begin_update(self) -> None:
         self.used.clear()
         self.stopwatch.reset()
@@ -100,7 +117,7 @@ class Replica(abc.ABC):
             self.after_backward(self._backwards)
 
     def zero_grad(self) -> None:
-        for parameter in self.trainable:
+        for parameter in self.parameters:
             parameter.grad = None
 
     def holders(self, parameters: list[Tensor]) -> list[Tensor]:

@@ -21,7 +21,7 @@ from sweepgrad.recorder.sketch import Sketcher
 from sweepgrad.runtime.randomness import seed_all
 from sweepgrad.spec import inputs
 from sweepgrad.spec.cell import Cell
-from sweepgrad.training import checkpoint, compiling
+from sweepgrad.training import checkpoint, compiling, lost_writes
 from sweepgrad.training import step as training_step
 from sweepgrad.training.cache import RankCache
 from sweepgrad.training.data import Feed
@@ -36,6 +36,7 @@ from sweepgrad.training.probing import Prober
 from sweepgrad.training.totals import Totals
 
 WARM_UP = 2  # updates after each start that are not timed
+LOOK_EVERY = 10  # updates: under FSDP, has a forward changed the gathered weights?
 SAVE, PAUSE = 1, 2**12  # signals between ranks; only rank 0 sends SAVE, so their sum can be taken apart
 
 
@@ -61,12 +62,17 @@ class Run:
         self.steps = feed.steps(cell)
         self.schedule = Schedule(feed.task, self.optimizer, cell, self.steps)
         self.scaler = torch.amp.GradScaler(self.group.device.type, enabled=cell.amp == "fp16")
-        self.prober = Prober(cell, self.replica, self.optimizer, self.feed, cache.shared, self.preflight, heartbeat)
+        self.replica.refresh()  # Only now: the task's optimizer may have frozen a part of the model.
+        self.prober = self._new_prober()
         self.evaluator = Evaluator(self.replica.objective, cell, self.rank, self.preflight, heartbeat.beat)
         self.mover = Mover(list(map(self.replica.weight, self.prober.trials.parameters)) if cell.probe else [])
         if self.mover.halves:
             self.optimizer.register_step_pre_hook(lambda optimizer, *_: self.mover.before_step(optimizer))
         self.totals = Totals()
+
+    def _new_prober(self) -> Prober:
+        shared = self.cache.shared
+        return Prober(self.cell, self.replica, self.optimizer, self.feed, shared, self.preflight, self.heartbeat)
 
     def train(self, checkpoint_every_s: float) -> bool:
         """False if it was told to pause, and saved a checkpoint."""
@@ -92,6 +98,8 @@ class Run:
 
     def _update(self, step: int, signals: int, log: IO[str]) -> int:
         update, cell, timed = self.feed.update(step), self.cell, step >= self.timed_from
+        if self.replica.refresh():
+            self.prober = self._new_prober()
         entries = self.prober.before(update, step == self.steps, self.scaler, self.folder.too_large_file)
         self.totals.ledger += map(ledger.encode, entries)
         errors = [entry.whole.error for entry in entries if isinstance(entry, ledger.Probe)]
@@ -99,6 +107,8 @@ class Run:
             self.feed.look_ahead(step + 1)
         seed_all(cell.seed, "update", step, self.rank)
 
+        if isinstance(self.replica, Sharded):
+            self.replica.looks_for_writes = cell.probe and (step % LOOK_EVERY == 0 or step == self.steps)
         warming_up = not timed and step >= min(WARM_UP, self.steps)
         with self.schedule.update(step), self.meter.update(self.replica, self.optimizer, warming_up):
             started = time.perf_counter() - compiling.seconds()
@@ -113,6 +123,8 @@ class Run:
             seconds = time.perf_counter() - compiling.seconds() - started
             lr = highest(self.optimizer, "lr")
 
+        if isinstance(self.replica, Sharded):
+            self.totals.ledger += map(ledger.encode, lost_writes.take(step))
         if measured.compiled:  # Neither its time nor its memory is that of training.
             timed, self.prober.compiled_anew = False, True
             self.timed_from += warming_up
@@ -194,6 +206,8 @@ class Run:
         saved = checkpoint.load(self.folder, self.group, self.model)
         if saved:
             own, optimizer = saved
+            if self.replica.refresh():
+                self.prober = self._new_prober()
             self.totals, self.prober.kinds, self.meter.peak = Totals(**own["tally"]), own["probed"], own["peak"]
             self.schedule.skip(self.totals.step)
             self.optimizer.load_state_dict(optimizer)

@@ -51,7 +51,7 @@ def test_the_parts_of_an_update_add_up_to_its_time(ran):
         assert cell["data_seconds"] > 0 and cell["compile_seconds"] is None
 
 
-def test_fsdp_draws_ddps_dropout_and_resumes_from_its_shards_bit_for_bit(tmp_path):
+def test_fsdp_draws_ddps_dropout_thaws_a_block_and_resumes_from_its_shards_bit_for_bit(tmp_path):
     keys = [
         *BLOCKS,
         "world_size=2",
@@ -61,6 +61,7 @@ def test_fsdp_draws_ddps_dropout_and_resumes_from_its_shards_bit_for_bit(tmp_pat
         "reference=none",
     ]
     keys += ["parallel=fsdp,ddp", "+task_args.dies_at=3,null", "exclude=parallel=ddp,task_args.dies_at=3"]
+    keys += ["+task_args.kind=thaws"]
     broken = sweep(tmp_path / "sweep", *keys, status=1)
     (saved,) = broken.path(broken.cell(dies_at=3)).glob("checkpoints/2")
     stored = FileSystemReader(saved).read_metadata().state_dict_metadata
@@ -69,6 +70,8 @@ def test_fsdp_draws_ddps_dropout_and_resumes_from_its_shards_bit_for_bit(tmp_pat
     resumed, unbroken = (weights(done, done.cell(parallel="fsdp", dies_at=step)) for step in (3, None))
     torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
     torch.testing.assert_close(resumed, weights(done, done.cell(parallel="ddp")), rtol=0, atol=2e-6)
+    for cell in done.cells:  # The block that thawed is probed too.
+        assert cell["causes"] == [] and "in updates 1, 3" in cell["checks"][0]["detail"]
 
 
 IMPOSSIBLE = """
@@ -85,7 +88,7 @@ def scalar():
 
 def renormed():
     rows = [(y, y) for _, y in examples(16)]
-    return Task(lambda: torch.nn.Embedding(6, 6, max_norm=0.5), rows, cross_entropy)
+    return Task(lambda: torch.nn.Embedding(6, 6, max_norm=100.0), rows, cross_entropy)
 """
 
 

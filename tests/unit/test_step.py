@@ -38,6 +38,7 @@ def reads(layers, accum_steps):
     counts = [{UNNAMED: 3.0}] * accum_steps
     update = GlobalBatch(1, [MicroBatch(torch.ones(3, 2), counts[0])] * accum_steps, 3 * accum_steps, counts)
     replica, optimizer = Replicated(Objective(task, model, device), group, False), torch.optim.SGD(model.parameters())
+    replica.refresh()
     with Reads() as counter:
         step(cell, replica, optimizer, torch.amp.GradScaler("cpu"), update)
     return counter.count

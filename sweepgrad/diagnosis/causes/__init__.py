@@ -23,6 +23,7 @@ from sweepgrad.diagnosis.causes import (
     uneven_window,
     unexplained,
     updates_rounded_away,
+    write_lost,
 )
 
 # Upstream first: a result lists its causes in this order.
@@ -45,6 +46,7 @@ CAUSES = [
     precision_loss.CAUSE,
     compile_differs.CAUSE,
     updates_rounded_away.CAUSE,
+    write_lost.CAUSE,
     state_differs.CAUSE,
     lr_schedule.CAUSE,
     metric_mismatch.CAUSE,

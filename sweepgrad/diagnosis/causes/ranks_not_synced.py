@@ -8,8 +8,8 @@ from sweepgrad.diagnosis import tolerances, wording
 from sweepgrad.diagnosis.evidence import Course, Evidence, gradients, state
 from sweepgrad.diagnosis.evidence.sketches import distance
 from sweepgrad.diagnosis.evidence.update import Update, after_last_backward
-from sweepgrad.diagnosis.verdict import Cause, Finding
-from sweepgrad.ledger import Ledger, Parameters, Row, Seen
+from sweepgrad.diagnosis.verdict import ANY, Cause, Finding
+from sweepgrad.ledger import Batches, Gap, Ledger, Parameters, Row, Seen
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
@@ -27,8 +27,22 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         if not update.synced:
             yield _other_gradients(evidence, update)
             break
+    yield from _parted_in_a_task(evidence.cell)
     for course in () if state.changed_before_the_step(evidence.replays) else evidence.courses:
         yield from _other_weights(course)
+
+
+def _parted_in_a_task(cell: Ledger) -> Iterator[Finding]:
+    """Whatever did it, and in whichever update."""
+    last, batches = [fact.value for fact in cell.facts(Seen.LAST_WEIGHTS)], cell.first(Batches)
+    gap = Gap(max((distance(own, last[0]) for own in last), default=0.0), tolerances.SAME_WEIGHTS)
+    if batches and gap.score > 1:
+        text = f"after update {batches.updates}, the ranks' weights were {wording.share(gap.error)} apart"
+        fix = (
+            "Whatever changes the weights, in the optimizer or in the forward, must do the same on every rank. Draw "
+            "its noise from a generator with one seed for all ranks."
+        )
+        yield Finding(text, batches.updates, fix=fix, gap=gap, unless=ANY)
 
 
 def _never_stepped(cell: Ledger) -> Iterator[Finding]:

@@ -11,6 +11,11 @@ from sweepgrad.diagnosis.evidence.weighting import by_rank, equal_counts
 from sweepgrad.diagnosis.verdict import ANY, CLIPS, Cause, Finding
 from sweepgrad.ledger import Gap, Ledger, Seen
 
+REPLACED = (
+    "fully_shard makes new Parameter objects, so an attribute or a hook that was put on one before is gone, and a list "
+    "still holds the old one."
+)
+
 
 def find(evidence: Evidence) -> Iterator[Finding]:
     for course in evidence.courses[:1]:
@@ -25,11 +30,8 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             f"given the same gradient, the optimizer moves the shards of {gap.tensor} {wording.share(gap.error)} "
             "otherwise than it moves the whole parameter"
         )
-        fix = (
-            "Under FSDP a parameter is a DTensor. Change it in place, as in p.add_(), and neither assign to p.data nor "
-            "take statistics of its local part."
-        )
-        yield Finding(text, 1, fix=fix, gap=gap)
+        fix = f"Take norms and means of the DTensor itself, not of its local part, and change it in place. {REPLACED}"
+        yield Finding(text, 1, fix=fix, gap=gap, unless=("write_lost",))
     first = evidence.first_gradient
     if first and first.gap.score > 1:
         text = f"at the same weights and examples, the task's own gradient is {first.gap.error:.1%} from one process's"
@@ -76,6 +78,7 @@ def _in_a_trial(comparison: Comparison) -> Finding:
             f"{gap.error:.2g} from its replay, where rounding explains {gap.tolerance:.2g}; {comparison.worst.tensor} "
             "is furthest out"
         )
+        fix = f"{REPLACED} Look for those first." if comparison.update.rows[0].sharded else ""
     return Finding(text, step, fix=fix, gap=gap, inferred=True)
 
 

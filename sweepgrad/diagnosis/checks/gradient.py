@@ -38,9 +38,16 @@ def _of_a_task(evidence: Evidence, own: list[Comparison]) -> Answer:
     for fact in evidence.cell.facts(Seen.NO_ROOM_TO_PROBE)[:1]:  # Uneven micro-batches may come only later.
         text = f"Update {fact.value['step']} was to be probed too, and too little memory was free. Use fewer ranks."
         return unknown("no_room_to_probe", text)
-    if any(fact.value is None for fact in evidence.cell.facts(Seen.STEP_OF_SHARDS)):
-        text = "Whether the optimizer moves shards as it moves whole weights: it draws random numbers."
-        unjudged.append(Remark("step_of_shards_is_random", text))
+    for gap in (fact.value for fact in evidence.cell.facts(Seen.STEP_OF_SHARDS)[:1]):
+        if gap is None:
+            text = "Whether the optimizer moves shards as it moves whole weights: its step does not repeat."
+            unjudged.append(Remark("step_of_shards_is_random", text))
+        elif gap.error > tolerances.LEAST_FACTOR:
+            text = (
+                f"Why the optimizer moves the shards of {gap.tensor} {wording.share(gap.error)} otherwise than the "
+                "whole: that is within what products in bf16 do, as Muon's are."
+            )
+            unjudged.append(Remark("step_of_shards_is_coarse", text))
     detail = f"every parameter, in {_updates(sharp)}, against a replay"
     if evidence.cell.facts(Seen.GRAPHS):
         if doubt := _doubt_of_the_compiled(evidence):

@@ -1,7 +1,7 @@
 """An assignment to a DTensor's .data does not reach its shard, so the gradient is right and nothing is learnt."""
 
 # keys: parallel=ddp,fsdp amp=fp32
-# expect: differs unexplained if parallel=fsdp
+# expect: differs write_lost if parallel=fsdp
 # expect: equivalent
 
 import torch

@@ -57,6 +57,18 @@ def task(kind="plain", dropout=0.0, dies_at=None):
 
         return torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
 
+    def thawing(model):
+        """Freezes a block, until the second update is done."""
+        optimizer = torch.optim.AdamW(model.parameters())
+        model.blocks[0].requires_grad_(False)
+
+        def thaw(*_):
+            if optimizer.state[model.embedding.weight]["step"] == 2:
+                model.blocks[0].requires_grad_(True)
+
+        optimizer.register_step_post_hook(thaw)
+        return optimizer
+
     return Task(
         model=lambda: Net(kind, dropout),
         train=examples[:50],
@@ -64,4 +76,5 @@ def task(kind="plain", dropout=0.0, dies_at=None):
         loss=loss,
         count=lambda batch: (batch[1] != -100).sum(),
         scheduler=scheduler,
+        optimizer=thawing if kind == "thaws" else None,
     )
