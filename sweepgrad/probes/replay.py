@@ -182,9 +182,9 @@ class Replay:
             failed = 1.0
         self.reset()
         summary = torch.cat([total.magnitudes, torch.tensor([failed], dtype=torch.float64)])
-        dist.all_reduce(summary)
+        for work in [dist.all_reduce(tensor, async_op=True) for tensor in (summary, total.flat)]:
+            work.wait()
         if summary[-1]:
             return None
-        dist.all_reduce(total.flat)
         total.magnitudes = summary[:-1]
         return total

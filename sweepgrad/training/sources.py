@@ -86,8 +86,10 @@ class Shuffled:
         if self._order[0] != epoch:
             self._order = (epoch, np.random.default_rng([self.seed, epoch]).permutation(len(self.data)))
         chosen = self._order[1][place * self.batch : (place + 1) * self.batch].tolist()
-        read = [fetch(self.data, part, self.seed, "train", step) for part in cut(chosen, count)[wanted]]
-        return [examples for examples, _ in read], sum(seconds for _, seconds in read)
+        parts = cut(chosen, count)[wanted]
+        examples, seconds = fetch(self.data, [index for part in parts for index in part], self.seed, "train", step)
+        read = iter(examples)
+        return [list(itertools.islice(read, len(part))) for part in parts], seconds
 
 
 class Stream:
