@@ -12,7 +12,7 @@ import torch._dynamo
 import torch.distributed as dist
 from plain import train
 
-from sweepgrad.jobs.rank import take_turns
+from sweepgrad.spec.machine import take_turns
 
 
 def rank_main(rank: int, world_size: int, folder: str) -> None:

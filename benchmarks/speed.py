@@ -14,7 +14,7 @@ REPEATS, PAIRS = 3, 5
 def grid(scratch: Path) -> None:
     """54 cells: the floor and sweepgrad."""
     times: dict[str, list[float]] = defaultdict(list)
-    for repeat in range(REPEATS):
+    for repeat in range(PAIRS):
         for name, arguments in {
             "sweepgrad": [*WORKLOAD, *AXES, "steps=30", "strict=true", f"hydra.sweep.dir={repeat}"],
             "floor": [str(HERE / "floor.py")],
@@ -22,9 +22,9 @@ def grid(scratch: Path) -> None:
         }.items():
             times[name].append(python(*arguments, cwd=scratch).seconds)
         assert len(list(scratch.glob(f"{repeat}/wandb/**/*.wandb"))) == 54
-    own = statistics.median(times["sweepgrad"])
     for name, seconds in times.items():
-        print(f"{name}: {_spread(seconds)} s; sweepgrad takes {own / statistics.median(seconds):.2f} times that")
+        ratios = [own / other for own, other in zip(times["sweepgrad"], seconds, strict=True)]
+        print(f"{name}: {_spread(seconds)} s; sweepgrad takes {_spread(ratios)} times that")
 
 
 def stock(scratch: Path) -> None:

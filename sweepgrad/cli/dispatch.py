@@ -1,6 +1,8 @@
 """The command line: choose the command, and turn what goes wrong into one line and an exit status."""
 
+import atexit
 import errno
+import gc
 import os
 import signal
 import sys
@@ -30,6 +32,8 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def main() -> int:
+    gc.set_threshold(100_000)  # Imports and configs make many objects, and little garbage.
+    atexit.register(gc.freeze)  # To collect them all at exit would only keep the user waiting.
     for number in STOP_SIGNALS:  # SIGINT too: a shell ignores it for a command that was started with &.
         signal.signal(number, _stop)
     try:

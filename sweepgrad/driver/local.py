@@ -87,7 +87,7 @@ class Local:
             self.submitted[job.name] = executor.submit(supervise, job.folder, job.name)
 
         # Ctrl-C may still arrive through another thread. It interrupts only the main one, so the job is never lost.
-        with _starting_a_job(job.variables), ThreadPoolExecutor(1) as thread:
+        with _starting_a_job({"OMP_NUM_THREADS": str(job.threads)} | job.variables), ThreadPoolExecutor(1) as thread:
             thread.submit(submit).result()
 
     def _goes_on(self, job: Job) -> bool:

@@ -13,7 +13,7 @@ from sweepgrad.jobs.lane import Lane
 from sweepgrad.jobs.rounds import ranks_of
 from sweepgrad.jobs.schedule import Need, Room, Ticket
 from sweepgrad.jobs.signals import Signals
-from sweepgrad.runtime import machine
+from sweepgrad.spec import machine
 
 SURVEY_S = 120  # for CUDA to start on every GPU
 

@@ -17,6 +17,7 @@ from sweepgrad.jobs import failures
 from sweepgrad.jobs.forked import Forked, import_torch
 from sweepgrad.jobs.usage import Usage
 from sweepgrad.ledger import Replay
+from sweepgrad.spec import machine
 from sweepgrad.spec.request import INSIDE_A_RANK
 
 
@@ -29,7 +30,7 @@ def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size
     try:
         _settle_in(heartbeat)
         if seat.cores and seat.world_size > 1 and local_size * seat.threads >= seat.cores:
-            take_turns()
+            machine.take_turns()
         os.environ.update(
             RANK=str(rank),
             WORLD_SIZE=str(seat.world_size),
@@ -72,17 +73,6 @@ def _settle_in(heartbeat: Heartbeat) -> None:
     faulthandler.register(
         signal.SIGUSR1, os.open(heartbeat.round.file("stack", heartbeat.rank), os.O_WRONLY | os.O_CREAT)
     )
-
-
-def take_turns() -> None:
-    """For ranks that leave no core free. Threads started from here on inherit it.
-
-    By default a thread that wakes takes the core from the one that is running, and gloo wakes several for each
-    message. Under the batch policy they wait their turn, which makes small collectives much cheaper.
-    """
-    with contextlib.suppress(AttributeError, OSError):
-        if os.sched_getscheduler(0) == os.SCHED_OTHER:
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _tasks_on_this_node(node: int) -> int:

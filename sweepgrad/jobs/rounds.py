@@ -21,7 +21,7 @@ from sweepgrad.jobs.rank import rank_main
 from sweepgrad.jobs.signals import GRACE_S, Interrupted, Signals
 from sweepgrad.jobs.usage import Usage
 from sweepgrad.ledger import Replay
-from sweepgrad.runtime import machine
+from sweepgrad.spec import machine
 from sweepgrad.spec.cell import Cell
 
 STARTING_S = 60  # added to the hang timeout while ranks are still importing

@@ -18,7 +18,7 @@ from sweepgrad.jobs.needs import Needs
 from sweepgrad.jobs.rounds import Outcome, Rounds
 from sweepgrad.jobs.schedule import Placed, Room
 from sweepgrad.jobs.signals import Interrupted, Signals
-from sweepgrad.runtime import machine
+from sweepgrad.spec import machine
 from sweepgrad.spec.environment import set_variables
 
 LOOK_S = 0.2  # between looks at the memory

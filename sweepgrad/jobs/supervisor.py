@@ -4,6 +4,7 @@ A failure ends its round and costs one cell. The next round gets new ranks. A Sl
 local one as many as the machine has room for.
 """
 
+import atexit
 import contextlib
 import os
 import shutil
@@ -45,6 +46,8 @@ def supervise(folder: str, name: str) -> None:
             _run(job, plan, signals)
         except Interrupted:
             job.set_state(state="interrupted")
+    if job.local:  # Once submitit has written its result: to unload torch would keep the driver waiting.
+        atexit.register(os._exit, 0)
 
 
 def _run(job: Job, plan: Plan, signals: Signals) -> None:

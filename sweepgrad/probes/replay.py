@@ -13,6 +13,7 @@ from torch import Tensor
 
 from sweepgrad.ledger import Gap
 from sweepgrad.runtime.numerics import CLIP_EPSILON, DTYPES, blocks
+from sweepgrad.runtime.sums import start_sum
 from sweepgrad.runtime.terms import Counts, Terms, counted, for_term, zero
 
 LARGE = 2**14  # elements: a smaller gradient is not worth a hook
@@ -182,8 +183,8 @@ class Replay:
             failed = 1.0
         self.reset()
         summary = torch.cat([total.magnitudes, torch.tensor([failed], dtype=torch.float64)])
-        for work in [dist.all_reduce(tensor, async_op=True) for tensor in (summary, total.flat)]:
-            work.wait()
+        for wait in [start_sum(summary), start_sum(total.flat)]:
+            wait()
         if summary[-1]:
             return None
         total.magnitudes = summary[:-1]

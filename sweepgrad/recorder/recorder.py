@@ -198,6 +198,11 @@ class Recorder:
                 track.mark("all_reduce", self.site)
         return original(tensor, *args, **kwargs)
 
+    def exchange(self, original: Call, *args: Any, **kwargs: Any) -> Any:
+        if self._bucket is not None and args[1:] and args[1].dim() == 2:  # a copy of the bucket for each rank
+            self._check_bucket(args[1][0], *self._bucket)
+        return original(*args, **kwargs)
+
     def _check_bucket(self, sent: Tensor, size: int, norm: float) -> None:
         """A hook may average a bucket or compress it. Any other change of its norm is a clip."""
         if sent.numel() != size or not sent.is_floating_point() or not 0 < norm < math.inf:

@@ -72,6 +72,7 @@ def install() -> None:
         (clip_grad, "clip_grad_value_", Recorder.clip_value),
         (torch.nn.utils, "clip_grad_value_", Recorder.clip_value),
         (dist, "all_reduce", Recorder.all_reduce),
+        (dist, "all_to_all_single", Recorder.exchange),
         (torch.optim.Optimizer, "zero_grad", Recorder.clear),
         (torch.nn.Module, "zero_grad", Recorder.clear),
         (torch.amp.GradScaler, "scale", Recorder.scale),

@@ -11,9 +11,8 @@ from sweepgrad.folder.files import Json
 from sweepgrad.folder.round import SIDE_BY_SIDE, Round
 from sweepgrad.runtime import hardware
 from sweepgrad.runtime.meeting import NEVER, Seat, meet
+from sweepgrad.runtime.sums import start_sum
 from sweepgrad.spec.values import counted
-
-FEW_RANKS = 8
 
 
 @dataclass(frozen=True)
@@ -38,25 +37,7 @@ class Group:
             self.sum([0.0])
 
     def sum(self, numbers: list[float]) -> list[float]:
-        return self.start_sum(torch.tensor(numbers, dtype=torch.float64))().tolist()
-
-    def start_sum(self, small: torch.Tensor) -> Callable[[], torch.Tensor]:
-        """Returns a function that waits for the sum over ranks."""
-        ranks = self.seat.world_size
-        if ranks == 1:
-            return lambda: small
-        if small.is_cuda or ranks > FEW_RANKS:
-            everyones = small[None]
-            work = dist.all_reduce(everyones, async_op=True)
-        else:  # One exchange, where gloo's ring would take 2 (ranks - 1) in a row.
-            everyones = small.new_empty(ranks, len(small))
-            work = dist.all_to_all_single(everyones, small.repeat(ranks, 1), async_op=True)
-
-        def wait() -> torch.Tensor:
-            work.wait()
-            return everyones.sum(0)
-
-        return wait
+        return start_sum(torch.tensor(numbers, dtype=torch.float64))().tolist()
 
 
 def sharing(seat: Seat, gpus: int) -> str | None:

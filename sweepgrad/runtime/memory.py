@@ -9,8 +9,8 @@ import psutil
 import torch
 from torch import Tensor
 
-from sweepgrad.runtime import machine
 from sweepgrad.runtime.shards import local
+from sweepgrad.spec import machine
 
 
 def size_of(tensors: Iterable[Tensor]) -> int:

@@ -98,7 +98,13 @@ def publish(store: Store, plan: Plan, cell: str, destination: Destination, watch
 
     result, standing = Reader(store, plan).cell(cell), state.standing(store, cell)
     with watchdog.within(finish_s):
-        run.config.update(content.config(plan, result, standing), allow_val_change=True)
+        changed = {
+            name: value
+            for name, value in content.config(plan, result, standing).items()
+            if run.config.get(name, ...) != value
+        }
+        if changed:
+            run.config.update(changed, allow_val_change=True)
         earlier = run.summary.keys() if run.resumed else []
         outdated = dict.fromkeys(name for name in earlier if name.startswith(content.PASSING))
         run.summary.update(outdated | content.summary(result, standing))

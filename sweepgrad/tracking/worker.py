@@ -16,6 +16,7 @@ from pathlib import Path
 
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
+from sweepgrad.spec import machine
 from sweepgrad.tracking import account, standings, state
 from sweepgrad.tracking.process import Orders
 from sweepgrad.tracking.state import Destination
@@ -65,6 +66,7 @@ class Worker:
         gc.enable()
         if self.orders.purpose == "job":
             os.nice(NICENESS - min(NICENESS, os.nice(0)))  # Threads and wandb-core inherit it.
+            machine.take_turns()
         if self.destination.server and not account.has_key():
             self.watchdog.give_up(account.NO_KEY)
         runs.set_up(self.destination)

@@ -16,6 +16,7 @@ from sweepgrad.runtime.numerics import PRECISIONS, nudge
 from sweepgrad.runtime.randomness import seed_all
 from sweepgrad.runtime.shards import local
 from sweepgrad.runtime.snapshot import Snapshot
+from sweepgrad.runtime.sums import start_sum
 from sweepgrad.training import step as training_step
 from sweepgrad.training.data import Feed, GlobalBatch
 from sweepgrad.training.trials import StandIn, Trials
@@ -94,4 +95,4 @@ class CompileCheck:
         return self._over_ranks(one.distances(other.tensors).nan_to_num(torch.inf, torch.inf))
 
     def _over_ranks(self, own: Tensor) -> list[float]:
-        return self.group.start_sum(own.square())().sqrt().tolist()
+        return start_sum(own.square())().sqrt().tolist()

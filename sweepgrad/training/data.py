@@ -13,6 +13,7 @@ from sweepgrad.errors import TaskError
 from sweepgrad.runtime import batches, terms
 from sweepgrad.runtime.group import Group
 from sweepgrad.runtime.randomness import seed_all
+from sweepgrad.runtime.sums import start_sum
 from sweepgrad.runtime.terms import UNNAMED, Counts
 from sweepgrad.spec.cell import Cell, Skip
 from sweepgrad.task import Task
@@ -157,7 +158,7 @@ class Feed:
             held = batches.tensors(batch)  # With none, its size cannot be told, and so it is not kept.
             size += sum(t.numel() * t.element_size() + TENSOR_OVERHEAD for t in held) if held else CACHE_BYTES
         own = [*counts, named, loaded.examples, loaded.seconds, size]
-        summed = self.group.start_sum(torch.tensor(own, dtype=torch.float64))
+        summed = start_sum(torch.tensor(own, dtype=torch.float64))
         return lambda: self._complete(loaded, summed().tolist())
 
     def _complete(self, loaded: Loaded, sums: list[float]) -> GlobalBatch:

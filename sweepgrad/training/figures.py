@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch.nn.utils import get_total_norm
 
+from sweepgrad.runtime.sums import start_sum
 from sweepgrad.runtime.terms import UNNAMED, Counts, Terms
 from sweepgrad.training import compiling
 from sweepgrad.training.clipper import Clipper
@@ -53,9 +54,11 @@ class Figures:
         if clip.site == "before_sync" and clip.norm is not None:
             self.own_norm = clip.norm
         else:
-            self.own_norm = get_total_norm(replica.traffic.norms or clip.gradients()).to(self.loss) / clip.scale
+            norms = replica.traffic.norms
+            norm = torch.linalg.vector_norm(torch.stack(norms)) if norms else get_total_norm(clip.gradients())
+            self.own_norm = norm.to(self.loss) / clip.scale
         vector[1 + seat.rank] = self.own_norm
-        self.summed = functools.cache(replica.stopwatch("communication")(replica.group.start_sum(vector)))
+        self.summed = functools.cache(replica.stopwatch("communication")(start_sum(vector)))
         if not all(used):
             # In one process an unused parameter has grad=None, and so gets no weight decay. DDP gives it zeros.
             for parameter, users in zip(replica.trainable, self.summed()[-len(used) :].tolist(), strict=True):

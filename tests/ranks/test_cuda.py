@@ -7,7 +7,7 @@ import pytest
 import torch
 from driving import SUPPORT, TASKS, causes, sweep
 
-from sweepgrad.runtime import machine
+from sweepgrad.spec import machine
 
 GPUS = torch.cuda.device_count() if torch.cuda.is_available() else 2
 TASK = [f"task={SUPPORT}/tasks/on_gpu.py", "device=auto", "effective_batch=12", "steps=4"]

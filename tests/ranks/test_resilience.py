@@ -10,7 +10,7 @@ import pytest
 import torch
 from driving import SUPPORT, Sweep, command, marked_processes, sweep, sweep_arguments, sweepgrad, wait_for
 
-from sweepgrad.runtime import machine
+from sweepgrad.spec import machine
 
 SMALL = [f"task={SUPPORT}/tasks/accidents.py", "effective_batch=12", "steps=5"]
 

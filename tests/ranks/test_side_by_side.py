@@ -7,7 +7,7 @@ import uuid
 import pytest
 from driving import SUPPORT, marked_processes, sweep
 
-from sweepgrad.runtime import machine
+from sweepgrad.spec import machine
 
 pytestmark = pytest.mark.skipif(machine.cores() < 2, reason="two cells need two cores")
 TWO = "hydra.launcher.cells_at_once=2"

@@ -19,7 +19,8 @@ from sweepgrad.jobs.blame import Blame
 from sweepgrad.jobs.job import Job
 from sweepgrad.jobs.needs import Needs
 from sweepgrad.jobs.schedule import Need, Placed, Room, Ticket
-from sweepgrad.runtime import hardware, machine
+from sweepgrad.runtime import hardware
+from sweepgrad.spec import machine
 from sweepgrad.spec.cell import Cell
 from sweepgrad.spec.launchers import LocalKeys, read_launcher
 

@@ -9,7 +9,7 @@ import torch
 from counting_net import Net, examples
 
 from sweepgrad import Task
-from sweepgrad.runtime import machine
+from sweepgrad.spec import machine
 
 BATCH = 12
 

@@ -72,6 +72,17 @@ def refuses_allocations() -> bool:
     return False
 
 
+def take_turns() -> None:
+    """For ranks that leave no core free, and what runs beside them. Threads started later inherit it.
+
+    By default a thread that wakes takes the core from the one that is running, and gloo wakes several for each
+    message. Under the batch policy they wait their turn, which makes small collectives much cheaper.
+    """
+    with contextlib.suppress(AttributeError, OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 def _cgroups(controller: str) -> Iterator[Path]:
     """This process's and those above it, since a limit on any of them holds."""
     with contextlib.suppress(OSError):
