@@ -74,6 +74,10 @@ class Run:
         shared = self.cache.shared
         return Prober(self.cell, self.replica, self.optimizer, self.feed, shared, self.preflight, self.heartbeat)
 
+    def _follow_freezing(self) -> None:
+        if self.replica.refresh():
+            self.prober = self._new_prober()
+
     def train(self, checkpoint_every_s: float) -> bool:
         """False if it was told to pause, and saved a checkpoint."""
         self._resume()
@@ -98,8 +102,7 @@ class Run:
 
     def _update(self, step: int, signals: int, log: IO[str]) -> int:
         update, cell, timed = self.feed.update(step), self.cell, step >= self.timed_from
-        if self.replica.refresh():
-            self.prober = self._new_prober()
+        self._follow_freezing()
         entries = self.prober.before(update, step == self.steps, self.scaler, self.folder.too_large_file)
         self.totals.ledger += map(ledger.encode, entries)
         errors = [entry.whole.error for entry in entries if isinstance(entry, ledger.Probe)]
@@ -177,6 +180,7 @@ class Run:
     def _checkpoint(self, log: IO[str]) -> None:
         self.heartbeat.announce(phase="checkpoint")
         _make_durable(log)
+        self._follow_freezing()  # A probe that this calls for is still due after a resume.
         own = {
             "tally": asdict(self.totals) | {"compiling": self.compile_seconds()},
             "scaler": self.scaler.state_dict(),
@@ -206,8 +210,7 @@ class Run:
         saved = checkpoint.load(self.folder, self.group, self.model)
         if saved:
             own, optimizer = saved
-            if self.replica.refresh():
-                self.prober = self._new_prober()
+            self._follow_freezing()
             self.totals, self.prober.kinds, self.meter.peak = Totals(**own["tally"]), own["probed"], own["peak"]
             self.schedule.skip(self.totals.step)
             self.optimizer.load_state_dict(optimizer)

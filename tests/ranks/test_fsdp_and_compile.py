@@ -71,7 +71,7 @@ def test_fsdp_draws_ddps_dropout_thaws_a_block_and_resumes_from_its_shards_bit_f
     torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
     torch.testing.assert_close(resumed, weights(done, done.cell(parallel="ddp")), rtol=0, atol=2e-6)
     for cell in done.cells:  # The block that thawed is probed too.
-        assert cell["causes"] == [] and "in updates 1, 3" in cell["checks"][0]["detail"]
+        assert cell["causes"] == [] and "in updates 1, 2 and 3" in cell["checks"][0]["detail"]
 
 
 IMPOSSIBLE = """

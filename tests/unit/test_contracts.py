@@ -87,6 +87,26 @@ def test_ddp_leaves_out_what_it_is_told_to_ignore(group):
     assert "running_mean" not in ddp(model).named_module_buffers
 
 
+def test_fully_shard_keeps_the_state_that_the_step_wraps(group):
+    from torch.distributed.device_mesh import DeviceMesh
+    from torch.distributed.fsdp import fully_shard
+
+    model = fully_shard(torch.nn.Linear(2, 2), mesh=DeviceMesh.from_group(group, "cpu"))
+    state = model._get_fsdp_state()
+    state._lazy_init()
+    weights = state._fsdp_param_group
+    assert callable(state._root_post_backward_final_callback)
+    assert state._pre_forward_hook_handle.id in model._forward_pre_hooks
+    assert state._post_forward_hook_handle.id in model._forward_hooks
+    assert {"unshard", "reshard", "post_backward", "wait_for_unshard", "finalize_backward", "_init_mp_dtypes"} <= set(
+        dir(weights)
+    )
+    assert weights.fsdp_params[0].sharded_param is model.weight
+    model.set_requires_gradient_sync(False)
+    model(torch.ones(1, 2)).sum().backward()
+    assert weights.fsdp_params[0]._unsharded_param.grad.tolist() == [[1, 1], [1, 1]]
+
+
 def test_a_dispatch_mode_sees_each_draw_with_its_tag_schema_and_generator():
     seen, generator = [], torch.Generator()
 
