@@ -1,5 +1,6 @@
 """How much memory some code takes, and how much is left."""
 
+import ctypes
 import itertools
 import resource
 from collections.abc import Iterable
@@ -50,6 +51,11 @@ class Peak:
         if self._profile:
             self.__exit__()
             self.__enter__()
+
+
+def give_back() -> None:
+    """glibc keeps what small tensors have freed, and does not use it for a large one."""
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 def room(device: torch.device, ranks: int = 1) -> float:

@@ -18,6 +18,7 @@ from sweepgrad.probes.replay import Expected, Replay
 from sweepgrad.probes.split import Examples, check_split, loss_gap
 from sweepgrad.runtime import collating
 from sweepgrad.runtime.batches import collate
+from sweepgrad.runtime.memory import give_back
 from sweepgrad.runtime.numerics import without_tf32
 from sweepgrad.runtime.randomness import FrozenRandomness, seed_all
 from sweepgrad.runtime.snapshot import Snapshot
@@ -97,11 +98,13 @@ class Prober:
         return entries
 
     def _probe(self, update: GlobalBatch, scale: float, small_split: bool) -> list[Any]:
-        snapshot, amp = Snapshot(self.model), self.cell.amp
+        snapshot, amp, copy = Snapshot(self.model), self.cell.amp, budget.copy_of(self.model)
 
         def reset() -> None:
             self.heartbeat.beat()
             snapshot.restore()
+            if copy > KEPT_BYTES:
+                give_back()
             seed_all(self.cell.seed, "update", update.step, self.group.seat.rank)
 
         shared = self._shared_probes(update)
@@ -119,7 +122,7 @@ class Prober:
                 replace(e, own_precision=name == amp) if isinstance(e, Probe) else e for e in shared.trials[key]
             ]
         told, quick = any(isinstance(entry, Probe) for entry in entries), self._first_look(shared)
-        if (copy := budget.copy_of(self.model)) > KEPT_BYTES:
+        if copy > KEPT_BYTES:
             shared.expected.clear()
         room = None if small_split else budget.Budget(copy * (1 + len(shared.expected) + self._sharded))
 
