@@ -11,7 +11,7 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--record", action="store_true", help="keep what the cases in tests/ranks measure")
-    parser.addoption("--fewer", action="store_true", help="run only some cases and example scripts anew")
+    parser.addoption("--fewer", action="store_true", help="run only some cases anew")
 
 
 @pytest.fixture(scope="session", autouse=True)

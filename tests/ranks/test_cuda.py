@@ -61,6 +61,7 @@ def test_a_cells_memory_is_its_own_and_it_resumes_with_each_tensor_where_it_was(
     torch.testing.assert_close(torch.load(resumed.path(resumed.cells[0]) / "weights.pt"), weights, rtol=0, atol=1e-4)
 
 
+@pytest.mark.thorough
 def test_users_tasks_in_low_precision(env, tmp_path):
     right = ("dropout", "unused_parameters", "reentrant_checkpointing", "fused_optimizer", "no_float64", "lazy_layer")
     tasks = ",".join(f"{name}.py" for name in (*right, "batch_norm", "in_batch_negatives", "gathered_negatives"))

@@ -4,7 +4,7 @@ import re
 import shutil
 
 import pytest
-from driving import ROOT, causes, sweep
+from driving import ROOT, causes, first_and_thorough, sweep
 
 from sweepgrad.cli import audit
 
@@ -17,11 +17,7 @@ EXAMPLES = {
 }
 
 
-def pytest_generate_tests(metafunc):
-    if "name" in metafunc.fixturenames:
-        metafunc.parametrize("name", list(EXAMPLES)[: 2 if metafunc.config.getoption("--fewer") else None])
-
-
+@pytest.mark.parametrize("name", first_and_thorough(*EXAMPLES))
 def test_an_example_and_its_fix(tmp_path, name):
     """Both in one sweep, with the keys that the docstring's command stands for."""
     folder = shutil.copytree(ROOT / "examples" / "scripts", tmp_path / "scripts")
@@ -72,6 +68,7 @@ def test_slower_with_accumulation(tmp_path):
     assert "zero_grad_inside_accumulate.py" in answer
 
 
+@pytest.mark.thorough
 def test_four_gpus_worse_than_one(tmp_path):
     done, answer = experiment(tmp_path, "four_gpus_worse_than_one", "world_size=4")
     good, bad = done.cell(micro_batch=8), done.cell(micro_batch=32, lr=0.003, epochs=2)
@@ -81,6 +78,7 @@ def test_four_gpus_worse_than_one(tmp_path):
     assert "micro_batch=8 trains as one process does" in answer and answer.count("closes the gap") == 3
 
 
+@pytest.mark.thorough
 def test_accuracy_is_a_quarter(tmp_path):
     done, answer = experiment(tmp_path, "accuracy_is_a_quarter")
     good, bad = done.cells[0], done.cells[-1]

@@ -117,6 +117,7 @@ def test_a_task_that_starts_a_sweep_when_it_is_imported_is_told_so(tmp_path, mon
     assert not (tmp_path / "sweeps").exists()
 
 
+@pytest.mark.thorough
 def test_inside_a_hydra_app_whose_task_lies_in_a_package(tmp_path):
     (tmp_path / "src" / "lab").mkdir(parents=True)
     (tmp_path / "src" / "lab" / "parts.py").write_text(DEFINITIONS)

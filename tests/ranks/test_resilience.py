@@ -115,6 +115,7 @@ def test_status_and_cancel_work_on_a_local_sweep(tmp_path, env):
     assert driver.returncode == 1
 
 
+@pytest.mark.thorough
 def test_two_sweeps_started_together_keep_their_own_folders_and_ranks(tmp_path, env):
     arguments = command(*SMALL, "world_size=2", "device=cpu", "wandb.mode=disabled", "strict=true")
     drivers = [subprocess.Popen([*arguments, f"seed={seed}"], cwd=tmp_path, env=os.environ | env) for seed in (1, 2)]

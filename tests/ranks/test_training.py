@@ -31,6 +31,7 @@ def ran(tmp_path_factory):
         "world_size=2,3",
         "accum_steps=1,3",
         "sync=last,every",
+        "exclude=accum_steps=1,sync=every",
     ]
     return sweep(tmp_path_factory.mktemp("training") / "sweep", *GRID, *axes)
 
@@ -40,7 +41,7 @@ def test_a_correct_cell_ends_with_the_weights_of_one_process(ran, kind, monkeypa
     monkeypatch.syspath_prepend(TASKS)
     own = importlib.import_module(kind).task(SIZE)
     model, rows = one_process.train(own, STEPS, BATCH, MAX_NORM)
-    assert len(ran.where(task=file(kind))) == 8
+    assert len(ran.where(task=file(kind))) == 6
     for cell in ran.where(task=file(kind)):
         one_process.assert_same(ran, cell, model, rows)
         if own.eval and kind != "class_weights":
@@ -107,7 +108,8 @@ def test_neither_the_order_of_cells_nor_probing_changes_a_bit(tmp_path):
 
 
 def test_the_built_in_tasks_learn_and_report_their_own_memory(tmp_path):
-    done = sweep(tmp_path / "sweep", "task=text,digits", "+task_args.width=64,32", "world_size=2", "accum_steps=1,100")
+    axes = ["task=text,digits", "+task_args.width=64,32", "exclude=task=text,task_args.width=64", "accum_steps=1,100"]
+    done = sweep(tmp_path / "sweep", *axes, "world_size=2", "reference=none")
     for cell in done.where(accum_steps=1):
         first = done.history(cell)[0]
         assert cell["metrics"]["loss"] < 0.7 * first["eval/loss"]

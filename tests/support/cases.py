@@ -147,10 +147,14 @@ def every(kind):
 
 
 def covering(cases):
-    """A few that together have every import and answer that any has, and every other trait that two share."""
-    left = {case: case.traits for case in cases}
+    """A few that together have every import and answer that any has, and every other trait that three share.
+
+    None of them compiles, which takes a minute; test_fsdp_and_compile.py does.
+    """
+    left = {case: case.traits for case in cases if "compile" not in case.keys}
+    cases = list(left)
     uses = Counter(trait for traits in left.values() for trait in traits)
-    rare = {trait for trait, count in uses.items() if count == 1 and trait[0] not in (ast.alias, "expect")}
+    rare = {trait for trait, count in uses.items() if count < 3 and trait[0] not in (ast.alias, "expect")}
     left = {case: traits - rare for case, traits in left.items()}
     while any(left.values()):
         covered = left.pop(max(left, key=lambda case: len(left[case])))

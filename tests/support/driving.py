@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pytest
 
 ROOT = Path(__file__).parents[2]
 SUPPORT = ROOT / "tests" / "support"
@@ -73,6 +74,11 @@ def sweep(folder, *overrides, status=0, cwd=None, env=None):
 
 def causes(cell):
     return [cause["id"] for cause in cell["causes"]]
+
+
+def first_and_thorough(first, *others):
+    """A test's parameters, of which `./run test` takes only the first."""
+    return [first, *(pytest.param(other, marks=pytest.mark.thorough) for other in others)]
 
 
 def wait_for(condition, seconds=120):

@@ -13,7 +13,7 @@ import time
 import cluster
 import pytest
 import torch
-from driving import SCRIPTS, SUPPORT, Sweep, command, sweep, sweep_arguments, sweepgrad, wait_for
+from driving import SCRIPTS, SUPPORT, Sweep, command, first_and_thorough, sweep, sweep_arguments, sweepgrad, wait_for
 
 SLURM = ["hydra/launcher=slurm", "hydra.launcher.ranks_per_node=4"]
 SMALL = [f"task={SUPPORT}/tasks/accidents.py", "effective_batch=12", "steps=4"]
@@ -148,7 +148,7 @@ def test_jobs_finish_judge_and_log_with_no_driver_and_a_failure_costs_one_cell(s
     assert len(list(folder.glob("wandb/**/*.wandb"))) == 6
 
 
-@pytest.mark.parametrize("interruption", ["requeue", "time limit"])
+@pytest.mark.parametrize("interruption", first_and_thorough("time limit", "requeue"))
 def test_an_interrupted_cell_ends_bit_for_bit_like_an_unbroken_one(slurm, tmp_path, interruption):
     cell = [*SMALL, "steps=40", "world_size=2", "amp=fp16", "schedule=cosine", "save_weights=true"]
     unbroken = sweep(tmp_path / "unbroken", *cell)

@@ -5,7 +5,7 @@ import sys
 import time
 
 import pytest
-from driving import marked_processes, wait_for
+from driving import first_and_thorough, marked_processes, wait_for
 from wandb_files import offline_runs
 from wandb_server import KEY, Server, closed_port
 from wandb_sweeps import STEPS, Replay, copy_of, holding, small_sweep
@@ -55,7 +55,7 @@ def sync(store):
     return tracking.sync(store, None, None, said.append), "\n".join(said)
 
 
-@pytest.mark.parametrize("fault", ["down", "slow", 401, 429, 500])
+@pytest.mark.parametrize("fault", first_and_thorough(500, "down", "slow", 401, 429))
 def test_an_outage_is_waited_for_once_and_the_sweep_goes_on_offline(store, server, monkeypatch, mark, fault):
     monkeypatch.setenv("SWEEPGRAD_WANDB_WAIT_S", "1")
     server.fault = lambda operation: fault
@@ -190,7 +190,7 @@ def test_a_worker_that_cannot_write_costs_the_sweep_nothing(trained, tmp_path):
     assert tracking.conclude(store, store.plan())[-1].startswith("W&B lacks 5 runs")
 
 
-@pytest.mark.parametrize("fault", [7.0, 429, 400])
+@pytest.mark.parametrize("fault", first_and_thorough(400, 429, 7.0))
 def test_one_bad_answer_from_a_healthy_server_is_no_outage(store, server, cell, monkeypatch, fault):
     monkeypatch.setenv("SWEEPGRAD_WANDB_WAIT_S", "6")
     left = [fault] * (3 if fault == 429 else 1)
