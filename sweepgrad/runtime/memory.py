@@ -1,9 +1,8 @@
 """How much memory some code takes, and how much is left."""
 
 import ctypes
-import itertools
 import resource
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import psutil
@@ -25,6 +24,7 @@ class Peak:
     def __init__(self, device: torch.device) -> None:
         self.device, self.bytes, self._now = device, 0, 0
         self._profile: Any = None
+        self._blocks: dict[int, int] = {}  # bytes by address, of what was allocated inside
 
     def __enter__(self) -> "Peak":
         if self.device.type == "cuda":
@@ -35,22 +35,35 @@ class Peak:
             torch.autograd._enable_record_function(False)  # Allocations are all that is wanted.
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *error: object) -> None:
         if self.device.type == "cuda":
             self.bytes = torch.cuda.max_memory_allocated(self.device) - self._now
         elif profile := self._profile:
             self._profile = None
             torch.autograd._enable_record_function(True)
             profile.__exit__(None, None, None)
-            events = sorted((e.start_ns(), e.nbytes()) for e in profile.kineto_results.events())
-            levels = list(itertools.accumulate((size for _, size in events), initial=self._now))
-            self.bytes, self._now = max(self.bytes, *levels), levels[-1]
+            for _, address, size in sorted(_allocations(profile.kineto_results.experimental_event_tree())):
+                if size > 0:
+                    self._blocks[address] = size
+                    self._now += size
+                    self.bytes = max(self.bytes, self._now)
+                else:  # The profiler also reports older blocks, such as garbage that Python happens to collect now.
+                    self._now -= self._blocks.pop(address, 0)
 
     def add_up(self) -> None:
         """Frees the profiler's list of allocations so far."""
         if self._profile:
             self.__exit__()
             self.__enter__()
+
+
+def _allocations(events: list[Any]) -> Iterator[tuple[int, int, int]]:
+    """The time, address and bytes of each. The bytes are negative where a block was freed."""
+    for event in events:
+        if event.name == "[memory]":
+            yield event.start_time_ns, event.extra_fields.ptr, event.extra_fields.alloc_size
+        else:
+            yield from _allocations(event.children)
 
 
 def give_back() -> None:

@@ -12,17 +12,24 @@ def worth_an_exchange(tensor: Tensor) -> bool:
     return tensor.is_cpu and tensor.nbytes <= SMALL_BYTES and dist.get_world_size() <= FEW_RANKS
 
 
-def start_exchange(own: Tensor) -> tuple[dist.Work, Tensor]:
-    """The tensor gets a row from each rank."""
-    everyones = own.new_empty(dist.get_world_size(), len(own))
-    return dist.all_to_all_single(everyones, own.expand_as(everyones).contiguous(), async_op=True), everyones
+def exchange_buffer(own: Tensor) -> Tensor:
+    return own.new_empty(2, dist.get_world_size(), len(own))
+
+
+def start_exchange(own: Tensor, buffer: Tensor) -> tuple[dist.Work, Tensor]:
+    """The tensor, which lies in the buffer, gets a row from each rank."""
+    sent, everyones = buffer[0], buffer[1]
+    return dist.all_to_all_single(everyones, sent.copy_(own), async_op=True), everyones
 
 
 def start_sum(own: Tensor) -> Callable[[], Tensor]:
     """Returns a function that waits for the sum, which takes the place of this rank's own numbers."""
     if dist.get_world_size() == 1:
         return lambda: own
-    work, everyones = start_exchange(own) if worth_an_exchange(own) else (dist.all_reduce(own, async_op=True), None)
+    if worth_an_exchange(own):
+        work, everyones = start_exchange(own, exchange_buffer(own))
+    else:
+        work, everyones = dist.all_reduce(own, async_op=True), None
 
     def wait() -> Tensor:
         work.wait()

@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from sweepgrad.runtime.group import Group
 from sweepgrad.runtime.memory import size_of
 from sweepgrad.runtime.snapshot import is_dense
-from sweepgrad.runtime.sums import start_exchange, worth_an_exchange
+from sweepgrad.runtime.sums import exchange_buffer, start_exchange, worth_an_exchange
 from sweepgrad.runtime.terms import Terms
 from sweepgrad.training.loader import MicroBatch
 from sweepgrad.training.replica import Arrivals, Objective, Replica, Traffic
@@ -83,6 +83,9 @@ def _reduce(traffic: Traffic, bucket: dist.GradBucket) -> torch.futures.Future[t
     if bucket.is_last():  # Earlier buckets travel while the backward computes. From here on it only waits.
         traffic.stopwatch.start("communication")
     if traffic.on_shared_cores and worth_an_exchange(gradient):
-        work, everyones = start_exchange(gradient)
+        # Kept, and so no part of an update's memory: gloo's thread would free it, where the profiler does not look.
+        if (key := (bucket.index(), len(gradient), gradient.dtype)) not in traffic.buffers:
+            traffic.buffers[key] = exchange_buffer(gradient)
+        work, everyones = start_exchange(gradient, traffic.buffers[key])
         return work.get_future().then(lambda done: done.value() and torch.sum(everyones, 0, out=gradient))
     return dist.all_reduce(gradient, async_op=True).get_future().then(lambda done: done.value()[0])

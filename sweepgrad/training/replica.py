@@ -57,6 +57,7 @@ class Traffic:
 
     stopwatch: Stopwatch
     on_shared_cores: bool = False  # The timing then says nothing of DDP's, so small buckets may take a cheaper way.
+    buffers: dict[tuple[int, int, torch.dtype], Tensor] = field(default_factory=dict)  # for that way, by bucket
     syncs: int = 0
     norms: list[Tensor] = field(default_factory=list)  # of the parts of this rank's own gradient, in the last sync
     on_bucket: Callable[[Tensor, Tensor], None] | None = None

@@ -1,8 +1,9 @@
-"""What sweepgrad itself adds to a rank's memory, as the kernel counts it."""
+"""What sweepgrad itself adds to a rank's memory, as the kernel counts it, and to the peak that it reports."""
 
 import os
 
-from driving import SUPPORT, sweep
+import pytest
+from driving import SUPPORT, TASKS, sweep
 
 KEYS = ["reference=none", "optimizer=sgd", "steps=3"]  # SGD keeps no state that could hide the probes' copies.
 TIED = [f"task={SUPPORT}/tasks/weighed.py:tied", "accum_steps=2", "effective_batch=4", *KEYS]
@@ -26,3 +27,9 @@ def test_a_ranks_memory_does_not_grow_with_its_micro_batches(tmp_path):
     done = sweep(tmp_path / "sweep", *keys, "effective_batch=64", "accum_steps=2,64")
     few, many = (done.cell(accum_steps=steps)["metrics"]["peak_mib"] for steps in (2, 64))
     assert many - few < 20
+
+
+def test_the_reported_peak_leaves_out_the_buffers_in_which_ranks_on_shared_cores_exchange_gradients(tmp_path):
+    keys = [f"task={TASKS}/plain.py", *KEYS, "probe=false", "micro_batch=2", "effective_batch=12"]
+    one, three = sweep(tmp_path / "sweep", *keys, "world_size=1,3").cells
+    assert three["peak_memory_bytes"] == pytest.approx(one["peak_memory_bytes"], rel=0.1)

@@ -130,10 +130,19 @@ def test_autocast_reads_its_switch_when_it_is_entered():
         assert not torch.is_autocast_enabled("cpu")
 
 
-def test_the_profiler_reports_each_allocation():
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        torch.empty(1000)
-    assert 4000 in [event.nbytes() for event in profile.kineto_results.events() if event.name() == "[memory]"]
+def test_the_profiler_gives_a_peak_that_older_tensors_do_not_lower_when_they_are_freed():
+    from sweepgrad.runtime.memory import Peak
+
+    with Peak(torch.device("cpu")):
+        older = torch.empty(5000)
+    with Peak(torch.device("cpu")) as peak:
+        del older
+        first = torch.empty(1000)
+        peak.add_up()
+        second = torch.empty(2000)
+        del first, second
+        torch.empty(2500)
+    assert peak.bytes == 4 * 3000
 
 
 def test_torchs_build_can_be_read_without_importing_it():
