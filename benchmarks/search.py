@@ -3,7 +3,7 @@
 The aim: a layout within 10% of the grid's best, in at most a third of its time. The winner and the grid's leaders are
 then timed again alone and in turn, since the fastest of many timings is flattered by its luck.
 
-    python benchmarks/search.py                   with torch.compile, which makes the grid take most of an hour
+    python benchmarks/search.py                   with torch.compile, which makes the grid take 20 minutes
     python benchmarks/search.py compile=false     KEY=VALUE goes to both, and replaces that axis
 """
 
@@ -45,7 +45,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--leaders", type=int, default=3, help="of the grid, to time again")
-    parser.add_argument("--rounds", type=int, default=3, help="of timing them again")
+    parser.add_argument("--rounds", type=int, default=5, help="of timing them again")
     given = parser.parse_intermixed_args()
     keys = {"task": "text"} | AXES | dict(line.split("=", 1) for line in given.overrides)
 

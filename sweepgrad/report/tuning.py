@@ -11,6 +11,7 @@ from sweepgrad.folder.tuning import Candidate, Compiling, Tuning, saved
 from sweepgrad.report import table
 from sweepgrad.report.columns import Texts
 from sweepgrad.report.formats import FORMATS, number, short, size
+from sweepgrad.report.speed import TIED
 from sweepgrad.report.text import PLAIN_WIDTH, paragraph
 from sweepgrad.results import Failure, Results
 from sweepgrad.spec.cell import KEYS
@@ -147,7 +148,10 @@ def _answer(tuning: Tuning) -> Iterator[str]:
     if tuning.compiling:
         yield _compiling(tuning.compiling)
     if tuning.tied_with:
-        yield f"Tied with: {_named(tuning.tied_with)}. The timings cannot tell them apart, so the simplest was taken."
+        yield (
+            f"Tied with: {_named(tuning.tied_with)}. The timings cannot tell them apart. Of those within {TIED:.0%} "
+            "of the fastest, the simplest was taken."
+        )
     yield from tuning.caveats
 
 

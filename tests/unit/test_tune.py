@@ -1,5 +1,7 @@
 """The decisions of `sweepgrad tune`, on made-up timings."""
 
+import random
+
 import pytest
 
 import sweepgrad
@@ -42,16 +44,23 @@ def differs(cause):
 
 @pytest.fixture
 def tune(tmp_path):
-    """`measured(layout)` gives the fields that are not the usual ones, and `judged(layout)` those of a full run."""
+    """`measured(layout)` gives the fields that are not the usual ones, and `judged(layout)` those of a full run.
 
-    def tune(measured=lambda layout: {}, judged=lambda layout: {}, **keys):
+    `again(layout)` gives those of a repeated timing. The stages that are returned leave the repeats out.
+    """
+
+    def tune(measured=lambda layout: {}, judged=lambda layout: {}, again=lambda layout: {}, **keys):
         def cell(layout, **more):
             usual = {"id": repr(layout), "config": Config(layout._asdict(), num_workers=0), "effective_batch": 64}
             usual |= {"samples_per_second": speed(layout), "speed_error": 0.01, "peak_memory_bytes": GIB}
             return CellResult(**usual | more | measured(layout))
 
         search, stages = Search(space(**{"world_size": [1, 2, 4], "compile": False} | keys)), []
-        while layouts := search.to_time() or search.to_verify():
+        while (layouts := search.to_time() or search.to_verify()) or search.to_repeat():
+            if not layouts:
+                for layout, _ in search.to_repeat():
+                    search.repeats.setdefault(layout, []).append(cell(layout, **again(layout)))
+                continue
             if search.to_time():
                 search.timed |= {layout: cell(layout, verdict="inconclusive") for layout in layouts}
             else:
@@ -160,12 +169,46 @@ def test_other_failures_are_shown_as_text(tune):
 def test_of_tied_layouts_the_simplest_wins_and_noise_and_shared_cores_are_named(tune):
     def noisy(own):
         shared = "4 ranks shared 2 cores" if own.world_size == 4 else None
-        return {"samples_per_second": 1000 + 30 * own.world_size, "speed_error": 0.08, "timing_caveat": shared}
+        return {"samples_per_second": 1000 + 10 * own.world_size, "speed_error": 0.17, "timing_caveat": shared}
 
     found, *_ = tune(noisy)
     assert best(found) == Layout() and any(one.settings.world_size == 4 for one in found.tied_with)
-    assert "so the simplest was taken" in said(found) and "Gain: none" in said(found)
-    assert "4 ranks shared 2 cores. These timings cannot tell" in said(found) and "uncertain by up to 8%" in said(found)
+    assert "the simplest was taken" in said(found) and "Gain: none" in said(found)
+    assert "4 ranks shared 2 cores. These timings cannot tell" in said(found) and "uncertain by up to" in said(found)
+
+
+def test_one_unlucky_run_does_not_decide_between_close_layouts(tune):
+    unlucky = Layout(4, 1, "bf16")
+    found, search, _ = tune(judged=lambda own: {"samples_per_second": 0.6 * speed(own)} if own == unlucky else {})
+    assert best(found) == unlucky and found.best.samples_per_second == speed(unlucky)
+    assert Layout() not in search.repeats
+
+
+def test_timings_are_repeated_only_while_the_order_is_in_doubt(tune):
+    def repeats(gap, error):
+        def measured(own):
+            return {"samples_per_second": 1000 * (1 - gap * own.compile), "speed_error": error}
+
+        search = tune(measured, world_size=1, accum_steps=1, amp="fp32", compile=[False, True])[1]
+        return [len(runs) for runs in search.repeats.values()]
+
+    assert repeats(0.5, 0.01) == [] and repeats(0.1, 0.2) == [6, 6]
+    assert repeats(0.2, 0.01) == repeats(0.02, 0.01) == [2, 2]
+
+
+def test_a_repeat_that_fails_is_left_out(tune):
+    found, search, _ = tune(again=lambda own: failed("RuntimeError: no"))
+    assert search.repeats and best(found) == Layout(4, 1, "bf16") and found.gain == pytest.approx(2 * 1.8**2)
+
+
+def test_a_layout_a_sixth_faster_is_found_though_runs_differ_by_a_tenth(tune):
+    draw = random.Random(0)
+
+    def measured(own):
+        return {"samples_per_second": draw.gauss(1, 0.1) * (1167 if own.compile else 1000), "speed_error": 0.07}
+
+    keys = {"world_size": 1, "accum_steps": 1, "amp": "fp32", "compile": [False, True]}
+    assert sum(best(tune(measured, **keys)[0]).compile for _ in range(40)) >= 35
 
 
 def test_a_stall_in_a_brief_timing_does_not_drop_the_fastest(tmp_path):

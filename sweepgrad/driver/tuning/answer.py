@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from sweepgrad.driver.tuning.noise import OTHER_PROGRAMS
+from sweepgrad.driver.tuning.noise import OTHER_PROGRAMS, PARTS
 from sweepgrad.driver.tuning.search import Search, is_ahead, rate
 from sweepgrad.driver.tuning.space import Layout
 from sweepgrad.folder.tuning import Candidate, Compiling, Outcome, Tuning
 from sweepgrad.results import CellResult, Config
 from sweepgrad.spec.values import show
 
-PARTS = ("data", "compute", "communication", "optimizer")
 NOISY = 0.05  # a relative standard error at which layouts a seventh apart are tied
 
 
@@ -23,7 +22,7 @@ def conclude(search: Search, folder: Path) -> Tuning:
     common = (folder, space.base.effective_batch, space.memory_limit, candidates)
     if best is None:
         return Tuning(*common, why_no_best=_why_none(search, candidates))
-    cell, reference = search.verified[best], search.verified[Layout()]
+    cell, reference = search.timing(best), search.timing(Layout())
     return Tuning(
         *common,
         command=cell.command.replace(" hydra.launcher.cells_at_once=1", ""),
@@ -43,7 +42,7 @@ def _label(layout: Layout) -> str:
 
 
 def _candidate(search: Search, layout: Layout, best: Layout | None) -> Candidate:
-    verified = search.verified.get(layout)
+    verified = search.timing(layout) if layout in search.verified else None
     cell = verified or search.timed[layout]
     outcome, reason = search.obstacle(layout) or (_placing(search, layout, best), None)
     ran = bool(cell.samples_per_second) and cell.config["accum_steps"] == layout.accum_steps
@@ -65,9 +64,7 @@ def _placing(search: Search, layout: Layout, best: Layout | None) -> Outcome:
         return "not_verified"
     if not (best and search.space.holds(layout)):
         return "for_comparison"
-    return (
-        "best" if layout == best else "slower" if is_ahead(search.verified[best], search.verified[layout]) else "tied"
-    )
+    return "best" if layout == best else "slower" if is_ahead(search.timing(best), search.timing(layout)) else "tied"
 
 
 def _why_none(search: Search, candidates: list[Candidate]) -> str:
@@ -86,19 +83,24 @@ def _why_none(search: Search, candidates: list[Candidate]) -> str:
 def _efficiency(search: Search, best: Layout) -> float | None:
     """Compiling one rank only for this figure is not worth its time, so it is that of the uncompiled layout."""
     own = search.space.uncompiled(best)
-    alone = search.verified.get(search.on_one_rank(own))
-    if not (alone and alone.samples_per_second):
+    alone = search.on_one_rank(own)
+    if not _has_a_speed(search, alone):
         return None
-    return rate(search.verified[own]) / (own.world_size * rate(alone))
+    return rate(search.timing(own)) / (own.world_size * rate(search.timing(alone)))
+
+
+def _has_a_speed(search: Search, layout: Layout) -> bool:
+    return layout in search.verified and bool(search.verified[layout].samples_per_second)
 
 
 def _compiling(search: Search, best: Layout) -> Compiling | None:
     for layout in (layout for layout in [best, *search.standings()] if layout.compile):
-        cell, eager = search.verified[layout], search.verified.get(layout._replace(compile=False))
+        cell, uncompiled = search.timing(layout), layout._replace(compile=False)
         if cell.compile_seconds is None:
             continue
-        if not (eager and eager.samples_per_second):
+        if not _has_a_speed(search, uncompiled):
             return Compiling(cell.compile_seconds, None, None)
+        eager = search.timing(uncompiled)
         saved = _update_seconds(eager) - _update_seconds(cell)
         updates = math.ceil(cell.compile_seconds / saved) if is_ahead(cell, eager) else None
         return Compiling(cell.compile_seconds, rate(cell) / rate(eager), updates)
@@ -111,8 +113,8 @@ def _update_seconds(cell: CellResult) -> float:
 
 def _caveats(search: Search, best: Layout) -> Iterator[str]:
     """What keeps the timings from telling layouts apart."""
-    own, race = search.verified[best], search.standings()
-    compared = [search.verified[layout] for layout in race]
+    own, race = search.timing(best), search.standings()
+    compared = [search.timing(layout) for layout in race]
     # One rank cannot share with itself, and its brief timing is marked only for its neighbours.
     dropped = [cell for layout, cell in search.timed.items() if layout not in search.verified and layout.world_size > 1]
     every = [text for cell in compared + dropped for text in (cell.timing_caveat or "").split("; ")]
@@ -134,7 +136,7 @@ def _caveats(search: Search, best: Layout) -> Iterator[str]:
             "that does nothing else, or more steps."
         )
     for layout in (layout for layout in race if layout in search.timed and best in search.timed):
-        if is_ahead(search.timed[layout], search.timed[best]) and is_ahead(own, search.verified[layout]):
+        if is_ahead(search.timed[layout], search.timed[best]) and is_ahead(own, search.timing(layout)):
             yield (
                 f"The brief timings put {_label(layout)} ahead, and the full ones behind, so timings here may "
                 "not repeat."

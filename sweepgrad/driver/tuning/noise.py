@@ -3,14 +3,20 @@
 import os
 import statistics
 from collections.abc import Iterable
+from dataclasses import replace
 
 import psutil
 
 from sweepgrad.folder.files import Json
+from sweepgrad.report.speed import with_loading
+from sweepgrad.results import CellResult
 
 STRETCHES = 5  # that a cell's updates are cut into
 LOOK_S = 0.2
 OTHER_PROGRAMS = "other programs used"
+PARTS = ("data", "compute", "communication", "optimizer")
+TIMINGS = ("samples_per_second", "loading_samples_per_second", *(f"{part}_seconds" for part in PARTS))
+OF_A_MEDIAN = 1.25  # its standard error, over a mean's
 
 
 def drift(history: Iterable[Json]) -> float:
@@ -20,6 +26,18 @@ def drift(history: Iterable[Json]) -> float:
         return 0.0
     means = [statistics.fmean(seconds[part * length :][:length]) for part in range(STRETCHES)]
     return statistics.stdev(means) / statistics.fmean(means) / STRETCHES**0.5
+
+
+def typical(cell: CellResult, again: list[CellResult]) -> CellResult:
+    """The cell with the timings of its median run, and the error that the runs' spread gives."""
+    runs = sorted((run for run in [cell, *again] if run.samples_per_second), key=with_loading)
+    if len(runs) < 2:
+        return cell
+    median = runs[len(runs) // 2]
+    spread = statistics.stdev(map(with_loading, runs)) / with_loading(median)
+    spread = max(spread, statistics.median(run.speed_error or 0.0 for run in runs))  # A few runs can agree by chance.
+    own = {name: getattr(median, name) for name in TIMINGS}
+    return replace(cell, speed_error=OF_A_MEDIAN * spread / len(runs) ** 0.5, **own)
 
 
 def busy_cores() -> float:

@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass, field
 
+from sweepgrad.driver.tuning import noise
 from sweepgrad.driver.tuning.space import Layout, Space
 from sweepgrad.folder.tuning import Outcome
 from sweepgrad.jobs import failures
@@ -13,6 +14,7 @@ from sweepgrad.results import CellResult
 
 KEPT = 0.7  # A brief timing is rough, so a layout is dropped only below this share of the best, after its noise.
 LEADERS = 3  # verified at first. Each further round takes as many as all before it.
+FEWEST_REPEATS, MOST_REPEATS = 2, 6  # of a finalist's timing
 TOO_LARGE = re.compile(
     r"out ?of[ _]?memory|can't allocate memory|not enough memory|^MemoryError|ALLOC_FAILED|bad_alloc|too much memory"
     rf"|killed by SIGKILL|{failures.OUT_OF_MEMORY.pattern}",
@@ -31,6 +33,11 @@ def rate(cell: CellResult) -> float:
     return speed.with_loading(cell)
 
 
+def _is_in_doubt(cell: CellResult, other: CellResult) -> bool:
+    """They are tied, and their noise could hide a difference that matters."""
+    return not is_ahead(cell, other) and 2 * math.hypot(cell.speed_error or 0.0, other.speed_error or 0.0) > speed.TIED
+
+
 def _at_best(cell: CellResult) -> float:
     """A stall must not cost a layout its place. One slow update adds as much to the mean as to its standard error."""
     return rate(cell) / (1 - min(cell.speed_error or 0.0, 0.9))
@@ -41,13 +48,14 @@ class Search:
     space: Space
     timed: dict[Layout, CellResult] = field(default_factory=dict)  # briefly, with no verdict
     verified: dict[Layout, CellResult] = field(default_factory=dict)  # in the sweep, with its reference as Layout()
+    repeats: dict[Layout, list[CellResult]] = field(default_factory=dict)  # further timings of those that are verified
 
     def to_time(self) -> list[Layout]:
         found = (layout for ladder in self.space.ladders for layout in self._next_on(ladder))
         return [] if self.lacks_a_reference else [layout for layout in dict.fromkeys(found) if layout not in self.timed]
 
     def to_verify(self) -> list[Layout]:
-        """Once there is nothing to time. Empty when the search is over."""
+        """Once there is nothing to time. Empty unless another layout may be better, or is needed for a figure."""
         if self.lacks_a_reference:
             return []
         if wanted := self._leaders():
@@ -55,6 +63,27 @@ class Search:
         elif best := self.best():
             wanted = [*self._to_compile(), self.on_one_rank(self.space.uncompiled(best))]
         return [layout for layout in dict.fromkeys(wanted) if layout not in self.verified]
+
+    def to_repeat(self) -> list[tuple[Layout, int]]:
+        """Once there is nothing to verify: close leaders, each with the number of its repeat. Empty at the end.
+
+        Runs differ more than a run's own updates show, so it takes a few to know whether the order is in doubt.
+        """
+        race = {layout: self.timing(layout) for layout in self.standings()[:LEADERS]}
+        if not race:
+            return []
+        first, *others = race
+        close = [layout for layout in others if rate(race[layout]) >= KEPT * rate(race[first])]
+        in_doubt = [layout for layout in close if _is_in_doubt(race[first], race[layout])]
+        for rivals, count in ((close, FEWEST_REPEATS), (in_doubt, MOST_REPEATS)):
+            due = [(own, turn) for own in [first, *rivals] for turn in range(len(self.repeats.get(own, [])), count)]
+            if rivals and due:
+                return due
+        return []
+
+    def timing(self, layout: Layout) -> CellResult:
+        """A verified layout's cell, with the best estimate of its speed."""
+        return noise.typical(self.verified[layout], self.repeats.get(layout, []))
 
     @property
     def lacks_a_reference(self) -> bool:
@@ -70,13 +99,13 @@ class Search:
     def standings(self) -> list[Layout]:
         """The layouts that may be named: equivalent, in the space and within its memory. The fastest first."""
         found = [layout for layout in self.verified if self.space.holds(layout) and not self.obstacle(layout)]
-        return sorted(found, key=lambda layout: -rate(self.verified[layout]))
+        return sorted(found, key=lambda layout: -rate(self.timing(layout)))
 
     def best(self, uncompiled: bool = False) -> Layout | None:
-        """The simplest of those that are tied with the fastest."""
+        """The simplest of those that are as good as the fastest. Noise is no reason to take a slower one."""
         race = [layout for layout in self.standings() if not (uncompiled and layout.compile)]
-        tied = [layout for layout in race if not is_ahead(self.verified[race[0]], self.verified[layout])]
-        return min(tied, key=lambda layout: layout.complexity, default=None)
+        as_good = [layout for layout in race if speed.is_tied(rate(self.timing(race[0])), rate(self.timing(layout)))]
+        return min(as_good, key=lambda layout: layout.complexity, default=None)
 
     def on_one_rank(self, layout: Layout) -> Layout:
         """What its scaling efficiency is measured against: the fastest that one rank runs in its precision."""
@@ -128,11 +157,11 @@ class Search:
         winner, race = self.best(uncompiled=True), self.standings()
         if not (self.space.tries_compiling and winner):
             return []
-        compiled, eager = winner._replace(compile=True), self.verified[winner]
-        if compiled not in race or not is_ahead(self.verified[compiled], eager):
+        compiled, eager = winner._replace(compile=True), self.timing(winner)
+        if compiled not in race or not is_ahead(self.timing(compiled), eager):
             return [compiled]
         others = (layout for layout in race if layout.kind != winner.kind and not layout.compile)
-        return [own._replace(compile=True) for own in others if rate(self.verified[own]) >= KEPT * rate(eager)][:1]
+        return [own._replace(compile=True) for own in others if rate(self.timing(own)) >= KEPT * rate(eager)][:1]
 
     def _ruled_out(self, layout: Layout) -> tuple[Outcome, str] | None:
         """By the verdict of another. A compiled layout's fault may be the compiler's."""

@@ -1,13 +1,14 @@
 """Run a search's stages: brief timings in a folder of their own, and the leaders as an ordinary sweep that grows."""
 
 import functools
+import itertools
 import shlex
 from dataclasses import replace
 
 from sweepgrad import report, tracking
 from sweepgrad.driver import sweep
 from sweepgrad.driver.tuning import answer, noise
-from sweepgrad.driver.tuning.search import Search
+from sweepgrad.driver.tuning.search import Search, rate
 from sweepgrad.driver.tuning.space import Layout, Space
 from sweepgrad.folder.files import read_json, write_json
 from sweepgrad.folder.reader import Reader
@@ -15,11 +16,13 @@ from sweepgrad.folder.store import Store
 from sweepgrad.folder.tuning import Tuning, discard
 from sweepgrad.report.formats import short, size
 from sweepgrad.results import CellResult, Results
+from sweepgrad.spec.cell import Cell
 from sweepgrad.spec.launchers import LocalKeys
 from sweepgrad.spec.request import Request
 from sweepgrad.spec.values import counted
 
 BRIEF_STEPS = 10  # of which the first two are not timed
+REPEAT_S = 3  # that a repeated timing should last, between BRIEF_STEPS and `steps`
 MANY_STEPS = 1000  # as from a config that is meant for training to the end
 
 
@@ -39,7 +42,7 @@ def run(request: Request, listener: sweep.Listener) -> tuple[Tuning, list[str]]:
         fix = "epochs=null steps=100" if base.epochs else "steps=100"
         listener.warn(f"each leader will be trained for {length}. {fix} is enough to verify and time it.")
     if request.options.dry_run:
-        sweep.run(stages.timing(search.to_time()), stages.listener)
+        sweep.run(stages.timing([stages.brief(layout) for layout in search.to_time()]), stages.listener)
         why = "These are the first brief timings. The search chooses the rest from them."
         return replace(answer.conclude(search, store.path), why_no_best=why), []
     with sweep.as_the_only_driver(store, "tune"):
@@ -62,6 +65,7 @@ class _Stages:
         self.search, self.listener, self.store = Search(Space.of(request)), listener, Store(request.folder)
         self.links: list[str] = []
         self._asked: list[Layout] = []  # of the sweep, which adds the reference by itself
+        self._timed: list[Cell] = []  # in the timings' folder, which also grows
         # A config that is also swept may set these, and they say nothing of a layout.
         options = replace(request.options, best_by=None, baseline=None, question=None, see_also=None, memory_limit=None)
         choices = self.search.space.choices
@@ -73,38 +77,55 @@ class _Stages:
         while True:
             if layouts := search.to_time():
                 self.listener.say(f"Timing {counted(len(layouts), 'layout')} briefly.")
-                results = _finished(sweep.run_quietly(self.timing(layouts), self.listener))
-                search.timed = dict(zip([*search.timed, *layouts], results.cells, strict=True))
+                results = self._time(self.timing([self.brief(layout) for layout in layouts]))
+                search.timed |= dict(zip(layouts, results, strict=True))
             elif layouts := search.to_verify():
                 self.listener.say(f"Verifying {counted(len(layouts), 'layout')}, with each timing taken alone.")
                 self._verify(layouts)
+            elif repeats := search.to_repeat():
+                self.listener.say(f"Timing {counted(len(dict(repeats)), 'close layout')} again.")
+                self._repeat(repeats)
             else:
                 break
         if search.verified:
             self._publish()
 
-    def timing(self, layouts: list[Layout]) -> Request:
+    def brief(self, layout: Layout) -> Cell:
+        cell = self.search.space.cell(layout)
+        return replace(cell, steps=BRIEF_STEPS, epochs=None, eval_every=0, probe=False, save_weights=False)
+
+    def timing(self, cells: list[Cell]) -> Request:
         request, search = _without_wandb(self._request), self.search
-        brief = replace(
-            search.space.base, steps=BRIEF_STEPS, epochs=None, eval_every=0, probe=False, save_weights=False
-        )
         return replace(
             request,
-            cells=[replace(brief, **layout._asdict()) for layout in [*search.timed, *layouts]],
+            cells=[*self._timed, *cells],
             options=replace(request.options, reference="none"),
             folder=self.store.timings,
             brief=True,
-            tried=frozenset(cell.id for cell in search.timed.values()),
+            tried=frozenset(cell.id for cell in itertools.chain(search.timed.values(), *search.repeats.values())),
         )
 
     def verifying(self, layouts: list[Layout]) -> Request:
-        launcher = self._request.launcher
         return replace(
-            self._request,
+            _one_at_a_time(self._request),
             cells=[self.search.space.cell(layout) for layout in [*self._asked, *layouts]],
-            launcher=replace(launcher, cells_at_once=1) if isinstance(launcher, LocalKeys) else launcher,
             tried=frozenset(cell.id for cell in self.search.verified.values()),
         )
+
+    def _time(self, request: Request) -> list[CellResult]:
+        """The results of its new cells."""
+        new = _finished(sweep.run_quietly(request, self.listener)).cells[len(self._timed) :]
+        self._timed = list(request.cells)
+        return new
+
+    def _repeat(self, repeats: list[tuple[Layout, int]]) -> None:
+        """Each turn has a seed of its own, which makes it another cell."""
+        search, base = self.search, self.search.space.base
+        updates = round(REPEAT_S * rate(search.timing(repeats[0][0])) / base.effective_batch)
+        steps = max(BRIEF_STEPS, min(updates, base.steps))
+        cells = [replace(self.brief(own), steps=steps, seed=base.seed ^ (turn + 1)) for own, turn in repeats]
+        for (layout, _), cell in zip(repeats, self._time(_one_at_a_time(self.timing(cells))), strict=True):
+            search.repeats.setdefault(layout, []).append(cell)
 
     def _verify(self, layouts: list[Layout]) -> None:
         is_local = isinstance(self._request.launcher, LocalKeys)  # A login node's load says nothing of a job's.
@@ -139,6 +160,11 @@ class _Stages:
             speed_error=max(noise.drift(folder.history()), cell.speed_error or 0.0),
             timing_caveat="; ".join(filter(None, [cell.timing_caveat, noted["caveat"]])) or None,
         )
+
+
+def _one_at_a_time(request: Request) -> Request:
+    launcher = request.launcher
+    return replace(request, launcher=replace(launcher, cells_at_once=1)) if isinstance(launcher, LocalKeys) else request
 
 
 def _without_wandb(request: Request) -> Request:
