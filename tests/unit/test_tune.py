@@ -184,6 +184,18 @@ def test_one_unlucky_run_does_not_decide_between_close_layouts(tune):
     assert Layout() not in search.repeats
 
 
+def test_a_leader_that_accumulates_by_luck_does_not_hide_the_one_that_does_not(tune):
+    true = {Layout(): 1000, Layout(1, 2): 930, Layout(2): 1200, Layout(2, 2): 900, Layout(2, 2, sync="every"): 880}
+    runs = []
+
+    def measured(own):
+        runs.append(own)
+        luck = 0.72 if own == Layout(2) and runs.count(own) == 1 else 1
+        return {"samples_per_second": luck * true.get(own, 500)}
+
+    assert best(tune(measured, world_size=[1, 2], accum_steps=[1, 2], amp="fp32", parallel="ddp")[0]) == Layout(2)
+
+
 def test_timings_are_repeated_only_while_the_order_is_in_doubt(tune):
     def repeats(gap, error):
         def measured(own):

@@ -148,6 +148,9 @@ class Search:
         firsts = {layout.kind: layout for layout in reversed(waiting)}.values()
         waiting.sort(key=lambda layout: layout not in firsts)
         leaders = [*waiting[: max(LEADERS, len(self.verified))], min(tied, key=lambda layout: layout.complexity)]
+        # Accumulating more is seldom faster, and a brief timing that says so may be luck.
+        plainest = {own.kind: own for own in sorted(waiting, key=lambda layout: layout.complexity, reverse=True)}
+        leaders += [plainest[layout.kind] for layout in leaders]
         # Ranks wait for each other, so a moment's load on any core can halve a brief timing on the most ranks.
         widest = max(self._viable(), key=lambda layout: (layout.world_size, _at_best(self.timed[layout])))
         return leaders if self.verified else [*leaders, widest]
