@@ -35,6 +35,12 @@ def typed(settings: dict) -> list[str]:
     return [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in settings.items()]
 
 
+def layout_of(settings: dict) -> str:
+    """A single micro-batch is also the last, so `sync` then makes no other layout, and only the noise would differ."""
+    own = {key: settings[key] for key in AXES}
+    return " ".join(typed(own | {"sync": "last"} if own["accum_steps"] == 1 else own))
+
+
 def run(folder: Path, command: str, *overrides: str) -> float:
     """Each gets an empty cache of compiled code, or the later one would start ahead."""
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder.with_name(f"inductor-{folder.name.partition('-')[0]}"))
@@ -45,7 +51,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--leaders", type=int, default=3, help="of the grid, to time again")
-    parser.add_argument("--rounds", type=int, default=5, help="of timing them again")
+    parser.add_argument("--rounds", type=int, default=9, help="of timing them again")
     given = parser.parse_intermixed_args()
     keys = {"task": "text"} | AXES | dict(line.split("=", 1) for line in given.overrides)
 
@@ -57,8 +63,8 @@ def main() -> int:
         cells = sweepgrad.load(Path(scratch, "grid")).cells
         leaders = sorted((cell for cell in cells if cell.verdict == "equivalent"), key=with_loading, reverse=True)
 
-        layouts = [found.best.settings, *(cell.config for cell in leaders[: given.leaders])]
-        speeds = {" ".join(typed({key: layout[key] for key in AXES})): [] for layout in layouts}
+        layouts = list(dict.fromkeys(layout_of(cell.config) for cell in leaders))[: given.leaders]
+        speeds = {layout: [] for layout in [layout_of(found.best.settings), *layouts]}
         for turn in range(given.rounds):
             for place, (layout, own) in enumerate(speeds.items()):
                 folder = Path(scratch, f"grid-again-{turn}-{place}")
