@@ -169,12 +169,15 @@ def test_other_failures_are_shown_as_text(tune):
 def test_of_tied_layouts_the_simplest_wins_and_noise_and_shared_cores_are_named(tune):
     def noisy(own):
         shared = "4 ranks shared 2 cores" if own.world_size == 4 else None
-        return {"samples_per_second": 1000 + 10 * own.world_size, "speed_error": 0.17, "timing_caveat": shared}
+        return {"samples_per_second": 1000 + 10 * own.world_size, "speed_error": 0.08, "timing_caveat": shared}
 
     found, *_ = tune(noisy)
     assert best(found) == Layout() and any(one.settings.world_size == 4 for one in found.tied_with)
     assert "the simplest was taken" in said(found) and "Gain: none" in said(found)
-    assert "4 ranks shared 2 cores. These timings cannot tell" in said(found) and "uncertain by up to" in said(found)
+    assert "4 ranks shared 2 cores. These timings cannot tell" in said(found) and "uncertain by up to 8%" in said(found)
+
+    found, *_ = tune(lambda own: noisy(own) | {"samples_per_second": 1000 + 30 * own.world_size})
+    assert best(found) == Layout(4) and Layout() in [Layout(**one.settings) for one in found.tied_with]
 
 
 def test_one_unlucky_run_does_not_decide_between_close_layouts(tune):
