@@ -119,9 +119,13 @@ def _timing(setting: seeds.Setting, cells: list[CellResult], loading: bool) -> T
     return Timing(setting, speed, error, next((cell.timing_caveat for cell in cells if cell.timing_caveat), None))
 
 
+def margin(*errors: float) -> float:
+    """The relative gap that noise can explain. `errors` are two speeds' relative standard errors."""
+    return 2 * math.hypot(*errors)
+
+
 def is_tied(fast: float, slow: float, *errors: float) -> bool:
-    """`errors` are the two speeds' relative standard errors."""
-    return 1 - slow / fast <= max(TIED, 2 * math.hypot(*errors))
+    return 1 - slow / fast <= max(TIED, margin(*errors))
 
 
 def _ties(race: list[Timing]) -> list[Timing]:

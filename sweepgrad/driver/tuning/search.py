@@ -35,7 +35,7 @@ def rate(cell: CellResult) -> float:
 
 def _is_in_doubt(cell: CellResult, other: CellResult) -> bool:
     """They are tied, and their noise could hide a difference that matters."""
-    return not is_ahead(cell, other) and 2 * math.hypot(cell.speed_error or 0.0, other.speed_error or 0.0) > speed.TIED
+    return not is_ahead(cell, other) and speed.margin(cell.speed_error or 0.0, other.speed_error or 0.0) > speed.TIED
 
 
 def _at_best(cell: CellResult) -> float:
