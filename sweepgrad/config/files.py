@@ -111,6 +111,7 @@ def _read_mapping(path: Path) -> dict[Any, Any]:
 def _quote_other_bases(source: str) -> str:
     for token in reversed(list(yaml.scan(source))):
         if isinstance(token, yaml.ScalarToken) and token.plain and IN_ANOTHER_BASE.fullmatch(token.value):
+            assert token.start_mark and token.end_mark  # The scanner marks every token.
             source = f"{source[: token.start_mark.index]}'{token.value}'{source[token.end_mark.index :]}"
     return source
 

@@ -247,9 +247,11 @@ def test_a_result_that_nfs_hides_is_waited_for_and_kept(slurm, tmp_path, stale_s
 
 def test_squeue_is_asked_ever_more_rarely_even_while_it_fails(slurm, tmp_path):
     failing = in_front(tmp_path, squeue=f"echo >> {tmp_path}/asked; exit 1")
+    waits = f'hydra.launcher.setup=["until [ -e {tmp_path}/asked ]; do sleep 0.1; done"]'  # or it might end unasked
     before = time.monotonic()
-    assert sweep(tmp_path / "sweep", *SLURM, *SMALL, env=slurm.env | failing).cells[0]["verdict"] == "equivalent"
-    assert len((tmp_path / "asked").read_text()) <= math.log(1 + (time.monotonic() - before) / 6, 1.5)
+    done = sweep(tmp_path / "sweep", *SLURM, *SMALL, waits, env=slurm.env | failing)
+    assert done.cells[0]["verdict"] == "equivalent"
+    assert 1 <= len((tmp_path / "asked").read_text()) <= math.log(1 + (time.monotonic() - before) / 6, 1.5)
 
 
 def test_jobs_wait_for_a_place_where_the_site_limits_them(slurm, tmp_path):
