@@ -9,6 +9,7 @@ from typing import Any
 from sweepgrad.spec.values import show
 
 FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0d\uff0b\uff1d\uff20]")  # also in their full-width forms
+CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")  # A terminal that shows the file would obey these.
 
 
 def render(rows: Sequence[Mapping[str, Any]]) -> str:
@@ -23,5 +24,5 @@ def render(rows: Sequence[Mapping[str, Any]]) -> str:
 def _field(value: Any) -> Any:
     if value is None or isinstance(value, int | float):
         return value
-    text = show(value)
+    text = CONTROL.sub("?", show(value))
     return f"'{text}" if FORMULA.match(text) else text

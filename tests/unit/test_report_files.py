@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from sweepgrad import CellResult, Results
 from sweepgrad.folder.files import write_text
 from sweepgrad.folder.store import Store
-from sweepgrad.report import findings, markdown
+from sweepgrad.report import findings, markdown, spreadsheet
 from sweepgrad.report.page import curves, html
 from sweepgrad.spec.cell import Cell
 
@@ -176,3 +176,8 @@ def test_writing_the_page_imports_nothing_heavy(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout == "True set()\n"
+
+
+def test_a_control_character_in_a_name_or_value_does_not_reach_the_table():
+    table = spreadsheet.render([{"metric \x1b[2J": "a\x9b31m\x00b", "two\nlines": "é\u00a0"}])
+    assert table == '\ufeff"metric ?[2J","two\nlines"\r\n"a?31m?b","é\u00a0"\r\n'
