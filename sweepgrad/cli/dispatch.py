@@ -6,6 +6,7 @@ import gc
 import os
 import signal
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sweepgrad.cli import audit
@@ -75,7 +76,7 @@ def _dispatch(arguments: list[str]) -> int:
     if command in FOLDER_COMMANDS:
         return _folder_command(command, arguments[1:])
     if command == "audit":
-        return _sweep(audit.overrides(arguments[1:]))
+        return _sweep(audit.overrides(arguments[1:]), is_audit=True)
     if command == "tune":
         return _sweep(arguments[1:], tune=True)
     if command.isalpha() and command not in KEYS and (hint := values.suggestion(command, COMMANDS)):
@@ -130,7 +131,7 @@ def _doctor(arguments: list[str]) -> int:
     return composer.run(lambda request: doctor.run(request, wait_s))
 
 
-def _sweep(arguments: list[str], tune: bool = False) -> int:
+def _sweep(arguments: list[str], tune: bool = False, is_audit: bool = False) -> int:
     parser = Parser(prog="sweepgrad tune" if tune else "sweepgrad", add_help=False, allow_abbrev=False)
     parser.add_argument("overrides", nargs="*")
     switches = ("-m --multirun", "-r --run", "-h --help --hydra-help", "-sc --shell-completion", "--version")
@@ -187,6 +188,8 @@ def _sweep(arguments: list[str], tune: bool = False) -> int:
         from sweepgrad.cli import trials
 
         return trials.run(composer)
+    if is_audit:
+        return composer.run(lambda request: _run(replace(request, is_audit=True)))
     return composer.run(_tune if tune else _run)
 
 

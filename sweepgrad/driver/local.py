@@ -7,6 +7,7 @@ job, whose supervisor imports torch once and then forks the ranks, for several c
 import contextlib
 import os
 import signal
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -41,6 +42,8 @@ class Local:
         self.keys = keys
         self._slurm = Slurm(SlurmKeys())  # for the jobs that an earlier driver left in the folder
         self.submitted: dict[str, submitit.Job[None]] = {}
+        self._submitting = threading.Lock()
+        self._left: set[str] = set()  # jobs that must no longer be started
 
     def check(self, request: Request, warn: Callable[[str], None]) -> None:
         if request.options.detach:
@@ -84,9 +87,11 @@ class Local:
         executor.update_parameters(timeout_min=NO_TIME_LIMIT_MIN, stderr_to_stdout=True)
 
         def submit() -> None:
-            self.submitted[job.name] = executor.submit(supervise, job.folder, job.name)
+            with self._submitting:
+                if job.name not in self._left:
+                    self.submitted[job.name] = executor.submit(supervise, job.folder, job.name)
 
-        # Ctrl-C may still arrive through another thread. It interrupts only the main one, so the job is never lost.
+        # Ctrl-C may still arrive through another thread. It interrupts only the main one, which then calls `leave`.
         with _starting_a_job({"OMP_NUM_THREADS": str(job.threads)} | job.variables), ThreadPoolExecutor(1) as thread:
             thread.submit(submit).result()
 
@@ -114,6 +119,8 @@ class Local:
         return None if stopped else tail(self.submitted[job.name].paths.stdout, 4)
 
     def leave(self, jobs: Sequence[Job]) -> str:
+        with self._submitting:  # Each job is now either in `submitted`, or never will be.
+            self._left.update(job.name for job in jobs)
         deadline = time.monotonic() + STOP_WAIT_S
         # Again and again, because submitit ignores SIGTERM until the supervisor has started.
         while (running := [job for job in self.submitted.values() if not job.done()]) and time.monotonic() < deadline:
@@ -121,8 +128,7 @@ class Local:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(int(job.job_id), signal.SIGTERM)  # our own child, not yet reaped; it passes the signal on
             time.sleep(0.2)
-        folder = f" with hydra.sweep.dir={jobs[0].folder}" if jobs else ""
-        return f"Stopped. Finished cells are kept: run the same command{folder} to go on."
+        return f"Stopped. Finished cells are kept. {jobs[0].store.how_to_go_on()}" if jobs else "Stopped."
 
 
 @contextlib.contextmanager

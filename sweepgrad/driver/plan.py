@@ -75,6 +75,7 @@ def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
         baseline=request.options.baseline,
         question=request.options.question,
         see_also=request.options.see_also,
+        is_audit=request.is_audit,
     )
 
 

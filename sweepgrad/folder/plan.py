@@ -54,6 +54,7 @@ class Plan:
     question: str | None = None
     see_also: str | None = None
     groups: dict[str, Json] = field(default_factory=dict)  # by id: the option of each config group that is swept
+    is_audit: bool = False  # as in Request
 
     @classmethod
     def from_json(cls, stored: Json) -> Plan:

@@ -8,6 +8,7 @@ import functools
 import json
 import os
 import re
+import shlex
 import shutil
 import time
 import uuid
@@ -205,6 +206,13 @@ class Store:
             return Plan.from_json(data)
         except (AttributeError, KeyError, TypeError):
             raise damaged from None
+
+    def how_to_go_on(self) -> str:
+        """A sentence, for the kind of command that started this sweep."""
+        folder = shlex.quote(str(self.path))
+        if self.plan().is_audit:
+            return f"To go on, run the same command, beginning `sweepgrad audit --dir {folder}`."
+        return f"To go on, run the same command with hydra.sweep.dir={folder}"
 
     def check_usable(self) -> None:
         """Raises BadInput unless a sweep can write here without harming a file that is not its own."""

@@ -73,8 +73,7 @@ def print_results(results: Results, activity: Activities, links: list[str], stan
     for line in text.lines(results, activity, width, standings):
         _print(line)
     if any(cell.verdict is None for cell in results.cells) and not activity:
-        advice = f"No job is left for the stopped cells. To go on, run the command again with hydra.sweep.dir={folder}"
-        _print(text.paragraph(advice, width))
+        say(f"No job is left for the stopped cells. {store.how_to_go_on()}")
     if store.report_file.exists():
         say(f"Report:  {short(store.report_file)}\nResults: {short(store.results_file)}")
         if store.csv_file.exists():

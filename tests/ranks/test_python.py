@@ -175,3 +175,32 @@ input()
         wait_for(lambda: [process.pid for process in marked_processes(str(tmp_path))] == [program.pid], 20)
         program.communicate("\n")
     assert program.returncode == 0 and (tmp_path / "out" / "report.html").exists()
+
+
+def test_an_interrupt_while_the_job_is_being_started_leaves_no_process(tmp_path):
+    """It can land inside Thread.start, and the thread then submits a job that nobody has waited for."""
+    code = f"""
+import threading, sweepgrad
+
+def start_and_be_interrupted(thread, start=threading.Thread.start):
+    threading.Thread.start = start
+    start(thread)
+    raise KeyboardInterrupt
+
+threading.Thread.start = start_and_be_interrupted
+try:
+    sweepgrad.run(task="digits", dir="out", **{QUIET | {"steps": 10**7}})
+except KeyboardInterrupt:
+    for thread in set(threading.enumerate()) - {{threading.current_thread()}}:
+        thread.join(1)
+    print("interrupted", flush=True)
+input()
+"""
+    environment, pipe = os.environ | {"SWEEPGRAD_TEST_MARK": str(tmp_path)}, subprocess.PIPE
+    with subprocess.Popen(
+        [sys.executable, "-c", code], cwd=tmp_path, env=environment, stdin=pipe, stdout=pipe
+    ) as program:
+        assert program.stdout.readline() == b"interrupted\n"
+        left = [process.pid for process in marked_processes(str(tmp_path))]
+        program.communicate(b"\n")
+    assert left == [program.pid]
