@@ -6,8 +6,9 @@ from functools import partial
 
 import torch
 
-from sweepgrad.audit import files, rewriting, standin
+from sweepgrad.audit import rewriting, standin
 from sweepgrad.audit.inheritance import Inheritance
+from sweepgrad.audit.observers import variables
 from sweepgrad.audit.rendezvous import Rendezvous
 from sweepgrad.audit.replay.tape import Tape
 from sweepgrad.audit.spawning import Spawning
@@ -16,19 +17,17 @@ from sweepgrad.audit.standin.gpus import Gpus
 from sweepgrad.audit.watcher import Watcher
 from sweepgrad.folder.files import write_json
 from sweepgrad.folder.round import Heartbeat
-from sweepgrad.folder.store import CellFolder
 from sweepgrad.ledger import Replay
 from sweepgrad.runtime import hardware
 from sweepgrad.runtime.group import sharing
 from sweepgrad.runtime.meeting import Seat
-from sweepgrad.spec import inputs, source
-from sweepgrad.spec.cell import Cell
+from sweepgrad.sandbox.entry import Sandbox
+from sweepgrad.spec import source
 
 
-def run_script(
-    cell: Cell, fingerprint: str, folder: CellFolder, seat: Seat, heartbeat: Heartbeat, replay: Replay | None
-) -> None:
+def run_script(sandbox: Sandbox, fingerprint: str, seat: Seat, heartbeat: Heartbeat, replay: Replay | None) -> None:
     """The main run, unless it is a `replay`."""
+    cell, folder = sandbox.cell, sandbox.folder
     source.require_unchanged(cell, fingerprint)
     own_files = source.own_files(source.locate(cell))
     layout = (cell.reference() if replay and replay.alone else None) or cell
@@ -37,6 +36,7 @@ def run_script(
     real = len(found.names)
     claimed = max(seat.local_size, cell.gpus_shown or 0) if cell.stand_in else real
     _set_gpu_variables(found.names, claimed)
+    sandbox.enter(seat.rank)
     rendezvous = Rendezvous(seat, heartbeat.round)
     os.environ.update(
         MASTER_ADDR=rendezvous.host,
@@ -51,26 +51,21 @@ def run_script(
     )
     torch.set_num_threads(seat.threads)
     heartbeat.announce(phase="probe" if replay else "train", steps=cell.steps)
-    baseline, modules = _peak_resident(), inputs.Modules()
+    baseline, journal = _peak_resident(), heartbeat.round.journal(seat.rank)
     with open(folder.ledger(seat.rank, replay.name if replay else None), "w") as file:
         os.register_at_fork(before=lambda: None if file.closed else file.flush())  # Or a child would write it again.
         watcher = Watcher(file, replay.steps if replay else cell.steps, cell.watch, heartbeat)
         if replay:
             watcher.make_it_a_replay(replay, Tape(folder.tape, replay.ranks))
-        look_at_the_files = files.protect(cell, folder, heartbeat.round, replay.name if replay else None, watcher.fact)
+        variables.watch(lambda name: journal.note("variable", name=name))
         rewriting.install(layout, watcher.fact)
         shown = standin.install(claimed, real, watcher.fact)
         rendezvous.install(watcher.give_up)
         inheritance = Inheritance(rendezvous, own_files, in_a_replay=replay is not None)
         Spawning(rendezvous, inheritance, watcher.fact, trained=lambda: watcher.recorder.step > 0)
-        try:
-            watcher.run(layout.command(), own_files, partial(_excuse, shown, rendezvous))
-        finally:
-            look_at_the_files()
+        watcher.run(layout.command(), own_files, partial(_excuse, shown, rendezvous))
         file.flush()
         os.fsync(file.fileno())
-    if seat.rank == 0 and not replay and (stamps := modules.stamps()):
-        write_json(folder.inputs_file, stamps)
     gpus, memory = 0, _peak_resident() - baseline
     if torch.cuda.is_initialized():
         gpus = torch.cuda.device_count()

@@ -70,8 +70,6 @@ class Files:
             return None
         name = os.fsdecode(file)
         may_hold_a_setting = name.lower().endswith(SUFFIXES) and "-packages/" not in name
-        if name.endswith("/sweep.json"):  # The view of the files reads it, to tell a sweep's folder.
-            return None
         if not (may_hold_a_setting or any(name.endswith(path.name) for path in self.edited)):
             return None
         path = Path(os.path.realpath(name))

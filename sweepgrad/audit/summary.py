@@ -42,6 +42,7 @@ def finish(store: Store, cell: str, entry: Entry, reports: dict[int, Json], prov
             "resolved": {fact.name: fact.value for fact in ledger.facts(Seen.DEVICE)},
             **reports[0]["ran_on"],
             "provenance": provenance,
+            "traced": True,  # so inputs.json lists all that it read
             "effective_batch": samples.typical([row["effective_batch"] for row in rows]) if rows else 0,
             "examples_seen": seen,
             "loss": rows[-1]["loss"] if rows else None,

@@ -120,7 +120,8 @@ class Watcher:
                 tee.end_line()
         self._conclude()
         atexit._run_exitfuncs()
-        gc.collect()  # Closes the files that the script left open.
+        if not self.replayer:  # A replay's files are thrown away.
+            gc.collect()  # Closes the files that the script left open.
 
     def _left_behind(self) -> bool:
         """A rank that does not step, or ran out of data under join(), fails when the others reach `steps` and stop."""

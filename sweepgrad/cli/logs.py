@@ -36,6 +36,8 @@ def show(store: Store, cell: str | None, follow: bool, rank: int | None) -> int:
             follow = not control.activity(store, terminal.warn).keys().isdisjoint(cells_left)
             wait, next_ask = min(2 * wait, LONGEST_ASK_S), time.monotonic() + wait
         last = not (follow and cells_left)
+        if last and printer.offsets:  # A cell's last lines reach its log a moment after its record is written.
+            time.sleep(2 * POLL_S)
         for path, title in _logs(store, plan, cells, rank, replays=bool(cell)).items():
             printer.print_new(path, title, last)
         if last:

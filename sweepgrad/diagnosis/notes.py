@@ -11,7 +11,7 @@ from sweepgrad.ledger import Batches, Epoch, Seen
 
 
 def take(evidence: Evidence) -> Iterator[Remark]:
-    for name in (Seen.STAND_IN, Seen.UNGUARDED):
+    for name in (Seen.STAND_IN, Seen.HELD_BACK, Seen.UNGUARDED):
         runs = [evidence.cell, *evidence.replays.values()]
         runs += [evidence.reference] if evidence.reference and name == Seen.UNGUARDED else []
         facts = (fact for run in runs for fact in run.facts(name))

@@ -23,7 +23,8 @@ from sweepgrad.report.formats import short
 from sweepgrad.report.progress import Progress
 from sweepgrad.report.table import Activities, outcome
 from sweepgrad.results import CellResult
-from sweepgrad.spec.cell import Cell
+from sweepgrad.sandbox import support
+from sweepgrad.spec.cell import CHECKUP, Cell
 from sweepgrad.spec.keys import overrides
 from sweepgrad.spec.launchers import SlurmKeys
 from sweepgrad.spec.request import Options, Request
@@ -111,12 +112,13 @@ class Checkup:
             yield self._folder(found)
             yield _known("good cell", good, "equivalent")
             yield _known("bad cell", bad, "differs: ranks_not_synced")
+        yield self._protection()
         yield self._wandb(found)
 
     def request(self) -> Request:
         server = tracking.server() if self.on_slurm and self.wandb["mode"] == "online" else None
         good = Cell(
-            task="sweepgrad.tasks.checkup:task",
+            task=CHECKUP,
             task_args={"notes": str(self.notes), "server": server},
             world_size=self.ranks,
             accum_steps=2,
@@ -214,6 +216,19 @@ class Checkup:
         if free < 1:
             return Point("note", "folder", text, "Checkpoints need more: choose another hydra.sweep.dir.")
         return Point("ok", "folder", text)
+
+    def _protection(self) -> Point:
+        """Of the machine that the job ran on."""
+        found = next(filter(None, (job.state().get("protection") for job in load_jobs(self.store))), None)
+        if found is None:
+            return Point("not run", "protection")
+        if found["unprotected"]:
+            return Point("note", "protection", f"Tasks run, but no script: {found['unprotected']}.", support.WITHOUT)
+        text = "A script's writes are redirected and its uploads held back, with ptrace and seccomp."
+        if found["landlock"]:
+            return Point("ok", "protection", f"{text} Landlock (version {found['landlock']}) guards the files too.")
+        fix = "Nothing is needed. For that second guard, use Linux 5.13 or later with Landlock enabled."
+        return Point("note", "protection", f"{text} There is no Landlock here to guard the files too.", fix)
 
     def _wandb(self, found: list[Json]) -> Point:
         if self.wandb["mode"] == "disabled":

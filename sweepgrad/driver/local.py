@@ -24,6 +24,7 @@ from sweepgrad.folder.files import tail
 from sweepgrad.folder.plan import Plan
 from sweepgrad.jobs.job import Job
 from sweepgrad.jobs.supervisor import supervise
+from sweepgrad.sandbox import support
 from sweepgrad.spec import environment, values
 from sweepgrad.spec.launchers import LocalKeys, SlurmKeys
 from sweepgrad.spec.request import Request
@@ -55,6 +56,8 @@ class Local:
             raise values.refuse(
                 "world_size", largest, f"one machine takes {MOST_RANKS} ranks at most. Use hydra/launcher=slurm."
             )
+        if any(cell.needs_protection for cell in request.cells) and not request.options.dry_run:
+            support.require_protection()
         if any(cell.device == "cuda" for cell in request.cells) and not gpus.count():
             raise values.refuse(
                 "device",

@@ -7,6 +7,7 @@ import shlex
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from sweepgrad import report, tracking
 from sweepgrad.driver import pasted
@@ -16,8 +17,8 @@ from sweepgrad.driver.placement import Placement
 from sweepgrad.driver.plan import make_plan, unreachable
 from sweepgrad.driver.slurm import Slurm
 from sweepgrad.errors import BadInput, require_linux
-from sweepgrad.folder import baseline, best, provenance
-from sweepgrad.folder.files import tail
+from sweepgrad.folder import baseline, best, older, provenance
+from sweepgrad.folder.files import delete, tail
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
@@ -57,8 +58,11 @@ def run(request: Request, listener: Listener) -> Outcome:
     set_by_hand = {key for cell in request.cells for key in KEYS if getattr(cell, key) != KEYS[key].default}
     if any(cell.is_pasted for cell in request.cells):
         store.check_usable()
-        look = functools.partial(_look, request, placement, functools.cache(listener.warn))  # each warning once
-        request = pasted.read(request, Looks(request, look), listener.say)
+        try:
+            request = pasted.read(request, Looks(request, functools.partial(_look, request, placement)), listener.say)
+        except BaseException:
+            delete(store.spares)
+            raise
     placement.check(request, listener.warn)
     if options.strict and options.detach:
         listener.warn("strict=true judges nothing until the jobs end. Then run the same command without detach.")
@@ -107,7 +111,7 @@ def _placement(request: Request) -> Placement:
     return Slurm(request.launcher) if isinstance(request.launcher, SlurmKeys) else Local(request.launcher)
 
 
-def _look(request: Request, placement: Placement, warn: Callable[[str], None], store: Store, plan: Plan) -> None:
+def _look(request: Request, placement: Placement, store: Store, plan: Plan) -> None:
     def ignore(message: str) -> None:
         """A look's own verdict and warnings would only mislead."""
 
@@ -117,9 +121,6 @@ def _look(request: Request, placement: Placement, warn: Callable[[str], None], s
     with as_the_only_driver(store):
         listener = Listener(ignore, ignore, lambda reader: Progress(reader, ignore, None))
         Sweep(store, plan, request, placement, listener).finish_quietly()
-    for cell in plan.cells:
-        for warning in store.cell(cell).unguarded(plan.entries[cell].settings.world_size):
-            warn(warning)
 
 
 @contextlib.contextmanager
@@ -158,6 +159,8 @@ class Sweep:
     def run(self) -> Outcome:
         self._reattach()
         todo, attached = self._todo(), len(self.jobs)
+        if not todo and not self.jobs:  # Looks may have left some, and a job would have deleted them at its end.
+            delete(self.store.spares)
         earlier = set(self.store.plan().cells) if self.store.plan_file.exists() else set()
         if (gone := earlier - self.plan.asked) and not self.grows:
             self.listener.warn(
@@ -243,17 +246,20 @@ class Sweep:
     def _todo(self, retry: bool = True) -> list[str]:
         """Cells with no result and no job. With `retry`, also those that failed or whose data files have changed."""
         taken = {cell for job in self.jobs for cell in job.cells}  # Even a failed one: its job would take it up again.
-        stamps: dict[str, str | None] = {}
+        stamps: dict[tuple[str, str], bool] = {}
+        last_edit = functools.cache(lambda: older.last_edit_of_settings(Path.cwd()))
 
         def is_due(cell: str) -> bool:
             folder = self.store.cell(cell)
             if (record := folder.record()) is None:
                 return True
-            return (
-                retry
-                and cell not in self.tried
-                and (bool(record.get("error")) or inputs.changed(folder.inputs(), stamps))
-            )
+            if not retry or cell in self.tried:
+                return False
+            if record.get("error") or inputs.changed(folder.inputs(), stamps):
+                return True
+            # An older release did not note which settings files a script read, so any that is newer may be one.
+            is_older = self.plan.entries[cell].settings.script and not record.get("traced")
+            return bool(is_older) and last_edit() > record["finished_at"]
 
         return sorted((cell for cell in self.plan.runnable if cell not in taken and is_due(cell)), key=self._order)
 
@@ -266,14 +272,17 @@ class Sweep:
         return keys.world_size, task, batch, keys.amp != "fp32", keys.amp
 
     def _group(self, cells: list[str]) -> list[Job]:
+        has_scripts = any(self.plan.entries[cell].settings.script for cell in cells)
+
         def new_job(cells: list[str], threads: int) -> Job:
             timing = self.options.hang_timeout_s, self.options.checkpoint_every_s
-            return Job(str(self.store.path), os.getcwd(), cells, threads, *timing, variables=self.variables)
+            job = Job(str(self.store.path), os.getcwd(), cells, threads, *timing, variables=self.variables)
+            return replace(job, variable_stamps=inputs.stamps_of_variables()) if has_scripts else job
 
         return self.placement.group(self.plan, cells, new_job) if cells else []
 
     def _submit(self, cells: list[str]) -> None:
-        stamps: dict[str, str | None] = {}
+        stamps: dict[tuple[str, str], bool] = {}
         for folder in map(self.store.cell, cells):
             folder.record_file.unlink(missing_ok=True)
             if inputs.changed(folder.inputs(), stamps):

@@ -10,7 +10,7 @@ from typing import Any
 
 from sweepgrad.folder.files import Json
 from sweepgrad.spec.cell import LAYOUT_KEYS, Cell
-from sweepgrad.spec.request import free_text
+from sweepgrad.spec.request import FREE_TEXT, free_text
 from sweepgrad.spec.secrets import FROM_ENVIRONMENT, Secrets, secret_variables, strings
 from sweepgrad.spec.values import show
 
@@ -125,7 +125,7 @@ class Plan:
     def shown(self, cell: str, key: str) -> Any:
         """The cell's value for a key, with its secrets hidden."""
         value = self.entries[cell].settings.value(key)
-        return self.secrets.hide(value, key) if key.startswith(("script", "task_args")) else value
+        return self.secrets.hide(value, key) if key.startswith(FREE_TEXT) else value
 
     def keys(self, cell: str) -> Json:
         """The cell's value for each key that varies, and its option of each group that does."""

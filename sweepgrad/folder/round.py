@@ -5,6 +5,8 @@ A round is one launch of a job's ranks. It ends when they have run their cells, 
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 import resource
 import sys
@@ -13,10 +15,11 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sweepgrad.folder.files import Json, delete, exists, read_json, write_json
+from sweepgrad.folder.files import Json, delete, exists, open_fresh, read_json, write_json
 
 BEAT_SECONDS = 0.5
 IN_MEMORY = "/dev/shm"
+NEXT_LOG = b"\0sweepgrad: what follows goes to "  # in a rank's output, before a path and another NUL
 SIDE_BY_SIDE = "cells ran side by side (to time each alone, run into a new folder with hydra.launcher.cells_at_once=1)"
 SPLIT_PHASE = "split check"  # the one phase that may need more memory than training
 AGAIN_PHASE = "starting again"  # The rank has left a marker that changes the next try, and is about to fail.
@@ -28,10 +31,14 @@ class Round:
         self.orders_file = path / "orders.json"
         self.address_file = path / "address.json"
         self.pause_file = path / "pause"
-        self.tag = "sg" + path.name.rpartition("-")[2]  # in the name of each temporary file that a script makes
+        self.listening = path / "listening"  # a file for each port that a script's processes serve
+        self._notes: list[Json] = []
+        self._offsets: dict[Path, int] = {}  # how far each journal has been read
 
     def file(self, kind: str, rank: int) -> Path:
-        """kind: pulse (its heartbeat), failure (it raised), death (it was killed), stack, stepped, left or done."""
+        """kind: pulse (its heartbeat), failure (it raised), death (it was killed), stack, output, journal, stepped,
+        left or done.
+        """
         return self.path / f"{kind}-{rank}"
 
     def survey_file(self, name: str) -> Path:
@@ -42,10 +49,41 @@ class Round:
         found = {int(path.name.rpartition("-")[2]): read_json(path) for path in self.path.glob(f"{kind}-*")}
         return {rank: data for rank, data in sorted(found.items()) if data is not None}
 
-    def discard_temporary_files(self) -> None:
-        for folder in (tempfile.gettempdir(), IN_MEMORY):
-            for path in Path(folder).glob(f"*{self.tag}*"):
-                delete(path)
+    def journal(self, writer: int) -> Journal:
+        """`writer` is a rank, or a process's id. On NFS, two nodes cannot safely append to one file."""
+        return Journal(self.file("journal", writer))
+
+    def notes(self, kind: str | None = None) -> list[Json]:
+        """All that is in the ranks' journals so far. A later call gives the same ones first."""
+        for path in self.path.glob("journal-*"):
+            with contextlib.suppress(OSError), open_fresh(path) as file:
+                file.seek(self._offsets.get(path, 0))
+                lines = [line for line in file if line.endswith(b"\n")]
+                self._offsets[path] = self._offsets.get(path, 0) + sum(map(len, lines))
+                self._notes += json.loads(b"[" + b",".join(lines) + b"]")
+        return [note for note in self._notes if note["kind"] == kind] if kind else self._notes
+
+    def temporary_trees(self) -> dict[str, Path]:
+        """For each of this node's temporary folders, the one in it that takes what a script writes there."""
+        roots = [os.path.realpath(root) for root in (tempfile.gettempdir(), IN_MEMORY) if os.access(root, os.W_OK)]
+        return {root: Path(root, f".sweepgrad-{self.path.name}") for root in roots}
+
+    def discard(self) -> None:
+        for folder in (*self.temporary_trees().values(), self.path):
+            delete(folder)
+
+
+class Journal:
+    """What a rank or its tracer notes for the supervisor: the files that it read, and what it was kept from doing."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+
+    def note(self, kind: str, **details: object) -> None:
+        os.write(self._file, json.dumps({"kind": kind} | details).encode() + b"\n")
+
+    def close(self) -> None:
+        os.close(self._file)
 
 
 @dataclass(frozen=True)
@@ -92,13 +130,16 @@ class Heartbeat:
         self._written = 0.0
 
     def enter(self, cell: str, log: Path) -> None:
-        """From here on, a failure is this cell's, and all output goes to its log."""
+        """From here on, a failure is this cell's, and the supervisor carries all output to its log."""
         log.parent.mkdir(parents=True, exist_ok=True)
+        log.touch()
         sys.stdout.flush()
         sys.stderr.flush()
-        with open(log, "a") as file:
-            os.dup2(file.fileno(), 1)
-            os.dup2(file.fileno(), 2)
+        output = os.open(self.round.file("output", self.rank), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        os.write(output, NEXT_LOG + os.fsencode(log) + b"\0")
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.close(output)
         self.announce(cell=cell, phase="setup", step=0, steps=None)
 
     def announce(self, **state: object) -> None:

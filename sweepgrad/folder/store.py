@@ -20,7 +20,7 @@ from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json, delete, exists, read_json, read_lines, size, write_json
 from sweepgrad.folder.history import History
 from sweepgrad.folder.plan import FORMAT, Plan
-from sweepgrad.ledger import Ledger, Seen, decode
+from sweepgrad.ledger import Ledger, decode
 from sweepgrad.spec import values
 
 PLAN_START = b'{"format"'  # A sweep.json that starts otherwise is someone else's, and not a damaged one.
@@ -50,6 +50,7 @@ class CellFolder:
         self.checkpoints = path / "checkpoints"
         self.tape = path / "tape"  # a script's weights and examples, while its replays run
         self.scratch = path / "scratch"  # what the running replay has written
+        self.spares = _spares(path.parent)
         self.published_file = path / "published.json"  # what W&B has of this cell
         self.standing_file = path / "standing.json"  # what W&B is told of it beside other cells
         self.usage_folder = path / "system"  # what its ranks used of their machines
@@ -112,11 +113,6 @@ class CellFolder:
         paths = [self.ledger(rank, replay) for rank in range(ranks)]
         return Ledger(map(decode, read_lines(path)) for path in paths) if all(map(exists, paths)) else None
 
-    def unguarded(self, ranks: int) -> list[str]:
-        """A script's warnings of changes to the user's own files, for a run that has no verdict to carry them."""
-        ledgers = Ledger(map(decode, read_lines(self.ledger(rank))) for rank in range(ranks))
-        return list(dict.fromkeys(fact.value for fact in ledgers.facts(Seen.UNGUARDED)))
-
     def read_replays(self) -> dict[str, Ledger]:
         """By name. Format 1 had one, called `quiet`."""
         ranks = Counter(path.name.partition("-")[0] for path in self.replay_files())
@@ -158,6 +154,11 @@ def _cell_folder(cells: Path, cell: str) -> CellFolder:
     return CellFolder(cells / cell)
 
 
+def _spares(cells: Path) -> Path:
+    """Unchanged copies of the user's large files, while a sweep runs. Its looks share them."""
+    return (cells.parents[1] if cells.parts[-3:] == ("cells", "looks", "cells") else cells) / "spares"
+
+
 def _stamped(record: Json) -> Json:
     return record | {"files": {}, "stamp": uuid.uuid4().hex, "finished_at": time.time()}
 
@@ -176,6 +177,7 @@ class Store:
         self.cells = self.path / "cells"
         self.looks = self.cells / "looks"  # a sweep of its own: the short runs that a pasted command is read from
         self.timings = self.cells / "timings"  # likewise: the brief runs of `sweepgrad tune`
+        self.spares = _spares(self.cells)
         self.tuning_file = self.path / "tune.json"
         self.locks = self.path / "locks"
         self.saved_tasks = self.path / "saved_tasks"
@@ -232,7 +234,7 @@ class Store:
             for path in (*map(self.path.joinpath, TOP_FILES), self.jobs):
                 if os.path.lexists(path):
                     raise refuse(f"it holds a {path.name} that is not a sweep's. Choose another folder.")
-            if any(path not in (self.looks, self.timings) for path in self.cells.glob("*")):
+            if any(path not in (self.looks, self.timings, self.spares) for path in self.cells.glob("*")):
                 raise refuse("it holds a folder called cells that is not a sweep's. Choose another folder.")
         self.check_reports()
 

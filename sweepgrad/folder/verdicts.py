@@ -9,7 +9,8 @@ from sweepgrad.diagnosis.verdict import Remark, Verdict
 from sweepgrad.folder.files import Json, finite, read_json, write_json
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
-from sweepgrad.ledger import Ledger
+from sweepgrad.ledger import Fact, Ledger, Seen
+from sweepgrad.spec import inputs
 from sweepgrad.spec.secrets import Secrets
 
 
@@ -58,6 +59,8 @@ class Verdicts:
             _, reference, its_replays = self._reference
         if entry.settings.script is None:
             return of_task.gather(own, reference)
+        if changed := inputs.conflicts(folder.inputs(), self.store.cell(entry.reference or cell).inputs()):
+            own.ranks[0].append(Fact(Seen.UNJUDGEABLE, inputs.changed_meanwhile(changed)))
         return of_script.gather(own, folder.read_replays(), reference, its_replays, failed)
 
 

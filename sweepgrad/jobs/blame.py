@@ -32,10 +32,6 @@ class Blame:
         log = folder.log(failure.rank or 0) if failure.cell else self.job.log
         if settings.script and failure.cell:
             failure = failures.with_output(failure, log)
-            if (written := folder.script_files(of_a_replay=False)).inside.exists() or written.outside.exists():
-                failure = failures.with_advice_on_files(failure)
-            warnings = folder.unguarded(settings.world_size)
-            failure = replace(failure, exception="\n".join([failure.exception, *warnings]))
         if self.job.slurm and failure.killed:
             failure = replace(failure, exception=f"{failure.exception} {failures.MORE_MEMORY}")
         alike = [cell] if failure.cell else pending

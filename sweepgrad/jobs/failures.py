@@ -13,12 +13,12 @@ from sweepgrad.errors import TaskError
 from sweepgrad.folder.files import Json, tail, write_json
 from sweepgrad.folder.round import AGAIN_PHASE, Heartbeat, Round
 from sweepgrad.folder.store import Store
+from sweepgrad.spec.secrets import Secrets
 
 ECHO = re.compile(
     r"Connection (closed|reset) by (remote )?peer|Broken pipe|Failed to recv, got 0 bytes|remote process exited"
     r"|NCCL communicator was aborted|ncclRemoteError"
 )
-MISSING_FILE = re.compile(r"No such file|does not exist|doesn't exist|(unable to|cannot|could not) open", re.IGNORECASE)
 OUT_OF_MEMORY = re.compile(r"exceeded .*memory limit|oom[-_]kill|Out Of Memory|is killed by signal: Killed")
 TAKEN = re.compile(  # what a cell may lack because another has it
     r"already in use|invalid device ordinal|Invalid device id|No space left|shared memory|SIGBUS|Bus error"
@@ -44,8 +44,12 @@ class Failure:
     out_of_memory: bool = False  # an exception said so
     again: bool = False  # a rank asked for another try
 
+    def without(self, secrets: Secrets) -> "Failure":
+        return replace(self, exception=secrets.hide(self.exception), traceback=secrets.hide(self.traceback))
+
     def as_record(self, store: Store, log: Path) -> Json:
-        error = {"rank": self.rank, "exception": self.exception, "traceback": self.traceback}
+        shown = self.without(Secrets({}))  # This process's own, for a failure that quotes a job's log.
+        error = {"rank": self.rank, "exception": shown.exception, "traceback": shown.traceback}
         return {"error": error | {"log": str(log.relative_to(store.path))}}
 
     def record(self, store: Store, cell: str, log: Path, provenance: Json | None = None) -> None:
@@ -88,19 +92,6 @@ def with_output(failure: Failure, log: Path) -> Failure:
     """Adds the last lines that a script printed before it failed."""
     output = tail(log, 200).split("Traceback (most recent call last):")[0].splitlines()[-10:]
     return replace(failure, traceback="\n".join([*output, failure.traceback]).strip("\n"))
-
-
-def with_advice_on_files(failure: Failure) -> Failure:
-    """For a script whose writes were redirected. Python's own FileNotFoundError would have come without that too."""
-    if failure.exception.startswith("FileNotFoundError: [Errno 2] No such file or directory: '"):
-        return failure
-    if not MISSING_FILE.search(failure.exception + failure.traceback):
-        return failure
-    advice = (
-        "What the script wrote went to its cell's folder, where a subprocess or native code does not find it. If that "
-        "is the cause, set files=in_place and audit a copy of your folder."
-    )
-    return replace(failure, exception=f"{failure.exception}\n{advice}")
 
 
 def first_failure(round: Round, log: Path) -> Failure:

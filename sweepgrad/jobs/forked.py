@@ -33,10 +33,6 @@ def import_torch(threads: int, script: bool) -> None:
     import torch._dynamo  # noqa: F401  The first optimizer would import it, in every rank.
 
     importlib.import_module(entry)
-    if script:
-        from sweepgrad.audit.files.replacing import modules_with_file_functions
-
-        modules_with_file_functions()
     if own_check:
         del os.environ[NVML_CHECK]
     gc.freeze()

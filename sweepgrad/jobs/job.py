@@ -24,6 +24,7 @@ class Job:
     slurm: Json | None = None  # the submission's name, this job's index and id in it, srun's arguments
     held_by: Json | None = None  # the driver that will submit it, once the site's queue has a place
     variables: dict[str, str] = field(default_factory=dict)  # hydra.launcher.env_set
+    variable_stamps: dict[str, str] = field(default_factory=dict)  # of the driver's environment, as in spec/inputs.py
 
     @property
     def store(self) -> Store:

@@ -23,7 +23,7 @@ class Needs:
         assert job.local is not None
         self.job, self.store, self.plan = job, job.store, plan
         self.alone = set(job.state().get("alone", ()))  # cells that came to grief beside another
-        self.guarded: dict[str, bool] = {}  # for each script that has run to its end: it kept to its view of the files
+        self.has_run: set[str] = set()  # the scripts that have run to their end
         self._places = {cell: place for place, cell in enumerate(cells)}
 
         cores, asked = machine.cores(), job.local["cells_at_once"]
@@ -56,7 +56,7 @@ class Needs:
     def _is_risky(self, cell: str) -> bool:
         entry, folder = self.plan.entries[cell], self.store.cell(cell)
         if entry.settings.script:  # Its first run also fills the caches that all runs share.
-            return cell in self.alone or not self.guarded.get(entry.source)
+            return cell in self.alone or entry.source not in self.has_run
         return cell in self.alone or folder.fit_file.exists() or folder.too_large_file.exists()
 
     def _survey(self, signals: Signals, script: bool) -> list[int] | None:

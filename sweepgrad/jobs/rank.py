@@ -11,13 +11,15 @@ from pathlib import Path
 
 from sweepgrad.folder.files import Json, read_json
 from sweepgrad.folder.plan import Entry
-from sweepgrad.folder.round import Heartbeat, Round
-from sweepgrad.folder.store import Store
+from sweepgrad.folder.round import Heartbeat, Journal, Round
+from sweepgrad.folder.store import Store, locked
 from sweepgrad.jobs import failures
 from sweepgrad.jobs.forked import Forked, import_torch
 from sweepgrad.jobs.usage import Usage
 from sweepgrad.ledger import Replay
-from sweepgrad.spec import machine
+from sweepgrad.sandbox import aftermath
+from sweepgrad.sandbox.entry import Sandbox
+from sweepgrad.spec import inputs, machine, secret_files, source
 from sweepgrad.spec.request import INSIDE_A_RANK
 
 
@@ -45,12 +47,13 @@ def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size
             name, entry = cells[0]
             replay = Replay(**orders["replay"]) if orders["replay"] else None
             heartbeat.enter(name, store.cell(name).log(rank, replay.name if replay else None))
-            run_script(entry.settings, entry.source, store.cell(name), seat, heartbeat, replay)
+            run_script(_sandbox(round, orders), entry.source, seat, heartbeat, replay)
         else:
             from sweepgrad.training.job import run_cells
 
             # Preemption sends SIGTERM, and SIGKILL a little later: there may be time for a checkpoint.
             signal.signal(signal.SIGTERM, lambda *_: setattr(heartbeat, "told_to_pause", True))
+            _note_files_that_may_hold_secrets(round.journal(rank), store)
             run_cells(store, cells, seat, heartbeat, orders["checkpoint_every_s"], orders.get("choose_next"))
         return 0
     except BaseException as error:
@@ -60,6 +63,26 @@ def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size
         with contextlib.suppress(Exception):
             sys.stdout.flush()
             sys.stderr.flush()
+
+
+def _sandbox(round: Round, orders: Json) -> Sandbox:
+    name, stored = orders["cells"][0]
+    entry = Entry.from_json(stored)
+    return Sandbox(entry.settings, Store(orders["folder"]).cell(name), round, bool(orders["replay"]), entry.brief)
+
+
+def _note_files_that_may_hold_secrets(journal: Journal, store: Store) -> None:
+    """As a script's tracer does."""
+    own = (f"{store.cells}/", f"{store.jobs}/")
+    seen: set[str] = set()
+
+    def note(path: str) -> None:
+        if path not in seen and secret_files.may_hold_one(path):
+            seen.add(path)
+            if inputs.is_the_users(path) and not source.is_library_file(Path(path)) and not path.startswith(own):
+                journal.note("read", path=path)
+
+    inputs.on_reading(note)
 
 
 def _settle_in(heartbeat: Heartbeat) -> None:
@@ -101,6 +124,11 @@ def _host_one_rank(round: Round) -> int:
             child.signal(forwarded.pop())
         time.sleep(0.05)
     child.stop()
+    if orders["script"]:  # The last of this node's ranks to end clears its temporary folders.
+        round.file(f"ended{node}", rank).touch()
+        if len(list(round.path.glob(f"ended{node}-*"))) == _tasks_on_this_node(node):
+            with locked(round.file("clearing", node)):
+                aftermath.clear_this_node(_sandbox(round, orders))
     return int(code != 0)
 
 

@@ -1,7 +1,6 @@
 """Launch ranks for some cells and watch them: one round for a task's cells, and one for each run of a script."""
 
 import contextlib
-import shutil
 import signal
 import time
 from collections.abc import Callable
@@ -11,16 +10,20 @@ from sweepgrad.audit import summary
 from sweepgrad.audit.replay.plan import Replays
 from sweepgrad.folder import fit, provenance
 from sweepgrad.folder.files import Json, write_json
+from sweepgrad.folder.hiding import RoundSecrets
 from sweepgrad.folder.plan import Entry, Plan
 from sweepgrad.folder.round import Round
-from sweepgrad.jobs import failures, slurm
+from sweepgrad.jobs import failures, script_runs, slurm
 from sweepgrad.jobs.failures import Failure
 from sweepgrad.jobs.forked import Forked
 from sweepgrad.jobs.job import Job
+from sweepgrad.jobs.output import Output
 from sweepgrad.jobs.rank import rank_main
 from sweepgrad.jobs.signals import GRACE_S, Interrupted, Signals
 from sweepgrad.jobs.usage import Usage
 from sweepgrad.ledger import Replay
+from sweepgrad.sandbox import aftermath
+from sweepgrad.sandbox.entry import Sandbox
 from sweepgrad.spec import machine
 from sweepgrad.spec.cell import Cell
 
@@ -33,7 +36,6 @@ LOOK_S = 0.5  # between looks at the heartbeats
 class Outcome:
     failure: Failure | None  # It is not recorded yet.
     provenance: Json
-    unguarded: bool = False  # a script changed files outside its view
 
 
 def ranks_of(cell: str, entry: Entry) -> tuple[object, ...]:
@@ -80,12 +82,11 @@ class Rounds:
             return finished[-1]
 
         Replays(folder, entry, launch).run()
-        unguarded = bool(self.job.local and folder.unguarded(entry.settings.world_size))
-        if folder.crowded_file.exists() and (unguarded or not all(finished)):
-            return Outcome(Failure(cell, None, "Another cell may have got in its way."), self.provenance, unguarded)
+        if folder.crowded_file.exists() and not all(finished):
+            return Outcome(Failure(cell, None, "Another cell may have got in its way."), self.provenance)
         if not self.must_requeue:  # Or else its replays were cut short, and it starts again in the next job.
             summary.finish(self.store, cell, entry, reports, self.provenance)
-        return Outcome(None, self.provenance, unguarded)
+        return Outcome(None, self.provenance)
 
     def _no_result(self, cell: str) -> Failure | None:
         return None if self.signals.out_of_time else Failure(cell, None, "The ranks ended without a result.")
@@ -95,32 +96,37 @@ class Rounds:
     ) -> tuple[Failure | None, dict[int, Json]]:
         """The first failure if there was one, and what the ranks of a script reported."""
         self.signals.check()
-        round, settings = self.job.new_round(), self.plan.entries[cells[0]].settings
-        settings = replace(settings, world_size=1) if replay and replay.alone else settings
-        folder = self.store.cell(cells[0])
+        round, entry, folder = self.job.new_round(), self.plan.entries[cells[0]], self.store.cell(cells[0])
+        settings = replace(entry.settings, world_size=1) if replay and replay.alone else entry.settings
+        sandbox = Sandbox(settings, folder, round, bool(replay), entry.brief) if settings.script else None
+        secrets = RoundSecrets(round, self.plan.secrets)
+        output = Output(secrets)
         folder.discard_script_files(of_a_replay=bool(replay))  # those of an earlier try
         if not replay:
-            provenance.begin(self.store, round, cells, self.plan.entries[cells[0]])
+            provenance.begin(self.store, round, cells, entry)
         ranks = self._launch(round, cells, settings.world_size, replay)
         try:
             usage = Usage(self.store, round, ranks.pids if isinstance(ranks, Forked) and self._samples(replay) else {})
-            failure = self._watch(ranks, round, settings, patience, usage)
+            failure = self._watch(ranks, round, settings, patience, usage, output)
         finally:
             ranks.stop()
-            if settings.script:
-                folder.discard_script_files(of_a_replay=True)
-                round.discard_temporary_files()
+            output.pass_on(last=True)
+            if sandbox:
+                aftermath.clear(sandbox)
         if len(reports := round.read("done")) == settings.world_size:  # How the ranks then left no longer matters.
             failure = None
         if failure and self.job.slurm:  # A preempted job's ranks may die before its supervisor hears of it.
             with contextlib.suppress(slurm.SlurmError):
-                entry = slurm.queued([self.job], inside=True).get(self.job.name)
-                if entry is None or entry.state != "RUNNING":
+                queued = slurm.queued([self.job], inside=True).get(self.job.name)
+                if queued is None or queued.state != "RUNNING":
                     raise Interrupted
         self.signals.check()
         if not replay:
             self.provenance = provenance.of_round(round)
-        shutil.rmtree(round.path, ignore_errors=True)
+        if sandbox:
+            failure = script_runs.conclude(sandbox, failure, secrets.now(), self.job.variable_stamps)
+        failure = failure.without(secrets.now()) if failure else None
+        round.discard()
         return failure, reports if len(reports) == settings.world_size else {}
 
     def _samples(self, replay: Replay | None) -> bool:
@@ -143,7 +149,7 @@ class Rounds:
         return Forked(round, range(size), lambda rank: rank_main(round, orders, rank, rank, size))
 
     def _watch(
-        self, ranks: Forked | slurm.Step, round: Round, settings: Cell, patience: float, usage: Usage
+        self, ranks: Forked | slurm.Step, round: Round, settings: Cell, patience: float, usage: Usage, output: Output
     ) -> Failure | None:
         heartbeats: dict[int, Json] = {}
         looked = heard = time.monotonic()
@@ -155,6 +161,7 @@ class Rounds:
                 continue
             looked = now
             usage.sample()
+            output.pass_on()
             if self.signals.out_of_time or self.signals.terminated_at:
                 if settings.script and self.ran_any:  # It cannot checkpoint, so it starts again in the next job.
                     return None

@@ -1,7 +1,6 @@
 """Run a local job's cells in as many lanes as the machine has room for. schedule.py chooses; this carries it out."""
 
 import resource
-import shutil
 import time
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
@@ -159,16 +158,14 @@ class SideBySide:
             forked.end_children(self._spared | {other.pid for other in self.lanes})
             for round in self.job.rounds():
                 if any(heartbeat["cell"] == running.cell for heartbeat in round.read("pulse").values()):
-                    shutil.rmtree(round.path, ignore_errors=True)
+                    round.discard()
 
     def _settle(self, running: Running, outcome: Outcome) -> None:
         cell, entry, failure = running.cell, self.plan.entries[running.cell], outcome.failure
-        if entry.settings.script and (outcome.unguarded or not failure):
+        if entry.settings.script and not failure and entry.source not in self.needs.has_run:
             self.trained.add(entry.source)
-            guarded = self.needs.guarded.get(entry.source, True) and not outcome.unguarded
-            if guarded != self.needs.guarded.get(entry.source):
-                self.needs.guarded[entry.source] = guarded
-                self.queue = [self.needs.ticket(ticket.cell) for ticket in self.queue]
+            self.needs.has_run.add(entry.source)
+            self.queue = [self.needs.ticket(ticket.cell) for ticket in self.queue]
         had_a_share = running.crowded or running.placed.gpus
         if failure and had_a_share and (entry.settings.script or failures.may_lack_room(failure)):
             if failure.again:  # A rank took the loss of its peer for a fault of FSDP's.

@@ -7,14 +7,13 @@ local one as many as the machine has room for.
 import atexit
 import contextlib
 import os
-import shutil
 import time
 
 import psutil
 import submitit
 
 from sweepgrad import report, tracking
-from sweepgrad.folder.files import Json
+from sweepgrad.folder.files import Json, delete
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
@@ -25,6 +24,8 @@ from sweepgrad.jobs.job import Job, load_job
 from sweepgrad.jobs.rounds import Rounds, ranks_of
 from sweepgrad.jobs.side_by_side import SideBySide
 from sweepgrad.jobs.signals import GRACE_S, Interrupted, Signals
+from sweepgrad.sandbox import support
+from sweepgrad.spec.cell import CHECKUP
 from sweepgrad.spec.environment import set_variables
 
 LOCAL_LOCK = "local-job"
@@ -46,6 +47,8 @@ def supervise(folder: str, name: str) -> None:
             _run(job, plan, signals)
         except Interrupted:
             job.set_state(state="interrupted")
+        if not plan.entries[job.cells[0]].brief:  # After a look, the next run still needs them.
+            delete(job.store.spares)
     if job.local:  # Once submitit has written its result: to unload torch would keep the driver waiting.
         atexit.register(os._exit, 0)
 
@@ -54,8 +57,10 @@ def _run(job: Job, plan: Plan, signals: Signals) -> None:
     job.set_state(state="running", pid=os.getpid(), started=psutil.Process().create_time())
     if job.local and job.state().get("cancelled"):  # before there was a process to signal
         raise Interrupted
+    if plan.entries[job.cells[0]].settings.task == CHECKUP:
+        job.set_state(protection=support.survey())
     for stale in job.rounds():
-        shutil.rmtree(stale.path, ignore_errors=True)
+        stale.discard()
     with tracking.publishing(job.store, job.cells):
         if job.local:
             SideBySide(job, plan, signals).run()

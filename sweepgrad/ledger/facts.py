@@ -19,7 +19,8 @@ class Seen(StrEnum):
     SPAWNS = "spawns"  # the number of ranks that the script asked to start itself
     READS = "reads"  # the user's code and config files that it read
     OPTION = "option"  # [its name, its flags, a whole number, whether it is a subcommand's], as argparse read it
-    UNGUARDED = "unguarded"  # a sentence that says which of the user's files it may have changed
+    HELD_BACK = "held_back"  # a sentence that says what it was kept from writing or sending
+    UNGUARDED = "unguarded"  # a sentence that says which of the user's files it changed. Only older folders have it.
     LINE = "line"  # [a file and line, its text]
 
     # What a script did

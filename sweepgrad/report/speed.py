@@ -19,6 +19,7 @@ MOST_NAMED = 3
 # The keys that say how a training is run, and not what is trained: those that the reference resets, and a few more.
 HOW = {name for name, key in KEYS.items() if key.reference is not SAME}
 HOW |= {"seed", "num_workers", "device", "eval_every", "probe", "save_weights", "stand_in", "gpus_shown", "files"}
+HOW |= {"network", "network_allow"}
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from sweepgrad.errors import BadInput
-from sweepgrad.spec import launch, placeholders, rewrites, values
+from sweepgrad.spec import addresses, launch, placeholders, rewrites, values
 from sweepgrad.spec.keys import SAME, cell_key, keys_of, read_keys
 from sweepgrad.spec.rewrites import Rewrite
 from sweepgrad.spec.values import choice, flag, integer, optional, positive
 
 BUILT_IN = ("text", "digits")
+CHECKUP = "sweepgrad.tasks.checkup:task"  # what `sweepgrad doctor` runs
 DTYPES = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16"}
 INFERRED = ("world_size", "accum_steps", "effective_batch", "amp")
 ONLY_UNDER = {"each_bucket": "ddp", "each_shard": "fsdp"}  # values of `clip`
@@ -307,6 +308,23 @@ class Cell:
         reference=SAME,
         script="directly",
     )
+    network: str = cell_key(
+        "read",
+        choice("read", "open"),
+        "With `read`, a script may download, and nothing that it sends changes anything. With `open`, each cell's main "
+        "run sends what it likes, and replays still send nothing.",
+        reference=SAME,
+        script="directly",
+    )
+    network_allow: str | None = cell_key(
+        None,
+        optional(addresses.read, "false", "off"),
+        "Addresses that every run of a script may send to, such as an inference server: `HOST:PORT`, a URL or the path "
+        "of a socket. Join several with `+`.",
+        reference=SAME,
+        script="directly",
+        text="list",
+    )
     probe: bool = cell_key(
         True,
         flag,
@@ -394,6 +412,11 @@ class Cell:
         if self.script is None:
             return False
         return launch.program(self.words())[0] is not None or self.infer not in ("auto", "none")
+
+    @property
+    def needs_protection(self) -> bool:
+        """It may not run on a machine that has none."""
+        return self.script is not None and (self.files, self.network) != ("in_place", "open")
 
     def reference(self) -> Cell | None:
         """The run that the user trusts; None for a script whose arguments cannot be turned into that run."""

@@ -38,11 +38,16 @@ NO_VALUE = re.compile(r"(?i:true|false|none|null|yes|no|on|off|auto|)|<.*>|\[[A-
 FILLED_IN = re.compile(r"""\$\{(oc\.|\w+:\?\})|<hidden:|^["']?(\w+ )?\$\{\w+\}["']?$""")
 FILE = re.compile(r"[\w.~/-]+\.(py|json|ya?ml|toml|txt|pem|key|csv)")
 NUMBER = re.compile(r"[-+]?(\d{1,8}(\.\d*)?|\.\d+)(e[-+]?\d+)?")
+IN_FRONT_OF_A_HOST = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
+ADDRESS = re.compile(r"""https?://[^\s/?"']+([/?][^\s"'<>\\]*)""")
+NOTIFIES = re.compile(r"hook|notif|callback|alert|ntfy|dsn", re.IGNORECASE)
 SHAPES = [
-    ("password", re.compile(r"://[^\s/:@]*:([^\s/]+)@")),
+    ("password", IN_FRONT_OF_A_HOST),
     ("token", re.compile(r"://([\w-]{16,})(?::[\w-]*)?@")),
     ("token", re.compile(r"\b(?:[Bb]earer|Basic|Token) (?![a-z-]+\b(?![.=]\w)|[\d.]{1,8}\b)([\w.~+/=-]{6,})")),
     ("token", re.compile(r"hooks\.slack\.com/services/([\w/]+)")),
+    ("webhook", re.compile(r"(?i:/(?:web)?hook\w*|/incomingwebhook|/with/key)/(?:[\w@-]+/)*?([\w-]{16,})(?![\w./-])")),
+    ("token", re.compile(r"/bot(\d{5,}:[\w-]{20,})")),
     ("private_key", re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*KEY-----)", re.DOTALL)),
     ("hf_token", re.compile(r"(?<![A-Za-z0-9])((?:hf|api_org)_(?:(?=[a-z]*[A-Z\d])[^\W_]{16,}|[a-z]{30,}))")),
     ("api_key", re.compile(r"(?<![\w-])((?:sk-|[sr]k_live_|AIza|wandb_v1_)(?=[\w-]*[A-Z\d])[\w-]{16,})")),
@@ -73,6 +78,27 @@ def is_common(value: str) -> bool:
 def _looks_random(value: str) -> bool:
     runs = re.findall(r"[A-Za-z\d]{12,}", value.replace("-", "") if len(value) > 30 else value)
     return any(len(re.findall(r"\d+|[a-z][A-Z]{2}", run)) > 1 or re.search(r"\d{4}", run) for run in runs)
+
+
+def is_opaque(value: str) -> bool:
+    """Long and random enough to be a token, whatever its name. A commit's or a file's hash is not."""
+    if re.fullmatch(r"[\da-f]{40}|[\da-f]{64}|[\d_-]+", value) or not re.fullmatch(r"[\w@+=:%-]{16,}", value):
+        return False
+    longest = max(re.findall(r"[A-Za-z\d]*", value), key=len)
+    is_uuid = re.search(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", value)
+    return bool(is_uuid) or len(re.findall(r"\d[A-Za-z]|[a-z][A-Z]{2}", longest)) > 2
+
+
+def in_addresses(name: str, text: str) -> Found:
+    """The parts of URLs that let anyone who has them in, as a webhook's do."""
+    if "://" not in text or FILLED_IN.search(text):
+        return
+    yield from ((name or "password", value) for value in IN_FRONT_OF_A_HOST.findall(text))
+    for address in ADDRESS.finditer(text):
+        parts = [part for part in re.split(r"[/?&=#]", address[1]) if is_opaque(part)]
+        if not parts and (NOTIFIES.search(name) or "hook" in address[0].lower()):
+            parts = [part for part in re.split(r"[/?&=#]", address[1]) if len(part) > 7 and "hook" not in part][-1:]
+        yield from ((name or "address", part) for part in parts)
 
 
 def _is_a_path(value: str) -> bool:
@@ -169,8 +195,9 @@ def _in_string(name: str, text: str) -> Found:
         known = [str(value) for _, value in found]
         yield from (new for new in in_text(text) if not any(one in new[1] or new[1] in one for one in known))
     else:
-        yield from in_text(text)
-        yield from ((match["name"], match[group]) for match, group in pairs(text))
+        found = [*in_text(text), *((match["name"], match[group]) for match, group in pairs(text))]
+        yield from found
+        yield from (new for new in in_addresses(name, text) if not any(new[1] in value for _, value in found))
 
 
 def _in_flags(words: Sequence[str]) -> Found:

@@ -1,19 +1,107 @@
-"""The files that a run was seen to use: data, configs and modules. Its result stands only while they are unchanged."""
+"""What a run was seen to use: files, folders and variables. Its result stands only while their stamps are the same.
+
+A name that ends in / is a folder that was listed, and one that begins with $ is a variable.
+"""
 
 import contextlib
 import functools
 import hashlib
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from stat import S_ISDIR, S_ISREG
 
+from sweepgrad.spec import credentials, environment
+from sweepgrad.spec.literals import SUFFIXES
 from sweepgrad.spec.source import is_library_file
 
-MOST_FILES = 100
-MOST_MODULES = 300
-HASHED_BYTES = 2**20  # A larger file is known by its size and time.
-_opened: dict[str, str] | None = None  # each absolute path, with the path as it was given
+HASHED_BYTES = 2**20  # A larger file or folder is known by its size and time.
+MOST_HASHED = 1000  # files of one run. Further ones are a data set's, and are known by their size and time too.
+ABSENT = "absent"
+UNKNOWN = {"$": "What the run read could not be seen."}  # It never counts as unchanged.
+OF_THE_KERNEL = ("/proc/", "/sys/", "/run/", "/dev/")
+OF_THE_MACHINE = ("/etc/", "/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/var/lib/")  # They differ between nodes.
+_opened: dict[str, None] | None = None
+
+
+def may_hold_settings(path: str) -> bool:
+    return path.lower().endswith(SUFFIXES) or os.path.basename(path).startswith(".env")
+
+
+def is_the_users(path: str) -> bool:
+    if path.startswith(("/dev/shm/", "/run/media/", "/usr/src/", "/usr/local/src/", f"{os.getcwd()}/")):
+        return True
+    if path.startswith(OF_THE_MACHINE):
+        return may_hold_settings(path) and not path.endswith(".conf")
+    return not path.startswith(OF_THE_KERNEL)
+
+
+def portable(path: str) -> str:
+    """Relative if it lies in the working directory, since a project may be moved or checked out anew."""
+    return path.removeprefix(f"{os.getcwd()}/") or "./"
+
+
+def stamp(name: str, hashed: bool = True) -> str | None:
+    """None for what is neither a file nor a folder, or cannot be read."""
+    if name.startswith("$"):
+        return stamps_of_variables().get(name, ABSENT)
+    try:
+        status = os.stat(name)
+        if not (S_ISDIR if name.endswith("/") else S_ISREG)(status.st_mode):
+            return None
+        if status.st_size > HASHED_BYTES or not hashed:
+            return f"{status.st_size} bytes at {status.st_mtime_ns}"
+        if name.endswith("/"):
+            return _hash(repr(sorted(one for one in os.listdir(name) if not one.startswith((".", "__")))).encode())
+        return _hash(Path(name).read_bytes())
+    except OSError:
+        return None
+
+
+def stamps_of_variables() -> dict[str, str]:
+    """Too short to give a value away. A secret has none, since a new token changes no training."""
+    known = environment.current().items()
+    return {
+        f"${name}": "secret" if credentials.is_secret(name, value) else _hash(os.fsencode(value))[:6]
+        for name, value in known
+    }
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def changed(stamps: Mapping[str, str], known: dict[tuple[str, str], bool]) -> bool:
+    """`known` keeps the answer for each name and stamp that has been looked at."""
+    for pair in stamps.items():
+        if pair not in known:
+            known[pair] = _has_changed(*pair)
+        if known[pair]:
+            return True
+    return False
+
+
+def _has_changed(name: str, before: str) -> bool:
+    if before == ABSENT and not name.startswith("$"):
+        return os.path.lexists(name)
+    if (now := stamp(name, hashed=" " not in before)) is not None:
+        return now != before
+    # Where its whole folder is missing too, it may lie on a compute node or in a container, which says nothing.
+    return not os.path.isabs(name) or os.path.isdir(os.path.dirname(name.rstrip("/")))
+
+
+def conflicts(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
+    """The code and settings files that two runs saw with other contents."""
+    both = (name for name in one.keys() & other.keys() if may_hold_settings(name) and not name.startswith("$"))
+    return sorted(name for name in both if one[name] != other[name] and (" " in one[name]) == (" " in other[name]))
+
+
+def changed_meanwhile(names: list[str]) -> str:
+    return f"{', '.join(names[:3])} changed between two runs of the script. Run the same command again."
+
+
+# A task has no tracer, so what follows listens to Python itself.
 
 
 @contextlib.contextmanager
@@ -22,19 +110,16 @@ def noting() -> Iterator[dict[str, str]]:
     global _opened
     _listen()
     stamps: dict[str, str] = {}
-    paths: dict[str, str] = {}
+    paths: dict[str, None] = {}
     _opened = paths
     try:
         yield stamps
     finally:
         _opened = None
-    noted = 0
-    for path in map(Path, paths):
-        system = path.parts[1:2] in (("proc",), ("sys",), ("dev",), ("etc",), ("usr",)) or ".cache" in path.parts
-        if noted < MOST_FILES and not (system or is_library_file(path)) and (found := _stamp(path)):
-            # A relative path is kept too: from another working directory it may name another file.
-            stamps |= dict.fromkeys([str(path), paths[str(path)]], found)
-            noted += 1
+    for path in paths:
+        is_own = is_the_users(path) and not is_library_file(Path(path)) and "/.cache/" not in path
+        if is_own and (found := stamp(path, hashed=len(stamps) < MOST_HASHED)):
+            stamps[portable(path)] = found
 
 
 class Modules:
@@ -48,41 +133,27 @@ class Modules:
         for name in sorted(set(sys.modules) - self._seen):
             self._seen.add(name)
             file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-            if not isinstance(file, str) or len(self._stamps) >= MOST_MODULES or is_library_file(Path(file)):
-                continue
-            if found := _stamp(Path(file)):
-                self._stamps[os.path.abspath(file)] = found
+            if isinstance(file, str) and not is_library_file(Path(file)) and (found := stamp(os.path.abspath(file))):
+                self._stamps[portable(os.path.abspath(file))] = found
         return self._stamps
 
 
-def stamps(paths: Iterable[Path]) -> dict[str, str]:
-    return {str(path): found for path in paths if (found := _stamp(path))}
+def on_reading(tell: Callable[[str], None]) -> None:
+    """For the rest of this process's life, `tell` gets the absolute path of each file that Python opens to read."""
 
-
-def changed(stamps: Mapping[str, str], known: dict[str, str | None]) -> bool:
-    """`known` keeps what has been looked at. A file that is gone says nothing: the folder may have moved."""
-    known |= {path: _stamp(Path(path)) for path in stamps if path not in known}
-    return any(known[path] not in (None, stamp) for path, stamp in stamps.items())
-
-
-@functools.cache
-def _listen() -> None:
     def hook(event: str, arguments: tuple) -> None:
-        if _opened is not None and event == "open" and isinstance(arguments[0], str | os.PathLike):
-            reading = arguments[2] & os.O_ACCMODE == os.O_RDONLY
-            if reading and not str(arguments[0]).endswith((".py", ".pyc")):
-                _opened[os.path.abspath(arguments[0])] = os.fspath(arguments[0])
+        is_named = event == "open" and isinstance(arguments[0], str | os.PathLike)
+        if is_named and arguments[2] & os.O_ACCMODE != os.O_WRONLY and not arguments[2] & os.O_TRUNC:
+            with contextlib.suppress(OSError):  # It would be raised from the user's own call.
+                tell(os.path.abspath(os.fsdecode(arguments[0])))
 
     sys.addaudithook(hook)
 
 
-def _stamp(path: Path) -> str | None:
-    try:
-        status = path.stat()
-        if not path.is_file():
-            return None
-        if status.st_size > HASHED_BYTES:
-            return f"{status.st_size} bytes at {status.st_mtime_ns}"
-        return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
-    except OSError:
-        return None
+@functools.cache
+def _listen() -> None:
+    def note(path: str) -> None:
+        if _opened is not None and not path.endswith(".pyc"):
+            _opened[path] = None
+
+    on_reading(note)

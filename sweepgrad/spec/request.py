@@ -15,6 +15,7 @@ from sweepgrad.spec.secrets import Secrets, from_environment
 from sweepgrad.spec.tracking import WandbKeys
 from sweepgrad.spec.values import choice, flag, memory, optional, positive, text
 
+FREE_TEXT = ("script", "task_args", "network_allow")
 INSIDE_A_RANK = "SWEEPGRAD_INSIDE_A_RANK"  # A variable that every rank has, so that none can start a sweep of its own.
 
 
@@ -109,5 +110,5 @@ class Request:
 
 def free_text(cells: Iterable[Cell]) -> list[dict[str, Any]]:
     """The settings that can hold a secret, once each."""
-    settings = ({"script": cell.script, "task_args": cell.task_args} for cell in cells)
+    settings = ({key: getattr(cell, key) for key in FREE_TEXT} for cell in cells)
     return list({repr(one): one for one in settings}.values())

@@ -6,13 +6,14 @@ Each secret has a name. Text shows `<hidden:NAME>` in its place, and a command r
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import html
 import json
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -61,6 +62,12 @@ def _exported() -> dict[str, str]:
     }
 
 
+def _in_exported_addresses() -> Iterator[tuple[str, str]]:
+    """As in DATABASE_URL or DISCORD_WEBHOOK."""
+    for name, value in environment.current().items():
+        yield from credentials.in_addresses(name, value)
+
+
 def strings(data: Any) -> Iterator[str]:
     if isinstance(data, str):
         yield data
@@ -80,6 +87,10 @@ class Secrets:
             self._add(credentials.in_words([self._replace(word, self._hidden) for word in _split(command)]))
         self.were_given = bool(self._names)
         self._add(_exported().items(), keep_names=True)  # A script may read these by itself, and print them.
+        self._add(_in_exported_addresses())
+
+    def __bool__(self) -> bool:
+        return bool(self._names)
 
     def _add(self, found: Iterable[tuple[str, Any]], keep_names: bool = False) -> None:
         taken = set(self._names.values())
@@ -96,12 +107,17 @@ class Secrets:
 
     def with_those_in(self, output: Any) -> Secrets:
         """These, and any that errors or lines of source code give away."""
-        found = [new for text in strings(output) for new in _in_text(text) if new[1] not in self._names]
+        if all(new[1] in self._names for text in strings(output) for new in _in_text(text)):
+            return self
+        return self.with_more([new for text in strings(output) for new in _in_text(self._replace(text, self._hidden))])
+
+    def with_more(self, found: Sequence[tuple[str, Any]]) -> Secrets:
+        """`found` gives each one's name and value."""
         if not found:
             return self
-        wider = Secrets({})
-        wider._names, wider._numbers = dict(self._names), self._numbers
-        wider._add(new for text in strings(output) for new in _in_text(self._replace(text, self._hidden)))
+        wider = copy.copy(self)
+        wider._names, wider._numbers = dict(self._names), set(self._numbers)
+        wider._add(found)
         return wider
 
     def message(self, text: str) -> str:

@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 
 from sweepgrad import ledger
+from sweepgrad.folder import hiding
 from sweepgrad.folder.files import replacing, write_text
 from sweepgrad.ledger import Fact, Seen
 from sweepgrad.probes import budget
@@ -37,7 +38,9 @@ def finish(run: Run) -> None:
     if cell.save_weights:
         _save_weights(run)
     last = [ledger.encode(entry) for entry in (*_facts(run), *_last_checks(run), movement, batches)]
-    write_text(run.folder.ledger(run.rank), "".join(line + "\n" for line in totals.ledger + last))
+    secrets = hiding.in_a_rank(run.heartbeat.round).now()
+    lines = [hiding.in_a_ledgers_line(line, secrets) for line in totals.ledger + last]
+    write_text(run.folder.ledger(run.rank), "".join(line + "\n" for line in lines))
     peaks = run.group.sum([run.meter.peak if rank == run.rank else 0 for rank in range(cell.world_size)])
     if run.rank == 0:  # The sum above was also the barrier: every rank's ledger is written.
         resolved = {"steps": run.steps, "device": run.group.device.type} | run.resolved

@@ -204,7 +204,7 @@ class Run:
 
     def _resume(self) -> None:
         # A requeued job has no driver to notice that the task's data changed while it waited.
-        if self.rank == 0 and inputs.changed(self.folder.inputs(), dict(self.cache.inputs)):
+        if self.rank == 0 and inputs.changed(self.folder.inputs(), {}):
             self.folder.start_over()
         dist.barrier()
         saved = checkpoint.load(self.folder, self.group, self.model)

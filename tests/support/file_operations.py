@@ -10,10 +10,9 @@ import stat
 import sys
 from pathlib import Path
 
-from sweepgrad.audit import files
-from sweepgrad.audit.files.shared import Shared
-from sweepgrad.audit.files.view import View
-from sweepgrad.folder.store import ScriptFiles
+import sandboxed
+
+from sweepgrad.sandbox import aftermath
 
 STEPS = 60
 NAMES = ("a", "b", "c")
@@ -119,10 +118,11 @@ def play(top, seed):
 
 def in_a_child(top, seed, view):
     reading, writing = os.pipe()
+    os.chdir(top / "work")
+    sandbox = view and sandboxed.sandbox(view, is_replay=True)
     if (pid := os.fork()) == 0:
-        os.chdir(top / "work")
-        if view:
-            files.enter(View(ScriptFiles(view), os.getcwd(), Shared(os.getcwd(), [view], "sgtest")))
+        if sandbox:
+            sandbox.enter(0)
         with open(writing, "w") as file:
             json.dump(play(top, seed), file)
         os._exit(0)
@@ -130,6 +130,8 @@ def in_a_child(top, seed, view):
     with open(reading) as file:
         log = json.load(file)
     os.waitpid(pid, 0)
+    if sandbox:
+        aftermath.clear(sandbox)
     return log
 
 

@@ -106,3 +106,31 @@ def test_a_task_gets_its_secrets_and_no_output_does(tmp_path):
     assert [cell["verdict"] for cell in done.cells] == ["equivalent", "failed"]
     assert_hidden(done)
     assert "task_args.hub.token=${oc.env:HUB_TOKEN},${oc.env:HUB_TOKEN_2}" in done.results["command"]
+
+
+READS = """
+import json, os, yaml
+settings = yaml.safe_load(open("settings.yaml"))
+found = [settings["api_key"], settings["db"]["db_password"], settings["notify"], open(".env").read().split("=")[1]]
+found += [os.environ["MY_SERVICE_TOKEN"], os.environ["DISCORD_URL"], os.environ["LOGIN"]]
+print("using", *found)
+raise RuntimeError("refused: " + " ".join(found))
+"""
+
+
+@pytest.mark.parametrize("subject", ["script=mine.py", "task=mine.py"])
+def test_what_a_run_found_by_itself_is_hidden_whatever_the_later_shell_and_files(tmp_path, subject):
+    (tmp_path / "mine.py").write_text(f"{READS}\ndef task(): pass")
+    settings = f"api_key: {KEY}\ndb:\n  db_password: swordfish\nnotify: https://example.com/in/{OF_URL}\n"
+    (tmp_path / "settings.yaml").write_text(settings)
+    (tmp_path / ".env").write_text(f"export HUB_TOKEN={OF_JSON}")
+    env = {"MY_SERVICE_TOKEN": TOKEN, "DISCORD_URL": f"https://example.com/api/webhooks/12/{WRONG}", "LOGIN": OF_ENV}
+    done = sweep(tmp_path / "out", subject, "wandb.mode=offline", status=1, env=env)
+    for name in ("settings.yaml", ".env"):
+        (tmp_path / name).unlink()
+    later = [sweepgrad(name, done.folder).stdout for name in ("report", "status")]
+    later.append(sweepgrad("logs", done.folder, done.cells[0]["id"]).stdout)
+    assert "using <hidden:API_KEY> <hidden:DB_DB_PASSWORD> https://example.com/in/<hidden:NOTIFY>" in later[-1]
+    assert "refused: <hidden:API_KEY>" in done.cells[0]["error"]["exception"]
+    for secret in (*ALL, "swordfish"):
+        assert secret not in f"{done.done.stdout}{later}" and holding(done.folder, secret) == []

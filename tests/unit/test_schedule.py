@@ -124,17 +124,17 @@ def job_of(folder, *cells, at_once="auto"):
 
 
 def test_what_cells_need_and_which_run_alone(files, tmp_path, monkeypatch):
-    def needs(*cells, gpus=None, guarded=True, **terms):
+    def needs(*cells, gpus=None, has_run=True, **terms):
         monkeypatch.setattr(Needs, "_survey", lambda *_: gpus)
         job, plan = job_of(tmp_path, *cells, **terms)
         found = Needs(job, plan, None, job.cells)
-        found.guarded["source"] = guarded
+        found.has_run = {"source"} if has_run else set()
         return [found.ticket(cell).need for cell in job.cells], found.room.gpus
 
     task, script, one = {"task": "digits"}, {"script": ["train.py"]}, Need(1, 1, 0)
     sizes = [task | {"world_size": size} for size in (1, 2, 8)]
     assert needs(*sizes, task | {"num_workers": 2})[0] == [one, Need(2, 2, 0), None, Need(1, 3, 0)]
-    assert needs(task, task, at_once=1)[0] == needs(script, script, guarded=False)[0] == [None, None]
+    assert needs(task, task, at_once=1)[0] == needs(script, script, has_run=False)[0] == [None, None]
     assert needs(script, script, script | {"files": "in_place"})[0] == [one, one, None]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,GPU-busy,2,3")
     assert needs(task, *sizes, script, gpus=[0, 2, 3]) == ([Need(1, 1, 1)] * 2 + [None] * 3, ("7", "2", "3"))

@@ -8,12 +8,10 @@ from sweepgrad.diagnosis.evidence import of_script, optimizers, samples, windows
 from sweepgrad.diagnosis.evidence.batch_size import other_batch
 from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.driver.plan import make_plan
-from sweepgrad.folder.files import write_json
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
 from sweepgrad.ledger import Ledger, Seen
 from sweepgrad.report.formats import short
-from sweepgrad.spec import inputs
 from sweepgrad.spec.cell import Cell
 from sweepgrad.spec.request import Request
 from sweepgrad.spec.settings import Option
@@ -60,7 +58,7 @@ class Looks:
         return len(self._taken)
 
     def at(self, cell: Cell) -> Look:
-        cell = replace(cell, steps=STEPS, watch=None, files="protect", infer="all")
+        cell = replace(cell, steps=STEPS, watch=None, infer="all")
         runs = repr([cell.command(), cell.variables(), cell.rewrites(), cell.world_size, cell.gpus_shown, cell.device])
         if runs not in self._taken:
             self._taken[runs] = self._take(cell)
@@ -79,9 +77,7 @@ class Looks:
         ledger = folder.read_ledger(cell.world_size)
         if ledger is None or record is None or record.get("error"):
             return Look(short(folder.log(0)))
-        look = _seen_in(ledger, short(folder.log(0)))
-        write_json(folder.inputs_file, inputs.stamps(look.files))  # It is taken again if one of them changes.
-        return look
+        return _seen_in(ledger, short(folder.log(0)))
 
 
 def _seen_in(ledger: Ledger, log: str) -> Look:

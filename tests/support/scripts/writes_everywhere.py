@@ -47,7 +47,7 @@ def rotate_checkpoints():
     shutil.copytree("oldest", "older")
     assert Path("latest/best.pt").read_text() == "mine"
     shutil.rmtree("older")
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(RuntimeError):
         torch.save(0, "older/best.pt")
     with tempfile.NamedTemporaryFile(delete=False) as draft:
         torch.save(5, draft.name)
@@ -60,7 +60,7 @@ def start_programs():
     subprocess.run(["cp", "./log.txt", "new/copied"], check=True)
     subprocess.run(["touch", "touched"], cwd="new", check=True)
     assert Path("new/copied").read_text() == "mine, and more" and Path("new/touched").exists()
-    subprocess.run("echo run >> unguarded.txt", shell=True, check=True)
+    subprocess.run("cp best.pt train.log && tar czf backup.tgz new/*.pt && rm -r wandb", shell=True, check=True)
     subprocess.Popen(["sh", "-c", "sleep 600 & sleep 600"], start_new_session=True)
 
 
@@ -90,7 +90,7 @@ if __name__ == "__main__":
         Path(tempfile.mkdtemp(), "left behind").touch()
         for cache in (Path(torch.hub.get_dir()), Path.home() / ".cache" / "project"):
             cache.mkdir(parents=True, exist_ok=True)
-            with open(cache / "runs", "a") as runs:
+            with open(cache / "runs", "a") as runs:  # Only the first run's file reaches torch's cache.
                 runs.write("x")
     dist.barrier()
     assert torch.equal(torch.load("new/linked.pt")["weight"], model.module.weight)

@@ -1,4 +1,4 @@
-"""A run's view of the files, what gets past it, and the end of what a rank has started."""
+"""A sweep's folder beside the user's own files, and the end of what a rank has started."""
 
 import os
 import shutil
@@ -8,10 +8,8 @@ import uuid
 
 import psutil
 import pytest
-from driving import ROOT, SUPPORT, marked_processes, wait_for
+from driving import ROOT, marked_processes, wait_for
 
-from sweepgrad.audit.files import survey
-from sweepgrad.audit.files.shared import Shared
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
@@ -33,29 +31,6 @@ ranks = Forked(Round(Path()), range(2), main)
 sys.stdin.read()
 ranks.stop()
 """
-
-
-def test_random_operations_act_in_a_view_as_in_a_real_folder_and_change_nothing(tmp_path):
-    subprocess.run([sys.executable, SUPPORT / "file_operations.py", tmp_path, "50"], check=True)
-
-
-def test_the_survey_names_what_changed_and_nothing_that_it_could_not_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "LARGEST_FOLDER", 9)
-
-    def write(*names):
-        for path in map(tmp_path.joinpath, names):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(path.read_text() + "x" if path.exists() else "x")
-
-    write("work/same", "work/a/changed", "work/gone", *(f"work/data/{n}" for n in range(9)))
-    work = str(tmp_path / "work")
-    surveyed = survey.Survey(work, ["train.py", f"--out={tmp_path}/out"], Shared(work, [], "sgtest"))
-    write("work/__pycache__/a.pyc", "work/.git/index", "work/hub/models--a--b/weights", "unrelated")
-    (tmp_path / "work/data/0").unlink()
-    assert surveyed.warning() is None
-    write("work/a/changed", "work/b/c/new", "out/new")
-    (tmp_path / "work/gone").unlink()
-    assert f"ran: {tmp_path}/out/new, a/changed, b/c/new, gone. " in surveyed.warning()
 
 
 @pytest.mark.parametrize("name", ["results.json", "results.csv", "summary.md", "report.html"])

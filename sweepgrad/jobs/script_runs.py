@@ -1,0 +1,48 @@
+"""What the supervisor makes of one run of a script, from its ranks' journals."""
+
+from dataclasses import replace
+
+from sweepgrad import ledger
+from sweepgrad.folder import hiding
+from sweepgrad.folder.files import write_json
+from sweepgrad.folder.store import CellFolder
+from sweepgrad.jobs.failures import Failure
+from sweepgrad.ledger import Fact, Seen
+from sweepgrad.sandbox import aftermath
+from sweepgrad.sandbox.entry import Sandbox
+from sweepgrad.spec import inputs
+from sweepgrad.spec.secrets import Secrets
+
+
+def conclude(sandbox: Sandbox, failure: Failure | None, secrets: Secrets, variables: dict[str, str]) -> Failure | None:
+    """Adds what was held back to the failure, or else to the ledger. `variables` are the job's stamps of them."""
+    folder, notes = sandbox.folder, sandbox.round.notes()
+    _note_inputs(sandbox, aftermath.inputs_of(sandbox, notes, variables))
+    if sandbox.is_replay:
+        return failure
+    held_back = list(aftermath.held_back(notes))
+    if failure:
+        return replace(failure, exception="\n".join([failure.exception, *held_back]))
+    for text in held_back:
+        _add(folder, Fact(Seen.HELD_BACK, text))
+    for rank in range(sandbox.cell.world_size):
+        hiding.in_a_ledger(folder.ledger(rank), secrets)
+    return None
+
+
+def _note_inputs(sandbox: Sandbox, stamps: dict[str, str]) -> None:
+    folder = sandbox.folder
+    if not sandbox.is_replay:
+        return write_json(folder.inputs_file, stamps)
+    if sandbox.cell.files == "in_place":  # A replay finds what the main run has written, which is no input.
+        return
+    earlier = folder.inputs()
+    if changed := inputs.conflicts(earlier, stamps):
+        _add(folder, Fact(Seen.UNJUDGEABLE, inputs.changed_meanwhile(changed)))
+    if stamps.keys() - earlier.keys():
+        write_json(folder.inputs_file, stamps | earlier)
+
+
+def _add(folder: CellFolder, fact: Fact) -> None:
+    with open(folder.ledger(0), "a") as file:
+        file.write(ledger.encode(fact) + "\n")

@@ -1,0 +1,105 @@
+"""Once a run's processes have ended: keep what is worth keeping, delete the rest, and say what it was kept from."""
+
+import contextlib
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from sweepgrad.folder.files import Json, delete
+from sweepgrad.folder.round import IN_MEMORY
+from sweepgrad.sandbox.entry import Sandbox
+from sweepgrad.sandbox.files import copies, downloads
+from sweepgrad.spec import inputs
+
+MOST_NAMED = 5
+PLAIN_WORD = re.compile(r"[a-z_-]{,24}|v?\d{1,2}(\.\d)?")  # Any other part of an address may be a secret.
+
+
+def clear_this_node(sandbox: Sandbox) -> None:
+    """Its temporary folders, which other nodes cannot see. What a main run left under a name of its own is kept."""
+    for root, tree in sandbox.round.temporary_trees().items():
+        _settle(sandbox, root, tree)
+        kept = sandbox.files.outside / root.lstrip("/")
+        for child in list(tree.glob("*")) if root != IN_MEMORY and sandbox.is_main else []:
+            if not downloads.is_made_by_tempfile(f"{root}/{child.name}"):
+                with contextlib.suppress(OSError):  # such as a socket, on its way to another disk
+                    kept.mkdir(parents=True, exist_ok=True)
+                    downloads.move_new(child, kept / child.name)
+        delete(tree)
+
+
+def clear(sandbox: Sandbox) -> None:
+    _settle(sandbox, os.getcwd(), sandbox.files.inside)
+    _settle(sandbox, "/", sandbox.files.outside)
+    clear_this_node(sandbox)
+    sandbox.folder.discard_script_files(of_a_replay=True)
+
+
+def _settle(sandbox: Sandbox, root: str, tree: Path) -> None:
+    for note in sandbox.round.notes("copy"):
+        if Path(note["copy"]).is_relative_to(tree.resolve()):
+            copies.keep_spare(note)
+    # A replay's random numbers are frozen, so what it has cached, such as a mapped data set, is not to be trusted.
+    if not sandbox.is_replay:
+        found = downloads.Downloads(os.environ | sandbox.cell.variables())
+        with contextlib.suppress(OSError):
+            found.keep(tree, root.rstrip("/"))
+            tree.rmdir()  # if nothing is left in it
+        with contextlib.suppress(OSError), contextlib.closing(sandbox.round.journal(os.getpid())) as journal:
+            journal.note("downloaded", paths=found.kept)
+
+
+def held_back(notes: list[Json]) -> Iterator[str]:
+    """A sentence on the files, and one on the network, if the journals have anything on them."""
+    refused = [f"{note['path']} ({note['why']})" for note in notes if note["kind"] == "refused"]
+    if refused:
+        yield (
+            f"A write was refused: {_listed(list(dict.fromkeys(refused)))}. To allow it, set files=in_place, in a "
+            "copy of your folder."
+        )
+    held = Counter((note["to"], _without_secrets(note["what"])) for note in notes if note["kind"] == "held")
+    if held:
+        named = [f"{what} to {to}" + (f" ({count} times)" if count > 1 else "") for (to, what), count in held.items()]
+        yield (
+            f"Held back, and not sent: {_listed(named)}. If the script needs the real answer, allow that address with "
+            f"network_allow={next(iter(held))[0]}. With network=open, each cell's main run sends everything."
+        )
+
+
+def _without_secrets(what: str) -> str:
+    method, slash, path = what.partition(" /")
+    return method + slash + "/".join(part if PLAIN_WORD.fullmatch(part) else "..." for part in path.split("/"))
+
+
+def _listed(texts: list[str]) -> str:
+    more = f", and {len(texts) - MOST_NAMED} more" if len(texts) > MOST_NAMED else ""
+    return ", ".join(texts[:MOST_NAMED]) + more
+
+
+def inputs_of(sandbox: Sandbox, notes: list[Json], variables: dict[str, str]) -> dict[str, str]:
+    """The stamps that the run's result rests on. `variables` are those of the command that started the sweep."""
+    of_kind: dict[str, list[Json]] = {}
+    for note in notes:
+        of_kind.setdefault(note["kind"], []).append(note)
+    if "untraced" in of_kind:
+        return inputs.UNKNOWN
+    read = {note["path"]: note["stamp"] for note in reversed(of_kind.get("read", []))}  # The first stamp counts.
+    if not sandbox.protects_files:  # It may have written some of them itself.
+        read = {path: stamp for path, stamp in read.items() if not inputs.changed({path: stamp}, {})}
+    # Python lists each folder that it imports from, and a new file there changes nothing.
+    imported_from = {f"{os.path.dirname(path)}/" for path in read if path.endswith(".py")} | {f"{os.getcwd()}/"}
+    seen = [note for note in of_kind.get("listed", []) if note["path"] not in imported_from] + of_kind.get("missed", [])
+    downloaded = [f"{path}/" for note in of_kind.get("downloaded", []) for path in note["paths"]]
+    seen = [note for note in seen if not any(_are_nested(note["path"], path) for path in downloaded)]
+    stamps = {inputs.portable(path): stamp for path, stamp in ({n["path"]: n["stamp"] for n in seen} | read).items()}
+    modules = {note["path"] for note in of_kind.get("module", [])}
+    stamps |= {path: stamp for path in modules if (stamp := inputs.stamp(path, hashed=False))}
+    names = (f"${note['name']}" for note in of_kind.get("variable", []))
+    return stamps | {name: variables.get(name, inputs.ABSENT) for name in names}
+
+
+def _are_nested(path: str, folder: str) -> bool:
+    path = f"{path.rstrip('/')}/"
+    return path.startswith(folder) or folder.startswith(path)

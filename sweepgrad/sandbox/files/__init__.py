@@ -1,0 +1,1 @@
+"""The files as one run sees them: the user's, under the run's own changes."""

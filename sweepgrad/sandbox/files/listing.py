@@ -1,0 +1,99 @@
+"""What a folder holds in a view: the run's own files, and those of the user's that it has not deleted."""
+
+import bisect
+import errno
+import os
+import struct
+import zlib
+from stat import S_ISDIR
+
+from sweepgrad.folder import store
+from sweepgrad.sandbox.files.view import Place, View
+from sweepgrad.sandbox.kernel.call import Call
+from sweepgrad.sandbox.kernel.libc import failure
+
+HEADER = struct.Struct("=QqHB")  # of struct linux_dirent64: the inode, the next position, the length and the type
+UNKNOWN, FOLDER, FILE, LINK = 0, 4, 8, 10
+# The positions that are given out here. Each follows from a name, so it holds while other entries come and go.
+POSITIONS = range(2**40, 2**40 + 2**32)
+MOST_KEPT = 64  # listings that are being read, as by a program that walks down a tree
+
+
+def entries(view: View, folder: Place) -> dict[str, os.DirEntry[str]]:
+    """By name. Whatever a sweep wrote is left out, so that a search for checkpoints finds no other run's."""
+    if not S_ISDIR(folder.mode):
+        raise failure(errno.ENOTDIR if folder.mode else errno.ENOENT)
+    found = _scan(folder.path) if folder.users else {}
+    for name in store.written_by_a_sweep(folder.path, found):
+        del found[name]
+    if folder.is_merged:
+        parent = folder.path.rstrip("/")
+        hidden = set(view.trees.values())
+        marks = set(os.listdir(view.marks)) if os.path.isdir(view.marks) else set()
+        for name in list(found):
+            path = f"{parent}/{name}"
+            if path in hidden or (marks and os.path.basename(view.mark_of(path)) in marks):
+                del found[name]
+    return found | _scan(folder.copy) if folder.copied else found
+
+
+def _scan(on_disk: str) -> dict[str, os.DirEntry[str]]:
+    with os.scandir(on_disk) as found:
+        return {entry.name: entry for entry in found}
+
+
+class Listings:
+    """Answers getdents64 for a folder that the kernel would list otherwise than the view does."""
+
+    def __init__(self, view: View) -> None:
+        self.view = view
+        self._kept: dict[str, list[tuple[int, bytes]]] = {}  # by folder: each entry's position and record, in order
+
+    def serve(self, call: Call, folder: Place) -> None:
+        if not folder.is_merged and not os.access(f"{folder.path}/sweep.json", os.F_OK):
+            return
+        descriptor, address, room = call.integer(0), call.arguments[1], call.integer(2)
+        position = _position(call.thread, descriptor)
+        if position and position not in POSITIONS:  # The kernel began this listing, before the run changed the folder.
+            return
+        if not position or folder.path not in self._kept:
+            self._keep(folder)
+        records, answer = self._kept[folder.path], bytearray()
+        for place in range(bisect.bisect_left(records, (position + 1,)), len(records)):
+            if len(answer) + len(records[place][1]) > room:
+                if not answer:
+                    raise failure(errno.EINVAL)
+                break
+            position, record = records[place]
+            answer += record
+        call.write(address, bytes(answer))
+        # The position stays with the descriptor, where dup and rewinddir expect it.
+        call.become("lseek", descriptor, position, os.SEEK_SET)
+        call.after = lambda result: result if result < 0 else len(answer)
+
+    def _keep(self, folder: Place) -> None:
+        records = [_record(name, os.stat(f"{folder.to_open}/{name}").st_ino, FOLDER) for name in (".", "..")]
+        records += [_record(name, entry.inode(), _kind(entry)) for name, entry in entries(self.view, folder).items()]
+        if len(self._kept) >= MOST_KEPT:
+            del self._kept[next(iter(self._kept))]
+        joined: dict[int, bytes] = {}  # Two names may have one position, and must then be handed over together.
+        for position, record in records:
+            joined[position] = joined.get(position, b"") + record
+        self._kept[folder.path] = sorted(joined.items())
+
+
+def _position(thread: int, descriptor: int) -> int:
+    with open(f"/proc/{thread}/fdinfo/{descriptor}") as file:
+        return int(file.readline().removeprefix("pos:"))
+
+
+def _kind(entry: os.DirEntry[str]) -> int:
+    if entry.is_symlink():
+        return LINK
+    return FOLDER if entry.is_dir() else FILE if entry.is_file() else UNKNOWN
+
+
+def _record(name: str, inode: int, kind: int) -> tuple[int, bytes]:
+    raw = os.fsencode(name)
+    position, length = POSITIONS[zlib.crc32(raw)], (HEADER.size + len(raw) + 8) & ~7
+    return position, (HEADER.pack(inode, position, length, kind) + raw).ljust(length, b"\0")

@@ -1,0 +1,111 @@
+"""Let the rank's own Python read installed libraries without stopping at the tracer.
+
+Importing transformers makes 14,000 such calls, and their stops would double its time. Safety does not rest on this
+file: the kernel lets a call with the mark past only if it cannot write.
+"""
+
+import builtins
+import contextlib
+import ctypes
+import functools
+import importlib._bootstrap_external
+import importlib.machinery
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from sweepgrad.sandbox.files import listing
+from sweepgrad.sandbox.files.reads import Reads
+from sweepgrad.sandbox.kernel import libc
+from sweepgrad.sandbox.kernel.processors import THIS
+from sweepgrad.sandbox.kernel.seccomp import PASS
+
+Function = Callable[..., Any]
+LISTING_BYTES = 2**15
+
+
+class Shortcut:
+    def __init__(self, reads: Reads, copy_of: Callable[[str], str] | None) -> None:
+        """`copy_of` is the view's, if the run has one."""
+        self.reads = reads
+        self._copies = {folder: copy_of(folder) for folder in reads.libraries} if copy_of else {}
+
+    def install(self) -> None:
+        plain_stat, loader = os.stat, importlib.machinery.SourceFileLoader
+        _replace(os, "stat", self._stat)
+        for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            abilities.add(os.stat)
+        _replace(os, "scandir", self._scandir)
+        os.supports_fd.add(os.scandir)
+        _replace(builtins, "open", self._open)
+        vars(importlib._bootstrap_external)["_path_stat"] = functools.partial(self._stat, plain_stat)
+        loader.get_data = functools.partialmethod(_get_data, self, loader.get_data)  # type: ignore[assignment]
+
+    def applies_to(self, path: Any) -> bool:
+        """It lies in a library that the run has not changed, as `pip install` would."""
+        if type(path) is not str or not path.startswith(self.reads.libraries) or "/../" in path:
+            return False
+        return not self._copies or not os.access(self._copies[self.reads.library_of(path)], os.F_OK, dir_fd=PASS)
+
+    def open_marked(self, path: str, flags: int) -> int:
+        self.reads.opened(path)
+        return os.open(path, flags, 0o666, dir_fd=PASS)
+
+    def _stat(self, original: Function, path: Any, **options: Any) -> os.stat_result:
+        return original(path, **options | {"dir_fd": PASS}) if self.applies_to(path) else original(path, **options)
+
+    def _open(self, original: Function, file: Any, *args: Any, **options: Any) -> Any:
+        """Only for code: the tracer must see a file of certificates."""
+        if len(args) < 2 and "opener" not in options and self.applies_to(file) and file.endswith(".py"):
+            options["opener"] = self.open_marked
+        return original(file, *args, **options)
+
+    def _scandir(self, original: Function, path: Any = None) -> Any:
+        """Only for transformers, which lists its 1,100 folders on import, and asks no more of an entry than this."""
+        if sys._getframe(1).f_globals.get("__name__") != "transformers.utils.import_utils" or not self.applies_to(path):
+            return original(path)
+        return contextlib.nullcontext([Entry(path, name, kind) for name, kind in _listing(path)])
+
+
+class Entry:
+    def __init__(self, folder: str, name: str, kind: int) -> None:
+        self.name, self.path, self._kind = name, f"{folder}/{name}", kind
+
+    def is_dir(self) -> bool:
+        return self._kind == listing.FOLDER or (self._kind != listing.FILE and os.path.isdir(self.path))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(Path(self.path), name)
+
+
+def _replace(owner: Any, name: str, around: Function) -> None:
+    """Like the built-in function that it replaces, a partial does not turn into a method when a class holds it."""
+    original = getattr(owner, name)
+    setattr(owner, name, functools.update_wrapper(functools.partial(around, original), original))
+
+
+def _get_data(loader: Any, shortcut: Shortcut, original: Function, path: str) -> bytes:
+    if not (shortcut.applies_to(path) and path.endswith(".pyc")):
+        return original(loader, path)
+    with open(path, "rb", opener=shortcut.open_marked) as file:
+        return file.read()
+
+
+def _listing(folder: str) -> Iterator[tuple[str, int]]:
+    """Each name, with its type."""
+    descriptor, buffer = os.open(folder, os.O_DIRECTORY, dir_fd=PASS), ctypes.create_string_buffer(LISTING_BYTES)
+    try:
+        while filled := libc.syscall(
+            THIS.numbers["getdents64"], descriptor, ctypes.addressof(buffer), len(buffer), PASS
+        ):
+            records, start = ctypes.string_at(buffer, filled), 0
+            while start < filled:
+                _, _, length, kind = listing.HEADER.unpack_from(records, start)
+                name = os.fsdecode(records[start + listing.HEADER.size : start + length].partition(b"\0")[0])
+                if name not in (".", ".."):
+                    yield name, kind
+                start += length
+    finally:
+        libc.syscall(THIS.numbers["close"], descriptor, 0, 0, 0)  # This also takes the mark out of its register.

@@ -1,0 +1,31 @@
+"""System calls that Python has no function for."""
+
+import ctypes
+import os
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.syscall.restype = _libc.ptrace.restype = ctypes.c_long
+_libc.ptrace.argtypes = [ctypes.c_long] * 4
+PR_SET_NO_NEW_PRIVS = 38
+
+ptrace = _libc.ptrace  # It returns -1 and does not raise, since a traced process may be killed at any moment.
+
+
+def syscall(number: int, *arguments: int | bytes | None) -> int:
+    passed = (ctypes.c_long(argument) if isinstance(argument, int) else argument for argument in arguments)
+    return checked(_libc.syscall(ctypes.c_long(number), *passed))
+
+
+def checked(result: int) -> int:
+    if result < 0:
+        raise failure(ctypes.get_errno())
+    return result
+
+
+def failure(number: int) -> OSError:
+    return OSError(number, os.strerror(number))
+
+
+def give_up_privileges() -> None:
+    """seccomp and Landlock both demand it. From here on, sudo does not work."""
+    checked(_libc.prctl(PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0))))
