@@ -36,7 +36,7 @@ def run_script(sandbox: Sandbox, fingerprint: str, seat: Seat, heartbeat: Heartb
     real = len(found.names)
     claimed = max(seat.local_size, cell.gpus_shown or 0) if cell.stand_in else real
     _set_gpu_variables(found.names, claimed)
-    sandbox.enter(seat.rank)
+    sandbox.enter(seat.rank, on_one_node=seat.local_size == seat.world_size)
     rendezvous = Rendezvous(seat, heartbeat.round)
     os.environ.update(
         MASTER_ADDR=rendezvous.host,

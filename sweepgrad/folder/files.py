@@ -66,15 +66,16 @@ def open_fresh(path: Path) -> IO[bytes]:
     try:
         return open(path, "rb")
     except FileNotFoundError:
-        _open_folder(path.parent)
+        open_folder(path.parent)
         return open(path, "rb")
 
 
-def _open_folder(folder: Path) -> None:
+def open_folder(folder: Path) -> None:
+    """So that NFS looks at it anew."""
     try:
         os.scandir(folder).close()
     except FileNotFoundError:
-        _open_folder(folder.parent)
+        open_folder(folder.parent)
         os.scandir(folder).close()
 
 

@@ -65,7 +65,8 @@ class Round:
 
     def temporary_trees(self) -> dict[str, Path]:
         """For each of this node's temporary folders, the one in it that takes what a script writes there."""
-        roots = [os.path.realpath(root) for root in (tempfile.gettempdir(), IN_MEMORY) if os.access(root, os.W_OK)]
+        named = (tempfile.gettempdir(), "/tmp", IN_MEMORY)
+        roots = [os.path.realpath(root) for root in named if os.access(root, os.W_OK)]
         return {root: Path(root, f".sweepgrad-{self.path.name}") for root in roots}
 
     def discard(self) -> None:
@@ -140,7 +141,7 @@ class Heartbeat:
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.close(output)
-        self.announce(cell=cell, phase="setup", step=0, steps=None)
+        self.announce(cell=cell, log=str(log), phase="setup", step=0, steps=None)
 
     def announce(self, **state: object) -> None:
         self.state.update(state)

@@ -22,16 +22,20 @@ class Output:
         for source in self.secrets.round.path.glob("output-*"):
             with contextlib.suppress(OSError):  # A full disk must not end the cell as well.
                 first, *later = self._read(source, last).split(NEXT_LOG)
-                self._append(self._logs.get(source), first)
+                self._append(self._logs.get(source) or self._latest_log(source), first)
                 for part in later:
                     log, _, text = part.partition(b"\0")
                     self._logs[source] = os.fsdecode(log)
                     self._append(self._logs[source], text)
 
+    def _latest_log(self, source: Path) -> str | None:
+        """For a file that was emptied before its first line was read."""
+        return self.secrets.round.read("pulse").get(int(source.name.removeprefix("output-")), {}).get("log")
+
     def _read(self, source: Path, last: bool) -> bytes:
         with open_fresh(source) as file:
             offset = self._offsets.get(source, 0)
-            offset = offset if offset <= os.fstat(file.fileno()).st_size else 0  # `> /dev/stdout` empties the file.
+            offset = offset if offset <= os.fstat(file.fileno()).st_size else 0  # A task's `> /dev/stdout` empties it.
             file.seek(offset)
             new = file.read()
         if not last and len(new) < LONGEST_LINE:

@@ -152,6 +152,7 @@ class Rounds:
         self, ranks: Forked | slurm.Step, round: Round, settings: Cell, patience: float, usage: Usage, output: Output
     ) -> Failure | None:
         heartbeats: dict[int, Json] = {}
+        copied = 0  # how often a tracer has said that it is copying a file
         looked = heard = time.monotonic()
         while (code := ranks.poll()) is None:
             ranks.wait(LOOK_S)
@@ -166,8 +167,9 @@ class Rounds:
                 if settings.script and self.ran_any:  # It cannot checkpoint, so it starts again in the next job.
                     return None
                 round.pause_file.touch()
-            if (latest := round.read("pulse")) != heartbeats:
-                heartbeats, heard = latest, now
+            latest = round.read("pulse"), len(round.notes("copying"))
+            if latest != (heartbeats, copied):
+                (heartbeats, copied), heard = latest, now
             elif now - heard > LEAVING_S and len(round.read("done")) == settings.world_size:
                 return None
             elif now - heard > patience + STARTING_S * (len(heartbeats) < settings.world_size):

@@ -43,7 +43,8 @@ def _settle(sandbox: Sandbox, root: str, tree: Path) -> None:
             copies.keep_spare(note)
     # A replay's random numbers are frozen, so what it has cached, such as a mapped data set, is not to be trusted.
     if not sandbox.is_replay:
-        found = downloads.Downloads(os.environ | sandbox.cell.variables())
+        ended_well = len(sandbox.round.read("done")) == sandbox.cell.world_size
+        found = downloads.Downloads(os.environ | sandbox.cell.variables(), ended_well)
         with contextlib.suppress(OSError):
             found.keep(tree, root.rstrip("/"))
             tree.rmdir()  # if nothing is left in it

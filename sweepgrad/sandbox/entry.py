@@ -12,6 +12,7 @@ from sweepgrad.sandbox import support
 from sweepgrad.sandbox.files import calls
 from sweepgrad.sandbox.files.changes import Changes
 from sweepgrad.sandbox.files.copies import Copies
+from sweepgrad.sandbox.files.libraries import Libraries
 from sweepgrad.sandbox.files.reads import Reads
 from sweepgrad.sandbox.files.shortcut import Shortcut
 from sweepgrad.sandbox.files.view import View
@@ -56,8 +57,8 @@ class Sandbox:
         temporary = {root: str(tree) for root, tree in self.round.temporary_trees().items()}
         return {"/": str(self.files.outside)} | temporary | {os.getcwd(): str(self.files.inside)}
 
-    def enter(self, rank: int) -> None:
-        """Returns in a child process, whose parent is now its tracer. Call it before any thread is started."""
+    def enter(self, rank: int, on_one_node: bool = True) -> None:
+        """Returns in a child process, whose parent is now its tracer. Threads that run by then stay in that parent."""
         journal = self.round.journal(rank)
         if not self.cell.needs_protection and support.why_unprotected():
             return journal.note("untraced")
@@ -68,7 +69,7 @@ class Sandbox:
             allowed = [addresses.parse(word) for word in (self.cell.network_allow or "").split()]
             proxy = Proxy(Destinations(allowed, self.round.listening), authority, journal)
         to_read = authority.to_read if proxy else lambda path: path
-        changes = self._protect_files(journal) if self.protects_files else None
+        changes = self._protect_files(journal, on_one_node) if self.protects_files else None
         handlers = (
             calls.FileCalls(changes, reads, journal, to_read).handlers() if changes else calls.in_place(reads, to_read)
         )
@@ -80,13 +81,13 @@ class Sandbox:
         except OSError as error:
             raise TaskError(support.refusal(f"ptrace or seccomp does not work here ({error.strerror})")) from None
         tempfile.tempdir = usual
-        Shortcut(reads, changes.view.copy_of if changes else None).install()
+        Shortcut(reads, Libraries(changes.view if changes else None)).install()
 
-    def _protect_files(self, journal: Journal) -> Changes:
+    def _protect_files(self, journal: Journal, on_one_node: bool) -> Changes:
         own = [self.folder.path, self.round.path.parent]  # The job's folder holds what its rounds know of the GPUs.
         writable: list[Path] = [*own, self.folder.spares, *self.round.temporary_trees().values()]
         for folder in writable:
             folder.mkdir(0o700, exist_ok=True)
         landlock.restrict(map(str, writable))  # The tracer too, so that no fault of its own can reach a user's file.
-        view = View(self.trees(), str(self.files.deleted), map(str, own))
+        view = View(self.trees(), str(self.files.deleted), map(str, own), shared_by_nodes=not on_one_node)
         return Changes(view, Copies(self.folder.spares, journal))

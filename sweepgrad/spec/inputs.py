@@ -72,6 +72,10 @@ def _hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
+def _is_a_hash(stamp: str) -> bool:
+    return " bytes at " not in stamp
+
+
 def changed(stamps: Mapping[str, str], known: dict[tuple[str, str], bool]) -> bool:
     """`known` keeps the answer for each name and stamp that has been looked at."""
     for pair in stamps.items():
@@ -85,7 +89,7 @@ def changed(stamps: Mapping[str, str], known: dict[tuple[str, str], bool]) -> bo
 def _has_changed(name: str, before: str) -> bool:
     if before == ABSENT and not name.startswith("$"):
         return os.path.lexists(name)
-    if (now := stamp(name, hashed=" " not in before)) is not None:
+    if (now := stamp(name, hashed=_is_a_hash(before))) is not None:
         return now != before
     # Where its whole folder is missing too, it may lie on a compute node or in a container, which says nothing.
     return not os.path.isabs(name) or os.path.isdir(os.path.dirname(name.rstrip("/")))
@@ -94,7 +98,9 @@ def _has_changed(name: str, before: str) -> bool:
 def conflicts(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
     """The code and settings files that two runs saw with other contents."""
     both = (name for name in one.keys() & other.keys() if may_hold_settings(name) and not name.startswith("$"))
-    return sorted(name for name in both if one[name] != other[name] and (" " in one[name]) == (" " in other[name]))
+    return sorted(
+        name for name in both if one[name] != other[name] and _is_a_hash(one[name]) == _is_a_hash(other[name])
+    )
 
 
 def changed_meanwhile(names: list[str]) -> str:

@@ -63,6 +63,7 @@ def test_each_run_has_its_own_files_and_leaves_no_process(tmp_path, work, monkey
     assert new == {"output.txt"}
 
     folder = audited.path(cell)
+    assert "before the shell\nfrom the shell\n" in (folder / "rank0.log").read_text()
     for name in ("log.txt", "new/worker0", "new/worker1", "new/spawned"):
         assert (folder / "files" / name).read_text() == "mine, and more"
     assert {path.name for path in folder.iterdir() if path.is_dir()} == {"files", "files-elsewhere", "files-deleted"}

@@ -54,6 +54,8 @@ if __name__ == "__main__":
         own.enter(0)
         os.execvp("bash", ["bash", "-ec", command])
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    if status == 0:
+        own.round.file("done", 0).write_text("{}")
     aftermath.clear(own)
     notes = own.round.notes()
     found = [" ".join(aftermath.held_back(notes)), aftermath.inputs_of(own, notes, {})]

@@ -176,3 +176,23 @@ def test_a_result_is_stale_once_anything_that_the_run_looked_at_has_changed(
     assert not inputs.changed(stamps, {})
     subprocess.run(["bash", "-ec", change], check=True)
     assert inputs.changed(stamps, {}) == is_stale
+
+
+def test_only_whole_downloads_reach_a_cache_and_a_checkpoint_under_a_caches_name_is_none(tmp_path, work):
+    (home := tmp_path / "home").mkdir()
+    command = """mkdir -p ~/.cache/{whisper,torch_extensions/op} out/models--resnet runs/1.0.0/0123456789abcdef0123
+        touch ~/.cache/{whisper/base.pt,torch_extensions/op/lock} out/models--resnet/last.pt runs/1.0.0/*/ ./runs/x
+        for run in runs/1.0.0/*; do touch $run/last.pt; done"""
+    before, env = contents(work), {"HOME": str(home), "XDG_CACHE_HOME": ""}
+    sandboxed.run(f"{command}; exit 1", work, tmp_path / "sweep", env=env, status=1)
+    assert not os.listdir(home)
+    sandboxed.run(command, work, tmp_path / "sweep", env=env)
+    assert [path.name for path in home.rglob("*") if path.is_file()] == ["base.pt"] and contents(work) == before
+
+
+def test_a_write_to_a_folder_leaves_the_order_of_its_entries(tmp_path, work):
+    for number in range(50):
+        (work / f"out/{number}.jpg").touch()
+    ran = sandboxed.run("ls -U out; touch out/cache; rm out/7.jpg; echo; ls -U out", work, tmp_path / "sweep")
+    before, after = map(str.split, ran.output.split("\n\n"))
+    assert after == [*(name for name in before if name != "7.jpg"), "cache"]

@@ -8,19 +8,20 @@ import os
 import struct
 from collections.abc import Callable
 from functools import partial
-from stat import S_ISDIR, S_ISREG
+from stat import S_ISDIR, S_ISREG, S_IWUSR
 from typing import NamedTuple
 
 from sweepgrad.folder.round import Journal
 from sweepgrad.sandbox.files.changes import Changes
 from sweepgrad.sandbox.files.copies import Refused
+from sweepgrad.sandbox.files.libraries import Libraries
 from sweepgrad.sandbox.files.listing import Listings
 from sweepgrad.sandbox.files.reads import Reads
 from sweepgrad.sandbox.files.view import Missing, Place, is_a_name
-from sweepgrad.sandbox.kernel.call import Call, Handler
+from sweepgrad.sandbox.kernel.call import AT_FDCWD, Call, Handler
 from sweepgrad.sandbox.kernel.libc import failure
 
-AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_SYMLINK_FOLLOW = -100, 0x100, 0x200, 0x400
+AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_SYMLINK_FOLLOW = 0x100, 0x200, 0x400
 RENAME_NOREPLACE = 1
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 
@@ -36,7 +37,7 @@ class Named(NamedTuple):
 
 FIRST, LINK_ITSELF, AT, LINK_AT = Named(0), Named(0, follow=False), Named(1, True), Named(1, True, follow=False)
 OPENS = {"open": FIRST, "openat": AT, "creat": FIRST}
-LOOKS = {
+READ_ONLY = {
     **dict.fromkeys(("access", "statfs", "getxattr", "listxattr", "execve"), FIRST),
     **dict.fromkeys(("readlink", "lgetxattr", "llistxattr"), LINK_ITSELF),
     "readlinkat": LINK_AT,
@@ -73,21 +74,10 @@ def asked_for(call: Call, named: Named) -> str:
     descriptor = call.integer(named.path - 1) if named.at else AT_FDCWD
     if not path and descriptor == AT_FDCWD:
         raise failure(errno.ENOENT)
-    start = opened_as(call, descriptor)
+    start = call.opened_as(descriptor)
     if not is_a_name(start):  # such as a folder that has been deleted. The kernel knows best what becomes of that.
-        start = _link_in_proc(call, descriptor)
+        start = call.in_proc(descriptor)
     return f"{start}/{path}" if path else start
-
-
-def opened_as(call: Call, descriptor: int) -> str:
-    try:
-        return os.readlink(_link_in_proc(call, descriptor))
-    except FileNotFoundError:
-        raise failure(errno.EBADF) from None
-
-
-def _link_in_proc(call: Call, descriptor: int) -> str:
-    return f"/proc/{call.thread}/cwd" if descriptor == AT_FDCWD else f"/proc/{call.thread}/fd/{descriptor}"
 
 
 def open_flags(call: Call) -> int:
@@ -98,11 +88,13 @@ class FileCalls:
     def __init__(self, changes: Changes, reads: Reads, journal: Journal, to_read: Callable[[str], str]) -> None:
         """`to_read` may give another file to read in the place of one."""
         self.view, self.changes, self.reads, self.journal, self.to_read = changes.view, changes, reads, journal, to_read
-        self.listings = Listings(self.view)
+        self.listings, self.libraries = Listings(self.view), Libraries(self.view)
 
     def handlers(self) -> dict[str, Handler]:
         table: dict[str, Handler] = {"chdir": self.chdir, "getcwd": self.getcwd, "getdents64": self.list_folder}
-        table |= dict.fromkeys(OPENS, self.open) | dict.fromkeys(LOOKS, self.look) | dict.fromkeys(STATS, self.stat)
+        table |= (
+            dict.fromkeys(OPENS, self.open) | dict.fromkeys(READ_ONLY, self.read_only) | dict.fromkeys(STATS, self.stat)
+        )
         changing: dict[str, Handler] = {"link": self.link, "linkat": self.link}
         changing |= dict.fromkeys(CHANGES, self.change) | dict.fromkeys(BY_NAME, self.change_open_file)
         changing |= dict.fromkeys(MAKES, self.make) | dict.fromkeys(REMOVES, self.remove)
@@ -131,29 +123,23 @@ class FileCalls:
             raise failure(errno.ENOENT)
         return place
 
-    def _lead(self, call: Call, named: Named, asked: str, on_disk: str) -> None:
+    def _redirect(self, call: Call, named: Named, asked: str, on_disk: str) -> None:
         """Each change of a call costs a second stop, so one that gets there by itself is left alone."""
         if on_disk != asked.replace("/./", "/").removesuffix("/."):
             call.arguments[named.path] = call.lend_path(on_disk)
-
-    def _is_untouched_library(self, asked: str) -> bool:
-        """Most calls come from imports, and this spares them the walk."""
-        if not asked.startswith(self.reads.libraries) or "/../" in asked:
-            return False
-        return not os.access(self.view.copy_of(self.reads.library_of(asked)), os.F_OK)
 
     def open(self, call: Call) -> None:
         named, flags = OPENS[call.name], open_flags(call)
         asked = asked_for(call, named)
         if flags & (WRITING | os.O_CREAT):
             return self._noting_refusals(partial(self._open_to_write, asked, flags), call)
-        if self._is_untouched_library(asked):
+        if self.libraries.hold_unchanged(asked):
             self.reads.opened(asked)
-            return self._lead(call, named, asked, self.to_read(asked))
+            return self._redirect(call, named, asked, self.to_read(asked))
         place = self._find_to_read(call, named._replace(follow=not flags & os.O_NOFOLLOW), asked)
         if S_ISREG(place.mode) and not place.copied:
             self.reads.opened(place.path, self.view.name_of(asked))
-        self._lead(call, named, asked, self.to_read(place.on_disk) if S_ISREG(place.mode) else place.to_open)
+        self._redirect(call, named, asked, self.to_read(place.on_disk) if S_ISREG(place.mode) else place.to_open)
 
     def _open_to_write(self, asked: str, flags: int, call: Call) -> None:
         must_be_new = flags & os.O_CREAT and flags & os.O_EXCL
@@ -164,29 +150,34 @@ class FileCalls:
         place = (self._find if flags & os.O_CREAT else self._find_to_read)(call, named, asked)
         if S_ISREG(place.mode) and not place.copied and not flags & (os.O_WRONLY | os.O_TRUNC):
             self.reads.opened(place.path, self.view.name_of(asked))
+        if S_ISREG(place.mode) and flags & WRITING and not must_be_new and not _is_writable(place.on_disk):
+            raise failure(errno.EACCES)
+        if os.path.basename(place.path).startswith("output-") and not place.copy and call.name != "creat":
+            # `> /dev/stderr` would empty the rank's output before the supervisor has read it.
+            call.arguments[named.path + 1] = flags & ~os.O_TRUNC | os.O_APPEND
         if must_be_new:
             on_disk = self.changes.to_make(place)
         elif flags & WRITING or not place.mode:
             on_disk = self.changes.to_write(place, keep=not flags & os.O_TRUNC)
         else:
             on_disk = place.on_disk
-        self._lead(call, named, asked, on_disk)
+        self._redirect(call, named, asked, on_disk)
 
-    def look(self, call: Call) -> None:
-        named = LOOKS[call.name]
-        if self._is_untouched_library(asked := asked_for(call, named)):
+    def read_only(self, call: Call) -> None:
+        named = READ_ONLY[call.name]
+        if self.libraries.hold_unchanged(asked := asked_for(call, named)):
             return
         place = self._find_to_read(call, named, asked)
-        if call.name.startswith("execve") and place.users and not place.copied:
+        if call.name.startswith("execve") and place.has_original and not place.copied:
             self.reads.opened(place.path, self.view.name_of(asked))
-        self._lead(call, named, asked, place.on_disk)
+        self._redirect(call, named, asked, place.on_disk)
 
     def stat(self, call: Call) -> None:
         named = STATS[call.name]
-        if self._is_untouched_library(asked := asked_for(call, named)):
+        if self.libraries.hold_unchanged(asked := asked_for(call, named)):
             return
         place = self._find_to_read(call, named, asked)
-        self._lead(call, named, asked, place.on_disk)
+        self._redirect(call, named, asked, place.on_disk)
         if place.is_merged:
             call.after = partial(
                 _keep_identity, call, call.arguments[4 if call.name == "statx" else named.path + 1], place
@@ -197,10 +188,10 @@ class FileCalls:
         place = self._find(call, named, asked := asked_for(call, named))
         if place.copy and not place.mode:
             raise failure(errno.ENOENT)
-        self._lead(call, named, asked, self.changes.to_change(place))
+        self._redirect(call, named, asked, self.changes.to_change(place))
 
     def change_open_file(self, call: Call) -> None:
-        path = opened_as(call, call.integer(0))
+        path = call.opened_as(call.integer(0))
         if is_a_name(path) and (on_disk := self.changes.to_change(self.view.find(path))) != path:
             name, rest = BY_NAME[call.name], call.arguments[1:5]
             if name.endswith("at"):
@@ -211,7 +202,7 @@ class FileCalls:
     def make(self, call: Call) -> None:
         named = MAKES[call.name]
         asked = asked_for(call, named)
-        self._lead(call, named, asked, self.changes.to_make(self._find(call, named, asked.rstrip("/"))))
+        self._redirect(call, named, asked, self.changes.to_make(self._find(call, named, asked.rstrip("/"))))
 
     def remove(self, call: Call) -> None:
         named = REMOVES[call.name]
@@ -245,10 +236,10 @@ class FileCalls:
 
     def chdir(self, call: Call) -> None:
         place = self._find_to_read(call, FIRST, asked := asked_for(call, FIRST))
-        self._lead(call, FIRST, asked, place.to_open)
+        self._redirect(call, FIRST, asked, place.to_open)
 
     def getcwd(self, call: Call) -> None:
-        on_disk = opened_as(call, AT_FDCWD)
+        on_disk = call.opened_as(AT_FDCWD)
         if is_a_name(on_disk) and (name := self.view.name_of(on_disk)) != on_disk:
             answer = os.fsencode(name) + b"\0"
             if len(answer) > call.arguments[1]:
@@ -257,12 +248,17 @@ class FileCalls:
             call.answer(len(answer))
 
     def list_folder(self, call: Call) -> None:
-        on_disk = opened_as(call, call.integer(0))
-        if not is_a_name(on_disk) or self._is_untouched_library(on_disk):
+        on_disk = call.opened_as(call.integer(0))
+        if not is_a_name(on_disk) or self.libraries.hold_unchanged(on_disk):
             return
-        if S_ISDIR((place := self.view.find(on_disk)).mode) and place.users:
+        if S_ISDIR((place := self.view.find(on_disk)).mode) and place.has_original:
             self.reads.listed(place.path)
             self.listings.serve(call, place)
+
+
+def _is_writable(path: str) -> bool:
+    """By its mode alone, as its copy will be: a read-only disk or another owner is no reason to refuse."""
+    return os.geteuid() == 0 or bool(os.stat(path).st_mode & S_IWUSR)
 
 
 def _keep_identity(call: Call, address: int, folder: Place, result: int) -> int:

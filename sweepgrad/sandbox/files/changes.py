@@ -82,7 +82,7 @@ class Changes:
     def _copy_all(self, place: Place) -> str:
         """As `to_change`, but with all that a folder holds."""
         on_disk = self.to_change(place)
-        if S_ISDIR(place.mode) and place.users:
+        if S_ISDIR(place.mode) and place.has_original:
             for name in listing.entries(self.view, place):
                 self._copy_all(self.view.find(f"{place.path}/{name}", follow=False))
         return on_disk
@@ -98,7 +98,7 @@ class Changes:
             raise Refused(errno.EBUSY, "it holds the working directory or the temporary one", place.path)
 
     def _hide(self, place: Place) -> None:
-        if place.users:
+        if place.has_original:
             self._copy_folder(os.path.dirname(place.path))
             os.makedirs(self.view.marks, exist_ok=True)
             with open(self.view.mark_of(place.path), "wb") as mark:

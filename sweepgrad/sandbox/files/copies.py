@@ -11,6 +11,7 @@ import filecmp
 import hashlib
 import os
 import shutil
+import time
 import uuid
 from pathlib import Path
 from stat import S_IMODE
@@ -23,6 +24,7 @@ from sweepgrad.folder.store import locked
 
 LARGE = 2**20  # bytes. A smaller file is copied in less time than it takes to keep track of it.
 MOST_OF_THE_DISK = 0.5  # of its free space, so that an audit never takes the room for a real checkpoint
+AT_ONCE = 2**26
 FICLONE = 0x40049409
 
 
@@ -33,12 +35,13 @@ class Refused(OSError):
 class Copies:
     def __init__(self, spares: Path, journal: Journal) -> None:
         self.spares, self.journal = spares, journal
+        self._noted = time.monotonic()
 
     def make(self, original: str, copy: str, keep: bool) -> None:
         """Without `keep`, the copy is empty."""
         status = os.stat(original)
         if not keep or status.st_size < LARGE:
-            return _copy(original, copy, keep)
+            return self._copy(original, copy, keep)
         spare = self.spares / _name_of_the_spare(original, status)
         with locked(spare.with_suffix(".lock")):  # Or each rank would make one.
             if os.path.lexists(copy):
@@ -46,8 +49,37 @@ class Copies:
             try:
                 os.rename(spare, copy)
             except OSError:
-                _copy(original, copy, keep)
+                self._copy(original, copy, keep)
             self.journal.note("copy", original=original, copy=copy, spare=str(spare), state=_state(copy))
+
+    def _copy(self, original: str, copy: str, keep: bool) -> None:
+        """No rank sees half a copy, and of two that copy at once the first one wins."""
+        draft = f"{os.path.dirname(copy)}/.copy-{uuid.uuid4().hex}"
+        status = os.stat(original)
+        try:
+            with open(draft, "wb") as file:
+                if keep and not _clone(original, file.fileno()):
+                    _require_room(original, status.st_size, draft)
+                    self._fill(file.fileno(), original)
+            os.chmod(draft, S_IMODE(status.st_mode))
+            os.utime(draft, ns=(status.st_atime_ns, status.st_mtime_ns))
+            try:
+                os.link(draft, copy)
+            except FileExistsError:
+                pass
+            except OSError:  # a file system without hard links
+                if not os.path.lexists(copy):
+                    os.rename(draft, copy)
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(draft)
+
+    def _fill(self, descriptor: int, original: str) -> None:
+        with open(original, "rb") as file:
+            while os.sendfile(descriptor, file.fileno(), None, AT_ONCE):
+                if time.monotonic() - self._noted > 1:  # The rank stands still meanwhile, and must not pass for hung.
+                    self._noted = time.monotonic()
+                    self.journal.note("copying")
 
 
 def keep_spare(note: Json) -> None:
@@ -60,27 +92,6 @@ def keep_spare(note: Json) -> None:
                 os.rename(copy, note["spare"])
             except OSError:  # The spares lie on another disk.
                 os.unlink(copy)
-
-
-def _copy(original: str, copy: str, keep: bool) -> None:
-    """No rank sees half a copy, and of two that copy at once the first one wins."""
-    draft = f"{os.path.dirname(copy)}/.copy-{uuid.uuid4().hex}"
-    status = os.stat(original)
-    try:
-        with open(draft, "wb") as file:
-            if keep and not _clone(original, file.fileno()):
-                _require_room(original, status.st_size, draft)
-                shutil.copyfile(original, draft)
-        os.chmod(draft, S_IMODE(status.st_mode))
-        os.utime(draft, ns=(status.st_atime_ns, status.st_mtime_ns))
-        try:
-            os.link(draft, copy)
-        except OSError:
-            if not os.path.lexists(copy):  # a file system without hard links
-                os.rename(draft, copy)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(draft)
 
 
 def _clone(original: str, descriptor: int) -> bool:
@@ -102,7 +113,8 @@ def _name_of_the_spare(original: str, status: os.stat_result) -> str:
 
 
 def _state(copy: str) -> list[int]:
-    status = os.lstat(copy)
+    with open(copy, "rb") as file:  # On NFS, only this shows what another node has written.
+        status = os.fstat(file.fileno())
     return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 

@@ -8,13 +8,12 @@ import contextlib
 import getpass
 import os
 import re
-import site
-import sysconfig
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from sweepgrad.folder.files import delete
+from sweepgrad.sandbox.files import libraries
 from sweepgrad.sandbox.files.changes import move
 
 # Folders that hold nothing but a library's cache: a variable, its default, and their names in it.
@@ -31,14 +30,15 @@ HOMES = (
 OF_HASHED = ("HF_DATASETS_CACHE", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TIKTOKEN_CACHE_DIR")
 HASH = re.compile(r"/([0-9a-f]{40,}|[A-Za-z0-9]{51,})(\.\w+)?$")
 # What the Hub's client and `datasets` keep in any cache_dir.
-ANYWHERE = re.compile(
-    r"/(models|datasets|spaces|kernels)--[^/]+$|/\d+\.\d+\.\d+/[0-9a-f]{16,}$|/downloads/(extracted/)?[0-9a-f]{64}[^/]*$"
-)
-UNFINISHED = re.compile(r"\.(incomplete|partial|lock|tmp|part)$|^tmp\w{8}$|^\.copy-")
+OF_THE_HUB = re.compile(r"/(models|datasets|spaces|kernels)--[^/]+$")
+OF_DATASETS = re.compile(r"/\d+\.\d+\.\d+/[0-9a-f]{16,}$")
+DOWNLOAD_OF_DATASETS = re.compile(r"/downloads/[0-9a-f]{64}[^/]*$")
+UNFINISHED = re.compile(r"\.(incomplete|partial|lock|tmp|part)$|^lock$|^tmp\w{8}$|^\.copy-")
 
 
 class Downloads:
-    def __init__(self, variables: Mapping[str, str]) -> None:
+    def __init__(self, variables: Mapping[str, str], ended_well: bool) -> None:
+        self.ended_well = ended_well
         self.kept: list[str] = []
         home, temporary = os.path.expanduser("~"), tempfile.gettempdir()
         cache = variables.get("XDG_CACHE_HOME") or f"{home}/.cache"
@@ -50,15 +50,13 @@ class Downloads:
             for name in names.format(**known).split()
         }
         self._hashed = tuple(f"{_resolved(variables[name])}/" for name in OF_HASHED if variables.get(name))
-        libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-        self._libraries = tuple(f"{_resolved(folder)}/" for folder in libraries)
         self._temporary = _resolved(temporary)
 
     def keep(self, copy: Path, path: str) -> None:
         """`copy` is a folder of the run's, which stands for `path`. What is handed over leaves it, as does bytecode."""
         for child in list(copy.iterdir()):
             name = f"{path}/{child.name}"
-            if self._is_a_cache(name):
+            if self._is_a_cache(child, name):
                 self.kept.append(name)
                 _drop_the_unfinished(child)
                 with contextlib.suppress(OSError):  # The cache may be read-only.
@@ -72,12 +70,17 @@ class Downloads:
                 with contextlib.suppress(OSError):  # It goes only if nothing is left in it.
                     child.rmdir()
 
-    def _is_a_cache(self, path: str) -> bool:
-        if path in self._folders or ANYWHERE.search(path):
-            return True
+    def _is_a_cache(self, copy: Path, path: str) -> bool:
+        if OF_THE_HUB.search(path):
+            return any((copy / name).is_dir() for name in ("blobs", "refs", ".no_exist"))
+        if OF_DATASETS.search(path):
+            return any(Path(folder, "dataset_info.json").exists() for folder in (copy, path))
         if path.endswith("/__pycache__"):  # Where pip has compiled nothing, each run would have to.
-            return path.startswith(self._libraries)
-        return path.startswith(self._hashed) and bool(HASH.search(path))
+            return path.startswith(libraries.FOLDERS)
+        if not self.ended_well:  # Those above give a file its name once it is whole. The others may have left half.
+            return False
+        is_hashed = path.startswith(self._hashed) and HASH.search(path)
+        return path in self._folders or bool(is_hashed or DOWNLOAD_OF_DATASETS.search(path))
 
     def _is_scratch(self, path: str) -> bool:
         return os.path.dirname(path) == self._temporary and is_made_by_tempfile(path)
@@ -98,14 +101,14 @@ def move_new(source: Path, target: Path) -> None:
             move_new(child, target / child.name)
 
 
-def _drop_the_unfinished(path: Path) -> None:
+def _drop_the_unfinished(path: Path, in_a_snapshot: bool = False) -> None:
     """Also what a script has saved into a model's snapshot, where the Hub's client puts only links."""
-    is_saved = "snapshots" in path.parts and path.is_file() and not path.is_symlink()
+    is_saved = in_a_snapshot and path.is_file() and not path.is_symlink()
     if is_saved or UNFINISHED.search(path.name):
         delete(path)
     elif path.is_dir() and not path.is_symlink():
         for child in list(path.iterdir()):
-            _drop_the_unfinished(child)
+            _drop_the_unfinished(child, in_a_snapshot or path.name == "snapshots")
 
 
 def _resolved(path: str) -> str:

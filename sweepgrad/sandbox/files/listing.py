@@ -14,8 +14,9 @@ from sweepgrad.sandbox.kernel.libc import failure
 
 HEADER = struct.Struct("=QqHB")  # of struct linux_dirent64: the inode, the next position, the length and the type
 UNKNOWN, FOLDER, FILE, LINK = 0, 4, 8, 10
-# The positions that are given out here. Each follows from a name, so it holds while other entries come and go.
-POSITIONS = range(2**40, 2**40 + 2**32)
+# The positions that are given out here. Each holds while other entries come and go: the user's entries keep their
+# places and so their order, and the run's follow by a hash of the name.
+POSITIONS, FIRST_OF_THE_RUNS = range(2**40, 2**40 + 2**33), 2**32
 MOST_KEPT = 64  # listings that are being read, as by a program that walks down a tree
 
 
@@ -23,7 +24,7 @@ def entries(view: View, folder: Place) -> dict[str, os.DirEntry[str]]:
     """By name. Whatever a sweep wrote is left out, so that a search for checkpoints finds no other run's."""
     if not S_ISDIR(folder.mode):
         raise failure(errno.ENOTDIR if folder.mode else errno.ENOENT)
-    found = _scan(folder.path) if folder.users else {}
+    found = _scan(folder.path) if folder.has_original else {}
     for name in store.written_by_a_sweep(folder.path, found):
         del found[name]
     if folder.is_merged:
@@ -72,13 +73,18 @@ class Listings:
         call.after = lambda result: result if result < 0 else len(answer)
 
     def _keep(self, folder: Place) -> None:
-        records = [_record(name, os.stat(f"{folder.to_open}/{name}").st_ino, FOLDER) for name in (".", "..")]
-        records += [_record(name, entry.inode(), _kind(entry)) for name, entry in entries(self.view, folder).items()]
+        places = {name: place for place, name in enumerate([".", "..", *os.listdir(folder.path)])}
+        found = {name: (os.stat(f"{folder.path}/{name}").st_ino, FOLDER) for name in (".", "..")}
+        found |= {name: (entry.inode(), _kind(entry)) for name, entry in entries(self.view, folder).items()}
+        joined: dict[int, bytes] = {}  # Two names may have one hash, and must then be handed over together.
+        for name, (inode, kind) in found.items():
+            raw = os.fsencode(name)
+            position = POSITIONS[places[name] if name in places else FIRST_OF_THE_RUNS + zlib.crc32(raw)]
+            length = (HEADER.size + len(raw) + 8) & ~7
+            record = (HEADER.pack(inode, position, length, kind) + raw).ljust(length, b"\0")
+            joined[position] = joined.get(position, b"") + record
         if len(self._kept) >= MOST_KEPT:
             del self._kept[next(iter(self._kept))]
-        joined: dict[int, bytes] = {}  # Two names may have one position, and must then be handed over together.
-        for position, record in records:
-            joined[position] = joined.get(position, b"") + record
         self._kept[folder.path] = sorted(joined.items())
 
 
@@ -91,9 +97,3 @@ def _kind(entry: os.DirEntry[str]) -> int:
     if entry.is_symlink():
         return LINK
     return FOLDER if entry.is_dir() else FILE if entry.is_file() else UNKNOWN
-
-
-def _record(name: str, inode: int, kind: int) -> tuple[int, bytes]:
-    raw = os.fsencode(name)
-    position, length = POSITIONS[zlib.crc32(raw)], (HEADER.size + len(raw) + 8) & ~7
-    return position, (HEADER.pack(inode, position, length, kind) + raw).ljust(length, b"\0")

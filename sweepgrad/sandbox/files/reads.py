@@ -1,27 +1,20 @@
 """Note the files that a run's result rests on: those that it opened, listed, or looked for in vain."""
 
 import os
-import site
-import sysconfig
 import tempfile
 from pathlib import Path
 
 from sweepgrad.folder.round import Journal
+from sweepgrad.sandbox.files import libraries
 from sweepgrad.spec import inputs
 
 
 class Reads:
     def __init__(self, journal: Journal) -> None:
         self.journal, self.workdir = journal, os.getcwd()
-        folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-        # Not one that is reached through a link, since the view would know its files under other names.
-        self.libraries = tuple(f"{folder}/" for folder in folders if folder == os.path.realpath(folder))
         self._ours = f"{Path(__file__).parents[2]}/"
         self._seen = {f"{os.path.realpath(tempfile.gettempdir())}/", "/dev/shm/"}  # What they hold always changes.
         self._hashed = 0
-
-    def library_of(self, path: str) -> str:
-        return next(folder for folder in self.libraries if path.startswith(folder))
 
     def opened(self, path: str, asked: str | None = None) -> None:
         """`asked` is the name that the run used. It counts too, since a link may later lead elsewhere."""
@@ -30,7 +23,7 @@ class Reads:
         self._seen.add(asked or path)
         if path.endswith(".pyc") and "/__pycache__/" in path:
             path = asked = f"{path.rpartition('/__pycache__/')[0]}/{os.path.basename(path).partition('.')[0]}.py"
-        if path.startswith(self.libraries):
+        if path.startswith(libraries.FOLDERS):
             if path.endswith(".py"):
                 self.journal.note("module", path=path)  # There are thousands, which the supervisor stamps once.
         elif not path.startswith(self._ours) and inputs.is_the_users(path):
@@ -50,7 +43,7 @@ class Reads:
             self.journal.note("listed", path=name, stamp=stamp)
 
     def _is_new(self, path: str) -> bool:
-        if path in self._seen or path.startswith((*self.libraries, self._ours)):
+        if path in self._seen or path.startswith((*libraries.FOLDERS, self._ours)):
             return False
         self._seen.add(path)
         return inputs.is_the_users(path)

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from sweepgrad.sandbox.files import listing
+from sweepgrad.sandbox.files.libraries import Libraries
 from sweepgrad.sandbox.files.reads import Reads
 from sweepgrad.sandbox.kernel import libc
 from sweepgrad.sandbox.kernel.processors import THIS
@@ -27,10 +28,8 @@ LISTING_BYTES = 2**15
 
 
 class Shortcut:
-    def __init__(self, reads: Reads, copy_of: Callable[[str], str] | None) -> None:
-        """`copy_of` is the view's, if the run has one."""
-        self.reads = reads
-        self._copies = {folder: copy_of(folder) for folder in reads.libraries} if copy_of else {}
+    def __init__(self, reads: Reads, libraries: Libraries) -> None:
+        self.reads, self.libraries = reads, libraries
 
     def install(self) -> None:
         plain_stat, loader = os.stat, importlib.machinery.SourceFileLoader
@@ -44,10 +43,7 @@ class Shortcut:
         loader.get_data = functools.partialmethod(_get_data, self, loader.get_data)  # type: ignore[assignment]
 
     def applies_to(self, path: Any) -> bool:
-        """It lies in a library that the run has not changed, as `pip install` would."""
-        if type(path) is not str or not path.startswith(self.reads.libraries) or "/../" in path:
-            return False
-        return not self._copies or not os.access(self._copies[self.reads.library_of(path)], os.F_OK, dir_fd=PASS)
+        return type(path) is str and self.libraries.hold_unchanged(path)
 
     def open_marked(self, path: str, flags: int) -> int:
         self.reads.opened(path)

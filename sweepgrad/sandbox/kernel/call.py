@@ -11,6 +11,7 @@ from sweepgrad.sandbox.kernel.processors import THIS
 GET_REGISTERS, SET_REGISTERS, GENERAL_REGISTERS = 0x4204, 0x4205, 1
 NAMES = {number: name for name, number in THIS.numbers.items()}
 NO_CALL = -1
+AT_FDCWD = -100  # the descriptor that stands for the working directory
 RED_ZONE = 128  # bytes under the stack pointer that the thread may be using
 USUAL_PATH, LONGEST_PATH = 256, 4096
 
@@ -61,6 +62,16 @@ class Call:
             if ended:
                 return os.fsdecode(text)
         raise libc.failure(errno.ENAMETOOLONG)
+
+    def in_proc(self, descriptor: int) -> str:
+        """The link to one of the thread's open files."""
+        return f"/proc/{self.thread}/cwd" if descriptor == AT_FDCWD else f"/proc/{self.thread}/fd/{descriptor}"
+
+    def opened_as(self, descriptor: int) -> str:
+        try:
+            return os.readlink(self.in_proc(descriptor))
+        except FileNotFoundError:
+            raise libc.failure(errno.EBADF) from None
 
     def lend(self, data: bytes) -> int:
         """The address of a copy of `data` on the thread's stack, which lasts until the call returns."""

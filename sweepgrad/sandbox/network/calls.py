@@ -8,10 +8,9 @@ import socket
 import struct
 from stat import S_ISSOCK
 
-from sweepgrad.sandbox.files.calls import AT_FDCWD, opened_as
 from sweepgrad.sandbox.files.changes import Changes
 from sweepgrad.sandbox.files.view import mode_of
-from sweepgrad.sandbox.kernel.call import Call, Handler
+from sweepgrad.sandbox.kernel.call import AT_FDCWD, Call, Handler
 from sweepgrad.sandbox.kernel.libc import failure
 from sweepgrad.sandbox.network import destinations
 from sweepgrad.sandbox.network.proxy import Proxy
@@ -45,7 +44,7 @@ class SocketCalls:
 
     def listen(self, call: Call) -> None:
         def note(result: int) -> int:
-            inode = os.stat(f"/proc/{call.thread}/fd/{call.integer(0)}").st_ino
+            inode = os.stat(call.in_proc(call.integer(0))).st_ino
             if self.proxy and (port := destinations.listening_ports().get(inode)):
                 self.proxy.destinations.note_port(port)
             return result
@@ -57,14 +56,14 @@ class SocketCalls:
         address = _address(call, 1)
         if path := _socket_path(call, address):
             return _point_at_socket(call, 1, self._socket_on_disk(call, path))
-        if not self.proxy or not (to := self._closed(address)):
+        if not self.proxy or not (to := self._forbidden(address)):
             return
         host, port = to
         if not _is_a_stream(call):
             # The host stays, since programs connect such a socket only to learn which interface leads there.
             other = address[:2] + struct.pack("!H", self.proxy.sink_for(host, port)) + address[4:]
-        elif destinations.is_this_machine(host) and port not in destinations.listening_ports().values():
-            return  # It is refused, as whoever looks for a free port expects.
+        elif destinations.is_a_free_port(host, port):
+            raise failure(errno.ECONNREFUSED)  # Whoever looks for one expects this, and not the proxy.
         else:
             other = _on_loopback(address, self.proxy.port_for(host, port))
         call.arguments[1] = call.lend(other)
@@ -73,21 +72,24 @@ class SocketCalls:
         address = _address(call, 4)
         if path := _socket_path(call, address):
             _point_at_socket(call, 4, self._socket_on_disk(call, path))
-        elif self.proxy and (to := self._closed(address)):
+        elif self.proxy and (to := self._forbidden(address)):
             self.proxy.note_held(*to, "packets")
             call.answer(call.arguments[2])
 
     def send_messages(self, call: Call) -> None:
         for number in range(call.integer(2) if call.name == "sendmmsg" else 1):
-            at, length = MESSAGE.unpack(call.read(call.arguments[1] + number * MESSAGE_IN_A_LIST, MESSAGE.size))
+            start = call.read(call.arguments[1] + number * MESSAGE_IN_A_LIST, MESSAGE.size)
+            if len(start) < MESSAGE.size:  # The process has just been killed.
+                raise failure(errno.EFAULT)
+            at, length = MESSAGE.unpack(start)
             address = call.read(at, min(length, LONGEST_ADDRESS)) if at else b""
             if path := _socket_path(call, address):
                 self._socket_on_disk(call, path)
-            elif self.proxy and (to := self._closed(address)):
+            elif self.proxy and (to := self._forbidden(address)):
                 self.proxy.note_held(*to, "packets")
                 raise failure(errno.ENETUNREACH)
 
-    def _closed(self, address: bytes) -> tuple[str, int] | None:
+    def _forbidden(self, address: bytes) -> tuple[str, int] | None:
         """The host and port, if it is an IP address that the run may not simply send to."""
         to = _host_and_port(address)
         return to if to and self.proxy and not self.proxy.destinations.is_open(*to) else None
@@ -110,7 +112,7 @@ def _family(address: bytes) -> int:
 
 
 def _is_a_stream(call: Call) -> bool:
-    protocol = os.getxattr(f"/proc/{call.thread}/fd/{call.integer(0)}", "system.sockprotoname")
+    protocol = os.getxattr(call.in_proc(call.integer(0)), "system.sockprotoname")
     return b"TCP" in protocol
 
 
@@ -135,7 +137,7 @@ def _socket_path(call: Call, address: bytes) -> str | None:
     """Absolute, if it is the address of a Unix socket that is a file."""
     if _family(address) != socket.AF_UNIX or not (path := os.fsdecode(address[2:].partition(b"\0")[0])):
         return None
-    return path if path.startswith("/") else f"{opened_as(call, AT_FDCWD)}/{path}"
+    return path if path.startswith("/") else f"{call.opened_as(AT_FDCWD)}/{path}"
 
 
 def _point_at_socket(call: Call, place: int, path: str) -> None:

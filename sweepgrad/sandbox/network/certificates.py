@@ -11,6 +11,7 @@ import functools
 import os
 import ssl
 import tempfile
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,7 @@ SUFFIXES = (".pem", ".crt", ".cer")
 VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE", "GIT_SSL_CAINFO")
 DEBIANS_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 MOST_BYTES = 2**22
+_making = threading.Lock()
 
 
 class Certificates:
@@ -67,8 +69,13 @@ def variables() -> dict[str, str]:
     return {}
 
 
-@functools.cache
 def _authority(*, trusted: bool) -> trustme.CA:
+    with _making:  # The tracer and the proxy's threads must get the same one.
+        return _new_authority(trusted)
+
+
+@functools.cache
+def _new_authority(trusted: bool) -> trustme.CA:
     import trustme  # It takes a tenth of a second, and most runs never need it.
 
     return trustme.CA(organization_name="sweepgrad", organization_unit_name="audit" if trusted else "untrusted server")

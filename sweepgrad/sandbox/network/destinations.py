@@ -85,6 +85,17 @@ def is_this_machine(host: str) -> bool:
     return _is_loopback(host) or host in own_hosts()
 
 
+def is_a_free_port(host: str, port: int) -> bool:
+    """On this machine. One that the firewall forwards to a container has no listener here, so it is tried."""
+    if not is_this_machine(host) or port in listening_ports().values():
+        return False
+    try:
+        socket.create_connection((host, port), 1).close()
+    except OSError:
+        return True
+    return False
+
+
 def _is_loopback(host: str) -> bool:
     with contextlib.suppress(ValueError):
         return (address := ipaddress.ip_address(host)).is_loopback or address.is_unspecified

@@ -61,6 +61,8 @@ def start_programs():
     subprocess.run(["touch", "touched"], cwd="new", check=True)
     assert Path("new/copied").read_text() == "mine, and more" and Path("new/touched").exists()
     subprocess.run("cp best.pt train.log && tar czf backup.tgz new/*.pt && rm -r wandb", shell=True, check=True)
+    print("before the shell", flush=True)
+    subprocess.run("echo from the shell > /dev/stderr", shell=True, check=True)
     subprocess.Popen(["sh", "-c", "sleep 600 & sleep 600"], start_new_session=True)
 
 
