@@ -246,7 +246,7 @@ class Sweep:
     def _todo(self, retry: bool = True) -> list[str]:
         """Cells with no result and no job. With `retry`, also those that failed or whose data files have changed."""
         taken = {cell for job in self.jobs for cell in job.cells}  # Even a failed one: its job would take it up again.
-        stamps: dict[tuple[str, str], bool] = {}
+        stamps: dict[tuple[str, str, str], bool] = {}
         last_edit = functools.cache(lambda: older.last_edit_of_settings(Path.cwd()))
 
         def is_due(cell: str) -> bool:
@@ -282,7 +282,7 @@ class Sweep:
         return self.placement.group(self.plan, cells, new_job) if cells else []
 
     def _submit(self, cells: list[str]) -> None:
-        stamps: dict[tuple[str, str], bool] = {}
+        stamps: dict[tuple[str, str, str], bool] = {}
         for folder in map(self.store.cell, cells):
             folder.record_file.unlink(missing_ok=True)
             if inputs.changed(folder.inputs(), stamps):

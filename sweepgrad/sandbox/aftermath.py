@@ -98,6 +98,7 @@ def inputs_of(sandbox: Sandbox, notes: list[Json], variables: dict[str, str]) ->
     modules = {note["path"] for note in of_kind.get("module", [])}
     stamps |= {path: stamp for path in modules if (stamp := inputs.stamp(path, hashed=False))}
     names = (f"${note['name']}" for note in of_kind.get("variable", []))
+    stamps[inputs.WORKDIR] = os.getcwd()
     return stamps | {name: variables.get(name, inputs.ABSENT) for name in names}
 
 

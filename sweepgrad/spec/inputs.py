@@ -18,6 +18,7 @@ from sweepgrad.spec.source import is_library_file
 
 HASHED_BYTES = 2**20  # A larger file or folder is known by its size and time.
 MOST_HASHED = 1000  # files of one run. Further ones are a data set's, and are known by their size and time too.
+WORKDIR = ""  # the name under which the stamps hold the run's working directory
 ABSENT = "absent"
 UNKNOWN = {"$": "What the run read could not be seen."}  # It never counts as unchanged.
 OF_THE_KERNEL = ("/proc/", "/sys/", "/run/", "/dev/")
@@ -76,23 +77,30 @@ def _is_a_hash(stamp: str) -> bool:
     return " bytes at " not in stamp
 
 
-def changed(stamps: Mapping[str, str], known: dict[tuple[str, str], bool]) -> bool:
+def changed(stamps: Mapping[str, str], known: dict[tuple[str, str, str], bool]) -> bool:
     """`known` keeps the answer for each name and stamp that has been looked at."""
-    for pair in stamps.items():
-        if pair not in known:
-            known[pair] = _has_changed(*pair)
-        if known[pair]:
+    workdir = stamps.get(WORKDIR, "")
+    for name, before in stamps.items():
+        if (key := (workdir, name, before)) not in known:
+            known[key] = name != WORKDIR and _has_changed(*key)
+        if known[key]:
             return True
     return False
 
 
-def _has_changed(name: str, before: str) -> bool:
-    if before == ABSENT and not name.startswith("$"):
-        return os.path.lexists(name)
-    if (now := stamp(name, hashed=_is_a_hash(before))) is not None:
-        return now != before
+def _has_changed(workdir: str, name: str, before: str) -> bool:
+    """A relative name counts both here and where the run was, since either may be what a new run would read."""
+    if name.startswith("$"):
+        return stamp(name) != before
+    paths = {os.path.join(folder, name) for folder in (os.getcwd(), workdir or os.getcwd())}
+    if before == ABSENT:
+        return any(map(os.path.lexists, paths))
+    if now := {stamp(path, hashed=_is_a_hash(before)) for path in paths} - {None}:
+        return now != {before}
+    if not os.path.isabs(name):
+        return bool(workdir)  # An older release did not note it, and the file may have lain anywhere.
     # Where its whole folder is missing too, it may lie on a compute node or in a container, which says nothing.
-    return not os.path.isabs(name) or os.path.isdir(os.path.dirname(name.rstrip("/")))
+    return os.path.isdir(os.path.dirname(name.rstrip("/")))
 
 
 def conflicts(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
@@ -115,7 +123,7 @@ def noting() -> Iterator[dict[str, str]]:
     """Yields {path: stamp}, which is filled in at the end. Files that only native code opens are not seen."""
     global _opened
     _listen()
-    stamps: dict[str, str] = {}
+    stamps = {WORKDIR: os.getcwd()}
     paths: dict[str, None] = {}
     _opened = paths
     try:

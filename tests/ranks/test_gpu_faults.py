@@ -8,6 +8,8 @@ import torch
 from driving import TASKS, sweep, sweepgrad
 from wandb_server import KEY, Server
 
+from sweepgrad.sandbox.kernel import landlock
+
 SMALL = [f"task={TASKS}/plain.py", "effective_batch=8", "steps=2"]
 
 
@@ -40,6 +42,7 @@ def test_doctor_passes_two_slices_of_one_card_with_gloo_and_leaves_nothing(env, 
     with Server() as server:
         done = sweepgrad("doctor", cwd=tmp_path, env=env | server.env | {"MOCK_CUDA_FAULT": "mig"})
     states = {line[9:21].strip(): line[:9].strip() for line in done.stdout.splitlines()[3:-1] if line[:1].strip()}
+    assert states.pop("protection") == ("ok" if landlock.version() else "note")
     assert states == dict.fromkeys(["GPUs", "all-reduce", "folder", "good cell", "bad cell", "W&B"], "ok"), done.stdout
     assert done.returncode == 0 and "2 ranks on 1 node, with gloo" in done.stdout and KEY not in done.stdout
     assert "Viewer" in server.operations and not server.projects and not list(tmp_path.iterdir())

@@ -6,6 +6,7 @@ import uuid
 
 import pytest
 from driving import SUPPORT, marked_processes, sweep
+from service import Service, serving
 
 from sweepgrad.spec import machine
 
@@ -45,10 +46,11 @@ def test_a_cell_neither_suffers_from_its_neighbours_nor_harms_them(tmp_path):
 def test_a_script_that_finds_its_port_taken_runs_again_alone(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    (cache := tmp_path / "cache").mkdir()
     script = f'script="{SUPPORT}/scripts/fixed_port.py {port} {{micro_batch}} {{accum_steps}}"'
     grid = [script, "accum_steps=1,2,3", "effective_batch=12", "steps=3", TWO]
-    done = sweep(tmp_path / "sweep", *grid, env={"TORCH_HOME": str(cache)})
+    with serving(Service()) as bell:
+        bell.verify_request = lambda *_: (tmp_path / "wanted").write_text("yes")
+        done = sweep(tmp_path / "sweep", *grid, env={"BELL": f"{bell.url}/data"})
     assert [cell["verdict"] for cell in done.cells] == ["equivalent"] * 3
     twin, *others = map(had_a_neighbour, done.cells)
     assert not twin and sorted(others) == [False, True]

@@ -15,6 +15,8 @@ import pytest
 import torch
 from driving import SCRIPTS, SUPPORT, Sweep, command, first_and_thorough, sweep, sweep_arguments, sweepgrad, wait_for
 
+from sweepgrad.sandbox.kernel import landlock
+
 SLURM = ["hydra/launcher=slurm", "hydra.launcher.ranks_per_node=4"]
 SMALL = [f"task={SUPPORT}/tasks/accidents.py", "effective_batch=12", "steps=4"]
 
@@ -226,6 +228,7 @@ def test_a_job_that_was_given_gpus_does_not_train_on_cpus(slurm, tmp_path):
     assert done.returncode == 1 and re.findall(r"^(ok|FAIL) +(\w+)", done.stdout, re.M) == [
         ("ok", "Slurm"),
         ("FAIL", "GPUs"),
+        *[("ok", "protection")] * bool(landlock.version()),
     ]
     (folder,) = tmp_path.glob("sweeps/*")
     assert all("Slurm gave this job GPUs, but" in cell["error"]["exception"] for cell in Sweep(folder).cells)

@@ -158,7 +158,8 @@ def test_downloads_reach_a_cache_that_also_holds_the_users_runs_and_nothing_else
         ("touch data/2.jpg", True),
         ("ln -sfn b.yaml conf/chosen", True),
         ("touch conf/base.yaml notes.txt; echo x | tee unrelated.py out/best.pt data/.swap", False),
-        ("cd ..; mv work moved; cd moved", False),
+        ("mv ../work ../moved", False),
+        ("mv ../work ../moved; echo bug > conf/base.yaml", True),
     ],
 )
 def test_a_result_is_stale_once_anything_that_the_run_looked_at_has_changed(
@@ -176,6 +177,9 @@ def test_a_result_is_stale_once_anything_that_the_run_looked_at_has_changed(
     assert not inputs.changed(stamps, {})
     subprocess.run(["bash", "-ec", change], check=True)
     assert inputs.changed(stamps, {}) == is_stale
+    if work.exists():  # as when the sweep is run again from another folder
+        monkeypatch.chdir(tmp_path)
+        assert inputs.changed(stamps, {}) == is_stale
 
 
 def test_only_whole_downloads_reach_a_cache_and_a_checkpoint_under_a_caches_name_is_none(tmp_path, work):

@@ -4,18 +4,17 @@ import os
 import socket
 import sys
 import time
-from pathlib import Path
+import urllib.request
 
 import torch
 
 port, micro_batch, accum_steps = map(int, sys.argv[1:])
-wanted = Path(os.environ["TORCH_HOME"], "wanted")  # All runs share that folder.
 try:
     server = socket.create_server(("127.0.0.1", port))
 except OSError:
-    wanted.touch()
+    urllib.request.urlopen(os.environ["BELL"])  # The test then makes the file.
     raise
-while accum_steps > 1 and not wanted.exists():
+while accum_steps > 1 and not os.path.exists("wanted"):
     time.sleep(0.05)
 
 torch.manual_seed(0)
