@@ -114,7 +114,9 @@ class Watcher:
                 if reason := excuse(error):
                     traceback.print_exception(error)
                     self.fact(Seen.UNJUDGEABLE, reason)
-                elif (self.recorder.step or not self.limits.started_python) and not self._left_behind():
+                elif self._left_behind() or self._trains_elsewhere():
+                    traceback.print_exception(error)
+                else:
                     raise
             for tee in tees:
                 tee.end_line()
@@ -122,6 +124,10 @@ class Watcher:
         atexit._run_exitfuncs()
         if not self.replayer:  # A replay's files are thrown away.
             gc.collect()  # Closes the files that the script left open.
+
+    def _trains_elsewhere(self) -> bool:
+        """It has started another Python, and has itself neither stepped nor joined a process group."""
+        return self.limits.started_python and not self.recorder.step and not dist.is_initialized()
 
     def _left_behind(self) -> bool:
         """A rank that does not step, or ran out of data under join(), fails when the others reach `steps` and stop."""

@@ -38,7 +38,7 @@ class RoundSecrets:
         return self._secrets
 
     def _is_worth_a_look(self, path: str) -> bool:
-        if path in self._files or len(self._files) >= MOST_FILES or not secret_files.may_hold_one(path):
+        if path in self._files or len(self._files) >= MOST_FILES:
             return False
         kind = os.path.dirname(path), os.path.splitext(path)[1]
         self._alike[kind] += 1

@@ -7,6 +7,7 @@ import re
 import signal
 import sys
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from sweepgrad.folder.files import Json, read_json
@@ -19,8 +20,11 @@ from sweepgrad.jobs.usage import Usage
 from sweepgrad.ledger import Replay
 from sweepgrad.sandbox import aftermath
 from sweepgrad.sandbox.entry import Sandbox
-from sweepgrad.spec import inputs, machine, secret_files, source
+from sweepgrad.sandbox.files import libraries
+from sweepgrad.spec import inputs, machine
 from sweepgrad.spec.request import INSIDE_A_RANK
+
+MOST_OF_A_KIND = 500  # files with one suffix. More are a data set.
 
 
 def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size: int, node: int = 0) -> int:
@@ -73,14 +77,16 @@ def _sandbox(round: Round, orders: Json) -> Sandbox:
 
 def _note_files_that_may_hold_secrets(journal: Journal, store: Store) -> None:
     """As a script's tracer does."""
-    own = (f"{store.cells}/", f"{store.jobs}/")
-    seen: set[str] = set()
+    not_the_users = (f"{store.cells}/", f"{store.jobs}/", f"{Path(__file__).parents[1]}/", *libraries.FOLDERS)
+    seen: dict[str, set[str]] = defaultdict(set)  # by suffix
 
     def note(path: str) -> None:
-        if path not in seen and secret_files.may_hold_one(path):
-            seen.add(path)
-            if inputs.is_the_users(path) and not source.is_library_file(Path(path)) and not path.startswith(own):
-                journal.note("read", path=path)
+        suffix = os.path.splitext(path)[1]
+        if path in seen[suffix] or len(seen[suffix]) > MOST_OF_A_KIND or path.startswith(not_the_users):
+            return
+        seen[suffix].add(path)
+        if inputs.is_the_users(path):
+            journal.note("read", path=path)
 
     inputs.on_reading(note)
 

@@ -8,7 +8,7 @@ from sweepgrad.folder.files import write_json
 from sweepgrad.folder.store import CellFolder
 from sweepgrad.jobs.failures import Failure
 from sweepgrad.ledger import Fact, Seen
-from sweepgrad.sandbox import aftermath
+from sweepgrad.sandbox import aftermath, stamps
 from sweepgrad.sandbox.entry import Sandbox
 from sweepgrad.spec import inputs
 from sweepgrad.spec.secrets import Secrets
@@ -16,11 +16,11 @@ from sweepgrad.spec.secrets import Secrets
 
 def conclude(sandbox: Sandbox, failure: Failure | None, secrets: Secrets, variables: dict[str, str]) -> Failure | None:
     """Adds what was held back to the failure, or else to the ledger. `variables` are the job's stamps of them."""
-    folder, notes = sandbox.folder, sandbox.round.notes()
-    _note_inputs(sandbox, aftermath.inputs_of(sandbox, notes, variables))
+    folder = sandbox.folder
+    _note_inputs(sandbox, stamps.of(sandbox, variables))
     if sandbox.is_replay:
         return failure
-    held_back = list(aftermath.held_back(notes))
+    held_back = list(aftermath.held_back(sandbox.round.notes()))
     if failure:
         return replace(failure, exception="\n".join([failure.exception, *held_back]))
     for text in held_back:
@@ -30,17 +30,18 @@ def conclude(sandbox: Sandbox, failure: Failure | None, secrets: Secrets, variab
     return None
 
 
-def _note_inputs(sandbox: Sandbox, stamps: dict[str, str]) -> None:
+def _note_inputs(sandbox: Sandbox, found: dict[str, str]) -> None:
     folder = sandbox.folder
     if not sandbox.is_replay:
-        return write_json(folder.inputs_file, stamps)
+        return write_json(folder.inputs_file, found)
     if sandbox.cell.files == "in_place":  # A replay finds what the main run has written, which is no input.
         return
     earlier = folder.inputs()
-    if changed := inputs.conflicts(earlier, stamps):
+    if changed := inputs.conflicts(earlier, found):
         _add(folder, Fact(Seen.UNJUDGEABLE, inputs.changed_meanwhile(changed)))
-    if stamps.keys() - earlier.keys():
-        write_json(folder.inputs_file, stamps | earlier)
+    exact = {name: stamp for name, stamp in earlier.items() if not stamp.startswith(inputs.OUTLINE)}
+    if (merged := earlier | found | exact) != earlier:
+        write_json(folder.inputs_file, merged)
 
 
 def _add(folder: CellFolder, fact: Fact) -> None:

@@ -11,10 +11,9 @@ from sweepgrad.folder.files import Json, delete
 from sweepgrad.folder.round import IN_MEMORY
 from sweepgrad.sandbox.entry import Sandbox
 from sweepgrad.sandbox.files import copies, downloads
-from sweepgrad.spec import inputs
 
 MOST_NAMED = 5
-PLAIN_WORD = re.compile(r"[a-z_-]{,24}|v?\d{1,2}(\.\d)?")  # Any other part of an address may be a secret.
+PLAIN_WORD = re.compile(r"[a-z_-]{,24}\d?|v?\d{1,2}(\.\d)?")  # Any other part of an address may be a secret.
 
 
 def clear_this_node(sandbox: Sandbox) -> None:
@@ -77,31 +76,3 @@ def _without_secrets(what: str) -> str:
 def _listed(texts: list[str]) -> str:
     more = f", and {len(texts) - MOST_NAMED} more" if len(texts) > MOST_NAMED else ""
     return ", ".join(texts[:MOST_NAMED]) + more
-
-
-def inputs_of(sandbox: Sandbox, notes: list[Json], variables: dict[str, str]) -> dict[str, str]:
-    """The stamps that the run's result rests on. `variables` are those of the command that started the sweep."""
-    of_kind: dict[str, list[Json]] = {}
-    for note in notes:
-        of_kind.setdefault(note["kind"], []).append(note)
-    if "untraced" in of_kind:
-        return inputs.UNKNOWN
-    read = {note["path"]: note["stamp"] for note in reversed(of_kind.get("read", []))}  # The first stamp counts.
-    if not sandbox.protects_files:  # It may have written some of them itself.
-        read = {path: stamp for path, stamp in read.items() if not inputs.changed({path: stamp}, {})}
-    # Python lists each folder that it imports from, and a new file there changes nothing.
-    imported_from = {f"{os.path.dirname(path)}/" for path in read if path.endswith(".py")} | {f"{os.getcwd()}/"}
-    seen = [note for note in of_kind.get("listed", []) if note["path"] not in imported_from] + of_kind.get("missed", [])
-    downloaded = [f"{path}/" for note in of_kind.get("downloaded", []) for path in note["paths"]]
-    seen = [note for note in seen if not any(_are_nested(note["path"], path) for path in downloaded)]
-    stamps = {inputs.portable(path): stamp for path, stamp in ({n["path"]: n["stamp"] for n in seen} | read).items()}
-    modules = {note["path"] for note in of_kind.get("module", [])}
-    stamps |= {path: stamp for path in modules if (stamp := inputs.stamp(path, hashed=False))}
-    names = (f"${note['name']}" for note in of_kind.get("variable", []))
-    stamps[inputs.WORKDIR] = os.getcwd()
-    return stamps | {name: variables.get(name, inputs.ABSENT) for name in names}
-
-
-def _are_nested(path: str, folder: str) -> bool:
-    path = f"{path.rstrip('/')}/"
-    return path.startswith(folder) or folder.startswith(path)

@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from stat import S_ISDIR, S_ISREG
+from stat import S_ISDIR, S_ISLNK, S_ISREG
 
 from sweepgrad.spec import credentials, environment
 from sweepgrad.spec.literals import SUFFIXES
@@ -19,7 +19,10 @@ from sweepgrad.spec.source import is_library_file
 HASHED_BYTES = 2**20  # A larger file or folder is known by its size and time.
 MOST_HASHED = 1000  # files of one run. Further ones are a data set's, and are known by their size and time too.
 WORKDIR = ""  # the name under which the stamps hold the run's working directory
-ABSENT = "absent"
+ABSENT, OUTLINE = "absent", "seen: "
+EVERY_VARIABLE = "*"  # stands for all of them, for a script that goes through the environment
+# Ranks never get these from the user's shell, or they differ from one shell to the next.
+NOT_SETTINGS = ("SLURM_", "SSH_", "TMUX", "TERM", "XDG_SESSION", "SHLVL", "OLDPWD", "WINDOWID", "PYTEST_", "_")
 UNKNOWN = {"$": "What the run read could not be seen."}  # It never counts as unchanged.
 OF_THE_KERNEL = ("/proc/", "/sys/", "/run/", "/dev/")
 OF_THE_MACHINE = ("/etc/", "/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/var/lib/")  # They differ between nodes.
@@ -60,13 +63,29 @@ def stamp(name: str, hashed: bool = True) -> str | None:
         return None
 
 
+def outline(path: str) -> str:
+    """The stamp of something that a run asked after, and did not read."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return ABSENT
+    if S_ISLNK(status.st_mode):
+        return f"{OUTLINE}a link to {_hash(os.fsencode(os.readlink(path)))}"
+    return f"{OUTLINE}{status.st_size} bytes" if S_ISREG(status.st_mode) else f"{OUTLINE}there"
+
+
+def may_be_a_setting(variable: str) -> bool:
+    return not variable.startswith(NOT_SETTINGS)
+
+
 def stamps_of_variables() -> dict[str, str]:
     """Too short to give a value away. A secret has none, since a new token changes no training."""
-    known = environment.current().items()
-    return {
+    found = {
         f"${name}": "secret" if credentials.is_secret(name, value) else _hash(os.fsencode(value))[:6]
-        for name, value in known
+        for name, value in sorted(environment.current().items())
+        if may_be_a_setting(name)
     }
+    return found | {f"${EVERY_VARIABLE}": _hash(repr(found).encode())}
 
 
 def _hash(content: bytes) -> str:
@@ -74,7 +93,7 @@ def _hash(content: bytes) -> str:
 
 
 def _is_a_hash(stamp: str) -> bool:
-    return " bytes at " not in stamp
+    return " " not in stamp
 
 
 def changed(stamps: Mapping[str, str], known: dict[tuple[str, str, str], bool]) -> bool:
@@ -95,7 +114,8 @@ def _has_changed(workdir: str, name: str, before: str) -> bool:
     paths = {os.path.join(folder, name) for folder in (os.getcwd(), workdir or os.getcwd())}
     if before == ABSENT:
         return any(map(os.path.lexists, paths))
-    if now := {stamp(path, hashed=_is_a_hash(before)) for path in paths} - {None}:
+    now = {outline(path) if before.startswith(OUTLINE) else stamp(path, _is_a_hash(before)) for path in paths}
+    if now := now - {None, ABSENT}:
         return now != {before}
     if not os.path.isabs(name):
         return bool(workdir)  # An older release did not note it, and the file may have lain anywhere.
@@ -106,9 +126,7 @@ def _has_changed(workdir: str, name: str, before: str) -> bool:
 def conflicts(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
     """The code and settings files that two runs saw with other contents."""
     both = (name for name in one.keys() & other.keys() if may_hold_settings(name) and not name.startswith("$"))
-    return sorted(
-        name for name in both if one[name] != other[name] and _is_a_hash(one[name]) == _is_a_hash(other[name])
-    )
+    return sorted(name for name in both if one[name] != other[name] and _is_a_hash(one[name] + other[name]))
 
 
 def changed_meanwhile(names: list[str]) -> str:

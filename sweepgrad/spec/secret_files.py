@@ -1,8 +1,9 @@
 """Find the tokens and passwords in a file that a run has read, since an error or a log may quote them."""
 
 import contextlib
+import csv
+import itertools
 import json
-import os
 import re
 import tomllib
 from pathlib import Path
@@ -10,18 +11,13 @@ from typing import Any
 
 import yaml
 
-from sweepgrad.spec import credentials, inputs
+from sweepgrad.spec import credentials
 from sweepgrad.spec.credentials import Found
 
 MOST_BYTES = 2**18  # A larger file is data.
-# As in .env, .ini and .netrc.
+# As in .env, .ini and .properties.
 ASSIGNMENT = re.compile(r"""^[ \t]*(?:export )?([\w.-]+)[ \t]*[=:][ \t]*(["']?)(.+?)\2(?:\s+#.*)?\s*$""", re.MULTILINE)
 OF_NETRC = re.compile(r"\bpassword\s+(\S+)")
-
-
-def may_hold_one(path: str) -> bool:
-    name = os.path.basename(path)
-    return inputs.may_hold_settings(path) or "." not in name[1:] or name.endswith((".key", ".token", ".secret", ".sh"))
 
 
 def in_file(path: Path) -> Found:
@@ -52,11 +48,13 @@ def _candidates(path: Path, text: str) -> Found:
 
 def _parsed(suffix: str, text: str) -> Any:
     """None if it is of no such kind, or is not well formed."""
-    with contextlib.suppress(ValueError, RecursionError, yaml.YAMLError):
+    with contextlib.suppress(ValueError, RecursionError, yaml.YAMLError, csv.Error):
         if suffix in (".yaml", ".yml"):  # This loader takes any tag, and leaves every value as text.
             return list(yaml.load_all(text, yaml.BaseLoader))
         if suffix == ".json":
             return json.loads(text)
         if suffix == ".toml":
             return tomllib.loads(text)
+        if suffix == ".csv":  # as AWS hands out a key. Further rows would be data.
+            return list(itertools.islice(csv.DictReader(text.splitlines(), restkey=""), 1))
     return None

@@ -63,9 +63,10 @@ def _exported() -> dict[str, str]:
 
 
 def _in_exported_addresses() -> Iterator[tuple[str, str]]:
-    """As in DATABASE_URL or DISCORD_WEBHOOK."""
+    """As in DATABASE_URL, DISCORD_WEBHOOK or a connection string."""
     for name, value in environment.current().items():
         yield from credentials.in_addresses(name, value)
+        yield from _in_text(value)
 
 
 def strings(data: Any) -> Iterator[str]:

@@ -87,12 +87,33 @@ def test_a_verdict_is_kept_only_while_the_files_and_variables_that_the_script_re
     reading = 'divisor = json.load(open("settings.json"))["divisor"] or int(os.getenv("DIVISOR"))'
     (work / "train.py").write_text(loop("import json, os", reading))
     (work / "settings.json").write_text('{"divisor": 1}')
-    audit(work)
+    audit(work, env={"DIVISOR": "0"})
     (work / "other.py").touch()
-    assert "0 to run" in audit(work, env={"DIVISOR": "1"}).done.stdout
+    assert "0 to run" in audit(work, env={"DIVISOR": "0", "UNRELATED": "1"}).done.stdout
     (work / "settings.json").write_text('{"divisor": 0}')
     assert causes(audit(work, status=3, env={"DIVISOR": "0"}).cells[0]) == ["gradient_scale"]
     audit(work, env={"DIVISOR": "1"})
+
+
+def test_a_new_file_or_variable_counts_if_the_script_goes_through_them(work):
+    (work / "train.py").write_text(loop("import glob, os", 'glob.glob("*.yaml"), [name for name in os.environ]'))
+    keys = [work.parent / "sweep", "script=train.py --batch-size 4 --accum-steps 1", "steps=2"]
+    sweep(*keys, cwd=work)
+
+    def would_run(**env):
+        return "1 of 1 cells would run" in sweep(*keys, "--dry-run", cwd=work, env=env).done.stdout
+
+    assert not would_run() and would_run(TRAIN_BUG="1")
+    (work / "override.yaml").touch()
+    assert would_run()
+
+
+def test_a_rank_that_has_started_a_helper_is_still_blamed_for_its_own_error(work):
+    lines = ["import subprocess, sys, torch.distributed as dist", 'dist.init_process_group("gloo")']
+    lines += ['if dist.get_rank() == 0: subprocess.run([sys.executable, "-V"]); open("missing.json")', "dist.barrier()"]
+    (work / "train.py").write_text("\n".join(lines))
+    (cell,) = sweep(work.parent / "sweep", "script=train.py", "world_size=2", cwd=work, status=1).cells
+    assert cell["error"]["rank"] == 0 and "missing.json" in cell["error"]["exception"]
 
 
 def test_a_settings_file_that_changes_between_two_runs_gives_no_verdict(work):

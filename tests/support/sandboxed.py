@@ -13,7 +13,7 @@ from pathlib import Path
 
 from sweepgrad.folder.round import Round
 from sweepgrad.folder.store import Store
-from sweepgrad.sandbox import aftermath
+from sweepgrad.sandbox import aftermath, stamps
 from sweepgrad.sandbox.entry import Sandbox
 from sweepgrad.spec.cell import Cell
 
@@ -58,7 +58,7 @@ if __name__ == "__main__":
         own.round.file("done", 0).write_text("{}")
     aftermath.clear(own)
     notes = own.round.notes()
-    found = [" ".join(aftermath.held_back(notes)), aftermath.inputs_of(own, notes, {})]
+    found = [" ".join(aftermath.held_back(notes)), stamps.of(own, {})]
     Path(folder, "ran.json").write_text(json.dumps(found))
     own.round.discard()
     sys.exit(status)

@@ -14,6 +14,7 @@ import cluster
 import pytest
 import torch
 from driving import SCRIPTS, SUPPORT, Sweep, command, first_and_thorough, sweep, sweep_arguments, sweepgrad, wait_for
+from service import Service, serving
 
 from sweepgrad.sandbox.kernel import landlock
 
@@ -189,6 +190,30 @@ def test_code_that_changed_while_its_job_waited_is_not_run(slurm, tmp_path):
     wait_for(lambda: not slurm.queue())
     assert "changed after the sweep was submitted" in Sweep(tmp_path / "sweep").cells[0]["error"]["exception"]
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_script_on_two_nodes_sees_its_own_files_and_changes_none_of_the_users(slurm, tmp_path):
+    (tmp_path / "best.pt").write_text("mine")
+    with serving(Service()) as service:
+        (tmp_path / "train.py").write_text(f"""
+import os, requests, tempfile, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+assert open("best.pt").read() == "mine"
+dist.barrier()
+if dist.get_rank() == 1:
+    torch.save(5, "last.pt"); os.system("cp last.pt best.pt"); requests.put("{service.url}/model"); tempfile.mkdtemp()
+dist.barrier()
+assert torch.load("best.pt") == 5
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+model(torch.randn(4, 2)).sum().backward()
+torch.optim.SGD(model.parameters(), 0.1).step()
+""")
+        (temporary := tmp_path / "tmp").mkdir()
+        keys = [*SLURM[:1], "hydra.launcher.ranks_per_node=1", "script=train.py", "world_size=2"]
+        (cell,) = sweep(tmp_path / "sweep", *keys, env=slurm.env | {"TMPDIR": str(temporary)}).cells
+    assert not cell["error"] and any("PUT /model" in note for note in cell["notes"])
+    assert (tmp_path / "best.pt").read_text() == "mine" and not service.writes
+    assert not [name for name in os.listdir(temporary) if name.startswith((".sweepgrad", "tmp"))]
 
 
 def test_a_script_runs_across_two_nodes_under_a_sites_launcher(slurm, tmp_path):

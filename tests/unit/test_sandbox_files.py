@@ -27,6 +27,8 @@ COMMANDS = {
     "links": "ln -s ../scratch/run latest; echo x > latest/last.pt; ln notes.txt hard; echo y >> hard; readlink latest",
     "find": "find . -name '*.pt' -delete; find out -type d -empty -delete",
     "a program of its own": 'printf \'#!/bin/sh\\necho ran > "$(dirname "$0")/x"\' > out/go; chmod +x out/go; out/go',
+    "an interpreter of its own": "ln -s /bin/sh sh; printf '#!%s/sh -e\\necho $0 $*' $PWD > go; chmod +x go; ./go a b",
+    "newest": "mv out/old out/moved; chmod 600 out/best.pt; find out -mindepth 1 -newer notes.txt",
     "through proc": "echo x > /proc/self/cwd/notes.txt; exec 5< out/best.pt; echo y > /dev/fd/5; cat <(echo z)",
     "temporary": 'cd "$(mktemp -d)"; mkfifo p; (echo a > p &); cat p; mv p q; rm -r "$PWD"; cd "$OLDPWD"',
     "many": "for n in $(seq 2000); do : > out/file-$n; done; ls out | wc -l; rm out/file-1*; ls out|wc -l",
@@ -46,6 +48,8 @@ def furnish(top):
     for name in MINE:
         (top / name).parent.mkdir(parents=True, exist_ok=True)
         (top / name).write_text(name)
+    for path in top.rglob("*"):
+        os.utime(path, (10**9, 10**9))
     return top / "work"
 
 
@@ -156,6 +160,9 @@ def test_downloads_reach_a_cache_that_also_holds_the_users_runs_and_nothing_else
         ("rm notes.txt", True),
         ("echo lr: 1 > override.yaml", True),
         ("touch data/2.jpg", True),
+        ("rm USE_SUM", True),
+        ("echo longer > out/old/a/b/c/d/e/f/model.pt", True),
+        ("touch ../scratch/resume.pt", True),
         ("ln -sfn b.yaml conf/chosen", True),
         ("touch conf/base.yaml notes.txt; echo x | tee unrelated.py out/best.pt data/.swap", False),
         ("mv ../work ../moved", False),
@@ -172,7 +179,9 @@ def test_a_result_is_stale_once_anything_that_the_run_looked_at_has_changed(
     reads = (
         f"cat conf/base.yaml conf/chosen notes.txt {work.parent}/scratch/run/last.pt data/*; ! test -e override.yaml"
     )
-    stamps = sandboxed.run(f"ls; echo x > out/best.pt; cat out/best.pt; {reads}", work, tmp_path / "sweep").inputs
+    (work / "USE_SUM").touch()
+    reads += "; test -e USE_SUM; stat out/old/a/b/c/d/e/f/model.pt; ! test -e ../scratch/resume.pt"
+    stamps = sandboxed.run(f"echo x > out/best.pt; cat out/best.pt; {reads}", work, tmp_path / "sweep").inputs
     monkeypatch.chdir(work)
     assert not inputs.changed(stamps, {})
     subprocess.run(["bash", "-ec", change], check=True)
@@ -180,6 +189,21 @@ def test_a_result_is_stale_once_anything_that_the_run_looked_at_has_changed(
     if work.exists():  # as when the sweep is run again from another folder
         monkeypatch.chdir(tmp_path)
         assert inputs.changed(stamps, {}) == is_stale
+
+
+def test_a_librarys_own_settings_count_and_so_do_variables_that_a_shell_script_names(tmp_path, work, monkeypatch):
+    (settings := tmp_path / "site-packages" / "mine" / "default.yaml").parent.mkdir(parents=True)
+    settings.write_text("bug: false")
+    (work / "prepare.sh").write_text(f"cat {settings}; echo ${{SWEEPGRAD_TEST_SPLIT}}")
+    stamps = sandboxed.run(
+        "sh prepare.sh", work, tmp_path / "sweep", env={"PYTHONPATH": str(settings.parents[1])}
+    ).inputs
+    assert not inputs.changed(stamps, {})
+    with monkeypatch.context() as patch:
+        patch.setenv("SWEEPGRAD_TEST_SPLIT", "test")
+        assert inputs.changed(stamps, {})
+    settings.write_text("bug: true")
+    assert inputs.changed(stamps, {})
 
 
 def test_only_whole_downloads_reach_a_cache_and_a_checkpoint_under_a_caches_name_is_none(tmp_path, work):

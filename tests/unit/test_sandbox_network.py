@@ -197,3 +197,13 @@ with mlflow.start_run(run_name="outer") as run:
 print("ended", mlflow.get_run(run.info.run_id).info.run_id == run.info.run_id)"""
     ran = python(code)
     assert ran.output.endswith("ended True\n") and not service.writes and "mlflow/runs/create" in ran.held_back
+
+
+def test_uploads_to_a_bucket_go_on_and_it_gets_none(python, service):
+    code = f"""import boto3, io
+s3 = boto3.client("s3", "here", endpoint_url="{service.url}", aws_access_key_id="a", aws_secret_access_key="b")
+for size in 9, 9_000_000: s3.upload_fileobj(io.BytesIO(bytes(size)), "runs", "last.pt")
+s3.copy_object(Bucket="runs", Key="best.pt", CopySource="runs/last.pt"); s3.delete_object(Bucket="runs", Key="old.pt")
+s3.delete_objects(Bucket="runs", Delete=dict(Objects=[dict(Key="older.pt")]))"""
+    ran = python(code, env={"AWS_EC2_METADATA_DISABLED": "true"})
+    assert not service.requests and "PUT /runs/" in ran.held_back

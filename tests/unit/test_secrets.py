@@ -15,6 +15,7 @@ import sweepgrad
 from sweepgrad.config.overrides import parse
 from sweepgrad.config.tree import resolved
 from sweepgrad.folder.verdicts import without_secrets
+from sweepgrad.spec import secret_files
 from sweepgrad.spec.secrets import Secrets
 from sweepgrad.spec.values import as_override
 
@@ -209,3 +210,22 @@ def test_a_folder_from_an_earlier_release_is_redacted_by_report(run, tmp_path):
     for name in ("results.json", "report.html", "summary.md"):
         text = (folder / name).read_text()
         assert S not in text and S[::-1] not in text and "--token ${oc.env:TOKEN} --x ${oc.env:THING}" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("settings.yaml", "\ufeffmodel: !custom gpt\r\nservice: {api_key: 'k3Zq8Vw1Lp5X'}\r\n"),
+        ("settings.json", '{"hooks": ["https://example.com/api/webhooks/12/k3Zq8Vw1Lp5X"], "password": 7}'),
+        ("settings.toml", '[db]\npassword = "k3Zq8Vw1Lp5X"\neos_token = "</s>"'),
+        ("settings.ini", "[db]\npassword: k3Zq8Vw1Lp5X\nsort_key = length"),
+        ("secrets.properties", "API_TOKEN=k3Zq8Vw1Lp5X # rotated"),
+        ("accessKeys.csv", "User,Secret access key\nme,k3Zq8Vw1Lp5X"),
+        (".netrc", "machine example.com login me password k3Zq8Vw1Lp5X"),
+        ("api_key.txt", "k3Zq8Vw1Lp5X\n"),
+        ("train.py", 'token = tokenizer.eos_token\nclient = Client(api_key="k3Zq8Vw1Lp5X")'),
+    ],
+)
+def test_a_files_secret_is_found_and_nothing_else(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert {value for _, value in secret_files.in_file(tmp_path / name)} == {"k3Zq8Vw1Lp5X"}

@@ -23,6 +23,7 @@ from sweepgrad.sandbox.kernel.libc import failure
 
 AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_SYMLINK_FOLLOW = 0x100, 0x200, 0x400
 RENAME_NOREPLACE = 1
+LONGEST_FIRST_LINE = 256
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 
 
@@ -38,7 +39,7 @@ class Named(NamedTuple):
 FIRST, LINK_ITSELF, AT, LINK_AT = Named(0), Named(0, follow=False), Named(1, True), Named(1, True, follow=False)
 OPENS = {"open": FIRST, "openat": AT, "creat": FIRST}
 READ_ONLY = {
-    **dict.fromkeys(("access", "statfs", "getxattr", "listxattr", "execve"), FIRST),
+    **dict.fromkeys(("access", "statfs", "getxattr", "listxattr"), FIRST),
     **dict.fromkeys(("readlink", "lgetxattr", "llistxattr"), LINK_ITSELF),
     "readlinkat": LINK_AT,
     "faccessat": AT,
@@ -92,9 +93,8 @@ class FileCalls:
 
     def handlers(self) -> dict[str, Handler]:
         table: dict[str, Handler] = {"chdir": self.chdir, "getcwd": self.getcwd, "getdents64": self.list_folder}
-        table |= (
-            dict.fromkeys(OPENS, self.open) | dict.fromkeys(READ_ONLY, self.read_only) | dict.fromkeys(STATS, self.stat)
-        )
+        table |= {"execve": self.execute} | dict.fromkeys(OPENS, self.open)
+        table |= dict.fromkeys(READ_ONLY, self.read_only) | dict.fromkeys(STATS, self.stat)
         changing: dict[str, Handler] = {"link": self.link, "linkat": self.link}
         changing |= dict.fromkeys(CHANGES, self.change) | dict.fromkeys(BY_NAME, self.change_open_file)
         changing |= dict.fromkeys(MAKES, self.make) | dict.fromkeys(REMOVES, self.remove)
@@ -139,6 +139,8 @@ class FileCalls:
         place = self._find_to_read(call, named._replace(follow=not flags & os.O_NOFOLLOW), asked)
         if S_ISREG(place.mode) and not place.copied:
             self.reads.opened(place.path, self.view.name_of(asked))
+        elif place.has_original and flags & os.O_DIRECTORY and not flags & os.O_PATH:
+            self.reads.listed(place.path)
         self._redirect(call, named, asked, self.to_read(place.on_disk) if S_ISREG(place.mode) else place.to_open)
 
     def _open_to_write(self, asked: str, flags: int, call: Call) -> None:
@@ -168,15 +170,31 @@ class FileCalls:
         if self.libraries.hold_unchanged(asked := asked_for(call, named)):
             return
         place = self._find_to_read(call, named, asked)
-        if call.name.startswith("execve") and place.has_original and not place.copied:
-            self.reads.opened(place.path, self.view.name_of(asked))
+        if place.has_original and not place.copied:
+            self.reads.found(place.path)
         self._redirect(call, named, asked, place.on_disk)
+
+    def execute(self, call: Call) -> None:
+        """The kernel would look for a script's interpreter on the real disk, and tell it the path of the copy."""
+        place = self._find_to_read(call, FIRST, asked := asked_for(call, FIRST))
+        if place.has_original and not place.copied:
+            self.reads.opened(place.path, self.view.name_of(asked))
+        if words := _interpreter(place):
+            interpreter = self.view.find(os.path.join(call.opened_as(AT_FDCWD), words[0]), True, call.thread)
+            if place.copied or interpreter.on_disk != os.path.realpath(words[0]):
+                pointers = [*map(call.lend_path, words), call.arguments[0], *call.pointers(1)[1:], 0]
+                call.arguments[1] = call.lend(struct.pack(f"{len(pointers)}Q", *pointers))
+                call.arguments[0] = call.lend_path(interpreter.on_disk)
+                return
+        self._redirect(call, FIRST, asked, place.on_disk)
 
     def stat(self, call: Call) -> None:
         named = STATS[call.name]
         if self.libraries.hold_unchanged(asked := asked_for(call, named)):
             return
         place = self._find_to_read(call, named, asked)
+        if place.has_original and not place.copied:
+            self.reads.found(place.path)
         self._redirect(call, named, asked, place.on_disk)
         if place.is_merged:
             call.after = partial(
@@ -252,8 +270,16 @@ class FileCalls:
         if not is_a_name(on_disk) or self.libraries.hold_unchanged(on_disk):
             return
         if S_ISDIR((place := self.view.find(on_disk)).mode) and place.has_original:
-            self.reads.listed(place.path)
             self.listings.serve(call, place)
+
+
+def _interpreter(place: Place) -> list[str]:
+    """What follows the #! of a script that may be run: a program, and one argument at most."""
+    if not S_ISREG(place.mode) or not os.access(place.on_disk, os.R_OK | os.X_OK):
+        return []
+    with open(place.on_disk, "rb") as file:
+        line = file.readline(LONGEST_FIRST_LINE)
+    return os.fsdecode(line[2:]).strip().split(None, 1) if line.startswith(b"#!") else []
 
 
 def _is_writable(path: str) -> bool:

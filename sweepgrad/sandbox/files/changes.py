@@ -5,6 +5,7 @@ import errno
 import os
 import shutil
 import uuid
+from collections.abc import Iterator
 from stat import S_IMODE, S_ISCHR, S_ISDIR, S_ISLNK, S_ISREG
 
 from sweepgrad.sandbox.files import listing
@@ -35,10 +36,11 @@ class Changes:
             raise Refused(errno.EACCES, "a pipe, a socket or a device cannot be copied", place.path)
         self._copy_folder(place.path if S_ISDIR(place.mode) else os.path.dirname(place.path))
         if S_ISLNK(place.mode):
-            with contextlib.suppress(FileExistsError):
+            with _unnoticed(place.copy), contextlib.suppress(FileExistsError):
                 os.symlink(os.readlink(place.path), place.copy)
         elif S_ISREG(place.mode):
-            self.copies.make(place.path, place.copy, keep)
+            with _unnoticed(place.copy):
+                self.copies.make(place.path, place.copy, keep)
         return place.copy
 
     def to_make(self, place: Place) -> str:
@@ -101,6 +103,7 @@ class Changes:
         if place.has_original:
             self._copy_folder(os.path.dirname(place.path))
             os.makedirs(self.view.marks, exist_ok=True)
+            os.utime(os.path.dirname(place.copy))
             with open(self.view.mark_of(place.path), "wb") as mark:
                 mark.write(os.fsencode(place.path) + b"\n")
 
@@ -112,8 +115,19 @@ class Changes:
             os.makedirs(os.path.dirname(copy), exist_ok=True)
         else:
             self._copy_folder(os.path.dirname(path))
-        with contextlib.suppress(FileExistsError):  # Another rank was first.
-            os.mkdir(copy, S_IMODE(os.stat(path).st_mode) | 0o700)
+        status = os.stat(path)
+        above = contextlib.nullcontext() if copy in self.view.trees.values() else _unnoticed(copy)
+        with above, contextlib.suppress(FileExistsError):  # Another rank was first.
+            os.mkdir(copy, S_IMODE(status.st_mode) | 0o700)
+            os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+@contextlib.contextmanager
+def _unnoticed(copy: str) -> Iterator[None]:
+    """To make a copy is no change to its folder, by whose time a script may pick the newest checkpoint."""
+    status = os.stat(folder := os.path.dirname(copy))
+    yield
+    os.utime(folder, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def move(old: str, new: str) -> None:

@@ -29,11 +29,9 @@ def entries(view: View, folder: Place) -> dict[str, os.DirEntry[str]]:
         del found[name]
     if folder.is_merged:
         parent = folder.path.rstrip("/")
-        hidden = set(view.trees.values())
-        marks = set(os.listdir(view.marks)) if os.path.isdir(view.marks) else set()
+        hidden, has_deleted = set(view.trees.values()), os.path.isdir(view.marks)
         for name in list(found):
-            path = f"{parent}/{name}"
-            if path in hidden or (marks and os.path.basename(view.mark_of(path)) in marks):
+            if (path := f"{parent}/{name}") in hidden or (has_deleted and os.access(view.mark_of(path), os.F_OK)):
                 del found[name]
     return found | _scan(folder.copy) if folder.copied else found
 

@@ -1,4 +1,4 @@
-"""Note the files that a run's result rests on: those that it opened, listed, or looked for in vain."""
+"""Note the files that a run's result rests on: those that it opened, listed, found, or looked for in vain."""
 
 import os
 import tempfile
@@ -8,42 +8,61 @@ from sweepgrad.folder.round import Journal
 from sweepgrad.sandbox.files import libraries
 from sweepgrad.spec import inputs
 
+MOST_FOUND = 10_000  # A run that asks after more files than this walks a data set, whose listings are noted.
+NO_INPUTS = ("/.git/", "/__pycache__/")
+
 
 class Reads:
     def __init__(self, journal: Journal) -> None:
         self.journal, self.workdir = journal, os.getcwd()
-        self._ours = f"{Path(__file__).parents[2]}/"
-        self._seen = {f"{os.path.realpath(tempfile.gettempdir())}/", "/dev/shm/"}  # What they hold always changes.
-        self._hashed = 0
+        self._not_the_users = (*libraries.FOLDERS, f"{Path(__file__).parents[2]}/")
+        self._temporary = (f"{os.path.realpath(tempfile.gettempdir())}/", "/tmp/", "/dev/shm/")
+        self._opened: set[str] = set()
+        self._asked_after: set[str] = set()
+        self._hashed = self._found = 0
 
     def opened(self, path: str, asked: str | None = None) -> None:
-        """`asked` is the name that the run used. It counts too, since a link may later lead elsewhere."""
-        if (asked or path) in self._seen:
+        """`asked` is the name that the run used, which counts since a link in it may later lead elsewhere."""
+        if (name := asked or path) in self._opened:
             return
-        self._seen.add(asked or path)
+        self._opened.add(name)
         if path.endswith(".pyc") and "/__pycache__/" in path:
-            path = asked = f"{path.rpartition('/__pycache__/')[0]}/{os.path.basename(path).partition('.')[0]}.py"
+            path = name = f"{path.rpartition('/__pycache__/')[0]}/{os.path.basename(path).partition('.')[0]}.py"
         if path.startswith(libraries.FOLDERS):
-            if path.endswith(".py"):
-                self.journal.note("module", path=path)  # There are thousands, which the supervisor stamps once.
-        elif not path.startswith(self._ours) and inputs.is_the_users(path):
+            self.journal.note("library", path=path)  # There are thousands, which the supervisor stamps once.
+        elif self._counts(path):
+            if name != path and not (self._counts(name) and os.path.realpath(name) == path):
+                name = path
             self._hashed += 1
-            name = asked if asked and inputs.is_the_users(asked) and os.path.realpath(asked) == path else path
             if stamp := inputs.stamp(path, hashed=self._hashed <= inputs.MOST_HASHED):
                 self.journal.note("read", path=name, stamp=stamp)
 
+    def found(self, path: str) -> None:
+        """It asked whether the file is there, for its size, or where the link leads."""
+        if self._found < MOST_FOUND and self._is_new(path) and not f"{self.workdir}/".startswith(f"{path}/"):
+            self._found += 1
+            self.journal.note("looked", path=path, stamp=inputs.outline(path))
+
     def missed(self, path: str) -> None:
-        """Only what could be the script's own: libraries look for hundreds of files that never come."""
-        is_near = path.startswith(f"{self.workdir}/") and "/__pycache__/" not in path
-        if (is_near or inputs.may_hold_settings(path)) and self._is_new(path) and not os.path.lexists(path):
-            self.journal.note("missed", path=path, stamp=inputs.ABSENT)
+        if self._is_new(path) and not os.path.lexists(path):  # It may be one that the run has deleted.
+            self.journal.note("looked", path=path, stamp=inputs.ABSENT)
 
     def listed(self, folder: str) -> None:
-        if self._is_new(name := f"{folder.rstrip('/')}/") and (stamp := inputs.stamp(name)):
+        """Each time, since the supervisor takes off the listings that were only made to import."""
+        name = f"{folder.rstrip('/')}/"
+        is_a_sweeps = folder != self.workdir and os.access(f"{name}sweep.json", os.F_OK)
+        if self._counts(name) and name not in self._temporary and not is_a_sweeps and (stamp := inputs.stamp(name)):
             self.journal.note("listed", path=name, stamp=stamp)
 
     def _is_new(self, path: str) -> bool:
-        if path in self._seen or path.startswith((*libraries.FOLDERS, self._ours)):
+        if path in self._asked_after:
             return False
-        self._seen.add(path)
+        self._asked_after.add(path)
+        is_in_a_cache = "/." in path.removeprefix(self.workdir) and not path.startswith(f"{self.workdir}/")
+        return self._counts(path) and (inputs.may_hold_settings(path) or not is_in_a_cache)
+
+    def _counts(self, path: str) -> bool:
+        as_a_folder = f"{path}/"
+        if as_a_folder.startswith(self._not_the_users) or any(part in as_a_folder for part in NO_INPUTS):
+            return False
         return inputs.is_the_users(path)

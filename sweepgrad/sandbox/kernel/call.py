@@ -63,6 +63,13 @@ class Call:
                 return os.fsdecode(text)
         raise libc.failure(errno.ENAMETOOLONG)
 
+    def pointers(self, place: int) -> list[int]:
+        """A list that ends with a null pointer, as argv does."""
+        found: list[int] = []
+        while pointer := int.from_bytes(self.read(self.arguments[place] + 8 * len(found), 8), "little"):
+            found.append(pointer)
+        return found
+
     def in_proc(self, descriptor: int) -> str:
         """The link to one of the thread's open files."""
         return f"/proc/{self.thread}/cwd" if descriptor == AT_FDCWD else f"/proc/{self.thread}/fd/{descriptor}"

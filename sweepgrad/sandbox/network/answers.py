@@ -1,18 +1,28 @@
 """What a request that is held back is answered with, so that the script goes on as if it had been sent.
 
-Most clients are content with an empty object. Those of the Hugging Face Hub and MLflow read the answer.
+Most clients are content with an empty object. Those of the Hugging Face Hub, MLflow and buckets read the answer.
 """
 
+import json
 import re
 import tempfile
 import time
 import uuid
+from typing import NamedTuple
+from urllib.parse import parse_qs
 
 from sweepgrad.folder.files import Json
 from sweepgrad.sandbox.network.reading import Request
 
 MADE_UP = "900719925474"  # Every id that is given out here begins so. MLflow wants an experiment's to be a number.
 HUB_REPOSITORY = re.compile(r"/api/(model|dataset|space)s/(.+)/(preupload|commit)/[^/]+$")
+ETAG = f'"{MADE_UP}-1"'  # With a dash, no client takes it for the MD5 of what it sent.
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    body: bytes
 
 
 def is_about_something_made_up(request: Request) -> bool:
@@ -20,8 +30,27 @@ def is_about_something_made_up(request: Request) -> bool:
     return "/mlflow" in request.path and MADE_UP in request.url.geturl() + request.body.decode("latin-1")
 
 
-def to(request: Request) -> Json:
-    return _of_mlflow(request) if "/mlflow/" in request.path else _of_the_hub(request)
+def to(request: Request) -> Answer:
+    if any(name.startswith("x-amz-") for name in request.headers):
+        return _of_s3(request)
+    if "x-ms-version" in request.headers:  # Azure's storage
+        return Answer(202 if request.method == "DELETE" else 201, {"ETag": ETAG}, b"")
+    fields = _of_mlflow(request) if "/mlflow/" in request.path else _of_the_hub(request)
+    return Answer(200, {"Content-Type": "application/json"}, json.dumps(fields).encode())
+
+
+def _of_s3(request: Request) -> Answer:
+    asked = parse_qs(request.url.query, keep_blank_values=True)
+    if "x-amz-copy-source" in request.headers:
+        result = "CopyPartResult" if "uploadId" in asked else "CopyObjectResult"
+    elif request.method != "POST":
+        return Answer(204 if request.method == "DELETE" else 200, {"ETag": ETAG}, b"")
+    elif "uploads" in asked:
+        result = "InitiateMultipartUploadResult"
+    else:
+        result = "CompleteMultipartUploadResult" if "uploadId" in asked else "DeleteResult"
+    text = f"<{result}><UploadId>{MADE_UP}</UploadId><ETag>{ETAG}</ETag></{result}>"
+    return Answer(200, {"Content-Type": "application/xml"}, text.encode())
 
 
 def _of_the_hub(request: Request) -> Json:

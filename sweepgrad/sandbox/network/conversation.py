@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import re
 import select
 import socket
@@ -103,9 +102,8 @@ class Conversation:
         try:
             context = certificates.towards_the_run(self.name, self.is_trusted)
             self.client = context.wrap_socket(self.client, server_side=True)
-        except OSError:
-            if self.is_trusted:  # The client has its list of authorities built in.
-                self._hold_the_connection()
+        except OSError:  # Its authorities may be built in, or lie in a folder of its own.
+            self._hold_the_connection()
             raise
 
     def _connects_with_trust(self) -> bool:
@@ -156,16 +154,17 @@ class Conversation:
             pass
         if not only_reads(request):
             self.proxy.note_held(request.host, request.port, f"{request.method} {request.path}")
-        body = json.dumps(answers.to(request)).encode()
-        headers = [("Content-Type", "application/json"), ("Content-Length", str(len(body)))]
-        client.send(h11.Response(status_code=200, reason=b"OK", headers=headers))
+        status, headers, body = answers.to(request)
+        client.send(h11.Response(status_code=status, headers=[*headers.items(), ("Content-Length", str(len(body)))]))
         client.send(h11.Data(b"" if request.method == "HEAD" else body), h11.EndOfMessage())
 
     def _request(self, head: h11.Request, body: bytes) -> Request:
         target, scheme = head.target.decode("latin-1"), "https" if self.is_secure else "http"
         if target.startswith("/"):  # To a site's proxy, it is the whole URL.
             target = f"{scheme}://{dict(head.headers).get(b'host', self.name.encode()).decode('latin-1')}{target}"
-        return Request(head.method.decode(), urlsplit(target), body)
+        return Request(
+            head.method.decode(), urlsplit(target), body, frozenset(name.decode() for name, _ in head.headers)
+        )
 
     def _pass_on(self, client: Side, head: h11.Request, start: bytes, rest: Iterator[h11.Data]) -> None:
         if not self.is_secure and not self.tunnel and head.target.startswith(b"/"):

@@ -13,6 +13,7 @@ READS = re.compile(
     |/git-upload-pack$                                              # git clone and fetch
     |/mlflow/[\w-]+/(search|get-latest-versions)$
     |^oauth2\.googleapis\.com/token$|^login\.microsoftonline\.com/.*/token$  # to sign in to a bucket
+    |^sts\.([\w-]+\.)?amazonaws\.com/$
     |^169\.254\.169\.254/latest/api/token$""",
     re.VERBOSE,
 )
@@ -32,6 +33,7 @@ class Request:
     method: str
     url: SplitResult
     body: bytes  # or its start
+    headers: frozenset[str] = frozenset()  # their names, in lower case
 
     @property
     def host(self) -> str:
