@@ -7,6 +7,7 @@ from functools import partial
 import torch
 
 from sweepgrad.audit import rewriting, standin
+from sweepgrad.audit.import_scan import SharedScan
 from sweepgrad.audit.inheritance import Inheritance
 from sweepgrad.audit.observers import variables
 from sweepgrad.audit.rendezvous import Rendezvous
@@ -58,6 +59,7 @@ def run_script(sandbox: Sandbox, fingerprint: str, seat: Seat, heartbeat: Heartb
         if replay:
             watcher.make_it_a_replay(replay, Tape(folder.tape, replay.ranks))
         variables.watch(lambda name: journal.note("variable", name=name))
+        SharedScan(folder.spares)
         rewriting.install(layout, watcher.fact)
         shown = standin.install(claimed, real, watcher.fact)
         rendezvous.install(watcher.give_up)

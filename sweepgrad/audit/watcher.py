@@ -16,6 +16,7 @@ from typing import IO, Any, NoReturn
 from unittest import mock
 
 import numpy as np
+import psutil
 import torch
 import torch.distributed as dist
 
@@ -97,6 +98,7 @@ class Watcher:
         `excuse` says why an error is not the script's fault, if it is not. The cell is then inconclusive.
         """
         atexit._clear()  # The exit handlers that came with the fork are not the script's.
+        own_open_files = _files_being_written()
         tees = [printing.Tee(stream, self._on_line) for stream in (sys.stdout, sys.stderr)] if self.watch else []
         if tees:
             sys.stdout, sys.stderr = tees
@@ -122,8 +124,8 @@ class Watcher:
                 tee.end_line()
         self._conclude()
         atexit._run_exitfuncs()
-        if not self.replayer:  # A replay's files are thrown away.
-            gc.collect()  # Closes the files that the script left open.
+        if not self.replayer and _files_being_written() - own_open_files:  # A replay's files are thrown away.
+            gc.collect()  # Closes those that the script left open.
 
     def _trains_elsewhere(self) -> bool:
         """It has started another Python, and has itself neither stepped nor joined a process group."""
@@ -287,6 +289,10 @@ class Watcher:
             weights = [weight for track in self.recorder.tracks for weight in track.weights]
             sketch = None if self.recorder.in_backward else sketch_of_values(weights)
             self._write(Printed(self.recorder.step, value, resolution, sketch, user_site()))
+
+
+def _files_being_written() -> set[str]:
+    return {file.path for file in psutil.Process().open_files() if file.mode != "r"}
 
 
 def _run_as_main(command: list[str], own_files: list[Path]) -> None:

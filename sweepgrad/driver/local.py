@@ -20,7 +20,7 @@ from sweepgrad.driver import gpus
 from sweepgrad.driver.placement import NewJob
 from sweepgrad.driver.slurm import Slurm
 from sweepgrad.errors import BadInput
-from sweepgrad.folder.files import tail
+from sweepgrad.folder.files import tail, write_json
 from sweepgrad.folder.plan import Plan
 from sweepgrad.jobs.job import Job
 from sweepgrad.jobs.supervisor import supervise
@@ -44,6 +44,7 @@ class Local:
         self._slurm = Slurm(SlurmKeys())  # for the jobs that an earlier driver left in the folder
         self.submitted: dict[str, submitit.Job[None]] = {}
         self._submitting = threading.Lock()
+        self._idle: Job | None = None  # one that has ended, and whose process waits for another
         self._left: set[str] = set()  # jobs that must no longer be started
 
     def check(self, request: Request, warn: Callable[[str], None]) -> None:
@@ -72,6 +73,7 @@ class Local:
         variables = environment.read("CUDA_VISIBLE_DEVICES", "PYTHONSAFEPATH")
         job.local = {"pid": os.getpid(), "started": psutil.Process().create_time(), "environment": variables}
         job.local["cells_at_once"] = self.keys.cells_at_once
+        job.waits_for_another = all(plan.entries[cell].brief and plan.entries[cell].settings.script for cell in cells)
         return [job]
 
     def describe(self, plan: Plan, jobs: list[Job]) -> str:
@@ -86,6 +88,10 @@ class Local:
             self._start(job)
 
     def _start(self, job: Job) -> None:
+        idle, self._idle = self._idle, None
+        if idle and not self.submitted[idle.name].done():
+            self.submitted[job.name] = self.submitted[idle.name]
+            return write_json(idle.successor_file, {"folder": job.folder, "name": job.name}, durable=False)
         executor = submitit.LocalExecutor(job.store.submitit)
         executor.update_parameters(timeout_min=NO_TIME_LIMIT_MIN, stderr_to_stdout=True)
 
@@ -100,6 +106,9 @@ class Local:
 
     def _goes_on(self, job: Job) -> bool:
         """If it died while it ran several cells, none of them is to blame yet. It starts again, and runs each alone."""
+        if job.waits_for_another and job.state().get("state") == "ended":
+            self._idle = job
+            return False
         if not self.submitted[job.name].done():
             return True
         state, running = job.state(), {heartbeat["cell"] for heartbeat in job.heartbeats()}
@@ -121,6 +130,10 @@ class Local:
         stopped = job.slurm or job.state().get("state") == "interrupted"
         return None if stopped else tail(self.submitted[job.name].paths.stdout, 4)
 
+    def close(self) -> None:
+        if self._idle:
+            self.leave([])
+
     def leave(self, jobs: Sequence[Job]) -> str:
         with self._submitting:  # Each job is now either in `submitted`, or never will be.
             self._left.update(job.name for job in jobs)
@@ -130,7 +143,7 @@ class Local:
             for job in running:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(int(job.job_id), signal.SIGTERM)  # our own child, not yet reaped; it passes the signal on
-            time.sleep(0.2)
+            time.sleep(0.05)
         return f"Stopped. Finished cells are kept. {jobs[0].store.how_to_go_on()}" if jobs else "Stopped."
 
 

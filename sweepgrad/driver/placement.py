@@ -36,3 +36,6 @@ class Placement(Protocol):
 
     def leave(self, jobs: Sequence[Job]) -> str:
         """The driver is going before the jobs have ended. Returns what to tell the user."""
+
+    def close(self) -> None:
+        """No further job will come."""

@@ -246,6 +246,9 @@ class Slurm:
         log = log or "It left no log. The sweep's folder must be on a file system that the compute nodes share."
         return f"Slurm's last word on it: {state or 'none'}{advice}\n{log}"
 
+    def close(self) -> None:
+        """Each job has a process of its own, so none waits."""
+
     def leave(self, jobs: Sequence[Job]) -> str:
         if not jobs:
             return "Nothing is left to run."

@@ -54,7 +54,12 @@ class Outcome:
 
 def run(request: Request, listener: Listener) -> Outcome:
     """Raises BadInput before anything runs. On KeyboardInterrupt it stops local jobs, writes the report, and raises."""
-    options, store, placement = request.options, Store(request.folder), _placement(request)
+    with contextlib.closing(_placement(request)) as placement:
+        return _run(request, placement, listener)
+
+
+def _run(request: Request, placement: Placement, listener: Listener) -> Outcome:
+    options, store = request.options, Store(request.folder)
     set_by_hand = {key for cell in request.cells for key in KEYS if getattr(cell, key) != KEYS[key].default}
     if any(cell.is_pasted for cell in request.cells):
         store.check_usable()

@@ -155,7 +155,7 @@ def _cell_folder(cells: Path, cell: str) -> CellFolder:
 
 
 def _spares(cells: Path) -> Path:
-    """Unchanged copies of the user's large files, while a sweep runs. Its looks share them."""
+    """What a script's runs and looks hand on while a sweep runs, such as unchanged copies of the user's large files."""
     return (cells.parents[1] if cells.parts[-3:] == ("cells", "looks", "cells") else cells) / "spares"
 
 

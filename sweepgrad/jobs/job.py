@@ -24,6 +24,7 @@ class Job:
     slurm: Json | None = None  # the submission's name, this job's index and id in it, srun's arguments
     held_by: Json | None = None  # the driver that will submit it, once the site's queue has a place
     variables: dict[str, str] = field(default_factory=dict)  # hydra.launcher.env_set
+    waits_for_another: bool = False  # a local look: its process stays, for the job that follows
     variable_stamps: dict[str, str] = field(default_factory=dict)  # of the driver's environment, as in spec/inputs.py
 
     @property
@@ -37,6 +38,11 @@ class Job:
     @property
     def log(self) -> Path:
         return self.path / "supervisor.log"
+
+    @property
+    def successor_file(self) -> Path:
+        """Where the driver names the job that this one's process runs next."""
+        return self.path / "successor.json"
 
     @property
     def slurm_id(self) -> str | None:

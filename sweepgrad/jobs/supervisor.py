@@ -13,7 +13,7 @@ import psutil
 import submitit
 
 from sweepgrad import report, tracking
-from sweepgrad.folder.files import Json, delete
+from sweepgrad.folder.files import Json, delete, read_json
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
@@ -34,13 +34,34 @@ LOCAL_LOCK = "local-job"
 def supervise(folder: str, name: str) -> None:
     job = load_job(Store(folder), name)
     assert job is not None
+    is_local = bool(job.local)
+    while job:
+        signals = Signals(job)
+        _supervise(job, signals)
+        job = _successor(job, signals) if job.waits_for_another else None
+    if is_local:  # Once submitit has written its result: to unload torch would keep the driver waiting.
+        atexit.register(os._exit, 0)
+
+
+def _successor(job: Job, signals: Signals) -> Job | None:
+    """The next job that the driver hands to this process, which has torch imported already."""
+    with contextlib.suppress(Interrupted):
+        while job.state().get("state") == "ended":
+            signals.check()
+            if named := read_json(job.successor_file):
+                return load_job(Store(named["folder"]), named["name"])
+            time.sleep(0.01)
+    return None
+
+
+def _supervise(job: Job, signals: Signals) -> None:
     os.chdir(job.workdir)
     with open(job.log, "a") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
     # A local job gets back the variables that were changed to start it.
     set_variables({"WANDB_SERVICE": None} | (job.local["environment"] if job.local else {}) | job.variables)
-    plan, signals = job.store.plan(), Signals(job)
+    plan = job.store.plan()
     # Ranks inherit the lock, so a new job waits until all that is left of a killed one has gone.
     with job.store.lock(LOCAL_LOCK) if job.local else contextlib.nullcontext():
         try:
@@ -49,8 +70,6 @@ def supervise(folder: str, name: str) -> None:
             job.set_state(state="interrupted")
         if not plan.entries[job.cells[0]].brief:  # After a look, the next run still needs them.
             delete(job.store.spares)
-    if job.local:  # Once submitit has written its result: to unload torch would keep the driver waiting.
-        atexit.register(os._exit, 0)
 
 
 def _run(job: Job, plan: Plan, signals: Signals) -> None:

@@ -84,8 +84,8 @@ class Sandbox:
         Shortcut(reads, Libraries(changes.view if changes else None)).install()
 
     def _protect_files(self, journal: Journal, on_one_node: bool) -> Changes:
-        own = [self.folder.path, self.round.path.parent]  # The job's folder holds what its rounds know of the GPUs.
-        writable: list[Path] = [*own, self.folder.spares, *self.round.temporary_trees().values()]
+        own = [self.folder.path, self.round.path, self.folder.spares]
+        writable: list[Path] = [*own, *self.round.temporary_trees().values()]
         for folder in writable:
             folder.mkdir(0o700, exist_ok=True)
         landlock.restrict(map(str, writable))  # The tracer too, so that no fault of its own can reach a user's file.

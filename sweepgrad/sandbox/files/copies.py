@@ -40,7 +40,7 @@ class Copies:
     def make(self, original: str, copy: str, keep: bool) -> None:
         """Without `keep`, the copy is empty."""
         status = os.stat(original)
-        if not keep or status.st_size < LARGE:
+        if not keep or status.st_size < LARGE or not self.spares.is_dir():  # Another job may have ended and deleted it.
             return self._copy(original, copy, keep)
         spare = self.spares / _name_of_the_spare(original, status)
         with locked(spare.with_suffix(".lock")):  # Or each rank would make one.

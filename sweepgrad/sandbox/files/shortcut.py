@@ -1,31 +1,24 @@
 """Let the rank's own Python read installed libraries without stopping at the tracer.
 
-Importing transformers makes 14,000 such calls, and their stops would double its time. Safety does not rest on this
+An import makes thousands of such calls, and their stops would double its time. Safety does not rest on this
 file: the kernel lets a call with the mark past only if it cannot write.
 """
 
 import builtins
-import contextlib
-import ctypes
 import functools
 import importlib._bootstrap_external
 import importlib.machinery
 import importlib.metadata
 import os
-import sys
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
-from sweepgrad.sandbox.files import libraries, listing
+from sweepgrad.sandbox.files import libraries
 from sweepgrad.sandbox.files.libraries import Libraries
 from sweepgrad.sandbox.files.reads import Reads
-from sweepgrad.sandbox.kernel import libc
-from sweepgrad.sandbox.kernel.processors import THIS
 from sweepgrad.sandbox.kernel.seccomp import PASS
 
 Function = Callable[..., Any]
-LISTING_BYTES = 2**15
 
 
 class Shortcut:
@@ -37,8 +30,6 @@ class Shortcut:
         _replace(os, "stat", self._stat)
         for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
             abilities.add(os.stat)
-        _replace(os, "scandir", self._scandir)
-        os.supports_fd.add(os.scandir)
         _replace(builtins, "open", self._open)
         vars(importlib._bootstrap_external)["_path_stat"] = functools.partial(self._stat, plain_stat)
         loader.get_data = functools.partialmethod(_get_data, self, loader.get_data)  # type: ignore[assignment]
@@ -72,23 +63,6 @@ class Shortcut:
             options["opener"] = self.open_marked
         return original(file, *args, **options)
 
-    def _scandir(self, original: Function, path: Any = None) -> Any:
-        """Only for transformers, which lists its 1,100 folders on import, and asks no more of an entry than this."""
-        if sys._getframe(1).f_globals.get("__name__") != "transformers.utils.import_utils" or not self.applies_to(path):
-            return original(path)
-        return contextlib.nullcontext([Entry(path, name, kind) for name, kind in _listing(path)])
-
-
-class Entry:
-    def __init__(self, folder: str, name: str, kind: int) -> None:
-        self.name, self.path, self._kind = name, f"{folder}/{name}", kind
-
-    def is_dir(self) -> bool:
-        return self._kind == listing.FOLDER or (self._kind != listing.FILE and os.path.isdir(self.path))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(Path(self.path), name)
-
 
 def _replace(owner: Any, name: str, around: Function) -> None:
     """Like the built-in function that it replaces, a partial does not turn into a method when a class holds it."""
@@ -101,21 +75,3 @@ def _get_data(loader: Any, shortcut: Shortcut, original: Function, path: str) ->
         return original(loader, path)
     with open(path, "rb", opener=shortcut.open_marked) as file:
         return file.read()
-
-
-def _listing(folder: str) -> Iterator[tuple[str, int]]:
-    """Each name, with its type."""
-    descriptor, buffer = os.open(folder, os.O_DIRECTORY, dir_fd=PASS), ctypes.create_string_buffer(LISTING_BYTES)
-    try:
-        while filled := libc.syscall(
-            THIS.numbers["getdents64"], descriptor, ctypes.addressof(buffer), len(buffer), PASS
-        ):
-            records, start = ctypes.string_at(buffer, filled), 0
-            while start < filled:
-                _, _, length, kind = listing.HEADER.unpack_from(records, start)
-                name = os.fsdecode(records[start + listing.HEADER.size : start + length].partition(b"\0")[0])
-                if name not in (".", ".."):
-                    yield name, kind
-                start += length
-    finally:
-        libc.syscall(THIS.numbers["close"], descriptor, 0, 0, 0)  # This also takes the mark out of its register.

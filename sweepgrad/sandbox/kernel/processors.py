@@ -31,7 +31,7 @@ X86_64 = Processor(
     audit_arch=0xC000003E,
     numbers=EVERYWHERE
     | _table(
-        "open=2 close=3 stat=4 lstat=6 lseek=8 ioctl=16 access=21 connect=42 sendto=44 sendmsg=46 bind=49 listen=50 "
+        "open=2 stat=4 lstat=6 lseek=8 ioctl=16 access=21 connect=42 sendto=44 sendmsg=46 bind=49 listen=50 "
         "truncate=76 getcwd=79 chdir=80 rename=82 mkdir=83 rmdir=84 creat=85 link=86 unlink=87 symlink=88 readlink=89 "
         "chmod=90 fchmod=91 chown=92 fchown=93 lchown=94 utime=132 mknod=133 statfs=137 pivot_root=155 chroot=161 "
         "acct=163 mount=165 umount2=166 swapon=167 setxattr=188 lsetxattr=189 fsetxattr=190 getxattr=191 "
@@ -57,7 +57,7 @@ AARCH64 = Processor(
         "chdir=49 chroot=51 fchmod=52 fchmodat=53 fchownat=54 fchown=55 openat=56 getdents64=61 lseek=62 "
         "readlinkat=78 newfstatat=79 utimensat=88 acct=89 bind=200 listen=201 connect=203 sendto=206 sendmsg=211 "
         "execve=221 swapon=224 open_by_handle_at=265 setns=268 sendmmsg=269 renameat2=276 seccomp=277 execveat=281 "
-        "close=57 statx=291"
+        "statx=291"
     ),
     registers=34,
     number=8,

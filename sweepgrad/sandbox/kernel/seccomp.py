@@ -57,8 +57,6 @@ def _tracing(name: str) -> list[Step]:
         return [_argument(2), (IF_ANY_BIT, 0, 1, writing), _end(TRACE), *marked]
     if name in ("faccessat", "faccessat2"):
         return marked
-    if name == "getdents64":  # It takes only three arguments, which leaves the fourth for the mark.
-        return [_argument(3), *marked[1:]]
     if name == "sendto":  # With no address it is send, which carries all of a connection's traffic.
         return [_argument(5), (IF_EQUAL, 0, 1, 0), _end(ALLOW), _end(TRACE)]
     return [_end(TRACE)]
