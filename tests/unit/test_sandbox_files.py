@@ -218,9 +218,11 @@ def test_only_whole_downloads_reach_a_cache_and_a_checkpoint_under_a_caches_name
     assert [path.name for path in home.rglob("*") if path.is_file()] == ["base.pt"] and contents(work) == before
 
 
-def test_a_write_to_a_folder_leaves_the_order_of_its_entries(tmp_path, work):
-    for number in range(50):
-        (work / f"out/{number}.jpg").touch()
-    ran = sandboxed.run("ls -U out; touch out/cache; rm out/7.jpg; echo; ls -U out", work, tmp_path / "sweep")
-    before, after = map(str.split, ran.output.split("\n\n"))
-    assert after == [*(name for name in before if name != "7.jpg"), "cache"]
+@pytest.mark.parametrize("files", [50, 2000], ids=["small", "huge"])
+def test_a_write_to_a_folder_leaves_the_order_of_its_entries(tmp_path, work, files):
+    for number in range(files):
+        (work / f"out/{number:0200}").touch()
+    command = "ls -U out; echo; echo x | tee out/cache > out/best.pt; ls -U out; echo; rm out/best.pt; ls -U out"
+    before, added, removed = map(str.split, sandboxed.run(command, work, tmp_path / "sweep").output.split("\n\n"))
+    assert added in (["cache", *before], [*before, "cache"])
+    assert removed == [*(name for name in before if name != "best.pt"), "cache"]

@@ -5,6 +5,7 @@ import errno
 import os
 import struct
 import zlib
+from pathlib import Path
 from stat import S_ISDIR
 
 from sweepgrad.folder import store
@@ -17,6 +18,7 @@ UNKNOWN, FOLDER, FILE, LINK = 0, 4, 8, 10
 # The positions that are given out here. Each holds while other entries come and go: the user's entries keep their
 # places and so their order, and the run's follow by a hash of the name.
 POSITIONS, FIRST_OF_THE_RUNS = range(2**40, 2**40 + 2**33), 2**32
+HUGE = 2**18  # bytes of a folder itself, which is some 10,000 entries
 MOST_KEPT = 64  # listings that are being read, as by a program that walks down a tree
 
 
@@ -55,6 +57,11 @@ class Listings:
         position = _position(call.thread, descriptor)
         if position and position not in POSITIONS:  # The kernel began this listing, before the run changed the folder.
             return
+        if not position and (added := self._only_added(folder)) is not None and len(added) < room // 2:
+            call.write(address, added)  # The kernel lists the rest, as fast as ever.
+            call.arguments[1:3] = address + len(added), room - len(added)
+            call.after = lambda result: result if result < 0 else result + len(added)
+            return
         if not position or folder.path not in self._kept:
             self._keep(folder)
         records, answer = self._kept[folder.path], bytearray()
@@ -70,17 +77,24 @@ class Listings:
         call.become("lseek", descriptor, position, os.SEEK_SET)
         call.after = lambda result: result if result < 0 else len(answer)
 
+    def _only_added(self, folder: Place) -> bytes | None:
+        """The records of the run's new entries, for a huge folder from which nothing has to be left out."""
+        if os.stat(folder.path).st_size < HUGE or os.access(f"{folder.path}/sweep.json", os.F_OK):
+            return None
+        deleted = (os.fsdecode(mark.read_bytes()) for mark in Path(self.view.marks).glob("*"))
+        if any(os.path.dirname(path) == folder.path for path in (*deleted, *self.view.trees.values())):
+            return None
+        new = (entry for name, entry in _scan(folder.copy).items() if not os.path.lexists(f"{folder.path}/{name}"))
+        return b"".join(_record(entry.name, entry.inode(), _kind(entry), 0) for entry in new)
+
     def _keep(self, folder: Place) -> None:
         places = {name: place for place, name in enumerate([".", "..", *os.listdir(folder.path)])}
         found = {name: (os.stat(f"{folder.path}/{name}").st_ino, FOLDER) for name in (".", "..")}
         found |= {name: (entry.inode(), _kind(entry)) for name, entry in entries(self.view, folder).items()}
         joined: dict[int, bytes] = {}  # Two names may have one hash, and must then be handed over together.
         for name, (inode, kind) in found.items():
-            raw = os.fsencode(name)
-            position = POSITIONS[places[name] if name in places else FIRST_OF_THE_RUNS + zlib.crc32(raw)]
-            length = (HEADER.size + len(raw) + 8) & ~7
-            record = (HEADER.pack(inode, position, length, kind) + raw).ljust(length, b"\0")
-            joined[position] = joined.get(position, b"") + record
+            place = places[name] if name in places else FIRST_OF_THE_RUNS + zlib.crc32(os.fsencode(name))
+            joined[POSITIONS[place]] = joined.get(POSITIONS[place], b"") + _record(name, inode, kind, POSITIONS[place])
         if len(self._kept) >= MOST_KEPT:
             del self._kept[next(iter(self._kept))]
         self._kept[folder.path] = sorted(joined.items())
@@ -95,3 +109,9 @@ def _kind(entry: os.DirEntry[str]) -> int:
     if entry.is_symlink():
         return LINK
     return FOLDER if entry.is_dir() else FILE if entry.is_file() else UNKNOWN
+
+
+def _record(name: str, inode: int, kind: int, position: int) -> bytes:
+    raw = os.fsencode(name)
+    length = (HEADER.size + len(raw) + 8) & ~7
+    return (HEADER.pack(inode, position, length, kind) + raw).ljust(length, b"\0")
