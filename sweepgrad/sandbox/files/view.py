@@ -167,7 +167,7 @@ def _out_of_proc(path: str, follow: bool, process: int | str) -> Place | str:
 
 def is_a_name(target: str) -> bool:
     """Of what /proc says that a descriptor leads to, which may be a pipe or a file that has been deleted."""
-    return target.startswith("/") and not target.endswith(" (deleted)")
+    return target.startswith("/") and (not target.endswith(" (deleted)") or os.path.lexists(target))
 
 
 def mode_of(on_disk: str) -> int:
