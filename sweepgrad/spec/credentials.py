@@ -39,7 +39,7 @@ FILLED_IN = re.compile(r"""\$\{(oc\.|\w+:\?\})|<hidden:|^["']?(\w+ )?\$\{\w+\}["
 FILE = re.compile(r"[\w.~/-]+\.(py|json|ya?ml|toml|txt|pem|key|csv)")
 NUMBER = re.compile(r"[-+]?(\d{1,8}(\.\d*)?|\.\d+)(e[-+]?\d+)?")
 IN_FRONT_OF_A_HOST = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
-ADDRESS = re.compile(r"""https?://[^\s/?"']+([/?][^\s"'<>\\]*)""")
+ADDRESS = re.compile(r"""https?://[^\s/?"']+([^\s"'<>\\]*)""")
 NOTIFIES = re.compile(r"hook|notif|callback|alert|ntfy|dsn", re.IGNORECASE)
 SHAPES = [
     ("password", IN_FRONT_OF_A_HOST),
@@ -95,10 +95,12 @@ def in_addresses(name: str, text: str) -> Found:
         return
     yield from ((name or "password", value) for value in IN_FRONT_OF_A_HOST.findall(text))
     for address in ADDRESS.finditer(text):
-        parts = [part for part in re.split(r"[/?&=#]", address[1]) if is_opaque(part)]
-        if not parts and (NOTIFIES.search(name) or "hook" in address[0].lower()):
-            parts = [part for part in re.split(r"[/?&=#]", address[1]) if len(part) > 7 and "hook" not in part][-1:]
-        yield from ((name or "address", part) for part in parts)
+        parts = re.split(r"[/?&=#]", address[1])
+        secret = [part for part in parts if is_opaque(part)]
+        if not secret and (NOTIFIES.search(name) or "hook" in address[0].lower()):
+            # Any of it may be the secret. An error may quote its path alone.
+            secret = [address[0], *[part for part in parts if len(part) > 7 and "hook" not in part][-1:]]
+        yield from ((name or "address", part) for part in secret)
 
 
 def _is_a_path(value: str) -> bool:

@@ -216,7 +216,7 @@ def test_a_folder_from_an_earlier_release_is_redacted_by_report(run, tmp_path):
     ("name", "text"),
     [
         ("settings.yaml", "\ufeffmodel: !custom gpt\r\nservice: {api_key: 'k3Zq8Vw1Lp5X'}\r\n"),
-        ("settings.json", '{"hooks": ["https://example.com/api/webhooks/12/k3Zq8Vw1Lp5X"], "password": 7}'),
+        ("settings.json", '{"dbs": ["pg://me:k3Zq8Vw1Lp5X@db/runs"], "password": 7}'),
         ("settings.toml", '[db]\npassword = "k3Zq8Vw1Lp5X"\neos_token = "</s>"'),
         ("settings.ini", "[db]\npassword: k3Zq8Vw1Lp5X\nsort_key = length"),
         ("secrets.properties", "API_TOKEN=k3Zq8Vw1Lp5X # rotated"),
@@ -229,3 +229,21 @@ def test_a_folder_from_an_earlier_release_is_redacted_by_report(run, tmp_path):
 def test_a_files_secret_is_found_and_nothing_else(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     assert {value for _, value in secret_files.in_file(tmp_path / name)} == {"k3Zq8Vw1Lp5X"}
+
+
+@pytest.mark.parametrize(
+    ("argument", "shown"),
+    [
+        (
+            "--to https://discord.com/api/webhooks/12/k3Zq8Vw1Lp5Xn7Rb",
+            "https://discord.com/api/webhooks/12/<hidden:WEBHOOK>",
+        ),
+        ("--ping=https://hc.example.com/0b1e3f4c-9a2d-4c5e-8f70-123456789abc", "https://hc.example.com/<hidden:PING>"),
+        ("--webhook https://eo1abcd.example.net", "<hidden:WEBHOOK>"),
+        ("--notify-url https://ntfy.example.com/my-own-topic", "<hidden:NOTIFY_URL>"),
+        ("--weights https://example.com/resolve/" + "0a" * 20 + "/resnet50-0676ba61.pth", "0a/resnet50-0676ba61.pth"),
+    ],
+)
+def test_the_part_of_an_address_that_lets_anyone_in_is_hidden(argument, shown):
+    script = f"train.py {argument}"
+    assert Secrets({}, {"script": script}).hide(script).endswith(shown)
