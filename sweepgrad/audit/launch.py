@@ -37,6 +37,7 @@ def run_script(sandbox: Sandbox, fingerprint: str, seat: Seat, heartbeat: Heartb
     real = len(found.names)
     claimed = max(seat.local_size, cell.gpus_shown or 0) if cell.stand_in else real
     _set_gpu_variables(found.names, claimed)
+    forked_as = os.getpid()
     sandbox.enter(seat.rank, on_one_node=seat.local_size == seat.world_size)
     rendezvous = Rendezvous(seat, heartbeat.round)
     os.environ.update(
@@ -51,7 +52,7 @@ def run_script(sandbox: Sandbox, fingerprint: str, seat: Seat, heartbeat: Heartb
         WANDB_MODE="disabled",  # The script's own runs would mix with the sweep's.
     )
     torch.set_num_threads(seat.threads)
-    heartbeat.announce(phase="probe" if replay else "train", steps=cell.steps)
+    heartbeat.announce(phase="probe" if replay else "train", steps=cell.steps, traced=os.getpid() != forked_as)
     baseline, journal = _peak_resident(), heartbeat.round.journal(seat.rank)
     with open(folder.ledger(seat.rank, replay.name if replay else None), "w") as file:
         os.register_at_fork(before=lambda: None if file.closed else file.flush())  # Or a child would write it again.

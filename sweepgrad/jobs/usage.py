@@ -43,7 +43,7 @@ class Usage:
                     self._of_processes(rank)  # What it takes to set a cell up must not count as training.
                 elif pulse["cell"] != cell or now - when >= EVERY_S:
                     self._sampled[rank] = (pulse["cell"], now)
-                    row = {"step": pulse["step"] + 1} | self._of_processes(rank)
+                    row = {"step": pulse["step"] + 1} | self._of_processes(rank, pulse.get("traced", False))
                     if not row["resident_bytes"]:  # The rank has ended.
                         continue
                     if own := (read_json(self.round.file("machine", rank)) or {}).get("own_gpu"):
@@ -54,13 +54,16 @@ class Usage:
                     with open(path, "a") as file:
                         file.write(history.line(row))
 
-    def _of_processes(self, rank: int) -> Json:
-        """The rank with all that it has started, such as a DataLoader's workers."""
+    def _of_processes(self, rank: int, traced: bool = False) -> Json:
+        """The rank with all that it has started, such as a DataLoader's workers.
+
+        If it is `traced`, the first process is its tracer, whose memory is the rank's own over again.
+        """
         seconds, resident = 0.0, 0
         for process in [self.ranks[rank], *self.ranks[rank].children(recursive=True)]:
             with contextlib.suppress(psutil.Error):
                 seconds += sum(process.cpu_times()[:4])  # with its children that have ended
-                resident += process.memory_info().rss
+                resident += 0 if traced and process is self.ranks[rank] else process.memory_info().rss
         (then, before), now = self._cpu[rank], time.monotonic()
         self._cpu[rank] = (now, seconds)
         return {"cpu_percent": round(100 * max(0, seconds - before) / (now - then), 1), "resident_bytes": resident}
