@@ -128,7 +128,8 @@ def test_a_large_file_that_is_only_read_is_copied_once_and_a_write_to_it_stays_i
 def test_a_copy_never_fills_the_disk(tmp_path, work):
     with open(work / "tokens.bin", "wb") as file:
         file.truncate(shutil.disk_usage(tmp_path).free)  # It is sparse, and takes no room.
-    ran = sandboxed.run("! echo x >> tokens.bin", work, tmp_path / "sweep")
+    no_clones = "from sweepgrad.sandbox.files import copies; copies._clone = lambda *_: False"  # XFS needs no room.
+    ran = sandboxed.run("! echo x >> tokens.bin", work, tmp_path / "sweep", first=no_clones)
     assert "tokens.bin (the disk has no room" in ran.held_back and not list(ran.cell.rglob("*.*"))
 
 
