@@ -278,11 +278,12 @@ class Sweep:
 
     def _group(self, cells: list[str]) -> list[Job]:
         has_scripts = any(self.plan.entries[cell].settings.script for cell in cells)
+        stamps = inputs.stamps_of_variables() if has_scripts else {}
 
         def new_job(cells: list[str], threads: int) -> Job:
             timing = self.options.hang_timeout_s, self.options.checkpoint_every_s
-            job = Job(str(self.store.path), os.getcwd(), cells, threads, *timing, variables=self.variables)
-            return replace(job, variable_stamps=inputs.stamps_of_variables()) if has_scripts else job
+            folder = str(self.store.path)
+            return Job(folder, os.getcwd(), cells, threads, *timing, variables=self.variables, variable_stamps=stamps)
 
         return self.placement.group(self.plan, cells, new_job) if cells else []
 

@@ -1,7 +1,6 @@
 """Ranks forked from a process that has already imported torch, which saves each of them seconds."""
 
 import contextlib
-import ctypes
 import gc
 import importlib
 import os
@@ -15,6 +14,7 @@ import psutil
 
 from sweepgrad.folder.files import write_json
 from sweepgrad.folder.round import Round
+from sweepgrad.sandbox.kernel import libc
 
 PR_SET_CHILD_SUBREAPER = 36
 NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
@@ -108,7 +108,7 @@ class Forked:
 
 def adopt_orphans() -> None:
     """A descendant whose parent has ended becomes this process's child, and not init's, whatever its session."""
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    libc.prctl(PR_SET_CHILD_SUBREAPER, 1)
 
 
 def children() -> set[int]:

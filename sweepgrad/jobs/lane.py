@@ -4,7 +4,6 @@ It adopts whatever those ranks leave behind. So when it ends its children, no ot
 """
 
 import contextlib
-import ctypes
 import os
 import signal
 import sys
@@ -14,6 +13,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
 
 from sweepgrad.jobs.signals import Interrupted
+from sweepgrad.sandbox.kernel import libc
 
 PR_SET_PDEATHSIG = 1
 STOP_S = 10  # for a lane to end its ranks and delete their temporary files
@@ -32,7 +32,7 @@ class Lane:
             return
         try:
             self.connection.close()
-            ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, *map(ctypes.c_ulong, (signal.SIGKILL, 0, 0, 0)))
+            libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
             if os.getppid() == supervisor:
                 own.send(work(own))
         except Interrupted as interrupted:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from sweepgrad.diagnosis.wording import listed
 from sweepgrad.folder.files import Json, delete
 from sweepgrad.folder.round import IN_MEMORY
 from sweepgrad.sandbox.entry import Sandbox
@@ -53,26 +54,22 @@ def _settle(sandbox: Sandbox, root: str, tree: Path) -> None:
 
 def held_back(notes: list[Json]) -> Iterator[str]:
     """A sentence on the files, and one on the network, if the journals have anything on them."""
-    refused = [f"{note['path']} ({note['why']})" for note in notes if note["kind"] == "refused"]
+    refused = list(dict.fromkeys(f"{note['path']} ({note['why']})" for note in notes if note["kind"] == "refused"))
     if refused:
         yield (
-            f"A write was refused: {_listed(list(dict.fromkeys(refused)))}. To allow it, set files=in_place, in a "
+            f"A write was refused: {listed(refused, MOST_NAMED)}. To allow it, set files=in_place, in a "
             "copy of your folder."
         )
     held = Counter((note["to"], _without_secrets(note["what"])) for note in notes if note["kind"] == "held")
     if held:
         named = [f"{what} to {to}" + (f" ({count} times)" if count > 1 else "") for (to, what), count in held.items()]
         yield (
-            f"Held back, and not sent: {_listed(named)}. If the script needs the real answer, allow that address with "
-            f"network_allow={next(iter(held))[0]}. With network=open, each cell's main run sends everything."
+            f"Held back, and not sent: {listed(named, MOST_NAMED)}. If the script needs the real answer, allow that "
+            f"address with network_allow={next(iter(held))[0]}. With network=open, each cell's main run sends "
+            "everything."
         )
 
 
 def _without_secrets(what: str) -> str:
     method, slash, path = what.partition(" /")
     return method + slash + "/".join(part if PLAIN_WORD.fullmatch(part) else "..." for part in path.split("/"))
-
-
-def _listed(texts: list[str]) -> str:
-    more = f", and {len(texts) - MOST_NAMED} more" if len(texts) > MOST_NAMED else ""
-    return ", ".join(texts[:MOST_NAMED]) + more

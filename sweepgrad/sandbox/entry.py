@@ -81,6 +81,7 @@ class Sandbox:
         except OSError as error:
             raise TaskError(support.refusal(f"ptrace or seccomp does not work here ({error.strerror})")) from None
         tempfile.tempdir = usual
+        reads.watch_imports()
         Shortcut(reads, Libraries(changes.view if changes else None)).install()
 
     def _protect_files(self, journal: Journal, on_one_node: bool) -> Changes:

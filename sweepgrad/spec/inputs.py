@@ -48,8 +48,6 @@ def portable(path: str) -> str:
 
 def stamp(name: str, hashed: bool = True) -> str | None:
     """None for what is neither a file nor a folder, or cannot be read."""
-    if name.startswith("$"):
-        return stamps_of_variables().get(name, ABSENT)
     try:
         status = os.stat(name)
         if not (S_ISDIR if name.endswith("/") else S_ISREG)(status.st_mode):
@@ -98,10 +96,13 @@ def _is_a_hash(stamp: str) -> bool:
 
 def changed(stamps: Mapping[str, str], known: dict[tuple[str, str, str], bool]) -> bool:
     """`known` keeps the answer for each name and stamp that has been looked at."""
-    workdir = stamps.get(WORKDIR, "")
+    workdir, variables = stamps.get(WORKDIR, ""), functools.cache(stamps_of_variables)
     for name, before in stamps.items():
         if (key := (workdir, name, before)) not in known:
-            known[key] = name != WORKDIR and _has_changed(*key)
+            if name.startswith("$"):
+                known[key] = variables().get(name, ABSENT) != before
+            else:
+                known[key] = name != WORKDIR and _has_changed(*key)
         if known[key]:
             return True
     return False
@@ -109,8 +110,6 @@ def changed(stamps: Mapping[str, str], known: dict[tuple[str, str, str], bool]) 
 
 def _has_changed(workdir: str, name: str, before: str) -> bool:
     """A relative name counts both here and where the run was, since either may be what a new run would read."""
-    if name.startswith("$"):
-        return stamp(name) != before
     paths = {os.path.join(folder, name) for folder in (os.getcwd(), workdir or os.getcwd())}
     if before == ABSENT:
         return any(map(os.path.lexists, paths))

@@ -93,13 +93,12 @@ class FileCalls:
 
     def handlers(self) -> dict[str, Handler]:
         table: dict[str, Handler] = {"chdir": self.chdir, "getcwd": self.getcwd, "getdents64": self.list_folder}
-        table |= {"execve": self.execute} | dict.fromkeys(OPENS, self.open)
-        table |= dict.fromkeys(READ_ONLY, self.read_only) | dict.fromkeys(STATS, self.stat)
-        changing: dict[str, Handler] = {"link": self.link, "linkat": self.link}
-        changing |= dict.fromkeys(CHANGES, self.change) | dict.fromkeys(BY_NAME, self.change_open_file)
-        changing |= dict.fromkeys(MAKES, self.make) | dict.fromkeys(REMOVES, self.remove)
-        changing |= dict.fromkeys(("rename", "renameat", "renameat2"), self.rename)
-        return table | {name: partial(self._noting_refusals, handler) for name, handler in changing.items()}
+        table |= {"execve": self.execute, "link": self.link, "linkat": self.link}
+        table |= dict.fromkeys(OPENS, self.open) | dict.fromkeys(READ_ONLY | STATS, self.read_only)
+        table |= dict.fromkeys(CHANGES, self.change) | dict.fromkeys(BY_NAME, self.change_open_file)
+        table |= dict.fromkeys(MAKES, self.make) | dict.fromkeys(REMOVES, self.remove)
+        table |= dict.fromkeys(("rename", "renameat", "renameat2"), self.rename)
+        return {name: partial(self._noting_refusals, handler) for name, handler in table.items()}
 
     def _noting_refusals(self, handler: Handler, call: Call) -> None:
         try:
@@ -132,7 +131,7 @@ class FileCalls:
         named, flags = OPENS[call.name], open_flags(call)
         asked = asked_for(call, named)
         if flags & (WRITING | os.O_CREAT):
-            return self._noting_refusals(partial(self._open_to_write, asked, flags), call)
+            return self._open_to_write(call, asked, flags)
         if self.libraries.hold_unchanged(asked):
             self.reads.opened(asked)
             return self._redirect(call, named, asked, self.to_read(asked))
@@ -143,7 +142,7 @@ class FileCalls:
             self.reads.listed(place.path)
         self._redirect(call, named, asked, self.to_read(place.on_disk) if S_ISREG(place.mode) else place.to_open)
 
-    def _open_to_write(self, asked: str, flags: int, call: Call) -> None:
+    def _open_to_write(self, call: Call, asked: str, flags: int) -> None:
         must_be_new = flags & os.O_CREAT and flags & os.O_EXCL
         named = OPENS[call.name]._replace(follow=not (must_be_new or flags & os.O_NOFOLLOW))
         if flags & os.O_CREAT and asked.endswith("/"):
@@ -166,13 +165,16 @@ class FileCalls:
         self._redirect(call, named, asked, on_disk)
 
     def read_only(self, call: Call) -> None:
-        named = READ_ONLY[call.name]
+        named = STATS.get(call.name) or READ_ONLY[call.name]
         if self.libraries.hold_unchanged(asked := asked_for(call, named)):
             return
         place = self._find_to_read(call, named, asked)
         if place.has_original and not place.copied:
             self.reads.found(place.path)
         self._redirect(call, named, asked, place.on_disk)
+        if place.is_merged and call.name in STATS:
+            answer_at = call.arguments[4 if call.name == "statx" else named.path + 1]
+            call.after = partial(_keep_identity, call, answer_at, place)
 
     def execute(self, call: Call) -> None:
         """The kernel would look for a script's interpreter on the real disk, and tell it the path of the copy."""
@@ -187,19 +189,6 @@ class FileCalls:
                 call.arguments[0] = call.lend_path(interpreter.on_disk)
                 return
         self._redirect(call, FIRST, asked, place.on_disk)
-
-    def stat(self, call: Call) -> None:
-        named = STATS[call.name]
-        if self.libraries.hold_unchanged(asked := asked_for(call, named)):
-            return
-        place = self._find_to_read(call, named, asked)
-        if place.has_original and not place.copied:
-            self.reads.found(place.path)
-        self._redirect(call, named, asked, place.on_disk)
-        if place.is_merged:
-            call.after = partial(
-                _keep_identity, call, call.arguments[4 if call.name == "statx" else named.path + 1], place
-            )
 
     def change(self, call: Call) -> None:
         named = CHANGES[call.name]

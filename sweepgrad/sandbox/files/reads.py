@@ -1,10 +1,16 @@
 """Note the files that a run's result rests on: those that it opened, listed, found, or looked for in vain."""
 
+import importlib.machinery
+import importlib.metadata
 import os
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from sweepgrad.folder.round import Journal
+from sweepgrad.recorder.patching import wrap
 from sweepgrad.sandbox.files import libraries
 from sweepgrad.spec import inputs
 
@@ -53,6 +59,17 @@ class Reads:
         is_a_sweeps = folder != self.workdir and os.access(f"{name}sweep.json", os.F_OK)
         if self._counts(name) and name not in self._temporary and not is_a_sweeps and (stamp := inputs.stamp(name)):
             self.journal.note("listed", path=name, stamp=stamp)
+
+    def watch_imports(self) -> None:
+        """In the rank. Python lists each folder that it imports from, and a new file there changes no result."""
+
+        def noting(attribute: str, original: Callable[[Any], Any], finder: Any) -> Any:
+            if not (folder := os.path.abspath(getattr(finder, attribute))).startswith(libraries.FOLDERS):
+                self.journal.note("listed to import", path=f"{os.path.realpath(folder)}/")
+            return original(finder)
+
+        wrap(importlib.machinery.FileFinder, "_fill_cache", partial(noting, "path"))
+        wrap(importlib.metadata.FastPath, "children", partial(noting, "root"))  # type: ignore[attr-defined]
 
     def _is_new(self, path: str) -> bool:
         if path in self._asked_after:

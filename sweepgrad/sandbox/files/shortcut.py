@@ -8,12 +8,10 @@ import builtins
 import functools
 import importlib._bootstrap_external
 import importlib.machinery
-import importlib.metadata
 import os
 from collections.abc import Callable
 from typing import Any
 
-from sweepgrad.sandbox.files import libraries
 from sweepgrad.sandbox.files.libraries import Libraries
 from sweepgrad.sandbox.files.reads import Reads
 from sweepgrad.sandbox.kernel.seccomp import PASS
@@ -33,19 +31,6 @@ class Shortcut:
         _replace(builtins, "open", self._open)
         vars(importlib._bootstrap_external)["_path_stat"] = functools.partial(self._stat, plain_stat)
         loader.get_data = functools.partialmethod(_get_data, self, loader.get_data)  # type: ignore[assignment]
-        self._note_listings_for_imports(importlib.machinery.FileFinder, "_fill_cache", "path")
-        self._note_listings_for_imports(importlib.metadata.FastPath, "children", "root")  # type: ignore[attr-defined]
-
-    def _note_listings_for_imports(self, owner: type, method: str, folder: str) -> None:
-        """Python lists each folder that it imports from, and a new file there changes no result."""
-        original = getattr(owner, method)
-
-        def noting(finder: Any) -> Any:
-            if not (path := os.path.abspath(getattr(finder, folder))).startswith(libraries.FOLDERS):
-                self.reads.journal.note("listed to import", path=f"{os.path.realpath(path)}/")
-            return original(finder)
-
-        setattr(owner, method, noting)
 
     def applies_to(self, path: Any) -> bool:
         return type(path) is str and self.libraries.hold_unchanged(path)

@@ -26,6 +26,10 @@ def failure(number: int) -> OSError:
     return OSError(number, os.strerror(number))
 
 
+def prctl(option: int, value: int) -> int:
+    return int(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
+
+
 def give_up_privileges() -> None:
     """seccomp and Landlock both demand it. From here on, sudo does not work."""
-    checked(_libc.prctl(PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0))))
+    checked(prctl(PR_SET_NO_NEW_PRIVS, 1))

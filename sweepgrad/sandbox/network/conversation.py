@@ -147,12 +147,13 @@ class Conversation:
             if len(start) > MOST_LOOKED_AT:
                 break
         request = self._request(head, bytes(start))
+        is_a_read = only_reads(request)
         is_allowed = self.proxy.destinations.allows_request(request.host, request.port, request.path)
-        if is_allowed or (only_reads(request) and not answers.is_about_something_made_up(request)):
+        if is_allowed or (is_a_read and not answers.is_about_something_made_up(request)):
             return self._pass_on(client, head, request.body, rest)
         for _ in rest:
             pass
-        if not only_reads(request):
+        if not is_a_read:
             self.proxy.note_held(request.host, request.port, f"{request.method} {request.path}")
         status, headers, body = answers.to(request)
         client.send(h11.Response(status_code=status, headers=[*headers.items(), ("Content-Length", str(len(body)))]))
@@ -170,9 +171,7 @@ class Conversation:
         if not self.is_secure and not self.tunnel and head.target.startswith(b"/"):
             self.name = self._request(head, b"").host
         server = self.server if self.server and not _has_closed(self.server.socket) else self._connect()
-        headers = [(name, value) for name, value in head.headers.raw_items() if name.lower() != b"expect"]
-        if not any(name == b"host" for name, _ in head.headers):  # HTTP/1.0 needs none.
-            headers.append((b"Host", self.name.encode()))
+        headers = [(name, value) for name, value in _with_a_host(head, self.name.encode()) if name.lower() != b"expect"]
         server.send(h11.Request(method=head.method, target=head.target, headers=headers), h11.Data(start))
         for data in rest:
             server.send(data)
@@ -210,8 +209,7 @@ class Conversation:
             connection = socket.create_connection((self.name, self.port), DIAL_S)
         if self.tunnel:
             sites = Side(connection, h11.CLIENT)
-            headers = self.tunnel.headers.raw_items() if b"host" in dict(self.tunnel.headers) else []
-            headers = headers or [(b"Host", self.tunnel.target), *self.tunnel.headers.raw_items()]
+            headers = _with_a_host(self.tunnel, self.tunnel.target)
             sites.send(h11.Request(method="CONNECT", target=self.tunnel.target, headers=headers), h11.EndOfMessage())
             if getattr(sites.receive(), "status_code", None) != 200:
                 raise ConnectionRefusedError
@@ -227,6 +225,12 @@ class Conversation:
                     other[source].sendall(data)
                 else:
                     other.pop(source).shutdown(socket.SHUT_WR)
+
+
+def _with_a_host(request: h11.Request, host: bytes) -> list[tuple[bytes, bytes]]:
+    """Its headers. It goes on as HTTP/1.1, which needs this one, and may have come as HTTP/1.0, which does not."""
+    headers = request.headers.raw_items()
+    return headers if b"host" in dict(request.headers) else [*headers, (b"Host", host)]
 
 
 def _server_name(hello: bytes) -> str | None:
