@@ -5,7 +5,7 @@ So what a folder shows does not depend on the shell that reads it, or on the fil
 
 import functools
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from sweepgrad import ledger
@@ -15,14 +15,14 @@ from sweepgrad.spec import credentials, secret_files
 from sweepgrad.spec.secrets import Secrets
 
 MOST_ALIKE = 30  # files of one kind in one folder. More are a data set.
-MOST_FILES = 500
+MOST_FILES = 500  # with one suffix, so that a data set of images crowds out no config file
 
 
 class RoundSecrets:
     def __init__(self, round: Round, given: Secrets) -> None:
         self.round, self._secrets = round, given
         self._notes = 0  # that have been looked at
-        self._files: set[str] = set()
+        self._files: dict[str, set[str]] = defaultdict(set)  # by suffix
         self._alike: Counter[tuple[str, str]] = Counter()
 
     def now(self) -> Secrets:
@@ -38,12 +38,13 @@ class RoundSecrets:
         return self._secrets
 
     def _is_worth_a_look(self, path: str) -> bool:
-        if path in self._files or len(self._files) >= MOST_FILES:
+        suffix = os.path.splitext(path)[1]
+        if path in self._files[suffix] or len(self._files[suffix]) >= MOST_FILES:
             return False
-        kind = os.path.dirname(path), os.path.splitext(path)[1]
+        kind = os.path.dirname(path), suffix
         self._alike[kind] += 1
         if worth := self._alike[kind] <= MOST_ALIKE:
-            self._files.add(path)
+            self._files[suffix].add(path)
         return worth
 
 

@@ -14,6 +14,8 @@ from driving import ROOT
 import sweepgrad
 from sweepgrad.config.overrides import parse
 from sweepgrad.config.tree import resolved
+from sweepgrad.folder.hiding import RoundSecrets
+from sweepgrad.folder.round import Round
 from sweepgrad.folder.verdicts import without_secrets
 from sweepgrad.spec import secret_files
 from sweepgrad.spec.secrets import Secrets
@@ -247,3 +249,11 @@ def test_a_files_secret_is_found_and_nothing_else(tmp_path, name, text):
 def test_the_part_of_an_address_that_lets_anyone_in_is_hidden(argument, shown):
     script = f"train.py {argument}"
     assert Secrets({}, {"script": script}).hide(script).endswith(shown)
+
+
+def test_a_data_set_that_was_read_first_does_not_keep_a_config_files_secret_from_being_found(tmp_path):
+    (tmp_path / "settings.yaml").write_text("api_key: k3Zq8Vw1Lp5X")
+    journal = (round := Round(tmp_path)).journal(0)
+    for path in [*(f"images/{number // 20}/{number}.jpg" for number in range(600)), "settings.yaml"]:
+        journal.note("read", path=str(tmp_path / path))
+    assert RoundSecrets(round, Secrets({})).now().hide("refused: k3Zq8Vw1Lp5X") == "refused: <hidden:API_KEY>"
