@@ -1,5 +1,6 @@
 """Whatever program a run starts, it may download, and nothing that it sends arrives."""
 
+import json
 import os
 import select
 import shutil
@@ -207,3 +208,13 @@ s3.copy_object(Bucket="runs", Key="best.pt", CopySource="runs/last.pt"); s3.dele
 s3.delete_objects(Bucket="runs", Delete=dict(Objects=[dict(Key="older.pt")]))"""
     ran = python(code, env={"AWS_EC2_METADATA_DISABLED": "true"})
     assert not service.requests and "PUT /runs/" in ran.held_back
+
+
+def test_a_wandb_run_that_insists_on_being_online_finishes_and_its_server_gets_only_queries(python, service):
+    service.otherwise = (200, {}, b'{"data": {"viewer": {"id": "1", "entity": "me", "username": "me"}}}')
+    code = (
+        'import wandb; run = wandb.init(mode="online", project="p"); run.log(dict(a=1)); run.finish(); print("ended")'
+    )
+    ran = python(code, env={"WANDB_BASE_URL": service.url, "WANDB_API_KEY": "a" * 40})
+    assert ran.output.endswith("ended\n") and "POST /graphql" in ran.held_back
+    assert {json.loads(body)["query"].split()[0] for _, _, body in service.requests} == {"query"}

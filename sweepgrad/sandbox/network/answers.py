@@ -1,6 +1,6 @@
 """What a request that is held back is answered with, so that the script goes on as if it had been sent.
 
-Most clients are content with an empty object. Those of the Hugging Face Hub, MLflow and buckets read the answer.
+Most clients are content with an empty object. Those of the Hugging Face Hub, MLflow, W&B and buckets read the answer.
 """
 
 import json
@@ -35,7 +35,12 @@ def to(request: Request) -> Answer:
         return _of_s3(request)
     if "x-ms-version" in request.headers:  # Azure's storage
         return Answer(202 if request.method == "DELETE" else 201, {"ETag": ETAG}, b"")
-    fields = _of_mlflow(request) if "/mlflow/" in request.path else _of_the_hub(request)
+    if "/mlflow/" in request.path:
+        fields = _of_mlflow(request)
+    elif "createRunFiles" in str(request.fields.get("query")):
+        fields = _of_wandb(request)
+    else:
+        fields = _of_the_hub(request)
     return Answer(200, {"Content-Type": "application/json"}, json.dumps(fields).encode())
 
 
@@ -51,6 +56,13 @@ def _of_s3(request: Request) -> Answer:
         result = "CompleteMultipartUploadResult" if "uploadId" in asked else "DeleteResult"
     text = f"<{result}><UploadId>{MADE_UP}</UploadId><ETag>{ETAG}</ETag></{result}>"
     return Answer(200, {"Content-Type": "application/xml"}, text.encode())
+
+
+def _of_wandb(request: Request) -> Json:
+    """Where a run's files are to be put. Without that, its client crashes as the run finishes."""
+    address = request.url._replace(path="/files", query="").geturl()
+    files = [{"name": name, "uploadUrl": address} for name in request.fields.get("variables", {}).get("files", [])]
+    return {"data": {"createRunFiles": {"runID": MADE_UP, "uploadHeaders": [], "files": files}}}
 
 
 def _of_the_hub(request: Request) -> Json:
