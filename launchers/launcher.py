@@ -12,7 +12,8 @@ from omegaconf import DictConfig
 
 from sweepgrad.config import names, tree
 from sweepgrad.config.grid import Grid
-from sweepgrad.spec import secrets, values
+from sweepgrad.secrets import hidden as secrets
+from sweepgrad.spec import values
 from sweepgrad.spec.launchers import read_launcher
 from sweepgrad.spec.request import Request
 

@@ -8,9 +8,9 @@ from sweepgrad.spec.version import VERSION as __version__
 TYPE_CHECKING = False  # Under `python -m`, importing typing here would find a typing.py in the working directory.
 
 if TYPE_CHECKING:
+    from sweepgrad.analysis.tuning import Candidate, Compiling, Tuning
     from sweepgrad.api import load, run, tune
     from sweepgrad.errors import BadInput
-    from sweepgrad.folder.tuning import Candidate, Compiling, Tuning
     from sweepgrad.results import Best, Cause, CellResult, Check, Failure, Line, Remark, Results, SeedGroup
     from sweepgrad.task import Task
 

@@ -8,14 +8,16 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from sweepgrad import tuning
+from sweepgrad.analysis.reader import Reader
+from sweepgrad.analysis.tuning import Tuning
 from sweepgrad.config import keywords
-from sweepgrad.driver import sweep, tuning
-from sweepgrad.folder.reader import Reader
+from sweepgrad.driver import sweep
 from sweepgrad.folder.store import Store
-from sweepgrad.folder.tuning import Tuning
 from sweepgrad.report.progress import Progress
 from sweepgrad.results import Results
-from sweepgrad.spec import secrets, values
+from sweepgrad.secrets import hidden as secrets
+from sweepgrad.spec import values
 from sweepgrad.spec.request import Request
 
 _log = logging.getLogger("sweepgrad")

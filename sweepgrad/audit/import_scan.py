@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from sweepgrad.folder.files import replacing
-from sweepgrad.recorder.patching import wrap
+from sweepgrad.measure.patching import wrap
 
 MODULE, SCAN = "transformers.utils.import_utils", "create_import_structure_from_path"
 

@@ -6,15 +6,13 @@ from functools import partial
 
 import torch
 
-from sweepgrad.audit import rewriting, standin
+from sweepgrad.audit import rewriting
 from sweepgrad.audit.import_scan import SharedScan
 from sweepgrad.audit.inheritance import Inheritance
 from sweepgrad.audit.observers import variables
 from sweepgrad.audit.rendezvous import Rendezvous
 from sweepgrad.audit.replay.tape import Tape
 from sweepgrad.audit.spawning import Spawning
-from sweepgrad.audit.standin import excuses
-from sweepgrad.audit.standin.gpus import Gpus
 from sweepgrad.audit.watcher import Watcher
 from sweepgrad.folder.files import write_json
 from sweepgrad.folder.round import Heartbeat
@@ -22,7 +20,10 @@ from sweepgrad.ledger import Replay
 from sweepgrad.runtime import hardware
 from sweepgrad.runtime.group import sharing
 from sweepgrad.runtime.meeting import Seat
+from sweepgrad.sandbox import standin
 from sweepgrad.sandbox.entry import Sandbox
+from sweepgrad.sandbox.standin import excuses
+from sweepgrad.sandbox.standin.gpus import Gpus
 from sweepgrad.spec import source
 
 

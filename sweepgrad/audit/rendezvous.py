@@ -13,7 +13,7 @@ from torch.distributed import distributed_c10d as c10d
 
 from sweepgrad.folder.files import write_json
 from sweepgrad.folder.round import Round
-from sweepgrad.recorder.patching import wrap
+from sweepgrad.measure.patching import wrap
 from sweepgrad.runtime.meeting import NEVER, Seat, meet
 
 Call = Callable[..., Any]

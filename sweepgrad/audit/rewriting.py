@@ -18,7 +18,7 @@ from types import CodeType
 from typing import Any
 
 from sweepgrad.ledger import Seen
-from sweepgrad.recorder.patching import wrap
+from sweepgrad.measure.patching import wrap
 from sweepgrad.spec import launch, rewrites
 from sweepgrad.spec.cell import Cell
 from sweepgrad.spec.literals import SUFFIXES

@@ -16,7 +16,7 @@ from torch.distributed.launcher import api
 from sweepgrad.audit.inheritance import OF_THE_PROCESS, Inheritance
 from sweepgrad.audit.rendezvous import Rendezvous
 from sweepgrad.ledger import Seen
-from sweepgrad.recorder.patching import is_the_users, wrap
+from sweepgrad.measure.patching import is_the_users, wrap
 from sweepgrad.runtime import generators
 
 Call = Callable[..., Any]

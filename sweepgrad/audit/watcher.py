@@ -34,12 +34,12 @@ from sweepgrad.errors import TaskError
 from sweepgrad.folder.files import write_json
 from sweepgrad.folder.round import Heartbeat
 from sweepgrad.ledger import Backward, Fact, Parameters, Printed, Replay, Row, Seen, Sketch
-from sweepgrad.recorder import wiring
-from sweepgrad.recorder.movement import Mover
-from sweepgrad.recorder.patching import LINES, user_site
-from sweepgrad.recorder.recorder import Recorder
-from sweepgrad.recorder.sketch import EACH, Sketcher, SketchOfEach
-from sweepgrad.recorder.track import sketch_of_values
+from sweepgrad.measure import wiring
+from sweepgrad.measure.movement import Mover
+from sweepgrad.measure.patching import LINES, user_site
+from sweepgrad.measure.recorder import Recorder
+from sweepgrad.measure.sketch import EACH, Sketcher, SketchOfEach
+from sweepgrad.measure.track import sketch_of_values
 from sweepgrad.runtime import imports, randomness
 from sweepgrad.runtime.batches import tensors
 from sweepgrad.runtime.shards import local

@@ -1,11 +1,11 @@
 """status, logs, cancel, report and sync. Each needs only the sweep's folder, and returns an exit status."""
 
 from sweepgrad import tracking
+from sweepgrad.analysis.reader import Reader
+from sweepgrad.analysis.tuning import Tuning, saved
 from sweepgrad.cli.logs import show
 from sweepgrad.driver import control
-from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
-from sweepgrad.folder.tuning import Tuning, saved
 from sweepgrad.jobs.slurm import SlurmError
 from sweepgrad.report import table, terminal, write_files
 from sweepgrad.report.findings import unique

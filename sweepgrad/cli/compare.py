@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from sweepgrad.analysis.reader import Reader
 from sweepgrad.cli.parser import Parser
 from sweepgrad.errors import BadInput
 from sweepgrad.folder import git, provenance
 from sweepgrad.folder.files import Json, read_json
 from sweepgrad.folder.plan import FORMAT
-from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
 from sweepgrad.report import changes, terminal
 from sweepgrad.report.formats import short

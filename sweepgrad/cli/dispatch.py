@@ -170,7 +170,7 @@ def _sweep(arguments: list[str], tune: bool = False, is_audit: bool = False) -> 
         return 0
     overrides = given.overrides + [f"{key}=true" for key in ("dry_run", "detach") if getattr(given, key)]
     if tune:
-        from sweepgrad.driver.tuning import is_left_open
+        from sweepgrad.tuning import is_left_open
 
         overrides = [line for line in overrides if not is_left_open(*line.partition("=")[::2])]
     composer = Composer(overrides, given.multirun or tune, configs)

@@ -4,7 +4,7 @@ import argparse
 from typing import NoReturn
 
 from sweepgrad.errors import BadInput
-from sweepgrad.spec import secrets
+from sweepgrad.secrets import hidden as secrets
 
 
 class Parser(argparse.ArgumentParser):

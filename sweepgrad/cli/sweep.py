@@ -1,7 +1,7 @@
 """A sweep in the terminal: show what the driver says, print the results, and choose the exit status."""
 
+from sweepgrad.analysis.reader import Reader
 from sweepgrad.driver import sweep
-from sweepgrad.folder.reader import Reader
 from sweepgrad.report import terminal
 from sweepgrad.report.progress import Progress
 from sweepgrad.results import Results

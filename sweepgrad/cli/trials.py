@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sweepgrad.analysis import best
 from sweepgrad.cli.sweep import exit_status, progress
 from sweepgrad.config.compose import Composer
 from sweepgrad.config.grid import Grid
 from sweepgrad.config.space import Space
 from sweepgrad.driver import sweep
 from sweepgrad.errors import BadInput
-from sweepgrad.folder import best
 from sweepgrad.report import terminal
 from sweepgrad.results import CellResult
 from sweepgrad.spec import values

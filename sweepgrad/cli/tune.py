@@ -1,7 +1,8 @@
 """`sweepgrad tune` in the terminal."""
 
+from sweepgrad import tuning
 from sweepgrad.cli.sweep import progress
-from sweepgrad.driver import sweep, tuning
+from sweepgrad.driver import sweep
 from sweepgrad.report import terminal
 from sweepgrad.spec.request import Request
 

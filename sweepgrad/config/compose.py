@@ -24,7 +24,8 @@ from sweepgrad.config.files import CONF, Where, read_global
 from sweepgrad.config.overrides import parse
 from sweepgrad.config.source import ROOT
 from sweepgrad.errors import BadInput
-from sweepgrad.spec import secrets, values
+from sweepgrad.secrets import hidden as secrets
+from sweepgrad.spec import values
 from sweepgrad.spec.request import Request
 
 GRID = "hydra_plugins.sweepgrad_launcher.sweeper.GridSweeper"

@@ -15,7 +15,8 @@ from sweepgrad.config.axes import Axes
 from sweepgrad.config.configs import Composed, Configs
 from sweepgrad.config.tree import resolved
 from sweepgrad.errors import BadInput
-from sweepgrad.spec import secrets, selection, source, values
+from sweepgrad.secrets import hidden as secrets
+from sweepgrad.spec import selection, source, values
 from sweepgrad.spec.cell import KEYS, Cell
 from sweepgrad.spec.keys import keys_of, read_keys
 from sweepgrad.spec.request import Options

@@ -8,12 +8,12 @@ from typing import Any
 from hydra.core.override_parser.types import IntervalSweep, RangeSweep
 from omegaconf import OmegaConf
 
+from sweepgrad.analysis import best
 from sweepgrad.config import axes, grid, names, tree
 from sweepgrad.config.axes import Axis
 from sweepgrad.config.compose import Composer
 from sweepgrad.config.overrides import as_hydra_reads
 from sweepgrad.errors import BadInput
-from sweepgrad.folder import best
 from sweepgrad.spec import values
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.keys import read_keys

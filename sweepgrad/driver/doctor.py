@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from sweepgrad import tracking
+from sweepgrad.analysis.reader import Reader
 from sweepgrad.driver import control, gpus, sweep
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json, read_json
-from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.round import Survey
 from sweepgrad.folder.store import Store
 from sweepgrad.jobs import slurm

@@ -9,18 +9,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from sweepgrad import command as pasted
 from sweepgrad import report, tracking
-from sweepgrad.driver import pasted
+from sweepgrad.analysis import baseline, best
+from sweepgrad.analysis.reader import Reader
+from sweepgrad.command.looks import Looks
 from sweepgrad.driver.local import Local
-from sweepgrad.driver.pasted.looks import Looks
 from sweepgrad.driver.placement import Placement
 from sweepgrad.driver.plan import make_plan, unreachable
 from sweepgrad.driver.slurm import Slurm
 from sweepgrad.errors import BadInput, require_linux
-from sweepgrad.folder import baseline, best, older, provenance
+from sweepgrad.folder import older, provenance
 from sweepgrad.folder.files import delete, tail
 from sweepgrad.folder.plan import Plan
-from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
 from sweepgrad.jobs import slurm, watch
 from sweepgrad.jobs.failures import Failure

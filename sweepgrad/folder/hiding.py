@@ -11,8 +11,8 @@ from pathlib import Path
 from sweepgrad import ledger
 from sweepgrad.folder.files import read_lines, write_text
 from sweepgrad.folder.round import Round
-from sweepgrad.spec import credentials, secret_files
-from sweepgrad.spec.secrets import Secrets
+from sweepgrad.secrets import credentials, secret_files
+from sweepgrad.secrets.hidden import Secrets
 
 MOST_ALIKE = 30  # files of one kind in one folder. More are a data set.
 MOST_FILES = 500  # with one suffix, so that a data set of images crowds out no config file

@@ -9,9 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from sweepgrad.folder.files import Json
+from sweepgrad.secrets.hidden import FROM_ENVIRONMENT, Secrets, secret_variables, strings
 from sweepgrad.spec.cell import LAYOUT_KEYS, Cell
 from sweepgrad.spec.request import FREE_TEXT, free_text
-from sweepgrad.spec.secrets import FROM_ENVIRONMENT, Secrets, secret_variables, strings
 from sweepgrad.spec.values import show
 
 FORMAT = 2  # It only adds to format 1, whose folders are read as they are.

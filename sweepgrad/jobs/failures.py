@@ -13,7 +13,7 @@ from sweepgrad.errors import TaskError
 from sweepgrad.folder.files import Json, tail, write_json
 from sweepgrad.folder.round import AGAIN_PHASE, Heartbeat, Round
 from sweepgrad.folder.store import Store
-from sweepgrad.spec.secrets import Secrets
+from sweepgrad.secrets.hidden import Secrets
 
 ECHO = re.compile(
     r"Connection (closed|reset) by (remote )?peer|Broken pipe|Failed to recv, got 0 bytes|remote process exited"

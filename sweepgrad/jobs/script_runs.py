@@ -10,8 +10,8 @@ from sweepgrad.jobs.failures import Failure
 from sweepgrad.ledger import Fact, Seen
 from sweepgrad.sandbox import aftermath, stamps
 from sweepgrad.sandbox.entry import Sandbox
+from sweepgrad.secrets.hidden import Secrets
 from sweepgrad.spec import inputs
-from sweepgrad.spec.secrets import Secrets
 
 
 def conclude(sandbox: Sandbox, failure: Failure | None, secrets: Secrets, variables: dict[str, str]) -> Failure | None:

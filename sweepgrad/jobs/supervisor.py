@@ -13,9 +13,9 @@ import psutil
 import submitit
 
 from sweepgrad import report, tracking
+from sweepgrad.analysis.reader import Reader
 from sweepgrad.folder.files import Json, delete, read_json
 from sweepgrad.folder.plan import Plan
-from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
 from sweepgrad.jobs import slurm
 from sweepgrad.jobs.blame import Blame

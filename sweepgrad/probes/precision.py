@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from sweepgrad.diagnosis.evidence.precision import DRAWS, EPSILONS, Batch, LowPrecision
 from sweepgrad.ledger import Precision, Trace
+from sweepgrad.measure.trace import Tracer, names_of
 from sweepgrad.probes.replay import Expected, Replay, Total, norms
-from sweepgrad.recorder.trace import Tracer, names_of
 from sweepgrad.runtime.numerics import nudge
 from sweepgrad.runtime.randomness import FrozenRandomness, Tape
 from sweepgrad.runtime.terms import Counts, Terms

@@ -16,9 +16,9 @@ from torch import Tensor, nn
 from sweepgrad.diagnosis.evidence.sketches import length
 from sweepgrad.diagnosis.tolerances import KINK_IN_A_TASK
 from sweepgrad.ledger import Fact, Gap, Seen, Sketch, Split, State
+from sweepgrad.measure.sketch import WideSketch
 from sweepgrad.probes.budget import Budget
 from sweepgrad.probes.replay import ODD_SCALE, flat, hand_over
-from sweepgrad.recorder.sketch import WideSketch
 from sweepgrad.runtime import batches, collating, terms
 from sweepgrad.runtime.batches import collate
 from sweepgrad.runtime.numerics import out_of_memory

@@ -1,7 +1,7 @@
 """Results for people: the terminal, one HTML file, a Markdown summary, and a table for notebooks."""
 
+from sweepgrad.analysis.reader import Reader
 from sweepgrad.folder.files import write_json, write_text
-from sweepgrad.folder.reader import Reader
 from sweepgrad.report import markdown, spreadsheet
 from sweepgrad.report.page import html
 from sweepgrad.results import Results

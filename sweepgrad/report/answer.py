@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from sweepgrad.folder.best import deliberate_faults
+from sweepgrad.analysis.best import deliberate_faults
 from sweepgrad.folder.history import History
 from sweepgrad.folder.store import Store
 from sweepgrad.report import findings, formats, words

@@ -8,7 +8,8 @@ from typing import Any
 
 from rich.text import Text
 
-from sweepgrad.folder import provenance, seeds
+from sweepgrad.analysis import seeds
+from sweepgrad.folder import provenance
 from sweepgrad.report import columns, formats, text
 from sweepgrad.report.matching import Matched, Pair, settings_changed
 from sweepgrad.results import CellResult, Results

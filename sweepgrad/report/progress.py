@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from sweepgrad.folder.reader import Reader
+from sweepgrad.analysis.reader import Reader
 from sweepgrad.report import words
 from sweepgrad.report.table import Activities, outcome
 from sweepgrad.spec.values import printable

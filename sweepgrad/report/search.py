@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from sweepgrad.folder import best as choosing
-from sweepgrad.folder import seeds
-from sweepgrad.folder.seeds import Setting
+from sweepgrad.analysis import best as choosing
+from sweepgrad.analysis import seeds
+from sweepgrad.analysis.seeds import Setting
 from sweepgrad.report import formats, words
 from sweepgrad.results import Best, Results
 from sweepgrad.spec.values import counted

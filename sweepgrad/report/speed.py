@@ -5,8 +5,8 @@ import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 
-from sweepgrad.folder import seeds
-from sweepgrad.folder.best import deliberate_faults
+from sweepgrad.analysis import seeds
+from sweepgrad.analysis.best import deliberate_faults
 from sweepgrad.report.formats import FORMATS
 from sweepgrad.report.words import lacks_only_a_reference
 from sweepgrad.results import CellResult, Results

@@ -11,7 +11,7 @@ from typing import Any
 
 from rich.text import Text
 
-from sweepgrad.folder import best, seeds
+from sweepgrad.analysis import best, seeds
 from sweepgrad.folder.round import Activity, Standing
 from sweepgrad.report import columns, formats, words
 from sweepgrad.report.columns import Texts

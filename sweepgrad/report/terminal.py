@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
+from sweepgrad.analysis.tuning import Tuning
 from sweepgrad.folder.store import Store
-from sweepgrad.folder.tuning import Tuning
 from sweepgrad.report import text, tuning
 from sweepgrad.report.formats import short
 from sweepgrad.report.table import Activities, Standings
 from sweepgrad.results import Results
-from sweepgrad.spec.secrets import Secrets
+from sweepgrad.secrets.hidden import Secrets
 from sweepgrad.spec.values import printable
 
 _hidden: list[Secrets] = []

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from sweepgrad.analysis.tuning import Candidate, Compiling, Tuning, saved
 from sweepgrad.folder.store import Store
-from sweepgrad.folder.tuning import Candidate, Compiling, Tuning, saved
 from sweepgrad.report import table
 from sweepgrad.report.columns import Texts
 from sweepgrad.report.formats import FORMATS, number, short, size

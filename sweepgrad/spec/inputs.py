@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 
-from sweepgrad.spec import credentials, environment
+from sweepgrad.secrets import credentials
+from sweepgrad.spec import environment
 from sweepgrad.spec.literals import SUFFIXES
 from sweepgrad.spec.source import is_library_file
 

@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from sweepgrad.secrets.hidden import Secrets, from_environment
 from sweepgrad.spec import selection
 from sweepgrad.spec.cell import Cell
 from sweepgrad.spec.keys import group, key
 from sweepgrad.spec.launchers import Launcher, launcher_overrides
-from sweepgrad.spec.secrets import Secrets, from_environment
 from sweepgrad.spec.tracking import WandbKeys
 from sweepgrad.spec.values import choice, flag, memory, optional, positive, text
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from sweepgrad.spec.credentials import words_of
+from sweepgrad.secrets.credentials import words_of
 
 Kind = Literal["batch", "accum", "ranks", "nodes", "unnamed", "amp"]
 Roles = Mapping[str, Kind]  # by their last words: names that say nothing, and what the code does with them

@@ -11,11 +11,11 @@ from typing import Any
 
 import wandb
 
+from sweepgrad.analysis.reader import Reader
 from sweepgrad.folder import provenance
 from sweepgrad.folder.files import tail
 from sweepgrad.folder.history import History
 from sweepgrad.folder.plan import Plan
-from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
 from sweepgrad.tracking import content, state
 from sweepgrad.tracking.state import Destination

@@ -6,9 +6,9 @@ That takes the whole sweep's results, so it is worked out when a job starts and 
 from collections import defaultdict
 from dataclasses import replace
 
-from sweepgrad.folder import seeds
+from sweepgrad.analysis import seeds
+from sweepgrad.analysis.reader import Reader
 from sweepgrad.folder.files import Json, finite, read_json, write_json
-from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
 from sweepgrad.results import Results
 from sweepgrad.tracking import state

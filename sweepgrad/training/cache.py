@@ -10,7 +10,7 @@ from torch import nn
 
 from sweepgrad.folder.plan import Entry
 from sweepgrad.ledger import Sketch
-from sweepgrad.recorder import wiring
+from sweepgrad.measure import wiring
 from sweepgrad.runtime import generators, randomness
 from sweepgrad.runtime.group import Group
 from sweepgrad.spec import inputs

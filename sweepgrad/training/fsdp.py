@@ -18,8 +18,8 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor
 
 from sweepgrad.errors import TaskError
-from sweepgrad.recorder.patching import wrap
-from sweepgrad.recorder.shards import Shard
+from sweepgrad.measure.patching import wrap
+from sweepgrad.measure.shards import Shard
 from sweepgrad.runtime import randomness
 from sweepgrad.runtime.group import Group
 from sweepgrad.runtime.numerics import out_of_memory

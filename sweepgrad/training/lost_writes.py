@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from sweepgrad.ledger import Fact, Seen
-from sweepgrad.recorder.patching import LINES, user_site
-from sweepgrad.recorder.shards import Shard
+from sweepgrad.measure.patching import LINES, user_site
+from sweepgrad.measure.shards import Shard
 from sweepgrad.runtime.shards import local
 
 _found: dict[tuple[str | None, str | None], bool] = {}  # by site and parameter's name: whether it has been taken

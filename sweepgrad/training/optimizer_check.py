@@ -9,7 +9,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 
 from sweepgrad.diagnosis.tolerances import STEP_OF_SHARDS
 from sweepgrad.ledger import Fact, Gap, Seen
-from sweepgrad.recorder.sketch import sketch_of
+from sweepgrad.measure.sketch import sketch_of
 from sweepgrad.runtime.randomness import seed_all
 from sweepgrad.runtime.shards import gathered
 from sweepgrad.runtime.snapshot import Snapshot

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from sweepgrad.errors import TaskError
-from sweepgrad.recorder.weights import Weight
+from sweepgrad.measure.weights import Weight
 from sweepgrad.runtime import terms
 from sweepgrad.runtime.batches import fresh
 from sweepgrad.runtime.group import Group

@@ -16,8 +16,8 @@ from sweepgrad.folder.fit import Fit
 from sweepgrad.folder.round import Heartbeat
 from sweepgrad.folder.store import CellFolder
 from sweepgrad.ledger import Fact, Seen
-from sweepgrad.recorder.movement import Mover
-from sweepgrad.recorder.sketch import Sketcher
+from sweepgrad.measure.movement import Mover
+from sweepgrad.measure.sketch import Sketcher
 from sweepgrad.runtime.randomness import seed_all
 from sweepgrad.spec import inputs
 from sweepgrad.spec.cell import Cell

@@ -11,10 +11,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from sweepgrad.ledger import Fact, Gap, Probe, Row, Seen, Term, shards
+from sweepgrad.measure.recorder import Recorder
+from sweepgrad.measure.sketch import Sketcher
+from sweepgrad.measure.track import Track
 from sweepgrad.probes.replay import Expected
-from sweepgrad.recorder.recorder import Recorder
-from sweepgrad.recorder.sketch import Sketcher
-from sweepgrad.recorder.track import Track
 from sweepgrad.runtime.shards import gathered
 from sweepgrad.spec.cell import Cell
 from sweepgrad.training import step as training_step

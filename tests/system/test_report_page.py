@@ -14,9 +14,10 @@ import pytest
 from driving import Sweep, sweep, sweepgrad
 
 from sweepgrad import CellResult, Results, load
-from sweepgrad.folder import best, history, seeds
+from sweepgrad.analysis import best, seeds
+from sweepgrad.analysis.reader import Reader
+from sweepgrad.folder import history
 from sweepgrad.folder.files import write_text
-from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
 from sweepgrad.report import findings, write_files
 from sweepgrad.report.page import curves, html

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from sweepgrad.driver.pasted.command import Command
+from sweepgrad.command.command import Command
 from sweepgrad.spec import literals, rewrites, source
 from sweepgrad.spec.cell import Cell
 

@@ -10,8 +10,8 @@ import psutil
 import pytest
 from driving import ROOT, marked_processes, wait_for
 
+from sweepgrad.analysis.reader import Reader
 from sweepgrad.errors import BadInput
-from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.store import Store
 from sweepgrad.report import write_files
 

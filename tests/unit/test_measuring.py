@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from sweepgrad import ledger
 from sweepgrad.audit.observers import printing
-from sweepgrad.recorder.sketch import EACH, ROWS, Sketcher, sketch_of
+from sweepgrad.measure.sketch import EACH, ROWS, Sketcher, sketch_of
 from sweepgrad.runtime import generators
 from sweepgrad.runtime.numerics import without_tf32
 from sweepgrad.runtime.randomness import FrozenRandomness

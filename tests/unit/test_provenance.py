@@ -11,12 +11,12 @@ from driving import ROOT
 from wandb_sweeps import commit_all, git
 
 from sweepgrad import load
+from sweepgrad.analysis.reader import Reader
 from sweepgrad.errors import BadInput
 from sweepgrad.folder import provenance
 from sweepgrad.folder.files import read_json, write_json
 from sweepgrad.folder.git import without_credentials
 from sweepgrad.folder.plan import Entry, Plan
-from sweepgrad.folder.reader import Reader
 from sweepgrad.folder.round import Round
 from sweepgrad.folder.store import Store, written_by_a_sweep
 from sweepgrad.report import spreadsheet, write_files

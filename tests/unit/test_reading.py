@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sweepgrad.driver.pasted import read
+from sweepgrad.command import read
 from sweepgrad.spec import rewrites
 from sweepgrad.spec.cell import Cell
 from sweepgrad.spec.launchers import LocalKeys

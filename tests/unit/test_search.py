@@ -9,7 +9,7 @@ from made_up import differs, sweep
 
 import sweepgrad
 from sweepgrad import Results
-from sweepgrad.folder import direction, seeds
+from sweepgrad.analysis import direction, seeds
 from sweepgrad.report import findings, markdown, text
 
 SEEDS = [0, 1, 2]

@@ -12,13 +12,13 @@ import pytest
 from driving import ROOT
 
 import sweepgrad
+from sweepgrad.analysis.verdicts import without_secrets
 from sweepgrad.config.overrides import parse
 from sweepgrad.config.tree import resolved
 from sweepgrad.folder.hiding import RoundSecrets
 from sweepgrad.folder.round import Round
-from sweepgrad.folder.verdicts import without_secrets
-from sweepgrad.spec import secret_files
-from sweepgrad.spec.secrets import Secrets
+from sweepgrad.secrets import secret_files
+from sweepgrad.secrets.hidden import Secrets
 from sweepgrad.spec.values import as_override
 
 S = "Zq7xW2mK9vTb4LpR"

@@ -9,12 +9,12 @@ from sweepgrad import Cause, CellResult, Failure
 from sweepgrad.cli import completion
 from sweepgrad.cli.dispatch import COMMANDS
 from sweepgrad.config import keywords
-from sweepgrad.driver.tuning import noise
-from sweepgrad.driver.tuning.answer import conclude
-from sweepgrad.driver.tuning.search import Search
-from sweepgrad.driver.tuning.space import Layout, Space
 from sweepgrad.results import Config
 from sweepgrad.spec import values
+from sweepgrad.tuning import noise
+from sweepgrad.tuning.answer import conclude
+from sweepgrad.tuning.search import Search
+from sweepgrad.tuning.space import Layout, Space
 
 GIB = 2**30
 PRECISION = {"fp32": 1.0, "bf16": 2.0, "fp16": 1.5}

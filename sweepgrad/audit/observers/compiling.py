@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from sweepgrad.recorder.patching import wrap
+from sweepgrad.measure.patching import wrap
 
 Call = Callable[..., Any]
 

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from sweepgrad.audit.observers.loaders import Batch, Loaders, content_of, row_hashes
 from sweepgrad.audit.observers.shards import is_sharded
 from sweepgrad.ledger import Backward, Piece, Seen
-from sweepgrad.recorder.patching import wrap
-from sweepgrad.recorder.recorder import Recorder
-from sweepgrad.recorder.trace import Tracer, plain_name
+from sweepgrad.measure.patching import wrap
+from sweepgrad.measure.recorder import Recorder
+from sweepgrad.measure.trace import Tracer, plain_name
 from sweepgrad.runtime import randomness
 from sweepgrad.runtime.batches import tensors_within
 

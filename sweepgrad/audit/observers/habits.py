@@ -11,8 +11,8 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torch.utils.data import DistributedSampler
 
 from sweepgrad.ledger import Seen
-from sweepgrad.recorder.patching import wrap
-from sweepgrad.recorder.recorder import Recorder
+from sweepgrad.measure.patching import wrap
+from sweepgrad.measure.recorder import Recorder
 from sweepgrad.runtime.randomness import HALF
 
 Call = Callable[..., Any]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sweepgrad.recorder.patching import user_site, wrap
+from sweepgrad.measure.patching import user_site, wrap
 
 
 def watch(looking: Callable[[], bool], on_clip: Callable[[str | None], None]) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from sweepgrad.recorder.patching import wrap
+from sweepgrad.measure.patching import wrap
 
 Call = Callable[..., Any]
 SPAWNS = (

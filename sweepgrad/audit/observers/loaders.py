@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, IterableDataset, RandomSampler, SubsetR
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from sweepgrad.ledger import Epoch
-from sweepgrad.recorder.patching import user_site, wrap
+from sweepgrad.measure.patching import user_site, wrap
 from sweepgrad.runtime import generators, randomness
 from sweepgrad.runtime.batches import tensors_within
 from sweepgrad.runtime.modes import past_the_modes

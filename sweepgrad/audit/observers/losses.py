@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sweepgrad.ledger import Backward, Term
-from sweepgrad.recorder.patching import user_site, wrap
-from sweepgrad.recorder.recorder import Recorder
+from sweepgrad.measure.patching import user_site, wrap
+from sweepgrad.measure.recorder import Recorder
 
 BY_CLASS = ("cross_entropy", "nll_loss")
 BY_ELEMENT = (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from sweepgrad.recorder.weights import Weight
+from sweepgrad.measure.weights import Weight
 
 ROUNDING = (2**-7, 1e-7)  # relative, of bf16; absolute, of fp16 near zero
 

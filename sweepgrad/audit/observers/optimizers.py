@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from sweepgrad.audit.observers import limits, masters, shards
-from sweepgrad.recorder import wiring
-from sweepgrad.recorder.patching import user_site, wrap
-from sweepgrad.recorder.recorder import Recorder
-from sweepgrad.recorder.sketch import Sketcher
-from sweepgrad.recorder.track import Track
-from sweepgrad.recorder.weights import Weight
+from sweepgrad.measure import wiring
+from sweepgrad.measure.patching import user_site, wrap
+from sweepgrad.measure.recorder import Recorder
+from sweepgrad.measure.sketch import Sketcher
+from sweepgrad.measure.track import Track
+from sweepgrad.measure.weights import Weight
 
 MOST_OPTIMIZERS = 8
 

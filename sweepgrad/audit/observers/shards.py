@@ -12,9 +12,9 @@ from torch.distributed.fsdp._flat_param import FlatParamHandle
 from torch.distributed.fsdp._fully_shard._fsdp_param import FSDPParam
 from torch.distributed.tensor import DTensor
 
-from sweepgrad.recorder.shards import OtherSharding, Shard, ranks_of
-from sweepgrad.recorder.trace import plain_name
-from sweepgrad.recorder.weights import Weight
+from sweepgrad.measure.shards import OtherSharding, Shard, ranks_of
+from sweepgrad.measure.trace import plain_name
+from sweepgrad.measure.weights import Weight
 
 
 def is_sharded(tensor: Tensor) -> bool:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from sweepgrad.recorder.patching import is_the_users, wrap
+from sweepgrad.measure.patching import is_the_users, wrap
 from sweepgrad.spec.inputs import EVERY_VARIABLE
 
 ON_THE_WAY = ("<frozen os>", "<frozen _collections_abc>", os.__file__)

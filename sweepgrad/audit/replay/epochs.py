@@ -14,7 +14,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from sweepgrad.audit.observers.loaders import Pass
 from sweepgrad.ledger import Coverage, Replay, Seen
-from sweepgrad.recorder.patching import users_frames, wrap
+from sweepgrad.measure.patching import users_frames, wrap
 
 Call = Callable[..., Any]
 MOST_INDICES = 5_000_000  # of one rank in one epoch

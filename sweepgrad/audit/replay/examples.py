@@ -17,7 +17,7 @@ from sweepgrad.audit.observers.loaders import Pass
 from sweepgrad.audit.replay.holding import Holding
 from sweepgrad.audit.replay.tape import Fetched, pack
 from sweepgrad.ledger import Seen
-from sweepgrad.recorder.patching import wrap
+from sweepgrad.measure.patching import wrap
 from sweepgrad.runtime import collating, generators, randomness
 
 Call = Callable[..., Any]

@@ -21,7 +21,7 @@ from torch.distributed.fsdp._fully_shard._fsdp_param import FSDPParam
 from torch.distributed.fsdp._fully_shard._fsdp_param_group import FSDPParamGroup
 
 from sweepgrad.ledger import Replay, Role, Seen
-from sweepgrad.recorder.patching import users_frames, wrap
+from sweepgrad.measure.patching import users_frames, wrap
 from sweepgrad.runtime import generators, randomness
 from sweepgrad.runtime.batches import tensors
 from sweepgrad.runtime.numerics import without_tf32

@@ -15,7 +15,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from sweepgrad.audit.observers.forwards import examples_among
 from sweepgrad.audit.replay.tape import Key
 from sweepgrad.ledger import Role, Seen
-from sweepgrad.recorder.patching import user_site, users_frames
+from sweepgrad.measure.patching import user_site, users_frames
 from sweepgrad.runtime.batches import tensors, tensors_within
 from sweepgrad.runtime.collating import region
 

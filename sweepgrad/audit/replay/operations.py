@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from sweepgrad.recorder.track import Track
+from sweepgrad.measure.track import Track
 from sweepgrad.runtime.shards import local
 
 MULTIPLYING = {"mul", "mul_", "__mul__", "__rmul__", "__imul__"}

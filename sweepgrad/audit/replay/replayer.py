@@ -20,11 +20,11 @@ from sweepgrad.audit.replay.tape import Fetched, Share, Tape
 from sweepgrad.audit.replay.weights import Weights
 from sweepgrad.diagnosis.tolerances import FIRST_UPDATES
 from sweepgrad.ledger import Backward, Begun, Fed, Kept, Replay, Role, Row, Seen
-from sweepgrad.recorder.patching import wrap
-from sweepgrad.recorder.recorder import Recorder
-from sweepgrad.recorder.sketch import SketchOfEach
-from sweepgrad.recorder.trace import Tracer, names_of
-from sweepgrad.recorder.track import sketch_of_values
+from sweepgrad.measure.patching import wrap
+from sweepgrad.measure.recorder import Recorder
+from sweepgrad.measure.sketch import SketchOfEach
+from sweepgrad.measure.trace import Tracer, names_of
+from sweepgrad.measure.track import sketch_of_values
 from sweepgrad.runtime.batches import tensors_within
 
 MOST_BYTES = 2**30  # that one rank keeps of the updates that only the watched number needs

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from sweepgrad.audit.observers.shards import is_sharded
 from sweepgrad.ledger import Held
-from sweepgrad.recorder.patching import users_frames
-from sweepgrad.recorder.sketch import sketch_of
-from sweepgrad.recorder.trace import plain_name
-from sweepgrad.recorder.weights import Weight
+from sweepgrad.measure.patching import users_frames
+from sweepgrad.measure.sketch import sketch_of
+from sweepgrad.measure.trace import plain_name
+from sweepgrad.measure.weights import Weight
 from sweepgrad.runtime.batches import tensors
 
 SAMPLED = 4096  # elements of each tensor

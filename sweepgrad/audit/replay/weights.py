@@ -11,8 +11,8 @@ from sweepgrad.audit.observers import shards
 from sweepgrad.audit.observers.optimizers import Optimizers
 from sweepgrad.audit.replay.tape import Tape
 from sweepgrad.ledger import Replay, Role
-from sweepgrad.recorder.trace import plain_name
-from sweepgrad.recorder.weights import Weight
+from sweepgrad.measure.trace import plain_name
+from sweepgrad.measure.weights import Weight
 from sweepgrad.runtime.numerics import nudge
 
 

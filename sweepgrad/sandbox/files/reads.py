@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sweepgrad.folder.round import Journal
-from sweepgrad.recorder.patching import wrap
+from sweepgrad.measure.patching import wrap
 from sweepgrad.sandbox.files import libraries
 from sweepgrad.spec import inputs
 

@@ -1,0 +1,167 @@
+"""Read a pasted command: look at what it does, find the settings that make it so, and put placeholders there.
+
+At the command's own layout, every placeholder comes out as what stood in its place.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from sweepgrad.command import guesses, ranks
+from sweepgrad.command.command import Command
+from sweepgrad.command.looks import Look, Looks
+from sweepgrad.command.ranks import Ranks
+from sweepgrad.command.twins import Search, Twin
+from sweepgrad.driver import gpus
+from sweepgrad.spec import literals, placeholders, settings, source
+from sweepgrad.spec.cell import INFERRED, KEYS, Cell
+from sweepgrad.spec.request import Request
+from sweepgrad.spec.settings import Setting
+from sweepgrad.spec.values import counted
+
+HALF = ("bf16", "fp16")
+ADVICE = "Put {micro_batch} and {accum_steps} into the command, or point the key rewrite at their numbers in a file."
+
+
+def read(request: Request, looks: Looks, say: Callable[[str], None]) -> Request:
+    """The same request, with no pasted command left in it. A dry run reads only the launcher's part."""
+    alike: dict[object, list[int]] = {}
+    for place, cell in enumerate(request.cells):
+        if cell.is_pasted:
+            alike.setdefault((cell.script, cell.rewrite, cell.infer), []).append(place)
+    cells = list(request.cells)
+    for places in alike.values():
+        reading = Reading([cells[place] for place in places], looks)
+        if reading.needs_a_look and not request.options.dry_run:
+            say("Running the script's first updates, to see its layout.")
+            reading.confirm()
+        elif reading.needs_a_look:
+            reading.notes.append("The rest is read from a short run of the script, and a dry run starts none.")
+        for place in places:
+            cells[place] = reading.finished(cells[place])
+        if reading.reads_anything:
+            say(request.secrets.message(reading.described()))
+    return replace(request, cells=cells)
+
+
+class Reading:
+    def __init__(self, cells: list[Cell], looks: Looks) -> None:
+        """The cells share one command."""
+        self.cell, self.looks = replace(cells[0], accum_steps=max(cell.accum_steps for cell in cells)), looks
+        self.command = Command(self.cell, functools.cache(gpus.count))
+        source.locate(bare := self.command.put_into(self.cell, {}))
+        self.placed = bare.placeholders  # by the user
+        unset = {key for key in INFERRED if all(getattr(cell, key) == KEYS[key].default for cell in cells)}
+        self.open = {"auto": unset, "all": set(INFERRED)}.get(self.cell.infer, set(self.cell.infer.split("+")))
+        self.needs_a_look = self.cell.infer != "none" and not self.placed & {"micro_batch", "effective_batch"}
+        self.reads_anything = bool(self.command.launch.ranks or self.needs_a_look)
+        chosen = None if "world_size" in self.open else max(cell.world_size for cell in cells)
+        self.ranks = ranks.of_the_launcher(self.command, chosen)
+        self.other_layouts = "accum_steps" not in self.open or len({cell.world_size for cell in cells}) > 1
+        self.rows: dict[str, tuple[Any, str]] = {}  # by key: its value, and where that came from
+        self.notes = list(self.command.launch.notes)
+        self.twin: Twin | None = None
+
+    def confirm(self) -> None:
+        self.ranks = self.ranks or ranks.by_looking(self.command, self.cell, self.looks)
+        look = ranks.look(self.command, self.cell, self.ranks, self.looks)
+        if look.updates:
+            self.rows |= {"micro_batch": (look.sizes[0], ""), "accum_steps": (look.window, "")}
+        in_fp32 = self._read_the_precision(look.precision)
+        if not look.updates:
+            self.notes.append("The short run showed no update that the batch could be read from.")
+            return
+        found, copies = self._settings(look)
+        given = self.cell.accum_steps if "accum_steps" in self.placed else None
+        pairs = guesses.pairs(found, self.ranks.number, look.sizes, look.window, "accum_steps" not in self.open, given)
+        is_split = self.ranks.number * look.window > 1 or any(accum.value > 1 for _, accum in pairs[:1])
+        if not (is_split or in_fp32) and self.open >= {*INFERRED} - {"world_size"}:
+            return  # It is its own reference.
+        repeated = self.ranks.changes(setting for setting in found if setting.origin != "default")
+        repeated |= self.command.without_fsdp()
+        search = Search(self.command, self.cell, self.ranks.number, self.looks, look, self.other_layouts)
+        self.twin = search.first(pairs, [repeated | in_fp32, repeated])
+        if self.twin:
+            self._take(self.twin, look, copies)
+        elif search.failed:
+            self.notes.append(f"The script did not train in one process. See {search.failed.log}.")
+        else:
+            self.notes += ["No setting was found that gives one process the whole batch.", *copies[:1], ADVICE]
+
+    def _settings(self, look: Look) -> tuple[list[Setting], list[str]]:
+        """Those that may be changed, and why some others may not."""
+        words, roles = self.command.words, literals.roles(look.files)
+        found = [
+            *settings.in_command(words, look.options, roles),
+            *settings.defaults(words, self.command.first_argument, look.options),
+        ]
+        divisors, copies = dict(one for path in look.files for one in literals.divisors(path)), []
+        for setting in (setting for path in look.files for setting in literals.in_file(path, roles)):
+            if setting.number > 1 and setting.number in divisors and setting.kind in ("batch", "accum"):
+                copies.append(f"{divisors[setting.number]} may hold a copy of {setting.shown()}.")
+            else:
+                found.append(setting)
+        return found, copies
+
+    def _read_the_precision(self, used: str | None) -> dict[Setting, str]:
+        """The placeholders for the words that choose it."""
+        words = list(settings.precisions(self.command.words))
+        low = [(setting, named, text) for setting, named, text in words if named != "fp32"]
+        used = used if used in HALF else None
+        amp = used or next((named for _, named, _ in low if named), "fp32")
+        shown = " ".join(setting.shown() for setting, _, _ in low)
+        self.rows["amp"] = (amp, shown or ("the script's own choice" if used else ""))
+        if "amp" not in self.open:
+            return {setting: text for setting, _, text in low or words}
+
+        def as_typed(setting: Setting, text: str) -> str:
+            """Two words may name two precisions, such as the weights' and autocast's."""
+            own, off = (placeholders.fill(text, {"amp": name}) for name in (amp, "fp32"))
+            return text if own == setting.value else f"{{amp:fp32={off}:*={setting.value}}}"
+
+        return {setting: as_typed(setting, text) for setting, _, text in low if used}
+
+    def _take(self, twin: Twin, look: Look, copies: list[str]) -> None:
+        batch, accum = twin.batch, twin.accum
+        self.rows |= {"micro_batch": (batch.value, str(batch)), "accum_steps": (accum.value, str(accum))}
+        made = f"In the short run each rank made {counted(look.window, 'backward')} in an update"
+        if accum.value not in (1, look.window):
+            self.notes.append(f"{made}, not {accum.value}.")
+        elif accum.value != look.window:
+            self.notes += [f"{made}, and no setting was found that changes that.", *copies[:1]]
+        if look.precision in HALF and not any(setting.kind == "amp" for setting in twin.others):
+            self.notes.append(f"No flag turns {look.precision} off, so the twin has it too. Replays are in fp32.")
+
+    def finished(self, cell: Cell) -> Cell:
+        if not self.reads_anything:
+            return self.command.put_into(cell, {})
+        of_the_launcher = {} if self.needs_a_look else self._launchers_precision()
+        layout = self.ranks or Ranks(1, "")
+        keys: dict[str, Any] = {key: value for key, (value, _) in self.rows.items()} | {"world_size": layout.number}
+        if "micro_batch" in keys:
+            keys["effective_batch"] = keys["micro_batch"] * keys["accum_steps"] * layout.number
+        cell = replace(cell, **{key: keys[key] for key in self.open & keys.keys()})
+        if self.twin:
+            return self.command.put_into(replace(cell, gpus_shown=self.twin.gpus_shown), self.twin.changes)
+        typed = settings.in_command(self.command.words)
+        repeated = layout.changes(typed, "world_size" if self.placed else cell.world_size)
+        return self.command.put_into(cell, repeated | of_the_launcher)
+
+    def _launchers_precision(self) -> dict[Setting, str]:
+        """Where the user has put the placeholders, the script's own arguments stay as they are."""
+        for setting, named, text in settings.precisions(self.command.words[: self.command.first_argument]):
+            if "amp" not in self.placed and setting.name == "ACCELERATE_MIXED_PRECISION":
+                self.rows["amp"] = (named, setting.shown())
+                return {setting: text}
+        return {}
+
+    def described(self) -> str:
+        rows = ({"world_size": (self.ranks.number, self.ranks.why)} if self.ranks else {}) | self.rows
+        lines = [f"{key:<12} {value:<5} {why}".rstrip() for key, (value, why) in rows.items()]
+        if self.twin:
+            lines.append(f"Its twin is {self.twin}.")
+        if chosen := [key for key in INFERRED[1:] if key not in self.open | self.placed and self.twin]:
+            lines.append(f"The cells have your own {' and '.join(chosen)} instead.")
+        title = "The command was read as follows" + (", and a short run bore it out:" if self.twin else ":")
+        return "\n  ".join([title, *lines, *self.notes])

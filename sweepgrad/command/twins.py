@@ -1,0 +1,90 @@
+"""Find the changes that turn a command into its twin, by trying each guess in one process.
+
+A guess is taken only once the twin was seen to hold the same examples in an update, in fewer micro-batches. That is
+what keeps a wrong guess from becoming a verdict.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from sweepgrad.command.command import Command
+from sweepgrad.command.guesses import Guess, Pair
+from sweepgrad.command.looks import Look, Looks
+from sweepgrad.spec import placeholders
+from sweepgrad.spec.cell import Cell
+from sweepgrad.spec.settings import Setting
+
+MOST_TRIALS = 8
+
+
+@dataclass(frozen=True)
+class Twin:
+    batch: Guess
+    accum: Guess
+    ranks: int  # of the command
+    others: dict[Setting, str]
+    gpus_shown: int | None
+
+    @property
+    def examples(self) -> int:
+        return self.batch.value * self.accum.value * self.ranks
+
+    @property
+    def changes(self) -> dict[Setting, str]:
+        return self.batch.changes | self.accum.changes | self.others
+
+    def __str__(self) -> str:
+        keys = {"micro_batch": self.examples, "accum_steps": 1, "world_size": 1, "nodes": 1, "amp": "fp32"}
+        texts = {setting: placeholders.fill(text, keys) for setting, text in self.changes.items()}
+        changed = [s.shown(text) if text else f"no {s.value}" for s, text in texts.items() if s.value != text]
+        gap = " " if len(", ".join(changed)) < 70 else "\n    "
+        return f"one process with{gap}{f',{gap}'.join(changed)}" if changed else "the same command in one process"
+
+
+@dataclass
+class Search:
+    command: Command
+    cell: Cell
+    ranks: int
+    looks: Looks
+    seen: Look  # of the command as it stands
+    other_layouts: bool  # Some cell will split the batch in another way than the command does.
+    failed: Look | None = None  # the first trial, if none has trained
+
+    def first(self, pairs: Sequence[Pair], others: Sequence[dict[Setting, str]]) -> Twin | None:
+        """`others` are the changes beside the batch's, best first: a script may not take our spelling of fp32."""
+        shown = dict.fromkeys([self.cell.gpus_shown, self.cell.gpus_shown or self.ranks])  # It may insist on its GPUs.
+        ways = [(changes, number) for changes in others for number in shown]
+        trained, budget = False, len(self.looks) + MOST_TRIALS
+        for batch, accum in pairs:
+            for way in ways:
+                if len(self.looks) >= budget:
+                    return None
+                trial = self._try(twin := Twin(batch, accum, self.ranks, *way), accum_steps=1)
+                trained = trained or bool(trial.updates)
+                self.failed = None if trained else self.failed or trial
+                if trial.updates:
+                    if self._bears_out(twin, trial):
+                        return twin
+                    ways = [way]
+                    break
+        return None
+
+    def _try(self, twin: Twin, accum_steps: int) -> Look:
+        cell = replace(self.cell, world_size=1, accum_steps=accum_steps, amp="fp32", gpus_shown=twin.gpus_shown)
+        cell = replace(cell, effective_batch=twin.examples, micro_batch=None)
+        return self.looks.at(self.command.put_into(cell, twin.changes))
+
+    def _bears_out(self, twin: Twin, trial: Look) -> bool:
+        batch, accum, seen = twin.batch, twin.accum, self.seen
+        if not trial.holds_as_many_as(seen):
+            # The command plainly asks for more accumulation than the script did. That is for the audit to report.
+            is_plain = batch.seen and batch.formula == "micro_batch" and accum.is_plain and accum.value > seen.window
+            return is_plain and (trial.window, trial.examples) == (1, twin.examples)
+        # A script that splits a batch by itself keeps its examples, whichever number was changed.
+        if trial.window > seen.window or (accum.value > 1 and trial.window == seen.window > 1):
+            return False
+        if accum.settings and (seen.window == 1 or self.other_layouts) and twin.examples % 2 == 0:
+            halves = self._try(twin, accum_steps=2)  # So far, other meanings would have looked the same.
+            return halves.holds_as_many_as(seen) and halves.window > trial.window
+        return True

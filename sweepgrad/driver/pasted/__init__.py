@@ -1,5 +1,0 @@
-"""From a launch command as the user runs it to cells with placeholders. docs/launch.md is the manual."""
-
-from sweepgrad.driver.pasted.reading import read
-
-__all__ = ["read"]

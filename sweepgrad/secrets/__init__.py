@@ -1,0 +1,1 @@
+"""Find passwords and tokens in commands, variables and files, and hide them."""

@@ -1,0 +1,144 @@
+"""From a search's measurements to its answer."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+from sweepgrad.analysis.tuning import Candidate, Compiling, Outcome, Tuning
+from sweepgrad.results import CellResult, Config
+from sweepgrad.spec.values import show
+from sweepgrad.tuning.noise import OTHER_PROGRAMS, PARTS
+from sweepgrad.tuning.search import Search, is_ahead, rate
+from sweepgrad.tuning.space import Layout
+
+NOISY = 0.05  # a relative standard error at which layouts a seventh apart are tied
+
+
+def conclude(search: Search, folder: Path) -> Tuning:
+    best, space = search.best(), search.space
+    tried = [*search.verified, *(layout for layout in search.timed if layout not in search.verified)]
+    candidates = [_candidate(search, layout, best) for layout in tried]
+    candidates.sort(key=lambda candidate: -(candidate.samples_per_second or 0))
+    common = (folder, space.base.effective_batch, space.memory_limit, candidates)
+    if best is None:
+        return Tuning(*common, why_no_best=_why_none(search, candidates))
+    cell, reference = search.timing(best), search.timing(Layout())
+    return Tuning(
+        *common,
+        command=cell.command.replace(" hydra.launcher.cells_at_once=1", ""),
+        gain=rate(cell) / rate(reference) if reference.samples_per_second else None,
+        scaling_efficiency=_efficiency(search, best),
+        seconds={part: spent for part in PARTS if (spent := getattr(cell, f"{part}_seconds")) is not None},
+        compiling=_compiling(search, best),
+        caveats=list(_caveats(search, best)),
+    )
+
+
+def _label(layout: Layout) -> str:
+    """Its ranks and precision, and the other keys where they are not the reference's."""
+    own = layout._asdict().items()
+    named = ((key, value) for key, value in own if key in ("world_size", "amp") or value != getattr(Layout(), key))
+    return " ".join(f"{key}={show(value)}" for key, value in named)
+
+
+def _candidate(search: Search, layout: Layout, best: Layout | None) -> Candidate:
+    verified = search.timing(layout) if layout in search.verified else None
+    cell = verified or search.timed[layout]
+    outcome, reason = search.obstacle(layout) or (_placing(search, layout, best), None)
+    ran = bool(cell.samples_per_second) and cell.config["accum_steps"] == layout.accum_steps
+    return Candidate(
+        label=_label(layout),
+        settings=Config(layout._asdict()),
+        micro_batch=search.space.cell(layout).largest_piece,
+        outcome=outcome,
+        reason=reason,
+        samples_per_second=rate(cell) if ran else None,
+        peak_memory_bytes=cell.peak_memory_bytes if ran else None,
+        cell=verified.id if verified else None,
+        error=cell.error,
+    )
+
+
+def _placing(search: Search, layout: Layout, best: Layout | None) -> Outcome:
+    if layout not in search.verified:
+        return "not_verified"
+    if not (best and search.space.holds(layout)):
+        return "for_comparison"
+    return "best" if layout == best else "slower" if is_ahead(search.timing(best), search.timing(layout)) else "tied"
+
+
+def _why_none(search: Search, candidates: list[Candidate]) -> str:
+    if search.lacks_a_reference:
+        verdict = search.verified[Layout()].verdict
+        return f"The single-process reference has the verdict {verdict}, so no layout can be verified against it."
+    outcomes = {candidate.outcome for candidate in candidates} - {"skipped", "for_comparison"}
+    if outcomes == {"too_large"}:
+        advice = "Raise memory_limit, or allow" if search.space.memory_limit else "Allow"
+        return f"Every layout that was tried is too large. {advice} more ranks or smaller micro-batches."
+    if "rejected" in outcomes:
+        return "No layout that fits was shown to train as one process does. Mend the cause, or allow other values."
+    return "No layout could run."
+
+
+def _efficiency(search: Search, best: Layout) -> float | None:
+    """Compiling one rank only for this figure is not worth its time, so it is that of the uncompiled layout."""
+    own = search.space.uncompiled(best)
+    alone = search.on_one_rank(own)
+    if not _has_a_speed(search, alone):
+        return None
+    return rate(search.timing(own)) / (own.world_size * rate(search.timing(alone)))
+
+
+def _has_a_speed(search: Search, layout: Layout) -> bool:
+    return layout in search.verified and bool(search.verified[layout].samples_per_second)
+
+
+def _compiling(search: Search, best: Layout) -> Compiling | None:
+    for layout in (layout for layout in [best, *search.standings()] if layout.compile):
+        cell, uncompiled = search.timing(layout), layout._replace(compile=False)
+        if cell.compile_seconds is None:
+            continue
+        if not _has_a_speed(search, uncompiled):
+            return Compiling(cell.compile_seconds, None, None)
+        eager = search.timing(uncompiled)
+        saved = _update_seconds(eager) - _update_seconds(cell)
+        updates = math.ceil(cell.compile_seconds / saved) if is_ahead(cell, eager) else None
+        return Compiling(cell.compile_seconds, rate(cell) / rate(eager), updates)
+    return None
+
+
+def _update_seconds(cell: CellResult) -> float:
+    return (cell.effective_batch or 0) / rate(cell)
+
+
+def _caveats(search: Search, best: Layout) -> Iterator[str]:
+    """What keeps the timings from telling layouts apart."""
+    own, race = search.timing(best), search.standings()
+    compared = [search.timing(layout) for layout in race]
+    # One rank cannot share with itself, and its brief timing is marked only for its neighbours.
+    dropped = [cell for layout, cell in search.timed.items() if layout not in search.verified and layout.world_size > 1]
+    every = [text for cell in compared + dropped for text in (cell.timing_caveat or "").split("; ")]
+    if shared := list(dict.fromkeys(text for text in every if " ranks shared " in text)):
+        yield (
+            f"{'; '.join(shared)}. These timings cannot tell how such layouts compare where each rank has its own core "
+            "or GPU: run the search there."
+        )
+    if crowded := [text for text in every if text.startswith(OTHER_PROGRAMS)]:
+        yield (
+            f"Around these runs {crowded[0]}, which slows some layouts more than others, so the timings cannot tell "
+            "them apart. Search again on an idle machine, into a new folder."
+        )
+    if others := [text for text in (own.timing_caveat or "").split("; ") if text and text not in shared + crowded]:
+        yield f"About the best layout's timing: {'; '.join(others)}."
+    if len(race) > 1 and not crowded and (error := max(cell.speed_error or 0.0 for cell in compared)) > NOISY:
+        yield (
+            f"The timings are uncertain by up to {error:.0%}, so they cannot tell close layouts apart. Use a machine "
+            "that does nothing else, or more steps."
+        )
+    for layout in (layout for layout in race if layout in search.timed and best in search.timed):
+        if is_ahead(search.timed[layout], search.timed[best]) and is_ahead(own, search.timing(layout)):
+            yield (
+                f"The brief timings put {_label(layout)} ahead, and the full ones behind, so timings here may "
+                "not repeat."
+            )
+            break
