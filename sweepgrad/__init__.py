@@ -8,10 +8,11 @@ from sweepgrad.spec.version import VERSION as __version__
 TYPE_CHECKING = False  # Under `python -m`, importing typing here would find a typing.py in the working directory.
 
 if TYPE_CHECKING:
-    from sweepgrad.analysis.tuning import Candidate, Compiling, Tuning
+    from sweepgrad.analysis.tuning import Candidate, Compiling
     from sweepgrad.api import load, run, tune
     from sweepgrad.errors import BadInput
-    from sweepgrad.results import Best, Cause, CellResult, Check, Failure, Line, Remark, Results, SeedGroup
+    from sweepgrad.report.public import Results, Tuning
+    from sweepgrad.results import Best, Cause, CellResult, Check, Failure, Line, Remark, SeedGroup
     from sweepgrad.task import Task
 
 __all__ = [
@@ -34,17 +35,25 @@ __all__ = [
     "run",
     "tune",
 ]
-_HOMES = {"load": "api", "run": "api", "tune": "api", "BadInput": "errors", "Task": "task"}
-_HOMES |= dict.fromkeys(("Candidate", "Compiling", "Tuning"), "folder.tuning")  # The rest are in results.py.
+_NAMES_BY_MODULE = {
+    "analysis.tuning": ("Candidate", "Compiling"),
+    "api": ("load", "run", "tune"),
+    "errors": ("BadInput",),
+    "report.public": ("Results", "Tuning"),
+    "results": ("Best", "Cause", "CellResult", "Check", "Failure", "Line", "Remark", "SeedGroup"),
+    "task": ("Task",),
+}
+_NEED_FCNTL = ("analysis.tuning", "api", "report.public")  # These read a sweep's folder, which Windows cannot lock.
 
 
 def __getattr__(name: str) -> object:
     """Each name is imported on first use, so that a task's file does not import Hydra and the driver with `Task`."""
-    if name not in __all__:
+    module = next((module for module, names in _NAMES_BY_MODULE.items() if name in names), None)
+    if module is None:
         raise AttributeError(f"module 'sweepgrad' has no attribute {name!r}")
-    if _HOMES.get(name) in ("api", "folder.tuning") and sys.platform == "win32":  # It cannot even read a folder.
+    if module in _NEED_FCNTL and sys.platform == "win32":
         importlib.import_module("sweepgrad.errors").require_linux()
-    return getattr(importlib.import_module(f"sweepgrad.{_HOMES.get(name, 'results')}"), name)
+    return getattr(importlib.import_module(f"sweepgrad.{module}"), name)
 
 
 def __dir__() -> list[str]:

@@ -9,13 +9,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from sweepgrad import tuning
-from sweepgrad.analysis.reader import Reader
-from sweepgrad.analysis.tuning import Tuning
 from sweepgrad.config import keywords
 from sweepgrad.driver import sweep
 from sweepgrad.folder.store import Store
 from sweepgrad.report.progress import Progress
-from sweepgrad.results import Results
+from sweepgrad.report.public import Results, Tuning, read_results
 from sweepgrad.secrets import hidden as secrets
 from sweepgrad.spec import values
 from sweepgrad.spec.request import Request
@@ -54,9 +52,10 @@ def run(**keys: Any) -> Results:
         outcome, options = sweep.run(request, listener), request.options
     for line in outcome.links:
         listener.say(line)
+    results = Results(**vars(outcome.results))
     if options.strict and not (options.dry_run or options.detach):
-        outcome.results.assert_equivalent()
-    return outcome.results
+        results.assert_equivalent()
+    return results
 
 
 def tune(**keys: Any) -> Tuning:
@@ -76,9 +75,10 @@ def tune(**keys: Any) -> Tuning:
     __tracebackhide__ = True
     keys = {key: value for key, value in keys.items() if not tuning.is_left_open(key, value)}
     with _asking(keys, "tune") as (request, listener):
-        found, links = tuning.run(request, listener)
+        answer, links = tuning.run(request, listener)
     for line in links:
         listener.say(line)
+    found = Tuning(**vars(answer))
     if request.options.strict and not (request.options.dry_run or found.best):
         raise AssertionError(f"The search in {found.dir} found no layout.\n\n{found}")
     return found
@@ -86,7 +86,7 @@ def tune(**keys: Any) -> Tuning:
 
 def load(dir: str | os.PathLike[str]) -> Results:
     """The results in a sweep's folder, as they stand. Raises ValueError if it is not a sweep's folder."""
-    return Reader(Store(values.path("dir", dir))).results()
+    return read_results(Store(values.path("dir", dir)))
 
 
 @contextlib.contextmanager

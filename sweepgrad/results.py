@@ -9,13 +9,9 @@ from __future__ import annotations
 import dataclasses
 import json
 import re
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
-
-if TYPE_CHECKING:
-    import pandas
+from typing import Any, Literal, Self
 
 VerdictName = Literal["equivalent", "differs", "inconclusive", "failed", "skipped"]
 Direction = Literal["min", "max"]
@@ -125,7 +121,7 @@ def _field(help: str, empty: type) -> Any:
 
 
 def _judged(help: str, column: Column | None = None) -> Any:
-    """A figure that folder/verdicts.py takes from the diagnosis."""
+    """A figure that analysis/verdicts.py takes from the diagnosis."""
     return dataclasses.field(default=None, metadata={"result": Declaration(help, False, True, column)})
 
 
@@ -264,6 +260,11 @@ class CellResult:
 FIELDS: dict[str, Declaration] = {field.name: field.metadata["result"] for field in dataclasses.fields(CellResult)}
 
 
+def unique(cells: list[CellResult]) -> list[CellResult]:
+    """Each cell once. A grid may hold one twice, and a reference may be one of its cells."""
+    return list({cell.id: cell for cell in cells}.values())
+
+
 @dataclass(frozen=True)
 class SeedGroup:
     """Cells that differ only in their seed."""
@@ -304,8 +305,11 @@ def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 @dataclass(frozen=True, repr=False)
-class Results:
-    """A sweep's cells in grid order, and the single-process runs that they were held against."""
+class SweepResult:
+    """A sweep's cells in grid order, and the single-process runs that they were held against.
+
+    Users get it as `Results`, from report/public.py, which adds the ways to show it.
+    """
 
     format: int
     name: str
@@ -320,21 +324,6 @@ class Results:
     why_no_best: str | None = None  # if `best_by` was set, and `best` is None
     question: str | None = None
     see_also: str | None = None
-
-    def assert_equivalent(self) -> None:
-        """Raises AssertionError, with the findings, unless every cell that could run is equivalent.
-
-        It also raises if no cell could run, or if a reference failed: then nothing was shown.
-        """
-        __tracebackhide__ = True  # pytest then points at the caller's line.
-        verdicts = {cell.verdict for cell in self.cells}
-        if verdicts - {"skipped"} != {"equivalent"} or any(cell.verdict == "failed" for cell in self.references):
-            raise AssertionError(f"The sweep in {self.dir} is not equivalent to its reference.\n\n{self}")
-        if all(cell.is_reference or cell.verdict == "skipped" for cell in self.cells):
-            advice = (
-                "Every cell that ran is its own reference, so no layout was compared. Set world_size or accum_steps."
-            )
-            warnings.warn(advice, stacklevel=2)
 
     def rows(self) -> list[dict[str, Any]]:
         """A row for each cell: its keys, then its results. A key that has a result's name gets `config.` before it.
@@ -360,16 +349,8 @@ class Results:
         columns = dict.fromkeys(name for own in sorted(rows, key=len, reverse=True) for name in own)
         return [columns | own for own in rows]
 
-    def to_pandas(self) -> pandas.DataFrame:
-        """`rows()` as a DataFrame."""
-        try:
-            import pandas
-        except ImportError:
-            raise ImportError("Results.to_pandas() needs pandas: pip install pandas") from None
-        return pandas.DataFrame(self.rows())
-
     @classmethod
-    def from_json(cls, stored: dict[str, Any], dir: Path) -> Results:
+    def from_json(cls, stored: dict[str, Any], dir: Path) -> Self:
         cells, references = ([CellResult.from_json(cell) for cell in stored[part]] for part in ("cells", "references"))
         best = stored.get("best")
         typed: dict[str, Any] = {
@@ -389,14 +370,3 @@ class Results:
             "seed_groups": [dict(vars(group)) for group in self.seed_groups],
             "best": self.best and vars(self.best) | {"config": dict(self.best.config)},
         }
-
-    # The report is built on these classes, so it is imported only when one of them is drawn.
-    def __repr__(self) -> str:
-        from sweepgrad.report import text
-
-        return text.plain(self)
-
-    def _repr_html_(self) -> str:
-        from sweepgrad.report import notebook
-
-        return notebook.render(self)

@@ -1,1 +1,1 @@
-"""What the cells of a sweep show together: results, seed groups, the best setting and baselines."""
+"""What cells show together: results, seed groups, the best setting, baselines, and what changed between two sweeps."""

@@ -10,7 +10,7 @@ from sweepgrad.analysis import direction, seeds
 from sweepgrad.analysis.seeds import Setting
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
-from sweepgrad.results import Best, CellResult, Config, Direction, Results
+from sweepgrad.results import Best, CellResult, Config, Direction, SweepResult
 from sweepgrad.spec import values
 from sweepgrad.spec.cell import KEYS
 
@@ -46,7 +46,7 @@ def check(plan: Plan) -> None:
         raise values.refuse("best_by", plan.best_by, fix)
 
 
-def choose(results: Results, typed: str) -> Results:
+def choose(results: SweepResult, typed: str) -> SweepResult:
     """With `best`, or else with `why_no_best`."""
     way, name = _read(typed)
     again = "Finished cells are kept if you run the command again with the same hydra.sweep.dir."

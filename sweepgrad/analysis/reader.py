@@ -12,7 +12,7 @@ from sweepgrad.folder import provenance
 from sweepgrad.folder.files import Json
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
-from sweepgrad.results import FIELDS, CellResult, Results
+from sweepgrad.results import FIELDS, CellResult, SweepResult
 from sweepgrad.spec.cell import Skip
 
 
@@ -29,12 +29,12 @@ class Reader:
         self._baselines = baseline.pinned(self.plan)
         self._final: dict[str, CellResult] = {}
 
-    def results(self) -> Results:
+    def results(self) -> SweepResult:
         plan = self.plan
         cells, references = ([self.cell(cell) for cell in some] for some in (plan.cells, plan.references))
         command = plan.secrets.command(plan.command)
         origin = provenance.read(self.store, references + cells)
-        results = Results(plan.format, plan.name, command, plan.varying, cells, references, self.store.path, origin)
+        results = SweepResult(plan.format, plan.name, command, plan.varying, cells, references, self.store.path, origin)
         asked = plan.secrets.hide({"question": plan.question, "see_also": plan.see_also}, common=False)
         results = replace(results, seed_groups=seeds.groups(results), **asked)
         return best.choose(results, plan.best_by) if plan.best_by else results

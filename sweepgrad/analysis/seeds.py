@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from sweepgrad.results import CellResult, Results, SeedGroup
+from sweepgrad.results import CellResult, SeedGroup, SweepResult, unique
 from sweepgrad.spec.values import show
 
 # Student's t that chance exceeds one time in 20, in either direction, from these degrees of freedom on.
@@ -56,9 +56,9 @@ def alike(keys: list[dict[str, Any]]) -> list[list[int]]:
     return list(places.values())
 
 
-def settings(results: Results) -> list[Setting]:
+def settings(results: SweepResult) -> list[Setting]:
     """In grid order. If `seed` does not vary, each cell is one."""
-    cells = list({cell.id: cell for cell in results.cells}.values())
+    cells = unique(results.cells)
     ignored, found = _seed_keys([cell.keys for cell in cells]), []
     for places in alike([cell.keys for cell in cells]):
         first = cells[places[0]]
@@ -68,7 +68,7 @@ def settings(results: Results) -> list[Setting]:
     return found
 
 
-def groups(results: Results) -> list[SeedGroup]:
+def groups(results: SweepResult) -> list[SeedGroup]:
     def group(setting: Setting) -> SeedGroup:
         names = dict.fromkeys(name for cell in setting.cells for name in cell.metrics)
         ids, seeds = [cell.id for cell in setting.cells], [cell.config["seed"] for cell in setting.finished]

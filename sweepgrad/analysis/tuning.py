@@ -12,8 +12,7 @@ from sweepgrad.analysis.reader import Reader
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import read_json, write_json
 from sweepgrad.folder.store import Store
-from sweepgrad.results import Config, Failure, Results
-from sweepgrad.spec import values
+from sweepgrad.results import Config, Failure, SweepResult
 
 Outcome = Literal[
     "best",
@@ -55,8 +54,11 @@ class Compiling:
 
 
 @dataclass(frozen=True, repr=False)
-class Tuning:
-    """The fastest layout that trains as one process does, and what became of the others."""
+class TuneResult:
+    """The fastest layout that trains as one process does, and what became of the others.
+
+    Users get it as `Tuning`, from report/public.py, which adds the ways to load and show it.
+    """
 
     dir: Path
     effective_batch: int
@@ -79,19 +81,6 @@ class Tuning:
     def tied_with(self) -> list[Candidate]:
         return [candidate for candidate in self.candidates if candidate.outcome == "tied"]
 
-    @property
-    def results(self) -> Results:
-        """The sweep of the layouts that were verified. Raises ValueError if none got that far."""
-        return Reader(Store(self.dir)).results()
-
-    @classmethod
-    def load(cls, dir: str | os.PathLike[str]) -> Tuning:
-        """From a search's folder. Raises ValueError if it holds no answer."""
-        store = Store(values.path("dir", dir))
-        if found := saved(store):
-            return found
-        raise BadInput(f"{store.path} holds no answer of `sweepgrad tune` for its present cells. Run the search in it.")
-
     def save(self) -> None:
         """With the verdicts that it rests on."""
         store, own = Store(self.dir), {name: value for name, value in vars(self).items() if name != "dir"}
@@ -100,25 +89,20 @@ class Tuning:
         best = next((candidate for candidate in candidates if candidate["outcome"] == "best"), None)
         write_json(store.tuning_file, {MARK: 1, "best": best} | own | {"basis": _basis(store, None)}, indent=1)
 
-    def __repr__(self) -> str:
-        from sweepgrad.report import tuning  # It is built on these classes.
 
-        return tuning.plain(self)
-
-
-def saved(store: Store, results: Results | None = None) -> Tuning | None:
+def saved(store: Store, results: SweepResult | None = None) -> TuneResult | None:
     """None if there is none, or if the folder has since got other cells, timings or verdicts."""
     stored = read_json(store.tuning_file) or {}
     if stored.get(MARK) != 1 or stored.get("basis") != _basis(store, results):
         return None
-    own = {name: value for name, value in stored.items() if name in Tuning.__dataclass_fields__}
+    own = {name: value for name, value in stored.items() if name in TuneResult.__dataclass_fields__}
     try:
         own["candidates"] = [
             Candidate(**one | {"settings": Config(one["settings"]), "error": one["error"] and Failure(**one["error"])})
             for one in own["candidates"]
         ]
         own["compiling"] = own["compiling"] and Compiling(**own["compiling"])
-        return Tuning(store.path, **own)
+        return TuneResult(store.path, **own)
     except (KeyError, TypeError):  # It was edited. The sweep's report must still be written.
         return None
 
@@ -130,7 +114,7 @@ def discard(store: Store) -> None:
     store.tuning_file.unlink(missing_ok=True)
 
 
-def _basis(store: Store, results: Results | None) -> list[list[object]]:
+def _basis(store: Store, results: SweepResult | None) -> list[list[object]]:
     if not store.plan_file.exists():
         return []
     results = results or Reader(store).results()

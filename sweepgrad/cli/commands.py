@@ -2,13 +2,14 @@
 
 from sweepgrad import tracking
 from sweepgrad.analysis.reader import Reader
-from sweepgrad.analysis.tuning import Tuning, saved
+from sweepgrad.analysis.tuning import saved
 from sweepgrad.cli.logs import show
 from sweepgrad.driver import control
 from sweepgrad.folder.store import Store
 from sweepgrad.jobs.slurm import SlurmError
 from sweepgrad.report import table, terminal, write_files
-from sweepgrad.report.findings import unique
+from sweepgrad.report.public import Tuning
+from sweepgrad.results import unique
 
 
 def status(store: Store) -> int:

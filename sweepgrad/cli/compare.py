@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from sweepgrad.analysis.matching import match
 from sweepgrad.analysis.reader import Reader
 from sweepgrad.cli.parser import Parser
 from sweepgrad.errors import BadInput
@@ -13,10 +14,9 @@ from sweepgrad.folder import git, provenance
 from sweepgrad.folder.files import Json, read_json
 from sweepgrad.folder.plan import FORMAT
 from sweepgrad.folder.store import Store
-from sweepgrad.report import changes, terminal
+from sweepgrad.report import comparison, terminal
 from sweepgrad.report.formats import short
-from sweepgrad.report.matching import match
-from sweepgrad.results import Results
+from sweepgrad.results import SweepResult
 from sweepgrad.spec import values
 
 MOST_ROWS = 20
@@ -40,12 +40,12 @@ def main(arguments: list[str]) -> int:
     given = parser.parse_intermixed_args(arguments)
     old, new = (_find(typed, values.path("--in", given.among)) for typed in (given.old, given.new))
     matched = match(old, new)
-    for line in changes.lines(matched, terminal.console().width, None if given.all else MOST_ROWS):
+    for line in comparison.lines(matched, terminal.console().width, None if given.all else MOST_ROWS):
         terminal.console().print(line, soft_wrap=True)
     return 3 if given.strict and (matched.worse or not matched.judged) else 0
 
 
-def _find(typed: str, among: Path) -> Results:
+def _find(typed: str, among: Path) -> SweepResult:
     """A sweep wins over a revision of the same name, and a revision over any other file or folder."""
     store = Store(values.path("compare", typed))
     if store.plan_file.is_file():
@@ -62,12 +62,12 @@ def _find(typed: str, among: Path) -> Results:
     return Reader(store).results()  # It refuses, and names the newest sweep in that folder.
 
 
-def _from_file(path: Path) -> Results:
+def _from_file(path: Path) -> SweepResult:
     try:
         stored = json.loads(path.read_bytes())
         if stored["format"] > FORMAT:
             raise BadInput(f"{path} is from a later release than this one. Upgrade sweepgrad.")
-        return Results.from_json(stored, path)
+        return SweepResult.from_json(stored, path)
     except BadInput:
         raise
     except (ValueError, KeyError, TypeError, AttributeError):
@@ -84,7 +84,7 @@ def _newest_at(typed: str, commit: str, among: Path) -> Path:
         return min(own, key=lambda sweep: bool(sweep[1].get("git_dirty") or sweep[1].get("also_ran")))[0]
     known = list(dict.fromkeys(provenance.revision(found) for _, found in sweeps))
     others = f" The newest there ran at {', '.join(known[:MOST_COMMITS])}." if known else ""
-    name = typed if commit.startswith(typed.lower()) else f"{typed} ({commit[:10]})"
+    name = typed if commit.startswith(typed.lower()) else f"{typed} ({commit[: provenance.SHORT_COMMIT]})"
     raise BadInput(
         f"No sweep under {short(among)} ran at {name}.{others} Check that commit out and run the sweep, or say where "
         "your sweeps are with --in DIR."

@@ -4,7 +4,7 @@ from sweepgrad.analysis.reader import Reader
 from sweepgrad.driver import sweep
 from sweepgrad.report import terminal
 from sweepgrad.report.progress import Progress
-from sweepgrad.results import Results
+from sweepgrad.results import SweepResult as Results
 from sweepgrad.spec.request import Request
 
 

@@ -28,7 +28,7 @@ from sweepgrad.jobs.failures import Failure
 from sweepgrad.jobs.job import Job, load_jobs
 from sweepgrad.report.formats import short
 from sweepgrad.report.progress import Progress
-from sweepgrad.results import Results
+from sweepgrad.results import SweepResult as Results
 from sweepgrad.spec import inputs
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.launchers import SlurmKeys

@@ -30,6 +30,7 @@ from sweepgrad.spec.version import VERSION
 LIBRARIES = ("torch", "numpy", "transformers", "accelerate", "peft", "datasets", "lightning", "timm", "torchvision")
 OF_THE_CODE = ("git_commit", "git_dirty", "git_changed", "git_branch", "git_remote", "code_hash")
 MOST_LISTED = 8
+SHORT_COMMIT = 10  # characters of a commit's hash that are shown
 
 
 def note(store: Store, plan: Plan) -> None:
@@ -97,7 +98,7 @@ def revision(found: Json) -> str:
     """The commit in a few words."""
     if not found.get("git_commit"):
         return "no commit"
-    return found["git_commit"][:10] + (" with uncommitted changes" if found.get("git_dirty") else "")
+    return found["git_commit"][:SHORT_COMMIT] + (" with uncommitted changes" if found.get("git_dirty") else "")
 
 
 def _submitted(store: Store) -> Json:

@@ -4,10 +4,10 @@ from sweepgrad.analysis.reader import Reader
 from sweepgrad.folder.files import write_json, write_text
 from sweepgrad.report import markdown, spreadsheet
 from sweepgrad.report.page import html
-from sweepgrad.results import Results
+from sweepgrad.results import SweepResult
 
 
-def write_files(reader: Reader) -> Results:
+def write_files(reader: Reader) -> SweepResult:
     """Writes results.json, results.csv, report.html and summary.md as the sweep stands."""
     store = reader.store
     with store.lock("report"):  # Of two jobs that end together, the later one must write last.

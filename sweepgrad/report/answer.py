@@ -8,7 +8,7 @@ from sweepgrad.folder.history import History
 from sweepgrad.folder.store import Store
 from sweepgrad.report import findings, formats, words
 from sweepgrad.report.coverage import where
-from sweepgrad.results import CellResult, Results
+from sweepgrad.results import CellResult, SweepResult, unique
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.values import counted, show
 
@@ -24,11 +24,11 @@ RIGHT = {
 }
 
 
-def answer(results: Results) -> list[str]:
+def answer(results: SweepResult) -> list[str]:
     """Paragraphs; none unless the sweep has a question."""
     if not results.question:
         return []
-    cells = findings.unique(results.cells)
+    cells = unique(results.cells)
     judged = [cell for cell in cells if cell.verdict in ("equivalent", "differs")]
     faults = list(dict.fromkeys(fault for cell in judged for fault in deliberate_faults(cell)))
     unplanned = _unplanned_causes(judged)
@@ -49,7 +49,7 @@ def _unplanned_causes(cells: list[CellResult]) -> list[str]:
     return list(dict.fromkeys(cause for cell in cells if not deliberate_faults(cell) for cause in _causes(cell)))
 
 
-def _reference(cell: CellResult, results: Results) -> CellResult | None:
+def _reference(cell: CellResult, results: SweepResult) -> CellResult | None:
     return next((other for other in results.references if other.id == cell.reference and other.metrics), None)
 
 
@@ -58,11 +58,11 @@ def _starkest(cells: list[CellResult]) -> CellResult:
     return min(cells, key=lambda cell: (len(cell.causes), -cell.config["world_size"] * cell.config["accum_steps"]))
 
 
-def _shown_metrics(cell: CellResult, results: Results) -> list[str]:
+def _shown_metrics(cell: CellResult, results: SweepResult) -> list[str]:
     return [name for name in findings.metric_names(results) if name in cell.metrics][:2]
 
 
-def _outcome(cell: CellResult, results: Results) -> str | None:
+def _outcome(cell: CellResult, results: SweepResult) -> str | None:
     reference, names = _reference(cell, results), _shown_metrics(cell, results)
     own = " and ".join(f"{words.metric_title(results, name)} {formats.metric(cell.metrics, name)}" for name in names)
     if not (own and reference):
@@ -70,7 +70,7 @@ def _outcome(cell: CellResult, results: Results) -> str | None:
     return f"{own}, where one process gets {' and '.join(formats.metric(reference.metrics, name) for name in names)}"
 
 
-def _on_what_is_right(cells: list[CellResult], faults: list[Fault], results: Results) -> str | None:
+def _on_what_is_right(cells: list[CellResult], faults: list[Fault], results: SweepResult) -> str | None:
     fine = [cell for cell in cells if cell.verdict == "equivalent" and not deliberate_faults(cell)]
     if not (compared := [cell for cell in fine if not cell.is_reference]):
         if cells and all(cell.is_reference for cell in cells) and not results.best:
@@ -88,14 +88,14 @@ def _on_what_is_right(cells: list[CellResult], faults: list[Fault], results: Res
     return f"What works: {'; '.join(advice)}. Done so, {_these(fine, results)} as one process does."
 
 
-def _these(cells: list[CellResult], results: Results) -> str:
+def _these(cells: list[CellResult], results: SweepResult) -> str:
     place = where(cells, results)
     if place == "every cell":
         return "every cell trains"
     return f"{counted(len(cells), 'cell')} ({place}) {'trains' if len(cells) == 1 else 'train'}"
 
 
-def _on_a_fault(fault: Fault, cells: list[CellResult], unplanned: set[str], results: Results) -> str:
+def _on_a_fault(fault: Fault, cells: list[CellResult], unplanned: set[str], results: SweepResult) -> str:
     name = f"{fault[0]}={fault[1]} ({KEYS[fault[0]].faults[fault[1]].partition('. ')[0].replace('`', '')})"
     having = [cell for cell in cells if fault in deliberate_faults(cell)]
     alone = [cell for cell in having if len(deliberate_faults(cell)) == 1]
@@ -132,7 +132,7 @@ def _harmless(alone: list[CellResult], harmed: list[CellResult]) -> str:
     return f" in {len(harmed)} of {len(alone)} cells" if fine else ""
 
 
-def _on_the_clip(cell: CellResult, cells: list[CellResult], results: Results) -> Iterator[str]:
+def _on_the_clip(cell: CellResult, cells: list[CellResult], results: SweepResult) -> Iterator[str]:
     if cell.config["clip"] == "none" or cell.config["script"] or not (reference := _reference(cell, results)):
         return
     if cell.clipped_steps != reference.clipped_steps:
@@ -149,7 +149,7 @@ def _on_the_clip(cell: CellResult, cells: list[CellResult], results: Results) ->
         yield f"The optimizer got gradients of norm up to {largest:.3g}, though max_norm is {limit:g}."
 
 
-def _on_a_cause(id: str, cells: list[CellResult], results: Results) -> Iterator[str]:
+def _on_a_cause(id: str, cells: list[CellResult], results: SweepResult) -> Iterator[str]:
     """What it is and what it cost, and how the other cells of the same layout fared."""
     having = [cell for cell in cells if id in _causes(cell) and not deliberate_faults(cell)]
     cell = _starkest([other for other in having if other.reference == having[0].reference])
@@ -169,7 +169,7 @@ def _on_a_cause(id: str, cells: list[CellResult], results: Results) -> Iterator[
         yield f"To mend it: {cause.fix}"
 
 
-def _on_a_remedy(cell: CellResult, troubled: CellResult, results: Results) -> str:
+def _on_a_remedy(cell: CellResult, troubled: CellResult, results: SweepResult) -> str:
     changed = " ".join(f"{key}={show(value)}" for key, value in cell.keys.items() if value != troubled.keys[key])
     verdict = (
         "trains as one process does"

@@ -4,14 +4,14 @@ from collections import defaultdict
 from functools import reduce
 from operator import and_, or_
 
-from sweepgrad.results import CellResult, Results
+from sweepgrad.results import CellResult, SweepResult, unique
 from sweepgrad.spec.values import counted, quoted, show
 
 MOST_PARTS = 8
 Box = dict[str, set[str]]  # For some keys, the values that they may take. A cell is in it if all of them fit.
 
 
-def where(cells: list[CellResult], results: Results) -> str:
+def where(cells: list[CellResult], results: SweepResult) -> str:
     """As in `world_size=2,4 amp=fp16 or clip=none`. A reference that the sweep added is given by its label."""
     grid, own = _Grid(results), {cell.id: cell for cell in cells}
     wanted = sum(1 << place for place, cell in enumerate(grid.cells) if cell.id in own)
@@ -38,8 +38,8 @@ def where(cells: list[CellResult], results: Results) -> str:
 class _Grid:
     """A set of cells is a number here, with a bit for each cell, so that thousands of them cost little."""
 
-    def __init__(self, results: Results) -> None:
-        self.cells = list({cell.id: cell for cell in results.cells}.values())
+    def __init__(self, results: SweepResult) -> None:
+        self.cells = unique(results.cells)
         self.every = (1 << len(self.cells)) - 1
         self.having: dict[str, dict[str, int]] = {key: defaultdict(int) for key in results.varying}
         for place, cell in enumerate(self.cells):

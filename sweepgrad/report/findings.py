@@ -14,7 +14,7 @@ from sweepgrad.report.speed import HOW
 from sweepgrad.report.speed import fastest as fastest
 from sweepgrad.report.words import KINDS as KINDS
 from sweepgrad.report.words import NO_REFERENCE, lacks_only_a_reference, metric_title
-from sweepgrad.results import CellResult, Config, Line, Remark, Results, VerdictName
+from sweepgrad.results import CellResult, Config, Line, Remark, SweepResult, VerdictName, unique
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.keys import SAME
 from sweepgrad.spec.values import counted, show
@@ -44,11 +44,7 @@ class Finding:
         return f"{self.title} ({KINDS[self.kind]})" if self.kind else self.title
 
 
-def unique(cells: list[CellResult]) -> list[CellResult]:
-    return list({cell.id: cell for cell in cells}.values())
-
-
-def tally(results: Results) -> str:
+def tally(results: SweepResult) -> str:
     return counts(results.cells)
 
 
@@ -60,14 +56,14 @@ def counts(cells: list[CellResult]) -> str:
     return f"{counted(len(cells), 'cell')}: {', '.join(parts)}"
 
 
-def setting(results: Results) -> str:
+def setting(results: SweepResult) -> str:
     """What belongs under any table of cells."""
     return " ".join(
         filter(None, [baseline(results), _without_references(results), _in_common(results), _hardware(results)])
     )
 
 
-def _without_references(results: Results) -> str | None:
+def _without_references(results: SweepResult) -> str | None:
     if not (cells := list(filter(lacks_only_a_reference, results.cells))):
         return None
     unseen = "a script's gradient is not checked" if cells[0].config["script"] else "some faults cannot show"
@@ -84,7 +80,7 @@ def ran_on(cell: CellResult) -> str | None:
     return f"{hardware} with {cell.backend}" if cell.backend else hardware
 
 
-def _hardware(results: Results) -> str | None:
+def _hardware(results: SweepResult) -> str | None:
     places: dict[str, list[CellResult]] = defaultdict(list)
     for cell in unique(results.cells + results.references):
         if place := ran_on(cell):
@@ -97,7 +93,7 @@ def _hardware(results: Results) -> str | None:
     return f"Ran on {'; '.join(texts)}.{fallback}"
 
 
-def _which(cells: list[CellResult], results: Results) -> str:
+def _which(cells: list[CellResult], results: SweepResult) -> str:
     """Ranks decide the backend, and a queue the kind of GPU."""
     asked = {cell.id for cell in results.cells}
     if not (own := [cell for cell in cells if cell.id in asked]):
@@ -105,7 +101,7 @@ def _which(cells: list[CellResult], results: Results) -> str:
     return f"{counted(len(own), 'cell')}: {where(own, results)}" if results.varying else counted(len(own), "cell")
 
 
-def _in_common(results: Results) -> str | None:
+def _in_common(results: SweepResult) -> str | None:
     """What all cells have in common and their references lack, since a table shows only the keys that vary."""
     if not (results.varying and results.references):
         return None
@@ -123,7 +119,7 @@ def _in_common(results: Results) -> str | None:
     return f"Every cell has {pairs(cells)}; the reference has {pairs(references)}."
 
 
-def findings(results: Results) -> list[Finding]:
+def findings(results: SweepResult) -> list[Finding]:
     """Failures first, then causes from upstream down, then what could not be judged."""
     groups: dict[tuple[str, str], list[CellResult]] = defaultdict(list)
     for cell in unique(results.cells + [other for other in results.references if other.error or other.causes]):
@@ -143,7 +139,7 @@ def _groups_of(cell: CellResult) -> Iterator[tuple[str, str]]:
         yield cell.verdict, repr([(r.id, r.about) for r in cell.remarks if r.kind in ("doubt", "skip")])
 
 
-def _finding(title: str, cells: list[CellResult], results: Results) -> Finding:
+def _finding(title: str, cells: list[CellResult], results: SweepResult) -> Finding:
     first = min(cells, key=lambda cell: (len(cell.causes), -(cell.effective_batch or 0)))
     place = where(cells, results)
     if error := first.error:
@@ -158,7 +154,7 @@ def _finding(title: str, cells: list[CellResult], results: Results) -> Finding:
     )
 
 
-def _effect(title: str, cells: list[CellResult], results: Results) -> str | None:
+def _effect(title: str, cells: list[CellResult], results: SweepResult) -> str | None:
     """How far the final metrics moved: in the cells that have no other fault, if there are any."""
     alone = [cell for cell in cells if len(cell.causes) == 1]
     names, parts = metric_names(results)[:2], []
@@ -204,7 +200,7 @@ def checks(cell: CellResult) -> str:
     return " ".join(parts)
 
 
-def metric_names(results: Results) -> list[str]:
+def metric_names(results: SweepResult) -> list[str]:
     """The one that `best_by` names, the loss, the user's own, and last the loss's terms."""
     names = dict.fromkeys(name for cell in results.references + results.cells for name in cell.metrics)
     first = results.best.metric if results.best else None
@@ -217,7 +213,7 @@ def blind_spots(cell: CellResult) -> list[Remark]:
     return [remark for remark in cell.remarks if remark.kind in kinds]
 
 
-def remarks(results: Results) -> list[tuple[str, int]]:
+def remarks(results: SweepResult) -> list[tuple[str, int]]:
     """Notes and blind spots, each with the number of cells that it holds for."""
     found: dict[tuple[str, str], list[str]] = defaultdict(list)
     for cell in unique(results.cells):
@@ -236,7 +232,7 @@ def remarks(results: Results) -> list[tuple[str, int]]:
     ]
 
 
-def _idle_keys(results: Results) -> Iterator[tuple[str, int]]:
+def _idle_keys(results: SweepResult) -> Iterator[tuple[str, int]]:
     """Swept keys that should change what is trained, and whose values gave the same numbers to the last digit."""
     cells = [cell for cell in unique(results.cells) if cell.loss is not None]
     for key in (key for key in results.varying if key not in HOW):

@@ -8,7 +8,7 @@ from sweepgrad.report.answer import answer
 from sweepgrad.report.columns import Texts
 from sweepgrad.report.findings import Finding
 from sweepgrad.report.formats import change, metric, number
-from sweepgrad.results import CellResult, Results
+from sweepgrad.results import CellResult, SweepResult, unique
 from sweepgrad.spec.values import counted
 
 MOST_FINDINGS, MOST_REMARKS, MOST_ROWS, MOST_METRICS = 8, 3, 12, 8
@@ -20,7 +20,7 @@ MARKUP = re.compile(r"[\\`*\[\]<>&~|$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d
 MENTION = re.compile(r"(\S*(?:@\w|://|www\.)\S*)")
 
 
-def render(results: Results) -> str:
+def render(results: SweepResult) -> str:
     found, remarks = findings.findings(results), findings.remarks(results)
     command = _plain(SWEEP_FOLDER.sub("", results.command), LONGEST_COMMAND)
     tuned = tuning.of_sweep(results)
@@ -55,7 +55,7 @@ def render(results: Results) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _software(results: Results) -> str:
+def _software(results: SweepResult) -> str:
     """The rest of the provenance names hosts, branches and files, which are not for the public."""
     names = ("sweepgrad", "torch", "cuda", "python")
     return _prose(", ".join(f"{name} {version}" for name in names if (version := results.provenance.get(name))))
@@ -73,8 +73,8 @@ def _finding(finding: Finding) -> list[str]:
     return [f"{heading}, {counted(len(finding.cells), 'cell')}: {_code(finding.where)}", "\n".join(points)]
 
 
-def _cells(results: Results) -> list[str]:
-    cells = findings.unique(results.references + results.cells)
+def _cells(results: SweepResult) -> list[str]:
+    cells = unique(results.references + results.cells)
     serving = {cell.reference for cell in results.cells if not cell.is_reference} & {cell.id for cell in results.cells}
     labels = [_code(c.label, 160).replace("|", "\\|") + (" (reference)" if c.id in serving else "") for c in cells]
     verdicts = list(map(_verdict, cells))

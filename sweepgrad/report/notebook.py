@@ -8,13 +8,13 @@ from sweepgrad.report.columns import Texts
 from sweepgrad.report.findings import Finding
 from sweepgrad.report.formats import source
 from sweepgrad.report.text import MOST_FINDINGS
-from sweepgrad.results import Results
+from sweepgrad.results import SweepResult
 from sweepgrad.spec.values import counted
 
 COLOURS = {"green": "#1a8a5f", "red": "#d0342c", "yellow": "#2f6fd0", "magenta": "#8a3fb0"}  # for the terminal's
 
 
-def render(results: Results) -> str:
+def render(results: SweepResult) -> str:
     found, groups = findings.findings(results), table.of_seeds(results)
     notes = [f"{text} ({counted(count, 'cell')})" for text, count in findings.remarks(results)[:MOST_FINDINGS]]
     if found[MOST_FINDINGS:]:

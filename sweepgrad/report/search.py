@@ -7,13 +7,13 @@ from sweepgrad.analysis import best as choosing
 from sweepgrad.analysis import seeds
 from sweepgrad.analysis.seeds import Setting
 from sweepgrad.report import formats, words
-from sweepgrad.results import Best, Results
+from sweepgrad.results import Best, SweepResult, unique
 from sweepgrad.spec.values import counted
 
 MOST_NAMED = 3
 
 
-def best(results: Results) -> str | None:
+def best(results: SweepResult) -> str | None:
     """None unless `best_by` was set."""
     if (found := results.best) is None:
         return results.why_no_best and f"No best setting can be named: {results.why_no_best}"
@@ -100,10 +100,10 @@ def _left_out(found: Best, settings: list[Setting]) -> Iterator[str]:
         yield f"Left out: {_named(texts)}."
 
 
-def baseline(results: Results) -> str | None:
+def baseline(results: SweepResult) -> str | None:
     """What the differences in the tables are taken from. None unless a baseline was pinned."""
     ids = {cell.baseline for cell in results.cells}
-    if not (pinned := list({c.id: c for c in results.references + results.cells if c.id in ids}.values())):
+    if not (pinned := [cell for cell in unique(results.references + results.cells) if cell.id in ids]):
         return None
     text = pinned[0].label
     if len(pinned) > 1:

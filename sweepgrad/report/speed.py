@@ -9,7 +9,7 @@ from sweepgrad.analysis import seeds
 from sweepgrad.analysis.best import deliberate_faults
 from sweepgrad.report.formats import FORMATS
 from sweepgrad.report.words import lacks_only_a_reference
-from sweepgrad.results import CellResult, Results
+from sweepgrad.results import CellResult, SweepResult
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.keys import SAME
 from sweepgrad.spec.values import show
@@ -32,7 +32,7 @@ class Timing:
     caveat: str | None
 
 
-def fastest(results: Results) -> str | None:
+def fastest(results: SweepResult) -> str | None:
     """Compares only cells that train the same thing, and says so when that means little."""
     problems: dict[str, list[seeds.Setting]] = defaultdict(list)
     for setting in seeds.settings(results):

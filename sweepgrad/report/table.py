@@ -15,8 +15,8 @@ from sweepgrad.analysis import best, seeds
 from sweepgrad.folder.round import Activity, Standing
 from sweepgrad.report import columns, formats, words
 from sweepgrad.report.columns import Texts
-from sweepgrad.report.findings import metric_names, unique
-from sweepgrad.results import FIELDS, CellResult, Column, Results
+from sweepgrad.report.findings import metric_names
+from sweepgrad.results import FIELDS, CellResult, Column, SweepResult, unique
 from sweepgrad.spec.cell import KEYS, LAYOUT_KEYS
 from sweepgrad.spec.values import printable, show
 
@@ -38,7 +38,7 @@ class Table:
         return [*filter(None, [self.more]), *columns.footnotes(shown or self.columns)]
 
 
-def of_cells(results: Results, activity: Activities, standings: Standings = None) -> Table:
+def of_cells(results: SweepResult, activity: Activities, standings: Standings = None) -> Table:
     serving = {cell.reference for cell in results.cells if not cell.is_reference}
     every_reference = [cell for cell in results.references if cell.id in serving]
     fit_in = standings or len(every_reference) + len(results.cells) <= MOST_ROWS
@@ -59,7 +59,7 @@ def of_cells(results: Results, activity: Activities, standings: Standings = None
     return Table([column for column in every if any(column.texts)], more)
 
 
-def of_seeds(results: Results) -> Table | None:
+def of_seeds(results: SweepResult) -> Table | None:
     """The best first, if one was named."""
     settings = seeds.settings(results)
     if "seed" not in results.varying or not any(len(setting.finished) > 1 for setting in settings):
@@ -105,7 +105,7 @@ def _keys(names: list[str], rows: list[dict[str, Any]]) -> Iterator[Texts]:
         yield Texts(title, [show(row[key]) for row in rows], right=False, names_the_row=True)
 
 
-def _figures(cells: list[CellResult], results: Results, training_loss: bool) -> Iterator[Texts]:
+def _figures(cells: list[CellResult], results: SweepResult, training_loss: bool) -> Iterator[Texts]:
     for name, declared in FIELDS.items():
         if declared.column:
             yield _figure(cells, name, declared.column)
@@ -121,7 +121,7 @@ def _figures(cells: list[CellResult], results: Results, training_loss: bool) -> 
 
 
 def _metrics(
-    results: Results, values: Callable[[str], list[str]], changes: Callable[[str], list[str]], footnote: str | None
+    results: SweepResult, values: Callable[[str], list[str]], changes: Callable[[str], list[str]], footnote: str | None
 ) -> Iterator[Texts]:
     """Each metric, and beside it its difference from the baseline."""
     names = metric_names(results)
@@ -172,7 +172,7 @@ def outcome(cell: CellResult, activity: Activities, count_other_causes: bool = T
     return f"{text} +{len(cell.causes) - 1}" if count_other_causes and len(cell.causes) > 1 else text
 
 
-def lines(results: Results, activity: Activities, width: int, standings: Standings = None) -> list[Text]:
+def lines(results: SweepResult, activity: Activities, width: int, standings: Standings = None) -> list[Text]:
     # A job's state is of no use cut short.
     return list(draw(of_cells(results, activity, standings), width, narrowest=36 if standings else 12))
 
@@ -197,7 +197,7 @@ def _as_reference(cell: CellResult, activity: Activities) -> str:
     return "reference" if cell.verdict == "equivalent" else f"{outcome(cell, activity)} (reference)"
 
 
-def _sample(cells: list[CellResult], activity: Activities, results: Results) -> list[CellResult]:
+def _sample(cells: list[CellResult], activity: Activities, results: SweepResult) -> list[CellResult]:
     """All cells, or in a large grid a few with each outcome: the best, if `best_by` says which, and else the first."""
     if len(cells) <= MOST_ROWS:
         return cells

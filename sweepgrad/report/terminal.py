@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from sweepgrad.analysis.tuning import Tuning
+from sweepgrad.analysis.tuning import TuneResult
 from sweepgrad.folder.store import Store
 from sweepgrad.report import text, tuning
 from sweepgrad.report.formats import short
 from sweepgrad.report.table import Activities, Standings
-from sweepgrad.results import Results
+from sweepgrad.results import SweepResult
 from sweepgrad.secrets.hidden import Secrets
 from sweepgrad.spec.values import printable
 
@@ -54,7 +54,7 @@ def _print(line: Text) -> None:
     console().print(line, soft_wrap=True)
 
 
-def print_tuning(found: Tuning, links: list[str], files: bool = True) -> None:
+def print_tuning(found: TuneResult, links: list[str], files: bool = True) -> None:
     store = Store(found.dir)
     say()
     for line in tuning.lines(found, console().width):
@@ -67,7 +67,7 @@ def print_tuning(found: Tuning, links: list[str], files: bool = True) -> None:
         say(link)
 
 
-def print_results(results: Results, activity: Activities, links: list[str], standings: Standings = None) -> None:
+def print_results(results: SweepResult, activity: Activities, links: list[str], standings: Standings = None) -> None:
     store, folder, width = Store(results.dir), shlex.quote(short(results.dir)), console().width
     say()
     for line in text.lines(results, activity, width, standings):

@@ -9,19 +9,19 @@ from sweepgrad.report import findings, table
 from sweepgrad.report.answer import answer
 from sweepgrad.report.findings import Finding
 from sweepgrad.report.formats import short
-from sweepgrad.results import Results
+from sweepgrad.results import SweepResult
 from sweepgrad.spec.values import counted, printable
 
 MOST_FINDINGS = 20
 PLAIN_WIDTH = 100  # of output that does not go to a terminal
 
 
-def plain(results: Results) -> str:
+def plain(results: SweepResult) -> str:
     return "\n".join(line.plain for line in lines(results, {}, PLAIN_WIDTH)).rstrip()
 
 
 def lines(
-    results: Results, activity: table.Activities, width: int, standings: table.Standings = None
+    results: SweepResult, activity: table.Activities, width: int, standings: table.Standings = None
 ) -> Iterator[Text]:
     yield from table.lines(results, activity, width, standings)
     if setting := findings.setting(results):

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from sweepgrad.analysis.tuning import Candidate, Compiling, Tuning, saved
+from sweepgrad.analysis.tuning import Candidate, Compiling, TuneResult, saved
 from sweepgrad.folder.store import Store
 from sweepgrad.report import table
 from sweepgrad.report.columns import Texts
 from sweepgrad.report.formats import FORMATS, number, short, size
 from sweepgrad.report.speed import TIED
 from sweepgrad.report.text import PLAIN_WIDTH, paragraph
-from sweepgrad.results import Failure, Results
+from sweepgrad.results import Failure, SweepResult
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.values import counted, printable, show
 
@@ -28,7 +28,7 @@ OBSTACLES = {  # by outcome
 }
 
 
-def of_sweep(results: Results) -> list[str]:
+def of_sweep(results: SweepResult) -> list[str]:
     """The answer in sentences. Empty unless this sweep is a search's, as it ended."""
     tuning = saved(Store(results.dir), results)
     if tuning is None:
@@ -40,11 +40,11 @@ def of_sweep(results: Results) -> list[str]:
     ]
 
 
-def plain(tuning: Tuning) -> str:
+def plain(tuning: TuneResult) -> str:
     return "\n".join(line.plain for line in lines(tuning, PLAIN_WIDTH)).rstrip()
 
 
-def lines(tuning: Tuning, width: int) -> Iterator[Text]:
+def lines(tuning: TuneResult, width: int) -> Iterator[Text]:
     if tuning.candidates:
         yield from table.draw(_table(tuning), width, narrowest=14)
         yield Text()
@@ -65,7 +65,7 @@ def _settings(best: Candidate) -> str:
     return " ".join(f"{key}={show(value)}" for key, value in best.settings.items())
 
 
-def _table(tuning: Tuning) -> table.Table:
+def _table(tuning: TuneResult) -> table.Table:
     """Every layout that was verified, and of the others the fastest."""
     every = tuning.candidates
     rows = [one for place, one in enumerate(every) if one.cell or place < MOST_ROWS]
@@ -90,7 +90,7 @@ def _table(tuning: Tuning) -> table.Table:
     return table.Table([column for column in columns if any(column.texts)], more)
 
 
-def _obstacles(tuning: Tuning) -> Iterator[tuple[str, Failure | None]]:
+def _obstacles(tuning: TuneResult) -> Iterator[tuple[str, Failure | None]]:
     """Those with the same reason, but for its figures, are told together. Of the too large, only if nothing is left."""
     titles = OBSTACLES if tuning.best else OBSTACLES | {"too_large": "Too large"}
     to_beat = (tuning.best and tuning.best.samples_per_second) or 0
@@ -116,7 +116,7 @@ def _named(some: list[Candidate]) -> str:
     return "; ".join(one.label for one in some[:MOST_NAMED]) + more
 
 
-def _answer(tuning: Tuning) -> Iterator[str]:
+def _answer(tuning: TuneResult) -> Iterator[str]:
     if not (best := tuning.best):
         yield f"No best layout. {tuning.why_no_best}"
         return

@@ -1,6 +1,6 @@
 """What the headings and terms mean, for a reader who is new to sweepgrad."""
 
-from sweepgrad.results import CellResult, Results
+from sweepgrad.results import CellResult, SweepResult
 
 KINDS = {"bug": "bug", "recipe": "changes the training, maybe on purpose"}  # a cause's `kind`
 ERROR_AND_LIMIT = (
@@ -29,25 +29,25 @@ def is_a_loss(metric: str) -> bool:
     return metric == "loss" or metric.startswith("loss/")
 
 
-def _of_scripts(results: Results) -> bool:
+def _of_scripts(results: SweepResult) -> bool:
     return any(cell.config["script"] for cell in results.cells)
 
 
-def metric_kind(results: Results) -> str:
+def metric_kind(results: SweepResult) -> str:
     """A script's number is whatever it prints, and may well be from training."""
     return "printed" if _of_scripts(results) else "held-out"
 
 
-def metric_title(results: Results, metric: str) -> str:
+def metric_title(results: SweepResult, metric: str) -> str:
     """A loss must not be taken for the training loss."""
     return f"{metric_kind(results)} {metric}" if is_a_loss(metric) else metric
 
 
-def short_title(results: Results, metric: str) -> str:
+def short_title(results: SweepResult, metric: str) -> str:
     return metric_title(results, metric).replace("held-out", "eval", 1) if is_a_loss(metric) else metric
 
 
-def about_metrics(results: Results) -> str:
+def about_metrics(results: SweepResult) -> str:
     if _of_scripts(results):
         return "The watched number is the last that the script printed."
     return "The eval loss and other metrics are from the held-out set, after the last update."

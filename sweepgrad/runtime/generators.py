@@ -24,7 +24,7 @@ GLOBAL = [random._inst, np.random.mtrand._rand]
 KINDS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 NOT_ENTERED = (types.ModuleType, torch.Tensor, np.ndarray, str, bytes, int, float, types.FrameType, logging.Logger)
 STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-OBSERVERS = tuple(str(Path(__file__).parents[1] / folder) + os.sep for folder in ("audit", "recorder"))
+OBSERVERS = tuple(str(Path(__file__).parents[1] / folder) + os.sep for folder in ("audit", "measure"))
 MOST_OBJECTS, MOST_ITEMS = 50_000, 64  # to look at in all, and in one list
 
 

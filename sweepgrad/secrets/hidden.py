@@ -18,9 +18,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from sweepgrad.errors import BadInput
-from sweepgrad.secrets import credentials
+from sweepgrad.secrets import credentials, variables
 from sweepgrad.secrets.credentials import is_common
-from sweepgrad.spec import environment
 
 FROM_ENVIRONMENT = re.compile(r"\$\{\s*oc\.env:\s*['\"]?(\w+)[^{}]*\}")
 STAND_IN = r"<hidden:\w+>|\$\{oc\.env:\w+\}|\$\{\w+:\?\}"
@@ -58,14 +57,14 @@ def secret_variables(read: Mapping[str, str]) -> dict[str, str]:
 def _exported() -> dict[str, str]:
     return {
         name: value
-        for name, value in environment.current().items()
+        for name, value in variables.current().items()
         if not is_common(value) and credentials.is_secret(name, value)
     }
 
 
 def _in_exported_addresses() -> Iterator[tuple[str, str]]:
     """As in DATABASE_URL, DISCORD_WEBHOOK or a connection string."""
-    for name, value in environment.current().items():
+    for name, value in variables.current().items():
         yield from credentials.in_addresses(name, value)
         yield from _in_text(value)
 

@@ -2,26 +2,21 @@
 
 import contextlib
 import os
-import threading
 from collections.abc import Iterator, Mapping
 
-_lock = threading.RLock()  # Sweeps may be run from several threads.
+from sweepgrad.secrets.variables import LOCK, current
 
-
-def current() -> dict[str, str]:
-    """A copy, without what another thread has changed to start a job."""
-    with _lock:
-        return dict(os.environ)
+__all__ = ["changed", "current", "read", "set_variables"]
 
 
 def read(*names: str) -> dict[str, str | None]:
-    with _lock:
+    with LOCK:
         return {name: os.environ.get(name) for name in names}
 
 
 @contextlib.contextmanager
 def changed(variables: Mapping[str, str | None]) -> Iterator[None]:
-    with _lock:
+    with LOCK:
         before = read(*variables)
         set_variables(variables)
         try:

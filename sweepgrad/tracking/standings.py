@@ -10,7 +10,7 @@ from sweepgrad.analysis import seeds
 from sweepgrad.analysis.reader import Reader
 from sweepgrad.folder.files import Json, finite, read_json, write_json
 from sweepgrad.folder.store import Store
-from sweepgrad.results import Results
+from sweepgrad.results import SweepResult
 from sweepgrad.tracking import state
 
 
@@ -29,7 +29,7 @@ def refresh(store: Store) -> None:
                 notes["search"] = search
 
 
-def _of(results: Results) -> dict[str, Json]:
+def _of(results: SweepResult) -> dict[str, Json]:
     found: dict[str, Json] = defaultdict(lambda: {"summary": {}})
     asked = {cell.id: cell for cell in results.cells}
     for group in results.seed_groups:
@@ -57,7 +57,7 @@ def _of(results: Results) -> dict[str, Json]:
     return found
 
 
-def _for_the_view(results: Results) -> Json:
+def _for_the_view(results: SweepResult) -> Json:
     best = results.best if _has_ended(results) else None
     return {
         "baselines": list(dict.fromkeys(cell.baseline for cell in results.cells if cell.baseline)),
@@ -67,5 +67,5 @@ def _for_the_view(results: Results) -> Json:
     }
 
 
-def _has_ended(results: Results) -> bool:
+def _has_ended(results: SweepResult) -> bool:
     return all(cell.verdict for cell in results.cells)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from sweepgrad.analysis.tuning import Candidate, Compiling, Outcome, Tuning
+from sweepgrad.analysis.tuning import Candidate, Compiling, Outcome, TuneResult
 from sweepgrad.results import CellResult, Config
 from sweepgrad.spec.values import show
 from sweepgrad.tuning.noise import OTHER_PROGRAMS, PARTS
@@ -14,16 +14,16 @@ from sweepgrad.tuning.space import Layout
 NOISY = 0.05  # a relative standard error at which layouts a seventh apart are tied
 
 
-def conclude(search: Search, folder: Path) -> Tuning:
+def conclude(search: Search, folder: Path) -> TuneResult:
     best, space = search.best(), search.space
     tried = [*search.verified, *(layout for layout in search.timed if layout not in search.verified)]
     candidates = [_candidate(search, layout, best) for layout in tried]
     candidates.sort(key=lambda candidate: -(candidate.samples_per_second or 0))
     common = (folder, space.base.effective_batch, space.memory_limit, candidates)
     if best is None:
-        return Tuning(*common, why_no_best=_why_none(search, candidates))
+        return TuneResult(*common, why_no_best=_why_none(search, candidates))
     cell, reference = search.timing(best), search.timing(Layout())
-    return Tuning(
+    return TuneResult(
         *common,
         command=cell.command.replace(" hydra.launcher.cells_at_once=1", ""),
         gain=rate(cell) / rate(reference) if reference.samples_per_second else None,

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from sweepgrad import report, tracking
 from sweepgrad.analysis.reader import Reader
-from sweepgrad.analysis.tuning import Tuning, discard
+from sweepgrad.analysis.tuning import TuneResult, discard
 from sweepgrad.driver import sweep
 from sweepgrad.folder.files import read_json, write_json
 from sweepgrad.folder.store import Store
 from sweepgrad.report.formats import short, size
-from sweepgrad.results import CellResult, Results
+from sweepgrad.results import CellResult, SweepResult
 from sweepgrad.spec.cell import Cell
 from sweepgrad.spec.launchers import LocalKeys
 from sweepgrad.spec.request import Request
@@ -26,7 +26,7 @@ REPEAT_S = 3  # that a repeated timing should last, between BRIEF_STEPS and `ste
 MANY_STEPS = 1000  # as from a config that is meant for training to the end
 
 
-def run(request: Request, listener: sweep.Listener) -> tuple[Tuning, list[str]]:
+def run(request: Request, listener: sweep.Listener) -> tuple[TuneResult, list[str]]:
     """The answer, and lines that say where the W&B runs are. Raises BadInput before anything runs."""
     stages = _Stages(request, replace(listener, warn=functools.cache(listener.warn)))
     search, store = stages.search, stages.store
@@ -171,7 +171,7 @@ def _without_wandb(request: Request) -> Request:
     return replace(request, options=replace(request.options, wandb=replace(request.options.wandb, mode="disabled")))
 
 
-def _finished(results: Results) -> Results:
+def _finished(results: SweepResult) -> SweepResult:
     if any(cell.verdict is None for cell in results.cells):
         raise KeyboardInterrupt  # Its job was cancelled.
     return results

@@ -9,6 +9,7 @@ from sweepgrad import Cause, CellResult, Failure
 from sweepgrad.cli import completion
 from sweepgrad.cli.dispatch import COMMANDS
 from sweepgrad.config import keywords
+from sweepgrad.report.tuning import plain
 from sweepgrad.results import Config
 from sweepgrad.spec import values
 from sweepgrad.tuning import noise
@@ -77,7 +78,7 @@ def best(found):
 
 
 def said(found):
-    return " ".join(str(found).split())
+    return " ".join(plain(found).split())
 
 
 def test_the_fastest_is_found_in_three_stages_and_only_leaders_are_verified(tune):

@@ -13,7 +13,7 @@ from sweepgrad.report import findings, tuning, words
 from sweepgrad.report.answer import answer
 from sweepgrad.report.formats import source
 from sweepgrad.report.page.curves import rounded
-from sweepgrad.results import FIELDS, CellResult, Results
+from sweepgrad.results import FIELDS, CellResult, SweepResult, unique
 from sweepgrad.spec import launch
 from sweepgrad.spec.cell import KEYS, LAYOUT_KEYS
 from sweepgrad.spec.values import show
@@ -23,7 +23,7 @@ BEST = ("metric", "label", "cells", "tied_with", "direction")
 FIGURES = (*COLUMNS, "first_step", "loss")
 
 
-def title(results: Results) -> str:
+def title(results: SweepResult) -> str:
     """A sweep is known by its folder's name, and an audit by its script."""
     scripts = dict.fromkeys(cell.config.get("script") for cell in results.cells)
     names = list(dict.fromkeys(_script_name(script) if script else None for script in scripts))
@@ -61,8 +61,8 @@ def _idle_faults(cell: CellResult) -> list[list[str]]:
     return [[f"{name}={value}", faults[value].replace("`", "")] for name, value, faults in settings if value in faults]
 
 
-def describe(results: Results) -> Json:
-    cells = findings.unique(results.references + results.cells)
+def describe(results: SweepResult) -> Json:
+    cells = unique(results.references + results.cells)
     asked, tuned = {cell.id for cell in results.cells}, tuning.of_sweep(results)
     keys = results.varying or list(LAYOUT_KEYS)
     metrics, found = findings.metric_names(results), findings.findings(results)

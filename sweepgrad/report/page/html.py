@@ -11,7 +11,7 @@ from string import Template
 
 from sweepgrad.folder.store import Store
 from sweepgrad.report.page import curves, data
-from sweepgrad.results import Results
+from sweepgrad.results import SweepResult
 from sweepgrad.spec.version import VERSION
 
 HERE = Path(__file__).parent
@@ -37,7 +37,7 @@ SCRIPTS = (
 LONGEST_TITLE = 200  # A report is known by the end of its title, which must stay within the file's first 4 KiB.
 
 
-def render(results: Results) -> str:
+def render(results: SweepResult) -> str:
     store, described = Store(results.dir), data.describe(results)
     points, thinned = curves.allowance(len(described["cells"])), {}
     for cell in described["cells"]:

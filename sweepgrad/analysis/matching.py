@@ -7,12 +7,11 @@ from functools import reduce
 from operator import getitem
 from typing import Any
 
-from sweepgrad.report.findings import unique
-from sweepgrad.results import CellResult, Results
+from sweepgrad.results import CellResult, SweepResult, unique
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.values import leaves, show
 
-RANKS = {"equivalent": 0, "inconclusive": 1, "differs": 2, "failed": 3}  # from the best verdict to the worst
+SEVERITY = {"equivalent": 0, "inconclusive": 1, "differs": 2, "failed": 3}  # from the best verdict to the worst
 # A cell's config holds what was used for these only once it has run, and only if its release noted that.
 RESOLVED = ("device", "optimizer", "lr", "weight_decay", "steps")
 
@@ -26,21 +25,21 @@ class Pair:
 
     @property
     def is_judged(self) -> bool:
-        return self.old.verdict in RANKS and self.new.verdict in RANKS
+        return self.old.verdict in SEVERITY and self.new.verdict in SEVERITY
 
     @property
     def got_worse(self) -> bool:
         """Also if it has a new cause, or was equivalent and now has no verdict."""
         if not self.is_judged:
             return self.old.verdict == "equivalent" or self.new.verdict == "failed"
-        before, after = (RANKS[str(cell.verdict)] for cell in (self.old, self.new))
+        before, after = (SEVERITY[str(cell.verdict)] for cell in (self.old, self.new))
         return after > before or (after == before and not _causes(self.new) <= _causes(self.old))
 
 
 @dataclass(frozen=True)
 class Matched:
-    old: Results
-    new: Results
+    old: SweepResult
+    new: SweepResult
     keys: list[str]  # Cells are matched by these: all that vary in either sweep.
     pairs: list[Pair]
     references: list[Pair]  # those that the sweeps added
@@ -56,7 +55,7 @@ class Matched:
         return [pair for pair in self.references + self.pairs if pair.got_worse]
 
 
-def match(old: Results, new: Results) -> Matched:
+def match(old: SweepResult, new: SweepResult) -> Matched:
     keys = list(dict.fromkeys(_axes(old, new) + _axes(new, old)))
     one, other = (_by_settings(results, unique(results.cells), keys) for results in (old, new))
     added = [_by_settings(results, _added_references(results), keys) for results in (old, new)]
@@ -73,26 +72,33 @@ def match(old: Results, new: Results) -> Matched:
 
 def settings_changed(matched: Matched) -> dict[str, tuple[list[Any], list[Any]]]:
     """For each setting, its values in A and in B where matched cells differ in it. With no match, in all cells."""
-    sweeps = [matched.old, matched.new]
-    sides = [[pair.old for pair in matched.pairs], [pair.new for pair in matched.pairs]]
-    old, new = (_settings(sweep, cells or sweep.cells) for sweep, cells in zip(sweeps, sides, strict=True))
+    old = _settings(matched.old, [pair.old for pair in matched.pairs] or matched.old.cells)
+    new = _settings(matched.new, [pair.new for pair in matched.pairs] or matched.new.cells)
     found = {}
     for name in dict.fromkeys(name for own in old + new for name in own):
         if any(f"{name}.".startswith(f"{key}.") for key in matched.keys):
             continue
-        if matched.pairs:
-            differing = [both for both in zip(old, new, strict=True) if len(_values(both, name)) > 1]
-            before, after = (_values([both[side] for both in differing], name) for side in (0, 1))
-        else:
-            before, after = _values(old, name), _values(new, name)
-        is_typed = any(f" {name}=" in cell.command for sweep in sweeps for cell in sweep.cells)
-        is_left_open = name in RESOLVED and not is_typed and [KEYS[name].default] in (before, after)
-        if before != after and not is_left_open:
+        before, after = (
+            _where_they_differ(old, new, name) if matched.pairs else (_values(old, name), _values(new, name))
+        )
+        if before != after and not _is_left_open(matched, name, before, after):
             found[name] = (before, after)
     return found
 
 
-def _axes(results: Results, other: Results) -> list[str]:
+def _where_they_differ(old: list[dict[str, Any]], new: list[dict[str, Any]], name: str) -> tuple[list[Any], list[Any]]:
+    differing = [both for both in zip(old, new, strict=True) if len(_values(both, name)) > 1]
+    return _values([one for one, _ in differing], name), _values([other for _, other in differing], name)
+
+
+def _is_left_open(matched: Matched, name: str, before: list[Any], after: list[Any]) -> bool:
+    """Neither sweep set the key, and one has not noted what was used for it."""
+    if name not in RESOLVED or [KEYS[name].default] not in (before, after):
+        return False
+    return not any(f" {name}=" in cell.command for cell in matched.old.cells + matched.new.cells)
+
+
+def _axes(results: SweepResult, other: SweepResult) -> list[str]:
     """A config group's option is known only where it varies. If that is in one sweep, what it has set tells instead."""
     known = [key for key in results.varying if key.partition(".")[0] in KEYS or key in other.varying]
     if known == results.varying:
@@ -105,7 +111,7 @@ def _axes(results: Results, other: Results) -> list[str]:
 Settings = dict[tuple[str, int], tuple[dict[str, Any], CellResult]]
 
 
-def _by_settings(results: Results, cells: list[CellResult], keys: list[str]) -> Settings:
+def _by_settings(results: SweepResult, cells: list[CellResult], keys: list[str]) -> Settings:
     found: Settings = {}
     seen = Counter[str]()  # Cells that differ in a hidden secret look the same.
     for cell, settings in zip(cells, _settings(results, cells), strict=True):
@@ -122,7 +128,7 @@ def _pairs(one: Settings, other: Settings, are_references: bool) -> list[Pair]:
     return [Pair(label(*other[at]), other[at][0], one[at][1], other[at][1]) for at in other if at in one]
 
 
-def _settings(results: Results, cells: list[CellResult]) -> list[dict[str, Any]]:
+def _settings(results: SweepResult, cells: list[CellResult]) -> list[dict[str, Any]]:
     """Flat, and with the keys that did not exist yet. A cell that has not run takes what the others resolved."""
     ran: dict[str, Any] = next((cell.config for cell in results.cells if _has_run(cell)), {})
     resolved = {name: ran[name] for name in RESOLVED if name in ran and name not in results.varying}
@@ -154,6 +160,6 @@ def _causes(cell: CellResult) -> set[str]:
     return {cause.id for cause in cell.causes}
 
 
-def _added_references(results: Results) -> list[CellResult]:
+def _added_references(results: SweepResult) -> list[CellResult]:
     asked = {cell.id for cell in results.cells}
     return [cell for cell in results.references if cell.id not in asked]

@@ -1,29 +1,27 @@
 """What `compare` prints: a section for each kind of change between two sweeps."""
 
-import math
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from rich.text import Text
 
-from sweepgrad.analysis import seeds
+from sweepgrad.analysis import changes, seeds
+from sweepgrad.analysis.changes import MEMORY_NOISE, SPEED_NOISE, MetricChange
+from sweepgrad.analysis.matching import Matched, Pair, settings_changed
 from sweepgrad.folder import provenance
 from sweepgrad.report import columns, formats, text
-from sweepgrad.report.matching import Matched, Pair, settings_changed
-from sweepgrad.results import CellResult, Results
+from sweepgrad.results import CellResult, SweepResult
 from sweepgrad.spec.values import counted, printable, show
 
-# Two launches of one sweep differ by more than the updates of one launch do, which is all that `speed_error` sees.
-SPEED_NOISE = 0.15
-MEMORY_NOISE = 0.02
 ONE_LAUNCH = (
     f"Changes under {SPEED_NOISE:.0%} or three standard errors are left out. Each cell was timed in one launch, and "
     "other load on the machine can do as much as any of these: run both again before you rely on one."
 )
-MOST_VALUES = 4
-NOT_A_CHANGE = ("started_at", "slurm_job", "also_ran")
+MOST_VALUES = 4  # of one setting, in a row
+MOST_CAVEATS = 3
+NOISE_WORDS = {None: "one seed", True: "within the noise", False: "beyond the noise"}
 Row = list[str]
 
 
@@ -62,13 +60,16 @@ def _indented(words: str, width: int) -> Iterator[Text]:
     return (Text("  ") + line for line in text.paragraph(words, width - 2).split())
 
 
-def _origin(results: Results) -> str:
+def _origin(results: SweepResult) -> str:
     found, parts = results.provenance, [counted(len(results.cells), "cell")]
     if unfinished := sum(cell.verdict is None for cell in results.cells):
         parts.append(f"{unfinished} not finished")
-    parts += [f"at {provenance.revision(found)}"] if found else []
-    parts += [f"but {found['also_ran']}"] if found.get("also_ran") else []
-    parts += [f"started {found['started_at']}"] if found.get("started_at") else []
+    if found:
+        parts.append(f"at {provenance.revision(found)}")
+    if found.get("also_ran"):
+        parts.append(f"but {found['also_ran']}")
+    if found.get("started_at"):
+        parts.append(f"started {found['started_at']}")
     return ", ".join(parts)
 
 
@@ -78,9 +79,11 @@ def _provenance(matched: Matched) -> Section:
         return Section("Provenance", f"not recorded for {' or '.join(unknown)}.")
 
     def shown(found: dict[str, Any], name: str) -> str:
-        return "none" if found.get(name) is None else show(found[name])[: 10 if name == "git_commit" else None]
+        if found.get(name) is None:
+            return "none"
+        return found[name][: provenance.SHORT_COMMIT] if name == "git_commit" else show(found[name])
 
-    names = [name for name in old | new if old.get(name) != new.get(name) and name not in NOT_A_CHANGE]
+    names = changes.provenance_changed(matched)
     notes = []
     if old.get("code_hash") == new.get("code_hash") and any(name.startswith("git_") for name in names):
         notes.append("The task or script, and your modules that it imports, are the same in both.")
@@ -117,8 +120,7 @@ def _outcome(cell: CellResult) -> str:
 
 
 def _verdicts(matched: Matched) -> Section:
-    pairs = matched.references + matched.pairs
-    changed = sorted((p for p in pairs if _outcome(p.old) != _outcome(p.new)), key=lambda pair: not pair.got_worse)
+    changed = changes.verdicts_changed(matched)
     if not changed:
         return Section("Verdicts", "the same, with the same causes.")
     rows = tuple([pair.label, _outcome(pair.old), _outcome(pair.new), "worse" * pair.got_worse] for pair in changed)
@@ -133,127 +135,95 @@ def _verdicts(matched: Matched) -> Section:
     return Section("Verdicts", summary, ("cell", "A", "B", ""), rows, tuple(news.values())[: text.MOST_FINDINGS])
 
 
-def _over_seeds(matched: Matched) -> list[tuple[seeds.Setting, seeds.Setting]]:
-    """Each setting's cells in A and in B: those with a seed that both have results for."""
-    pairs = [pair for pair in matched.pairs if pair.old.metrics and pair.new.metrics]
-    old, new = (
-        seeds.settings(replace(matched.new, cells=cells))
-        for cells in (
-            [replace(pair.old, keys=pair.keys, label=pair.label) for pair in pairs],
-            [replace(pair.new, keys=pair.keys, label=pair.label) for pair in pairs],
-        )
-    )
-    return list(zip(old, new, strict=True))
-
-
 def _metrics(matched: Matched) -> Section:
-    old, new = (
-        dict.fromkeys(name for cell in cells for name in cell.metrics)
-        for cells in ([pair.old for pair in matched.pairs], [pair.new for pair in matched.pairs])
-    )
-    notes = [
-        f"Only {side} has {', '.join(names)}."
-        for side, names in (("A", [n for n in old if n not in new]), ("B", [n for n in new if n not in old]))
-        if names
-    ]
-    compared = [
-        (name, *both)
-        for both in _over_seeds(matched)
-        for name in old
-        if all(name in cell.metrics for setting in both for cell in setting.cells)
-    ]
-    found = sorted(filter(None, (_metric(*one) for one in compared)), key=lambda change: -change[0])
-    rows = tuple(row for _, row in found)
-    if any(row[-1] == "one seed" for row in rows):
-        notes.append(
+    compared = changes.metrics(matched)
+    changed = sorted((one for one in compared if one.is_a_change), key=lambda one: one.importance, reverse=True)
+    if not compared:
+        summary = "none to compare."
+    elif not changed:
+        summary = "the same, but for rounding."
+    else:
+        summary = f"{len(changed)} of {len(compared)} changed."
+    heads, rows = ("cell", "metric", "A", "B", "B - A", ""), tuple(map(_metric_row, changed))
+    return Section("Held-out metrics", summary, heads, rows, tuple(_about_metrics(matched, changed)))
+
+
+def _about_metrics(matched: Matched, changed: list[MetricChange]) -> Iterator[str]:
+    old, new = changes.metric_names(matched)
+    for side, own, others in (("A", old, new), ("B", new, old)):
+        if only := [name for name in own if name not in others]:
+            yield f"Only {side} has {', '.join(only)}."
+    within_noise = {change.within_noise for change in changed if change.difference is not None}
+    if None in within_noise:
+        yield (
             "With one seed, a change cannot be told from chance: any change to a training moves its metrics a little. "
             "Run both with seed=0,1,2."
         )
-    if any("noise" in row[-1] for row in rows):
-        notes.append("Figures are means over the seeds that both have, held against their spread by a t-test at 5%.")
+    if within_noise - {None}:
+        yield "Figures are means over the seeds that both have, held against their spread by a t-test at 5%."
     for side, best in (("A", matched.old.best), ("B", matched.new.best)):
-        notes += [f"Best in {side}: {best.label}, with {best.metric} {formats.number(best.mean)}."] if best else []
-    summary = f"{len(rows)} of {len(compared)} changed." if rows else "the same, but for rounding."
-    heads = ("cell", "metric", "A", "B", "B - A", "")
-    return Section("Held-out metrics", summary if compared else "none to compare.", heads, rows, tuple(notes))
+        if best:
+            yield f"Best in {side}: {best.label}, with {best.metric} {formats.number(best.mean)}."
 
 
-def _metric(name: str, old: seeds.Setting, new: seeds.Setting) -> tuple[float, Row] | None:
-    """Its relative size and its row, if it changed."""
+def _metric_row(change: MetricChange) -> Row:
+    name = change.metric
 
     def shown(setting: seeds.Setting) -> str:
         mean, std = formats.metric({name: setting.mean(name)}, name), setting.std(name)
         return mean if std is None else f"{mean} +- {formats.number(std, 2)}"
 
-    label, before, after = new.label, old.mean(name), new.mean(name)
-    if before is None or after is None:
-        return None if before == after else (math.inf, [label, name, shown(old), shown(new), "", "not finite"])
-    if math.isclose(before, after, rel_tol=seeds.ROUNDING):
-        return None
-    within = seeds.within_noise(old.values(name), new.values(name))
-    words = "one seed" if within is None else "within the noise" if within else "beyond the noise"
-    size = abs(after - before) / max(abs(before), abs(after)) + (within is False) * 2
-    return size, [label, name, shown(old), shown(new), f"{after - before:+.3g}", words]
+    row = [change.new.label, name, shown(change.old), shown(change.new)]
+    if change.difference is None:
+        return [*row, "", "not finite"]
+    return [*row, f"{change.difference:+.3g}", NOISE_WORDS[change.within_noise]]
 
 
-def _both_have(matched: Matched, field: str) -> list[tuple[Pair, float, float]]:
-    """The largest change first."""
-    found = [(pair, getattr(pair.old, field), getattr(pair.new, field)) for pair in matched.pairs]
-    return sorted((one for one in found if one[1] and one[2]), key=lambda one: -abs(math.log(one[2] / one[1])))
-
-
-def _hardware(cell: CellResult) -> str | None:
-    return (cell.provenance or {}).get("cpu", "CPU") if cell.hardware == "CPU" else cell.hardware
-
-
-def _about_machines(pairs: list[Pair]) -> list[str]:
-    both = dict.fromkeys((_hardware(pair.old), _hardware(pair.new)) for pair in pairs if _on_other_hardware(pair))
-    notes = [
-        f"A ran on {old} and B on {new}, so this does not show what the code or a setting did." for old, new in both
-    ]
+def _about_machines(pairs: list[Pair]) -> Iterator[str]:
+    moved = [pair for pair in pairs if changes.on_other_hardware(pair)]
+    for old, new in dict.fromkeys((changes.hardware(pair.old), changes.hardware(pair.new)) for pair in moved):
+        yield f"A ran on {old} and B on {new}, so this does not show what the code or a setting did."
     if not all(pair.old.provenance and pair.new.provenance for pair in pairs):
-        notes.append("The machine was not recorded for both, so it may have been another.")
-    elif not both and any((p.old.provenance or {}).get("host") != (p.new.provenance or {}).get("host") for p in pairs):
-        notes.append("The cells ran on other hosts of the same kind, which may differ in speed.")
-    return notes
-
-
-def _on_other_hardware(pair: Pair) -> bool:
-    if pair.old.provenance and pair.new.provenance:
-        return _hardware(pair.old) != _hardware(pair.new)
-    return None not in (kinds := {pair.old.hardware, pair.new.hardware}) and len(kinds) > 1
+        yield "The machine was not recorded for both, so it may have been another."
+    elif not moved and any(map(changes.on_other_hosts, pairs)):
+        yield "The cells ran on other hosts of the same kind, which may differ in speed."
 
 
 def _speed(matched: Matched) -> Section:
-    timed, rows, caveats = _both_have(matched, "samples_per_second"), [], []
+    timed, rows, caveats = changes.speeds(matched), [], []
     if not timed:
         return Section("Speed", "not measured in both.")
-    for pair, old, new in timed:
-        noise = max(SPEED_NOISE, 3 * math.hypot(pair.old.speed_error or 0, pair.new.speed_error or 0))
+    for change in timed:
+        pair = change.pair
         own = [cell.timing_caveat for cell in (pair.old, pair.new) if cell.timing_caveat]
         caveats += own
-        if max(old, new) / min(old, new) > 1 + noise:
-            words = "other hardware" if _on_other_hardware(pair) else "not representative" if own else ""
-            rows.append([pair.label, *map(formats.FORMATS["rate"], (old, new)), f"{new / old - 1:+.0%}", words])
-    median = statistics.median(new / old - 1 for _, old, new in timed)
+        if change.beyond_noise:
+            words = "other hardware" if changes.on_other_hardware(pair) else "not representative" if own else ""
+            rates = map(formats.FORMATS["rate"], (change.old, change.new))
+            rows.append([pair.label, *rates, f"{change.relative:+.0%}", words])
+    median = statistics.median(change.relative for change in timed)
     summary = (
         f"{len(rows) or 'none'} of {len(timed)} differ by more than their timing varies; the median is {median:+.0%}."
     )
-    notes = _about_machines([pair for pair, *_ in timed])
-    notes += [f"Some timings are not representative: {'; '.join(list(dict.fromkeys(caveats))[:3])}."] * bool(caveats)
-    notes += [ONE_LAUNCH] * bool(rows)
+    notes = list(_about_machines([change.pair for change in timed]))
+    if caveats:
+        notes.append(f"Some timings are not representative: {'; '.join(list(dict.fromkeys(caveats))[:MOST_CAVEATS])}.")
+    if rows:
+        notes.append(ONE_LAUNCH)
     return Section("Speed", summary, ("cell", "A, samples/s", "B", "change", ""), tuple(rows), tuple(notes))
 
 
 def _memory(matched: Matched) -> Section:
-    measured, rows = _both_have(matched, "peak_memory_bytes"), []
+    measured, rows = changes.memories(matched), []
     if not measured:
         return Section("Memory", "not measured in both.")
-    for pair, old, new in measured:
-        if abs(new / old - 1) > MEMORY_NOISE:
+    for change in measured:
+        if change.beyond_noise:
+            pair = change.pair
             devices = {cell.config.get("device") for cell in (pair.old, pair.new)}
             is_rough = devices == {"cpu"} and bool(pair.old.config.get("script"))
             words = "other hardware" if len(devices) > 1 else "rough: the whole process" if is_rough else ""
-            rows.append([pair.label, formats.size(int(old)), formats.size(int(new)), f"{new / old - 1:+.0%}", words])
+            sizes = formats.size(int(change.old)), formats.size(int(change.new))
+            rows.append([pair.label, *sizes, f"{change.relative:+.0%}", words])
     summary = f"{len(rows) or 'none'} of {len(measured)} changed by more than {MEMORY_NOISE:.0%}."
     return Section("Memory", summary, ("cell", "A, peak", "B", "change", ""), tuple(rows))
