@@ -13,7 +13,6 @@ from torch.nn.parallel import DistributedDataParallel
 from sweepgrad.runtime.group import Group
 from sweepgrad.runtime.memory import size_of
 from sweepgrad.runtime.snapshot import is_dense
-from sweepgrad.runtime.sums import exchange_buffer, start_exchange, worth_an_exchange
 from sweepgrad.runtime.terms import Terms
 from sweepgrad.training.loader import MicroBatch
 from sweepgrad.training.replica import Arrivals, Objective, Replica, Traffic
@@ -24,7 +23,6 @@ class Replicated(Replica):
         """`arrives_twice`: weights are shared between reentrant checkpoints, which DDP cannot sync as they arrive."""
         super().__init__(objective, group)
         self.arrives_twice, self._syncing = arrives_twice, False
-        self.traffic.on_shared_cores = group.device.type == "cpu" and bool(group.ranks_share)
 
     def _wrap(self) -> None:
         objective, self.bucket_bytes = self.objective, size_of(self.trainable)
@@ -82,10 +80,4 @@ def _reduce(traffic: Traffic, bucket: dist.GradBucket) -> torch.futures.Future[t
     gradient.div_(ranks)
     if bucket.is_last():  # Earlier buckets travel while the backward computes. From here on it only waits.
         traffic.stopwatch.start("communication")
-    if traffic.on_shared_cores and worth_an_exchange(gradient):
-        # Kept, and so no part of an update's memory: gloo's thread would free it, where the profiler does not look.
-        if (key := (bucket.index(), len(gradient), gradient.dtype)) not in traffic.buffers:
-            traffic.buffers[key] = exchange_buffer(gradient)
-        work, everyones = start_exchange(gradient, traffic.buffers[key])
-        return work.get_future().then(lambda done: done.value() and torch.sum(everyones, 0, out=gradient))
     return dist.all_reduce(gradient, async_op=True).get_future().then(lambda done: done.value()[0])

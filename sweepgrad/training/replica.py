@@ -56,8 +56,6 @@ class Traffic:
     """What is noted as an update's gradient is reduced. Hooks hold this, and not the replica, which can so be freed."""
 
     stopwatch: Stopwatch
-    on_shared_cores: bool = False  # The timing then says nothing of DDP's, so small buckets may take a cheaper way.
-    buffers: dict[tuple[int, int, torch.dtype], Tensor] = field(default_factory=dict)  # for that way, by bucket
     syncs: int = 0
     norms: list[Tensor] = field(default_factory=list)  # of the parts of this rank's own gradient, in the last sync
     on_bucket: Callable[[Tensor, Tensor], None] | None = None

@@ -29,7 +29,7 @@ def test_a_ranks_memory_does_not_grow_with_its_micro_batches(tmp_path):
     assert many - few < 20
 
 
-def test_the_reported_peak_leaves_out_the_buffers_in_which_ranks_on_shared_cores_exchange_gradients(tmp_path):
+def test_the_reported_peak_of_a_rank_does_not_grow_with_the_number_of_ranks(tmp_path):
     keys = [f"task={TASKS}/plain.py", *KEYS, "probe=false", "micro_batch=2", "effective_batch=12"]
     one, three = sweep(tmp_path / "sweep", *keys, "world_size=1,3").cells
     assert three["peak_memory_bytes"] == pytest.approx(one["peak_memory_bytes"], rel=0.1)
