@@ -5,6 +5,7 @@ import itertools
 import os
 from pathlib import Path
 
+from sweepgrad.folder.files import Json
 from sweepgrad.folder.store import written_by_a_sweep
 from sweepgrad.spec import inputs
 
@@ -21,3 +22,9 @@ def last_edit_of_settings(top: Path) -> float:
             with contextlib.suppress(OSError):
                 times.append(os.stat(f"{parent}/{name}").st_mtime)
     return max(times)
+
+
+def ranks_shared(record: Json) -> str | None:
+    """A task's record once had it only as a part of `timing_caveat`."""
+    caveats = (record.get("timing_caveat") or "").split("; ")
+    return next((caveat for caveat in caveats if " ranks shared " in caveat), None)

@@ -89,10 +89,9 @@ def _on_what_is_right(cells: list[CellResult], faults: list[Fault], results: Swe
 
 
 def _these(cells: list[CellResult], results: SweepResult) -> str:
-    place = where(cells, results)
-    if place == "every cell":
+    if len(cells) == len(unique(results.cells)):
         return "every cell trains"
-    return f"{counted(len(cells), 'cell')} ({place}) {'trains' if len(cells) == 1 else 'train'}"
+    return f"{counted(len(cells), 'cell')} ({where(cells, results)}) {'trains' if len(cells) == 1 else 'train'}"
 
 
 def _on_a_fault(fault: Fault, cells: list[CellResult], unplanned: set[str], results: SweepResult) -> str:

@@ -57,6 +57,7 @@ def finish(run: Run) -> None:
                 **totals.speed(),
                 "compile_seconds": run.compile_seconds() or None,
                 "timing_caveat": _timing_caveat(run),
+                "ranks_shared": run.group.ranks_share,
                 "peak_memory_bytes": int(max(peaks)),
                 "syncs_per_step": totals.syncs / max(1, totals.stepped),
                 "clipped_steps": totals.clipped,

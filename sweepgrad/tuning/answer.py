@@ -7,7 +7,7 @@ from pathlib import Path
 from sweepgrad.analysis.tuning import Candidate, Compiling, Outcome, TuneResult
 from sweepgrad.results import CellResult, Config
 from sweepgrad.spec.values import show
-from sweepgrad.tuning.noise import OTHER_PROGRAMS, PARTS
+from sweepgrad.tuning.noise import PARTS, Contention
 from sweepgrad.tuning.search import Search, is_ahead, rate
 from sweepgrad.tuning.space import Layout
 
@@ -94,9 +94,9 @@ def _has_a_speed(search: Search, layout: Layout) -> bool:
 
 
 def _compiling(search: Search, best: Layout) -> Compiling | None:
-    for layout in (layout for layout in [best, *search.standings()] if layout.compile):
+    for layout in [best, *search.standings()]:
         cell, uncompiled = search.timing(layout), layout._replace(compile=False)
-        if cell.compile_seconds is None:
+        if not layout.compile or cell.compile_seconds is None:
             continue
         if not _has_a_speed(search, uncompiled):
             return Compiling(cell.compile_seconds, None, None)
@@ -113,32 +113,47 @@ def _update_seconds(cell: CellResult) -> float:
 
 def _caveats(search: Search, best: Layout) -> Iterator[str]:
     """What keeps the timings from telling layouts apart."""
-    own, race = search.timing(best), search.standings()
-    compared = [search.timing(layout) for layout in race]
-    # One rank cannot share with itself, and its brief timing is marked only for its neighbours.
-    dropped = [cell for layout, cell in search.timed.items() if layout not in search.verified and layout.world_size > 1]
-    every = [text for cell in compared + dropped for text in (cell.timing_caveat or "").split("; ")]
-    if shared := list(dict.fromkeys(text for text in every if " ranks shared " in text)):
+    compared = [search.timing(layout) for layout in search.standings()]
+    shared, crowded = _contention(search, compared)
+    if shared:
         yield (
             f"{'; '.join(shared)}. These timings cannot tell how such layouts compare where each rank has its own core "
             "or GPU: run the search there."
         )
-    if crowded := [text for text in every if text.startswith(OTHER_PROGRAMS)]:
+    if crowded:
         yield (
-            f"Around these runs {crowded[0]}, which slows some layouts more than others, so the timings cannot tell "
+            f"Around these runs {crowded}, which slows some layouts more than others, so the timings cannot tell "
             "them apart. Search again on an idle machine, into a new folder."
         )
-    if others := [text for text in (own.timing_caveat or "").split("; ") if text and text not in shared + crowded]:
-        yield f"About the best layout's timing: {'; '.join(others)}."
-    if len(race) > 1 and not crowded and (error := max(cell.speed_error or 0.0 for cell in compared)) > NOISY:
+    own = (search.timing(best).timing_caveat or "").split("; ")
+    if unsaid := [caveat for caveat in own if caveat and caveat not in shared]:
+        yield f"About the best layout's timing: {'; '.join(unsaid)}."
+    error = max(cell.speed_error or 0.0 for cell in compared)
+    if len(compared) > 1 and not crowded and error > NOISY:
         yield (
             f"The timings are uncertain by up to {error:.0%}, so they cannot tell close layouts apart. Use a machine "
             "that does nothing else, or more steps."
         )
-    for layout in (layout for layout in race if layout in search.timed and best in search.timed):
-        if is_ahead(search.timed[layout], search.timed[best]) and is_ahead(own, search.timing(layout)):
-            yield (
-                f"The brief timings put {_label(layout)} ahead, and the full ones behind, so timings here may "
-                "not repeat."
-            )
-            break
+    if overtaken := _overtaken(search, best):
+        yield (
+            f"The brief timings put {_label(overtaken)} ahead, and the full ones behind, so timings here may "
+            "not repeat."
+        )
+
+
+def _contention(search: Search, compared: list[CellResult]) -> tuple[list[str], str | None]:
+    """Each way in which ranks shared cores or GPUs, and the first load of other programs that was seen."""
+    # One rank cannot share with itself, and its brief timing is marked only for its neighbours.
+    dropped = [cell for layout, cell in search.timed.items() if layout not in search.verified and layout.world_size > 1]
+    every = [search.contention.get(cell.id, Contention()) for cell in compared + dropped]
+    shared = list(dict.fromkeys(one.own_ranks for one in every if one.own_ranks))
+    return shared, next((one.other_programs for one in every if one.other_programs), None)
+
+
+def _overtaken(search: Search, best: Layout) -> Layout | None:
+    """A layout that was ahead of the best in the brief timings, and is behind it in the full ones."""
+    for layout in search.standings():
+        led = layout in search.timed and best in search.timed and is_ahead(search.timed[layout], search.timed[best])
+        if led and is_ahead(search.timing(best), search.timing(layout)):
+            return layout
+    return None

@@ -3,20 +3,33 @@
 import os
 import statistics
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import psutil
 
+from sweepgrad.folder import older
 from sweepgrad.folder.files import Json
 from sweepgrad.report.speed import with_loading
 from sweepgrad.results import CellResult
 
 STRETCHES = 5  # that a cell's updates are cut into
-LOOK_S = 0.2
-OTHER_PROGRAMS = "other programs used"
+LOOK_S = 0.2  # for which the cores' load is watched
+HARMLESS_LOAD = 0.5  # cores that other programs may take from a layout
 PARTS = ("data", "compute", "communication", "optimizer")
 TIMINGS = ("samples_per_second", "loading_samples_per_second", *(f"{part}_seconds" for part in PARTS))
 OF_A_MEDIAN = 1.25  # its standard error, over a mean's
+
+
+@dataclass(frozen=True)
+class Contention:
+    """Who else wanted the cores or GPUs that a cell was timed on. Each is a phrase with its figures, or None."""
+
+    own_ranks: str | None = None  # as in "4 ranks shared 2 cores"
+    other_programs: str | None = None  # from `crowding`
+
+
+def ranks_shared(record: Json) -> str | None:
+    return record["ranks_shared"] if "ranks_shared" in record else older.ranks_shared(record)
 
 
 def drift(history: Iterable[Json]) -> float:
@@ -47,8 +60,8 @@ def busy_cores() -> float:
 
 
 def crowding(busy: float, threads: int) -> str | None:
-    """A caveat, if other programs left a layout half a core less than it could have used."""
+    """A caveat, if other programs left a layout fewer cores than it could have used."""
     cores = len(os.sched_getaffinity(0))
-    if cores - busy > min(threads, cores) - 0.5:
+    if cores - busy > min(threads, cores) - HARMLESS_LOAD:
         return None
-    return f"{OTHER_PROGRAMS} about {busy:.1f} of {cores} cores"
+    return f"other programs used about {busy:.1f} of {cores} cores"

@@ -1,26 +1,19 @@
 """What to run next, as a function of what has been measured. It runs nothing itself."""
 
 import math
-import re
 from dataclasses import dataclass, field
 
-from sweepgrad.analysis.tuning import Outcome
-from sweepgrad.jobs import failures
 from sweepgrad.report import speed
-from sweepgrad.report.formats import size
 from sweepgrad.results import CellResult
-from sweepgrad.tuning import noise
+from sweepgrad.tuning import noise, obstacles
+from sweepgrad.tuning.obstacles import Obstacle
 from sweepgrad.tuning.space import Layout, Space
 
 KEPT = 0.7  # A brief timing is rough, so a layout is dropped only below this share of the best, after its noise.
 LEADERS = 3  # verified at first. Each further round takes as many as all before it.
 FEWEST_REPEATS, MOST_REPEATS = 2, 6  # of a finalist's timing
-TOO_LARGE = re.compile(
-    r"out ?of[ _]?memory|can't allocate memory|not enough memory|^MemoryError|ALLOC_FAILED|bad_alloc|too much memory"
-    rf"|killed by SIGKILL|{failures.OUT_OF_MEMORY.pattern}",
-    re.IGNORECASE,
-)
-OF_A_PRECISION, OF_A_SPLIT = "precision_loss", "batch_dependent"  # causes that other layouts would meet again
+LARGEST_ERROR = 0.9  # relative, that a timing is given the benefit of, so that its best case stays finite
+STEPS_DOWN = (2, 8)  # times the accum_steps of a layout that was too large
 
 
 def is_ahead(cell: CellResult, other: CellResult) -> bool:
@@ -40,7 +33,7 @@ def _is_in_doubt(cell: CellResult, other: CellResult) -> bool:
 
 def _at_best(cell: CellResult) -> float:
     """A stall must not cost a layout its place. One slow update adds as much to the mean as to its standard error."""
-    return rate(cell) / (1 - min(cell.speed_error or 0.0, 0.9))
+    return rate(cell) / (1 - min(cell.speed_error or 0.0, LARGEST_ERROR))
 
 
 @dataclass
@@ -49,6 +42,7 @@ class Search:
     timed: dict[Layout, CellResult] = field(default_factory=dict)  # briefly, with no verdict
     verified: dict[Layout, CellResult] = field(default_factory=dict)  # in the sweep, with its reference as Layout()
     repeats: dict[Layout, list[CellResult]] = field(default_factory=dict)  # further timings of those that are verified
+    contention: dict[str, noise.Contention] = field(default_factory=dict)  # by cell id
 
     def to_time(self) -> list[Layout]:
         found = (layout for ladder in self.space.ladders for layout in self._next_on(ladder))
@@ -118,23 +112,14 @@ class Search:
             return Layout()  # The reference runs anyway, and splits its batch as far as it must.
         return Layout(accum_steps=layout.world_size * layout.accum_steps, amp=layout.amp, compile=layout.compile)
 
-    def obstacle(self, layout: Layout) -> tuple[Outcome, str] | None:
+    def obstacle(self, layout: Layout) -> Obstacle | None:
         """Why it cannot be the answer however fast it is, as far as is known."""
-        cell, limit = self.verified.get(layout) or self.timed.get(layout), self.space.memory_limit
-        if cell and cell.error:
-            said = cell.error.exception
-            died = cell.error.traceback if said.startswith("The job died") else ""
-            return "too_large" if TOO_LARGE.search(f"{said}\n{died}") else "failed", said
-        if cell and cell.verdict == "skipped":
-            return "skipped", cell.reason or ""
-        if cell and cell.config["accum_steps"] != layout.accum_steps:  # Only a reference splits its batch by itself.
-            return "too_large", "Its batch did not fit in memory."
-        if cell and limit and (cell.peak_memory_bytes or 0) > limit:
-            return "too_large", f"It took {size(cell.peak_memory_bytes or 0)}, and memory_limit is {size(limit)}."
-        if cell and layout in self.verified:
-            why = f"{cell.causes[0].id}: {cell.causes[0].evidence}" if cell.causes else f"inconclusive: {cell.reason}"
-            return None if cell.verdict == "equivalent" else ("rejected", why)
-        return self._ruled_out(layout)
+        cell = self.verified.get(layout) or self.timed.get(layout)
+        if cell and (found := obstacles.in_its_run(layout, cell, self.space.memory_limit)):
+            return found
+        if layout in self.verified:
+            return obstacles.in_its_verdict(self.verified[layout])
+        return obstacles.in_other_verdicts(layout, self.verified)
 
     def _leaders(self) -> list[Layout]:
         """Those that may beat what has been verified. The best of each kind comes before the second best of any."""
@@ -166,17 +151,6 @@ class Search:
         others = (layout for layout in race if layout.kind != winner.kind and not layout.compile)
         return [own._replace(compile=True) for own in others if rate(self.timing(own)) >= KEPT * rate(eager)][:1]
 
-    def _ruled_out(self, layout: Layout) -> tuple[Outcome, str] | None:
-        """By the verdict of another. A compiled layout's fault may be the compiler's."""
-        for other, cell in self.verified.items():
-            causes = {cause.id for cause in cell.causes} if other.compile == layout.compile else set()
-            if OF_A_PRECISION in causes and layout.amp == other.amp != "fp32" and layout.parallel == other.parallel:
-                return "passed_over", f"Another layout with amp={other.amp} had {OF_A_PRECISION}."
-            splits_as_much = layout.world_size >= other.world_size and layout.accum_steps >= other.accum_steps
-            if OF_A_SPLIT in causes and splits_as_much and other.world_size * other.accum_steps > 1:
-                return "passed_over", f"A layout that splits the batch no further was {OF_A_SPLIT}."
-        return None
-
     def _viable(self) -> list[Layout]:
         return [layout for layout in self.timed if not self.obstacle(layout)]
 
@@ -190,9 +164,9 @@ class Search:
         too_large: Layout | None = None
         for layout in ladder:
             obstacle = self.obstacle(layout)
-            if obstacle and obstacle[0] == "too_large" and not fits:
+            if obstacle and obstacle.outcome == "too_large" and not fits:
                 too_large, untried = layout, []
-            elif obstacle and obstacle[0] != "rejected":
+            elif obstacle and obstacle.outcome != "rejected":
                 ladder = ladder[: ladder.index(layout)]
                 break
             elif layout in self.timed:
@@ -217,4 +191,4 @@ class Search:
         if (_at_best(cell) if cell and cell.samples_per_second else math.inf) < self._bar():
             return []  # It ran, though over the limit, and was slow even so.
         steps = too_large.accum_steps
-        return [next((own for own in untried if own.accum_steps >= n * steps), untried[-1]) for n in (2, 8)]
+        return [next((own for own in untried if own.accum_steps >= n * steps), untried[-1]) for n in STEPS_DOWN]

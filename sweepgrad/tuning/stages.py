@@ -116,6 +116,9 @@ class _Stages:
         """The results of its new cells."""
         new = _finished(sweep.run_quietly(request, self.listener)).cells[len(self._timed) :]
         self._timed = list(request.cells)
+        for cell in new:
+            record = Store(request.folder).cell(cell.id).record() or {}
+            self.search.contention[cell.id] = noise.Contention(noise.ranks_shared(record))
         return new
 
     def _repeat(self, repeats: list[tuple[Layout, int]]) -> None:
@@ -155,11 +158,8 @@ class _Stages:
             threads = max(self.search.space.choices["world_size"]) * (launcher.cpus_per_task or 1)
             noted = {"speed": cell.samples_per_second, "caveat": noise.crowding(busy, threads)}
             write_json(folder.load_file, noted, durable=False)
-        return replace(
-            cell,
-            speed_error=max(noise.drift(folder.history()), cell.speed_error or 0.0),
-            timing_caveat="; ".join(filter(None, [cell.timing_caveat, noted["caveat"]])) or None,
-        )
+        self.search.contention[cell.id] = noise.Contention(noise.ranks_shared(folder.record() or {}), noted["caveat"])
+        return replace(cell, speed_error=max(noise.drift(folder.history()), cell.speed_error or 0.0))
 
 
 def _one_at_a_time(request: Request) -> Request:

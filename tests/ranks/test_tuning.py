@@ -9,6 +9,7 @@ from driving import TASKS, sweepgrad
 
 from sweepgrad import Tuning, load, tune
 from sweepgrad.report.speed import with_loading
+from sweepgrad.spec import machine
 
 SLEEPS = """
 import time
@@ -37,6 +38,8 @@ def test_a_search_finds_the_layout_that_fits_saves_its_answer_and_resumes(tmp_pa
     assert {one.outcome for one in found.candidates if one.settings.world_size == 1} == {"too_large"}
     assert next(cell for cell in found.results.cells if cell.id == found.best.cell).verdict == "equivalent"
     assert found.gain > 0 and found.scaling_efficiency == pytest.approx(found.gain / 2)
+    record = json.loads((folder / "cells" / found.best.cell / "record.json").read_text())
+    assert bool(record["ranks_shared"]) == (machine.cores() < 2)
     assert list(found.seconds) == ["data", "compute", "communication", "optimizer"]
     assert json.loads((folder / "tune.json").read_text())["best"]["settings"] == layout
     shown = [done.stdout, sweepgrad("report", folder).stdout, (folder / "report.html").read_text()]

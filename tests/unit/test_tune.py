@@ -12,7 +12,7 @@ from sweepgrad.config import keywords
 from sweepgrad.report.tuning import plain
 from sweepgrad.results import Config
 from sweepgrad.spec import values
-from sweepgrad.tuning import noise
+from sweepgrad.tuning import noise, obstacles
 from sweepgrad.tuning.answer import conclude
 from sweepgrad.tuning.search import Search
 from sweepgrad.tuning.space import Layout, Space
@@ -48,10 +48,13 @@ def tune(tmp_path):
     """`measured(layout)` gives the fields that are not the usual ones, and `judged(layout)` those of a full run.
 
     `again(layout)` gives those of a repeated timing. The stages that are returned leave the repeats out.
+    `contention(layout)` says who else wanted its cores.
     """
 
-    def tune(measured=lambda layout: {}, judged=lambda layout: {}, again=lambda layout: {}, **keys):
+    def tune(measured=lambda layout: {}, judged=lambda layout: {}, again=lambda layout: {}, contention=None, **keys):
         def cell(layout, **more):
+            if contention:
+                search.contention[repr(layout)] = contention(layout)
             usual = {"id": repr(layout), "config": Config(layout._asdict(), num_workers=0), "effective_batch": 64}
             usual |= {"samples_per_second": speed(layout), "speed_error": 0.01, "peak_memory_bytes": GIB}
             return CellResult(**usual | more | measured(layout))
@@ -169,10 +172,12 @@ def test_other_failures_are_shown_as_text(tune):
 
 def test_of_tied_layouts_the_simplest_wins_and_noise_and_shared_cores_are_named(tune):
     def noisy(own):
-        shared = "4 ranks shared 2 cores" if own.world_size == 4 else None
-        return {"samples_per_second": 1000 + 10 * own.world_size, "speed_error": 0.08, "timing_caveat": shared}
+        return {"samples_per_second": 1000 + 10 * own.world_size, "speed_error": 0.08}
 
-    found, *_ = tune(noisy)
+    def contention(own):
+        return noise.Contention(own_ranks="4 ranks shared 2 cores" if own.world_size == 4 else None)
+
+    found, *_ = tune(noisy, contention=contention)
     assert best(found) == Layout() and any(one.settings.world_size == 4 for one in found.tied_with)
     assert "the simplest was taken" in said(found) and "Gain: none" in said(found)
     assert "4 ranks shared 2 cores. These timings cannot tell" in said(found) and "uncertain by up to 8%" in said(found)
@@ -240,11 +245,24 @@ def test_a_stall_in_a_brief_timing_does_not_drop_the_fastest(tmp_path):
 def test_a_busy_or_wandering_machine_is_noticed(tune, monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)))
     assert [bool(noise.crowding(busy, threads)) for busy, threads in [(0.2, 8), (3, 4), (3, 8)]] == [False, False, True]
-    found, *_ = tune(judged=lambda own: {"timing_caveat": noise.crowding(3, 8)})
+    found, *_ = tune(contention=lambda own: noise.Contention(other_programs=noise.crowding(3, 8)))
     assert len(found.caveats) == 1 and "other programs used about 3.0 of 8 cores" in found.caveats[0]
 
     rows = [{"step_seconds": seconds, "samples_per_second": 1} for seconds in [1, 2] * 50]
     assert noise.drift(rows) == 0 and noise.drift(sorted(rows, key=lambda row: row["step_seconds"])) > 0.1
+
+
+def test_a_record_says_whether_ranks_shared_and_an_older_one_does_so_in_its_caveat():
+    shared, caveat = "4 ranks shared 2 cores", "its batch did not fit, and ran as 2 micro-batches"
+    assert noise.ranks_shared({"ranks_shared": "any words", "timing_caveat": caveat}) == "any words"
+    assert noise.ranks_shared({"timing_caveat": f"{caveat}; {shared}"}) == shared
+    assert noise.ranks_shared({"timing_caveat": caveat}) is None
+
+
+@pytest.mark.parametrize(("rank", "outcome"), [(None, "too_large"), (0, "failed")])
+def test_a_jobs_log_can_show_that_memory_ran_out_and_a_ranks_traceback_cannot(rank, outcome):
+    cell = CellResult(error=Failure(rank, "It ended.", "Detected 1 oom_kill event", "job.log"))
+    assert obstacles.in_its_run(Layout(), cell, None) == (outcome, "It ended.")
 
 
 def test_loading_the_data_counts(tune):
