@@ -21,8 +21,7 @@ from sweepgrad.ledger import Seen
 from sweepgrad.measure.patching import wrap
 from sweepgrad.spec import launch, rewrites
 from sweepgrad.spec.cell import Cell
-from sweepgrad.spec.literals import SUFFIXES
-from sweepgrad.spec.settings import kind_of
+from sweepgrad.spec.inputs import SUFFIXES
 from sweepgrad.spec.source import MOST_FILES, is_library_file
 
 Call = Callable[..., Any]
@@ -54,7 +53,7 @@ def _note_options(fact: Callable[..., None], original: Call, parser: Any, *args:
     of_a_subcommand = " " in parser.prog.partition(" -m ")[2 if " -m " in parser.prog else 0]
     for action in parser._actions:
         value = getattr(parsed, action.dest, None)
-        if type(value) is int and value > 0 and any(map(kind_of, [action.dest, *action.option_strings])):
+        if type(value) is int and value > 0:
             fact(Seen.OPTION, [action.dest, action.option_strings, value, of_a_subcommand])
     return parsed, rest
 

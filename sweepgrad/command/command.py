@@ -5,10 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from sweepgrad.command.launch_accelerate import accelerate
+from sweepgrad.command.launch_torchrun import torchrun
+from sweepgrad.command.launcher import Launch
+from sweepgrad.command.settings import Setting
 from sweepgrad.errors import BadInput
 from sweepgrad.spec import launch, placeholders
 from sweepgrad.spec.cell import PLACEHOLDERS, Cell
-from sweepgrad.spec.settings import Setting
 
 SHELL_SYNTAX = re.compile(r"(?<!\S)\d?[|&;<>]+|;(?!\S)")
 QUOTED = re.compile(r"""'[^']*'|"(\\.|[^"\\])*"|\\.""")
@@ -25,9 +27,9 @@ class Command:
         variables, (name, words) = launch.split_variables(typed)[0], launch.program(typed)
         if name in launch.REFUSED:
             raise BadInput(f"sweepgrad starts the ranks itself, and cannot follow {name}. {launch.REFUSED[name]}")
-        self.launch = launch.Launch(words, variables, count_gpus)
+        self.launch = Launch(words, variables, count_gpus)
         if name:
-            (accelerate if name.startswith("accelerate") else launch.torchrun)(name, self.launch)
+            (accelerate if name.startswith("accelerate") else torchrun)(name, self.launch)
         self.words = [*(f"{name}={value}" for name, value in self.launch.variables.items()), *self.launch.words]
         self.first_argument = len(self.launch.variables) + (2 if self.launch.words[:1] == ["-m"] else 1)
         self.words = list(map(_with_its_own_braces, self.words))

@@ -4,10 +4,16 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from sweepgrad.command.settings import Setting, plainly_accumulates
 from sweepgrad.spec import placeholders
-from sweepgrad.spec.settings import Setting, plainly_accumulates
 
-ORIGINS = ("command", "default", "file")
+# Guesses are tried in the order of their doubt. Any setting with a telling name comes before one without, and any
+# that fits what the look showed comes before one that does not.
+DOUBT_BY_ORIGIN = {"command": 0, "default": 1, "file": 2}
+DOUBT_IF_UNNAMED = 3
+DOUBT_IF_NOT_SEEN = 6
+DOUBT_WITHOUT_A_SETTING = 8
+DOUBT_IF_NONE_IS_NEEDED = 1.5  # after an accumulation flag or default, and before a constant in a file
 BATCH = "micro_batch*accum_steps*world_size"
 MEANINGS = {
     "micro_batch": "",
@@ -42,8 +48,13 @@ class Guess:
     @property
     def doubt(self) -> int:
         if not self.settings:
-            return 8
-        return ORIGINS.index(self.settings[0].origin) + 3 * (self.settings[0].kind == "unnamed") + 6 * (not self.seen)
+            return DOUBT_WITHOUT_A_SETTING
+        doubt = DOUBT_BY_ORIGIN[self.settings[0].origin]
+        if self.settings[0].kind == "unnamed":
+            doubt += DOUBT_IF_UNNAMED
+        if not self.seen:
+            doubt += DOUBT_IF_NOT_SEEN
+        return doubt
 
     def __str__(self) -> str:
         if not self.settings:
@@ -67,7 +78,7 @@ def pairs(
     """
     groups: dict[object, tuple[Setting, ...]] = {}
     for setting in settings:
-        key = (setting.kind, setting.origin, setting.value, setting.kind == "unnamed" and setting.word)
+        key = (setting.kind, setting.origin, setting.value, setting.kind == "unnamed" and setting)
         groups[key] = (*groups.get(key, ()), setting)
     accums = [guess for group in groups.values() for guess in _accumulations(group, ranks, sizes[0], window)]
     accums = [guess for guess in accums if will_accumulate or guess.settings[0].number > 1]
@@ -86,8 +97,8 @@ def pairs(
     def doubt(batch: Guess, accum: Guess) -> float:
         typed = accum.settings and accum.settings[0].kind == "accum" and accum.settings[0].origin == "command"
         if idle and not accum.settings:
-            return batch.doubt + 1.5
-        return batch.doubt + (min(accum.doubt, 1) if typed else accum.doubt)
+            return batch.doubt + DOUBT_IF_NONE_IS_NEEDED
+        return batch.doubt + (min(accum.doubt, DOUBT_BY_ORIGIN["default"]) if typed else accum.doubt)
 
     return sorted(found, key=lambda pair: doubt(*pair))
 
@@ -99,8 +110,17 @@ def _gives_the_same_numbers(batch: Guess, accum: Guess, ranks: int) -> bool:
 
 def _batches(group: tuple[Setting, ...], ranks: int, sizes: Sequence[int], accum: int) -> Iterator[Guess]:
     first = group[0]
-    factors = zip(list(MEANINGS)[:4], (1, ranks, accum, ranks * accum), strict=True)
-    for formula, factor in factors if first.kind in ("batch", "unnamed") else ():
+    if first.kind not in ("batch", "unnamed"):
+        return
+    factors = {
+        "micro_batch": 1,
+        "micro_batch*world_size": ranks,
+        "micro_batch*accum_steps": accum,
+        BATCH: ranks * accum,
+    }
+    if first.kind == "unnamed" and len(first.name) > 1:  # The second axis is more often a width.
+        sizes = sizes[:1]
+    for formula, factor in factors.items():
         size, left = divmod(first.number, factor)
         # What a forward holds may not be the batch: two views of each example, or all of a small data set.
         if not left and (size in sizes or (first.kind == "batch" and first.origin != "file")):
@@ -109,15 +129,15 @@ def _batches(group: tuple[Setting, ...], ranks: int, sizes: Sequence[int], accum
 
 def _accumulations(group: tuple[Setting, ...], ranks: int, size: int, window: int) -> Iterator[Guess]:
     first, number = group[0], group[0].number
-    if first.kind == "accum" or (first.kind == "unnamed" and window > 1):
+    if first.kind == "accum" or (first.kind == "unnamed" and (window > 1 or number == 1)):
         if number == window * ranks != window:
             yield Guess(group, "accum_steps*world_size", window, True)
         # An epoch may be shorter than an update, and a micro-batch may have several backwards.
         if number == window or (first.kind == "accum" and (first.origin == "command" or window % number == 0)):
             yield Guess(group, "accum_steps", number, number == window)
-    if first.kind in ("batch", "accum") and window > 1:  # The script works it out from a larger batch.
+    if first.kind in ("batch", "accum", "unnamed") and window > 1:  # The script works it out from a larger batch.
         tokens, left = divmod(number, size * window * ranks)
-        if not left:
+        if not left and (tokens == 1 or first.kind != "unnamed"):
             yield Guess(group, BATCH if tokens == 1 else f"{BATCH}*{tokens}", window, tokens == 1)
         elif number == size * window:
             yield Guess(group, "micro_batch*accum_steps", window, True)

@@ -7,10 +7,10 @@ from typing import Any
 
 import yaml
 
+from sweepgrad.command.launcher import Launch, options
 from sweepgrad.errors import BadInput
 from sweepgrad.spec import values
 from sweepgrad.spec.environment import current
-from sweepgrad.spec.launch import Launch, options
 
 SWITCHES = (
     "q quiet cpu multi_gpu tpu enable_cpu_affinity dynamo_use_fullgraph dynamo_use_dynamic "
@@ -50,7 +50,7 @@ def accelerate(launcher: str, launch: Launch) -> None:
     typed, launch.words = options("accelerate launch", words, SWITCHES, OPTIONS, PREFIXES)
     file = _config_file(typed, variables)
     given = (_config(file, chosen=bool(typed.keys() & {"cpu", "multi_gpu", *TYPES.values()})) if file else {}) | typed
-    for name in (name for name in BEYOND if name in given):
+    if name := next((name for name in BEYOND if name in given), None):
         where = f"--{name}" if name in typed else file
         raise BadInput(f"{where} asks for {BEYOND[name]}, which cannot be audited. Launch with --multi_gpu or FSDP.")
 

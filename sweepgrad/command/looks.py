@@ -4,17 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from sweepgrad.command.settings import Option
 from sweepgrad.diagnosis.evidence import of_script, optimizers, samples, windows
 from sweepgrad.diagnosis.evidence.batch_size import other_batch
 from sweepgrad.diagnosis.evidence.update import Update
-from sweepgrad.driver.plan import make_plan
-from sweepgrad.folder.plan import Plan
-from sweepgrad.folder.store import Store
+from sweepgrad.folder.store import CellFolder
 from sweepgrad.ledger import Ledger, Seen
 from sweepgrad.report.formats import short
 from sweepgrad.spec.cell import Cell
-from sweepgrad.spec.request import Request
-from sweepgrad.spec.settings import Option
 
 STEPS = 3  # so that one odd update does not decide
 
@@ -49,9 +46,9 @@ class Look:
 
 
 class Looks:
-    def __init__(self, request: Request, finish: Callable[[Store, Plan], None]) -> None:
-        """`finish` runs a plan to its end."""
-        self.request, self.finish, self.store = request, finish, Store(Store(request.folder).looks)
+    def __init__(self, run: Callable[[Cell], CellFolder]) -> None:
+        """`run` runs a cell to its end, with no replay and no reference."""
+        self.run = run
         self._taken: dict[str, Look] = {}
 
     def __len__(self) -> int:
@@ -65,16 +62,8 @@ class Looks:
         return self._taken[runs]
 
     def _take(self, cell: Cell) -> Look:
-        wandb = {"mode": "disabled", "project": None, "entity": None}
-        plan = make_plan(replace(self.request, cells=[cell], brief=True), self.store, wandb)
-        (name,) = plan.cells
-        self.finish(
-            self.store, replace(plan, entries=plan.entries | {name: replace(plan.entries[name], reference=None)})
-        )
-        folder = self.store.cell(name)
-        if (record := folder.record()) is None and not plan.entries[name].skipped:
-            raise KeyboardInterrupt  # Its job was cancelled.
-        ledger = folder.read_ledger(cell.world_size)
+        folder = self.run(cell)
+        record, ledger = folder.record(), folder.read_ledger(cell.world_size)
         if ledger is None or record is None or record.get("error"):
             return Look(short(folder.log(0)))
         return _seen_in(ledger, short(folder.log(0)))

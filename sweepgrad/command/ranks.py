@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from sweepgrad.command import literals, settings
 from sweepgrad.command.command import Command
 from sweepgrad.command.looks import Look, Looks
-from sweepgrad.spec import literals, settings, source
+from sweepgrad.command.settings import Setting
+from sweepgrad.spec import source
 from sweepgrad.spec.cell import Cell
-from sweepgrad.spec.settings import Setting
 
 MAY_START_RANKS = re.compile(rb"\bspawn\(|start_processes|\bProcess\(|_launch(er)?\(|(import|from) .*lightning")
 MOST_GUESSED = 16  # A larger number under such a name is more likely something else.

@@ -8,23 +8,22 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from sweepgrad.command import guesses, ranks
+from sweepgrad.command import guesses, literals, ranks, settings
 from sweepgrad.command.command import Command
 from sweepgrad.command.looks import Look, Looks
 from sweepgrad.command.ranks import Ranks
+from sweepgrad.command.settings import Setting
 from sweepgrad.command.twins import Search, Twin
-from sweepgrad.driver import gpus
-from sweepgrad.spec import literals, placeholders, settings, source
+from sweepgrad.spec import placeholders, source
 from sweepgrad.spec.cell import INFERRED, KEYS, Cell
 from sweepgrad.spec.request import Request
-from sweepgrad.spec.settings import Setting
 from sweepgrad.spec.values import counted
 
 HALF = ("bf16", "fp16")
 ADVICE = "Put {micro_batch} and {accum_steps} into the command, or point the key rewrite at their numbers in a file."
 
 
-def read(request: Request, looks: Looks, say: Callable[[str], None]) -> Request:
+def read(request: Request, looks: Looks, count_gpus: Callable[[], int], say: Callable[[str], None]) -> Request:
     """The same request, with no pasted command left in it. A dry run reads only the launcher's part."""
     alike: dict[object, list[int]] = {}
     for place, cell in enumerate(request.cells):
@@ -32,7 +31,7 @@ def read(request: Request, looks: Looks, say: Callable[[str], None]) -> Request:
             alike.setdefault((cell.script, cell.rewrite, cell.infer), []).append(place)
     cells = list(request.cells)
     for places in alike.values():
-        reading = Reading([cells[place] for place in places], looks)
+        reading = Reading([cells[place] for place in places], looks, count_gpus)
         if reading.needs_a_look and not request.options.dry_run:
             say("Running the script's first updates, to see its layout.")
             reading.confirm()
@@ -46,10 +45,10 @@ def read(request: Request, looks: Looks, say: Callable[[str], None]) -> Request:
 
 
 class Reading:
-    def __init__(self, cells: list[Cell], looks: Looks) -> None:
+    def __init__(self, cells: list[Cell], looks: Looks, count_gpus: Callable[[], int]) -> None:
         """The cells share one command."""
         self.cell, self.looks = replace(cells[0], accum_steps=max(cell.accum_steps for cell in cells)), looks
-        self.command = Command(self.cell, functools.cache(gpus.count))
+        self.command = Command(self.cell, functools.cache(count_gpus))
         source.locate(bare := self.command.put_into(self.cell, {}))
         self.placed = bare.placeholders  # by the user
         unset = {key for key in INFERRED if all(getattr(cell, key) == KEYS[key].default for cell in cells)}
@@ -94,10 +93,11 @@ class Reading:
         words, roles = self.command.words, literals.roles(look.files)
         found = [
             *settings.in_command(words, look.options, roles),
-            *settings.defaults(words, self.command.first_argument, look.options),
+            *settings.defaults(words, self.command.first_argument, look.options, roles),
         ]
         divisors, copies = dict(one for path in look.files for one in literals.divisors(path)), []
-        for setting in (setting for path in look.files for setting in literals.in_file(path, roles)):
+        in_files = [setting for path in look.files for setting in literals.in_file(path, roles)]
+        for setting in in_files:
             if setting.number > 1 and setting.number in divisors and setting.kind in ("batch", "accum"):
                 copies.append(f"{divisors[setting.number]} may hold a copy of {setting.shown()}.")
             else:

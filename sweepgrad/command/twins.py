@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from sweepgrad.command.command import Command
 from sweepgrad.command.guesses import Guess, Pair
 from sweepgrad.command.looks import Look, Looks
+from sweepgrad.command.settings import Setting
 from sweepgrad.spec import placeholders
 from sweepgrad.spec.cell import Cell
-from sweepgrad.spec.settings import Setting
 
 MOST_TRIALS = 8
 
@@ -84,7 +84,9 @@ class Search:
         # A script that splits a batch by itself keeps its examples, whichever number was changed.
         if trial.window > seen.window or (accum.value > 1 and trial.window == seen.window > 1):
             return False
-        if accum.settings and (seen.window == 1 or self.other_layouts) and twin.examples % 2 == 0:
-            halves = self._try(twin, accum_steps=2)  # So far, other meanings would have looked the same.
-            return halves.holds_as_many_as(seen) and halves.window > trial.window
-        return True
+        if not accum.settings or (seen.window > 1 and not self.other_layouts):
+            return True
+        if twin.examples % 2:  # It cannot be tried in halves, so only its name speaks for a setting that did nothing.
+            return seen.window > 1 or accum.settings[0].kind != "unnamed"
+        halves = self._try(twin, accum_steps=2)  # So far, other meanings would have looked the same.
+        return halves.holds_as_many_as(seen) and halves.window > trial.window

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sweepgrad import command as pasted
-from sweepgrad import report, tracking
+from sweepgrad import command, report, tracking
 from sweepgrad.analysis import baseline, best
 from sweepgrad.analysis.reader import Reader
 from sweepgrad.command.looks import Looks
+from sweepgrad.driver import gpus
 from sweepgrad.driver.local import Local
 from sweepgrad.driver.placement import Placement
 from sweepgrad.driver.plan import make_plan, unreachable
@@ -22,7 +22,7 @@ from sweepgrad.errors import BadInput, require_linux
 from sweepgrad.folder import older, provenance
 from sweepgrad.folder.files import delete, tail
 from sweepgrad.folder.plan import Plan
-from sweepgrad.folder.store import Store
+from sweepgrad.folder.store import CellFolder, Store
 from sweepgrad.jobs import slurm, watch
 from sweepgrad.jobs.failures import Failure
 from sweepgrad.jobs.job import Job, load_jobs
@@ -30,11 +30,12 @@ from sweepgrad.report.formats import short
 from sweepgrad.report.progress import Progress
 from sweepgrad.results import SweepResult as Results
 from sweepgrad.spec import inputs
-from sweepgrad.spec.cell import KEYS
+from sweepgrad.spec.cell import KEYS, Cell
 from sweepgrad.spec.launchers import SlurmKeys
 from sweepgrad.spec.request import INSIDE_A_RANK, Request
 from sweepgrad.spec.values import counted
 
+NO_WANDB = {"mode": "disabled", "project": None, "entity": None}
 FILES_WAIT_S = 120  # for the files of a job that has ended well. NFS may hide them for a minute.
 
 
@@ -65,7 +66,8 @@ def _run(request: Request, placement: Placement, listener: Listener) -> Outcome:
     if any(cell.is_pasted for cell in request.cells):
         store.check_usable()
         try:
-            request = pasted.read(request, Looks(request, functools.partial(_look, request, placement)), listener.say)
+            looks = Looks(functools.partial(_look, request, placement))
+            request = command.read(request, looks, gpus.count, listener.say)
         except BaseException:
             delete(store.spares)
             raise
@@ -94,7 +96,7 @@ def check(request: Request, warn: Callable[[str], None]) -> Plan:
     store = Store(request.folder)
     _placement(request).check(request, warn)
     store.check_usable()
-    return make_plan(request, store, {"mode": "disabled", "project": None, "entity": None})
+    return make_plan(request, store, NO_WANDB)
 
 
 def run_quietly(request: Request, listener: Listener) -> Results:
@@ -117,16 +119,24 @@ def _placement(request: Request) -> Placement:
     return Slurm(request.launcher) if isinstance(request.launcher, SlurmKeys) else Local(request.launcher)
 
 
-def _look(request: Request, placement: Placement, store: Store, plan: Plan) -> None:
+def _look(request: Request, placement: Placement, cell: Cell) -> CellFolder:
     def ignore(message: str) -> None:
         """A look's own verdict and warnings would only mislead."""
 
-    plan = replace(plan, best_by=None, baseline=None)  # They are about the sweep's cells, which a look lacks.
-    placement.check(replace(request, cells=[plan.entries[cell].settings for cell in plan.cells]), ignore)
+    store = Store(Store(request.folder).looks)
+    request = replace(request, cells=[cell], brief=True)
+    plan = make_plan(request, store, NO_WANDB)
+    (name,) = plan.cells
+    entries = plan.entries | {name: replace(plan.entries[name], reference=None)}
+    plan = replace(plan, entries=entries, best_by=None, baseline=None)  # Those are about the sweep's cells.
+    placement.check(request, ignore)
     store.check_usable()
     with as_the_only_driver(store):
         listener = Listener(ignore, ignore, lambda reader: Progress(reader, ignore, None))
         Sweep(store, plan, request, placement, listener).finish_quietly()
+    if store.cell(name).record() is None and not entries[name].skipped:
+        raise KeyboardInterrupt  # Its job was cancelled.
+    return store.cell(name)
 
 
 @contextlib.contextmanager

@@ -14,9 +14,9 @@ from stat import S_ISDIR, S_ISLNK, S_ISREG
 
 from sweepgrad.secrets import credentials
 from sweepgrad.spec import environment
-from sweepgrad.spec.literals import SUFFIXES
 from sweepgrad.spec.source import is_library_file
 
+SUFFIXES = (".py", ".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env", ".txt")
 HASHED_BYTES = 2**20  # A larger file or folder is known by its size and time.
 MOST_HASHED = 1000  # files of one run. Further ones are a data set's, and are known by their size and time too.
 WORKDIR = ""  # the name under which the stamps hold the run's working directory

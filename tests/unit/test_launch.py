@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
+from sweepgrad.command import literals
 from sweepgrad.command.command import Command
-from sweepgrad.spec import literals, rewrites, source
+from sweepgrad.spec import rewrites, source
 from sweepgrad.spec.cell import Cell
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from sweepgrad.command import read
+from sweepgrad.command.settings import Option
 from sweepgrad.spec import rewrites
 from sweepgrad.spec.cell import Cell
 from sweepgrad.spec.launchers import LocalKeys
@@ -30,8 +31,8 @@ class Look:
 class Looks(list):
     """`layout` takes the ranks and the numbers in the arguments and the script, and gives micro-batch and backwards."""
 
-    def __init__(self, layout, precision):
-        self.layout, self.precision = layout, precision
+    def __init__(self, layout, precision, options):
+        self.layout, self.precision, self.options = layout, precision, options
 
     def at(self, cell):
         self.append(cell)
@@ -39,7 +40,7 @@ class Looks(list):
         text = rewrites.edited(cell.rewrites()).get(path, path.read_bytes()).decode()
         numbers = re.findall(r"(?<![\w.])\d+\b(?!\.)", f"{' '.join(cell.command())} {text}")
         size, window = self.layout(cell.world_size, *map(int, numbers))
-        return Look([size], window, size * window * cell.world_size, self.precision, [path])
+        return Look([size], window, size * window * cell.world_size, self.precision, [path], options=self.options)
 
 
 @pytest.fixture
@@ -47,12 +48,11 @@ def reading(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HF_HOME", str(tmp_path))
 
-    def reading(arguments, layout, code="", precision=None, launcher="torchrun --nproc_per_node 2", **keys):
+    def reading(arguments, layout, code="", precision=None, launcher="torchrun --nproc_per_node 2", options=(), **keys):
         (tmp_path / "t.py").write_text(code)
         cells, said = [Cell.read({"script": f"{launcher} t.py {arguments}", **keys})], []
-        (cell,) = read(
-            Request(cells, Options(), LocalKeys(), tmp_path, ""), Looks(layout, precision), said.append
-        ).cells
+        request = Request(cells, Options(), LocalKeys(), tmp_path, "")
+        (cell,) = read(request, Looks(layout, precision, options), lambda: 0, said.append).cells
         return cell, said[-1]
 
     return reading
@@ -74,6 +74,10 @@ def arguments(cell):
         ("--gbs 64 --mbs 32", lambda ranks, g, m: (m, g // m // ranks), 1, 64, "--gbs 64 --mbs 64"),
         ("--eval_batch 8 --batch 8 --gpus 2", lambda r, e, b, g: (b, 1), 1, 16, "--eval_batch 8 --batch 16 --gpus 1"),
         ("4 4 4", lambda ranks, epochs, b, a: (b, a), 4, 32, "4 32 1"),
+        ("--batch 8 --acc 4", lambda ranks, b, a: (b, a), 4, 64, "--batch 64 --acc 1"),
+        ("--depth 4 --n_sub 4 --rows 8", lambda r, d, a, b: (b, a), 4, 64, "--depth 4 --n_sub 1 --rows 64"),
+        ("width=8 rows=8 k=4", lambda ranks, w, b, a: (b, a), 4, 64, "width=8 rows=64 k=1"),
+        ("--total 64 --rows 8", lambda ranks, g, m: (m, g // m // ranks), 4, 64, "--total 64 --rows 64"),
         # The first number is not what makes it accumulate, though the twin would hold the same examples.
         ("2 --batch 32 2", lambda ranks, epochs, b, a: (b // a // ranks, a), 2, 32, "2 --batch 32 1"),
         # It is not what its name suggests.
@@ -88,6 +92,21 @@ def test_the_cell_runs_the_command_as_typed_and_its_twin_the_whole_batch(
     cell, _ = reading(typed, layout)
     assert (cell.world_size, cell.accum_steps, cell.effective_batch) == (2, accum_steps, batch)
     assert (arguments(cell), arguments(cell.reference())) == (typed, twin)
+
+
+def test_a_default_is_found_by_what_it_does(reading):
+    options = [Option("depth", ["--depth"], 3, False), Option("pieces", ["--pieces"], 4, False)]
+
+    def layout(ranks, *numbers):
+        return numbers[-1], numbers[0] if len(numbers) > 1 else 4
+
+    cell, said = reading("--batch 8", layout, options=options)
+    assert arguments(cell.reference()) == "--pieces=1 --batch 64" and "the script's default, --pieces 4" in said
+
+
+def test_a_flag_that_is_at_1_is_found_when_accumulation_is_asked_for(reading):
+    cell, _ = reading("--seed 1 --batch 8 --n_sub 1", lambda ranks, seed, b, a: (b, a), accum_steps=4)
+    assert arguments(cell) == "--seed 1 --batch 2 --n_sub 4"
 
 
 def test_the_reading_is_printed(reading):
@@ -145,3 +164,8 @@ def test_a_batch_that_nothing_sets_gives_no_twin(reading):
 def test_a_constant_that_may_have_a_copy_is_left_alone(reading, copy):
     cell, said = reading("--batch 8", lambda ranks, b, a, *_: (b, a), f"ACCUM = 4\n{copy}")
     assert cell.rewrite is None and "t.py:2 may hold a copy of t.py:1: ACCUM = 4" in said
+
+
+def test_a_sequences_length_is_not_taken_for_the_batch(reading):
+    cell, said = reading("--bptt 8", lambda ranks, length: (length, 1))
+    assert cell.reference() is None and "No setting was found" in said

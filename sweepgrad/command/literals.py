@@ -4,15 +4,17 @@ import ast
 import math
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from sweepgrad.command.settings import Kind, Roles, Setting, kind_of, last_words
 from sweepgrad.spec.rewrites import NUMBER
-from sweepgrad.spec.settings import Kind, Roles, Setting, kind_of, last_words
 from sweepgrad.spec.source import parse
 
-SUFFIXES = (".py", ".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env", ".txt")
 LARGEST_BYTES = 2**19  # Anything larger is data.
+LARGEST = 2**31  # No batch or accumulation is larger.
+LONGEST_NUMBER, LARGEST_POWER = 20, 31  # so that a hash or 9**999999 takes no time to work out
 ENTRY = re.compile(rb"""(?<![\w.-])-*([A-Za-z_][\w.-]{0,80})["']?(?:[ \t]*[:=][ \t]*["']?|(?<=[a-z]) )(?=\d)""")
 
 
@@ -40,7 +42,7 @@ def roles(paths: Sequence[Path]) -> Roles:
 def divisors(path: Path) -> Iterator[tuple[int, str]]:
     """Each bare number that divides a loss, a gradient or a number of steps, with its place. It may copy a setting."""
     for line, below in _divisions(path, "loss|grad|backward|steps|sched"):
-        if isinstance(below, ast.Constant) and isinstance(below.value, int | float) and 1 < below.value < 2**31:
+        if isinstance(below, ast.Constant) and isinstance(below.value, int | float) and 1 < below.value < LARGEST:
             yield round(below.value), f"{path.name}:{line}"
 
 
@@ -70,8 +72,11 @@ def _batch_size(node: ast.AST) -> list[ast.expr]:
 
 
 def _value(number: bytes) -> int:
+    """Of a product such as `5 * 2**3`. 0 if it is too long to be a setting."""
+    if len(number) > LONGEST_NUMBER:
+        return 0
     factors = (factor.partition(b"^") for factor in number.replace(b"**", b"^").replace(b"_", b"").split(b"*"))
-    return 0 if len(number) > 20 else math.prod(int(base) ** min(int(power[:2] or 1), 31) for base, _, power in factors)
+    return math.prod(int(base) ** min(int(power or 1), LARGEST_POWER) for base, _, power in factors)
 
 
 def _in_config(lines: list[bytes]) -> Iterator[tuple[str, int, int]]:
@@ -82,8 +87,10 @@ def _in_config(lines: list[bytes]) -> Iterator[tuple[str, int, int]]:
 def _in_python(path: Path, lines: list[bytes], roles: Roles | None) -> Iterator[tuple[str, int, int]]:
     for node in _nodes(path):
         for name, value in _named(node):
-            for number in _numbers(value) if kind_of(name, roles) else ():
-                bom = 3 if number.lineno == 1 and lines[0].startswith(b"\xef\xbb\xbf") else 0
+            if not kind_of(name, roles):
+                continue
+            for number in _numbers(value):
+                bom = len(BOM_UTF8) if number.lineno == 1 and lines[0].startswith(BOM_UTF8) else 0
                 yield name, number.lineno, number.col_offset + bom
 
 

@@ -1,6 +1,6 @@
-"""The places where a script is told its layout, known by their names: in its command, its options and its files.
+"""The places where a script may be told its layout: in its command, its options and its files.
 
-A name only makes a candidate. What it really sets is decided by running the script.
+A name only says which to try first. What a number really sets is decided by running the script.
 """
 
 import re
@@ -15,6 +15,8 @@ Roles = Mapping[str, Kind]  # by their last words: names that say nothing, and w
 
 # These match a name in lower case, with _ between its words.
 NOT_FOR_TRAINING = re.compile(r"(^|_)(e?val[a-z]*|test|dev|predict|infer[a-z]*|log[a-z]*|ghost|virtual|norm)(_|$)")
+# Without a DataLoader, a trial with longer sequences looks like one with more of them.
+A_LENGTH = re.compile(r"len(gth)?(_|$)|(^|_)(bptt|block|context|ctx|horizon|time_?steps)(_|$)")
 KINDS: dict[Kind, re.Pattern[str]] = {
     "accum": re.compile(
         r"acc?um|(^|_)(grad(ient)?_acc|acc_(steps|iter|grad)|gas?$|update_freq|iter_size|micro_?(steps|batches))"
@@ -100,26 +102,26 @@ def plainly_accumulates(name: str) -> bool:
 
 
 def in_command(words: Sequence[str], options: Sequence[Option] = (), roles: Roles | None = None) -> Iterator[Setting]:
-    """The whole numbers among its flags, Hydra-style keys and variables, and those that have no name."""
+    """The whole numbers among its flags, Hydra-style keys, variables and positional arguments."""
     for place, name, label, before, value in _values(words):
         if not re.fullmatch(r"[1-9]\d{0,8}", value):
             continue
         flag = label.rstrip(" =")
         meant = (o for o in options if o.value == int(value) and (_takes(o, flag) if name else not o.flags))
         name = next((option.name for option in meant if kind_of(option.name)), name)
-        if (kind := kind_of(name, roles) or ("unnamed" if len(name) < 2 else None)) not in (None, "amp"):
+        if kind := _kind_of_a_number([name], roles):
             yield Setting(kind, "command", label, value, before, place, name)
 
 
-def defaults(words: Sequence[str], first_argument: int, options: Sequence[Option]) -> Iterator[Setting]:
+def defaults(words: Sequence[str], first_argument: int, options: Sequence[Option], roles: Roles) -> Iterator[Setting]:
     """The options that the command leaves out."""
     typed = [label.rstrip(" =") for _, name, label, _, _ in _values(words) if name]
     for option in options:
-        kind = next(filter(None, map(kind_of, [option.name, *sorted(option.flags, key=len)[-1:]])), None)
-        if kind and kind != "amp" and option.flags and not any(_takes(option, flag) for flag in typed):
+        kind = _kind_of_a_number([option.name, *sorted(option.flags, key=len)[-1:]], roles)
+        if kind and option.flags and not any(_takes(option, flag) for flag in typed):
             flag = max(option.flags, key=len)
             place = len(words) if option.of_a_subcommand else first_argument
-            yield Setting(kind, "default", f"{flag} ", str(option.value), f"{flag}=", place)
+            yield Setting(kind, "default", f"{flag} ", str(option.value), f"{flag}=", place, option.name)
 
 
 def precisions(words: Sequence[str]) -> Iterator[tuple[Setting, str | None, str]]:
@@ -142,6 +144,14 @@ def precisions(words: Sequence[str]) -> Iterator[tuple[Setting, str | None, str]
                     spellings = ("no", *PRECISIONS[1:])  # as Accelerate has it
                 cases = "".join(f":{a}={b}" for a, b in zip(PRECISIONS, spellings, strict=True) if a != b)
                 yield setting, PRECISIONS[spellings.index(value)], f"{{amp{cases}}}"
+
+
+def _kind_of_a_number(names: list[str], roles: Roles | None) -> Kind | None:
+    """`unnamed` if none of its names says what it is. None if it can be no part of the training's layout."""
+    if kind := next(filter(None, (kind_of(name, roles) for name in names)), None):
+        return None if kind == "amp" else kind
+    words = words_of(names[0])
+    return None if NOT_FOR_TRAINING.search(words) or A_LENGTH.search(words) else "unnamed"
 
 
 def _named_by(name: str) -> str | None:
