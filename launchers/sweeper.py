@@ -25,4 +25,4 @@ class GridSweeper(Sweeper):
 
     def sweep(self, arguments: list[str]) -> Any:
         """Returns the sweep's exit status: its results are files, not Hydra's JobReturns."""
-        return self.ours.run(grid.read(grid.blocks(axes.read(arguments, self.configs), self.configs), self.configs))
+        return self.ours.run(grid.read(grid.subgrids(axes.read(arguments, self.configs), self.configs), self.configs))

@@ -49,9 +49,8 @@ def words(line: str, commands: Iterable[str], flags: Mapping[str, Sequence[str]]
     except ValueError:  # inside quotes
         return []
     word = "" if line[-1:].isspace() or not typed else typed.pop()
-    found: list[str] = []
+    found = [] if typed else list(commands)
     if not typed or typed[0] in ("doctor", "tune") or typed[0] not in commands:
-        found += [*commands] if not typed else []
         with contextlib.suppress(BadInput):  # A line that is being typed need not be valid.
             found += _candidates(typed, word, flags)
     return sorted({one for one in found if one.startswith(word) and SAFE.fullmatch(one)})
@@ -77,6 +76,11 @@ def _candidates(typed: list[str], word: str, flags: Mapping[str, Sequence[str]])
         composer = Composer([one for one in given if "=" in one], True, place)
     except BadInput:
         composer = Composer([], True, place)
+    return _overrides(word, composer)
+
+
+def _overrides(word: str, composer: Composer) -> list[str]:
+    """The keys that the word may become, or the values if it has its `=`."""
     start = word[: len(word) - len(word.lstrip("+~"))]
     key, equals, value = word.removeprefix(start).partition("=")
     config = tree.plain(composer.config)
@@ -98,7 +102,8 @@ def _values(key: str, typed: str, configs: Configs, config: dict[str, Any]) -> I
     elif isinstance(now, bool):
         yield from ("true", "false")
     elif key in ("task", "script", names.FOLDER) or typed.startswith((".", "/")):
-        yield from BUILT_IN if key == "task" else ()
+        if key == "task":
+            yield from BUILT_IN
         paths = glob.glob(f"{glob.escape(typed)}*")
         yield from (f"{path}/" for path in paths if os.path.isdir(path) and not path.endswith("__pycache__"))
         yield from (path for path in paths if os.path.isfile(path) and (path.endswith(".py") or not declared))
@@ -109,8 +114,11 @@ def _values(key: str, typed: str, configs: Configs, config: dict[str, Any]) -> I
 def _keys(typed: str, configs: Configs, config: dict[str, Any]) -> Iterator[str]:
     parent = typed[: typed.rfind(".") + 1]
     node = tree.find(config, parent[:-1]) if parent else config
-    for name, value in node.items() if isinstance(node, dict) else ():
-        yield f"{parent}{name}{'.' if isinstance(value, dict) else '='}"
+    if isinstance(node, dict):
+        for name, value in node.items():
+            yield f"{parent}{name}{'.' if isinstance(value, dict) else '='}"
     for group in configs.subgroups(typed.rpartition("/")[0]):
-        yield from [f"{group}="] if configs.options(group) else []
-        yield from [f"{group}/"] if configs.subgroups(group) else []
+        if configs.options(group):
+            yield f"{group}="
+        if configs.subgroups(group):
+            yield f"{group}/"

@@ -37,8 +37,8 @@ def run(request: Request, wait_s: float) -> int:
         if point.fix:
             _say(textwrap.fill(point.fix, WIDTH, initial_indent="fix: ".rjust(INDENT), subsequent_indent=" " * INDENT))
     if failed:
-        logs = f" The logs: sweepgrad logs {shlex.quote(short(request.folder))}" * checkup.store.plan_file.exists()
-        _say(f"\nNot ready.{logs}")
+        logs = f" The logs: sweepgrad logs {shlex.quote(short(request.folder))}"
+        _say("\nNot ready." + (logs if checkup.store.plan_file.exists() else ""))
         return 1
     if made_here:
         shutil.rmtree(request.folder, ignore_errors=True)

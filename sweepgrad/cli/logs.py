@@ -24,9 +24,8 @@ POLL_S, FIRST_ASK_S, LONGEST_ASK_S = 0.5, 2, 60
 def show(store: Store, cell: str | None, follow: bool, rank: int | None) -> int:
     plan = store.plan()
     cells = _chosen(plan, cell) if cell else plan.runnable
-    if rank is not None and not 0 <= rank < (
-        most := max(plan.entries[c].settings.world_size for c in cells or plan.cells)
-    ):
+    most = max(plan.entries[name].settings.world_size for name in cells or plan.cells)
+    if rank is not None and not 0 <= rank < most:
         raise BadInput(f"--rank {rank} is not a rank here. Use 0 to {most - 1}.")
     printer = _Printer(store, plan, None if cell else LAST_LINES)
     wait, next_ask = FIRST_ASK_S, 0.0
@@ -44,9 +43,8 @@ def show(store: Store, cell: str | None, follow: bool, rank: int | None) -> int:
             break
         time.sleep(POLL_S)
     if printer.current is None:
-        terminal.say(
-            "Nothing has been printed." + " `sweepgrad status` says what the cells wait for." * bool(cells_left)
-        )
+        advice = " `sweepgrad status` says what the cells wait for." if cells_left else ""
+        terminal.say(f"Nothing has been printed.{advice}")
     return 0
 
 
@@ -65,18 +63,27 @@ def _chosen(plan: Plan, typed: str) -> list[str]:
 
 
 def _logs(store: Store, plan: Plan, cells: list[str], rank: int | None, replays: bool) -> dict[Path, str]:
-    """With a title for each. A job's own hold what went wrong before any rank reached a cell."""
-    found: dict[Path, str] = {}
-    for job in load_jobs(store) if rank is None else ():
-        if set(job.cells).intersection(cells):
-            terms = job.slurm or {}
-            title = f"Slurm job {job.slurm_id}" if job.slurm_id else "the local job"
-            found |= dict.fromkeys([*([Path(terms["log"])] if "log" in terms else []), job.log], title)
+    """With a title for each."""
+    found = _job_logs(store, cells) if rank is None else {}
     for cell in cells:
-        for number in range(plan.entries[cell].settings.world_size) if rank is None else [rank]:
-            found[store.cell(cell).log(number)] = f"{plan.label(cell)}, rank {number}"
-            for path in store.cell(cell).replay_logs(number) if replays else ():
-                found[path] = f"{plan.label(cell)}, rank {number} of a replay"
+        ranks = range(plan.entries[cell].settings.world_size) if rank is None else [rank]
+        for number in ranks:
+            title = f"{plan.label(cell)}, rank {number}"
+            found[store.cell(cell).log(number)] = title
+            if replays:
+                found |= dict.fromkeys(store.cell(cell).replay_logs(number), f"{title} of a replay")
+    return found
+
+
+def _job_logs(store: Store, cells: list[str]) -> dict[Path, str]:
+    """They hold what went wrong before any rank reached a cell."""
+    found: dict[Path, str] = {}
+    for job in load_jobs(store):
+        if set(job.cells).intersection(cells):
+            title = f"Slurm job {job.slurm_id}" if job.slurm_id else "the local job"
+            if job.slurm and "log" in job.slurm:
+                found[Path(job.slurm["log"])] = title
+            found[job.log] = title
     return found
 
 

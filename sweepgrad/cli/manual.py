@@ -78,6 +78,7 @@ Any other key or config group of `sweepgrad --help` takes one value.
 
 exit status: 0 a layout was found, 1 none was (3 with strict=true), 2 bad input
 """
+DEEPEST_GROUP = 3  # levels that are listed, since the config folder may be a whole project's
 
 
 def text(configs: Configs) -> str:
@@ -107,11 +108,14 @@ def _question(experiment: Path) -> str:
 
 
 def _groups(configs: Configs, parent: str = "") -> Iterator[str]:
-    """Three levels deep at most: the folder may be a whole project's."""
     for group in configs.subgroups(parent):
-        if group.partition("/")[0] not in ("hydra", "experiment"):
-            yield from [group] if configs.options(group) else []
-            yield from _groups(configs, group) if group.count("/") < 2 else []
+        parts = group.split("/")
+        if parts[0] in ("hydra", "experiment"):
+            continue
+        if configs.options(group):
+            yield group
+        if len(parts) < DEEPEST_GROUP:
+            yield from _groups(configs, group)
 
 
 def _rows(keys: Mapping[str, Key]) -> Iterator[str]:

@@ -13,7 +13,7 @@ from sweepgrad.analysis import best
 from sweepgrad.cli.sweep import exit_status, progress
 from sweepgrad.config.compose import Composer
 from sweepgrad.config.grid import Grid
-from sweepgrad.config.space import Space
+from sweepgrad.config.space import OptunaSpace
 from sweepgrad.driver import sweep
 from sweepgrad.errors import BadInput
 from sweepgrad.report import terminal
@@ -45,7 +45,7 @@ class _Return:
 
 def run(composer: Composer) -> int:
     with composer.refusing():
-        search = _Search(Space(composer))
+        search = _Study(OptunaSpace(composer))
 
     import optuna  # only now, so that a refusal is quick
 
@@ -74,8 +74,8 @@ def run(composer: Composer) -> int:
     return search.conclude(stopped)
 
 
-class _Search:
-    def __init__(self, space: Space) -> None:
+class _Study:
+    def __init__(self, space: OptunaSpace) -> None:
         self.space = space
         self.count, self.has_a_value, self.is_running = 0, False, False
         self._trials: list[Grid] = []  # one cell each, and each cell once

@@ -13,4 +13,6 @@ def run(request: Request) -> int:
         terminal.say(found.why_no_best or "")
         return 0
     terminal.print_tuning(found, links)
-    return 0 if found.best else 3 if request.options.strict else 1
+    if found.best:
+        return 0
+    return 3 if request.options.strict else 1

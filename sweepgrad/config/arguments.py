@@ -10,6 +10,7 @@ from sweepgrad.spec.cell import KEYS
 
 # From `task` to the names that its function takes, and whether it may take others.
 Parameters = Callable[[str], tuple[Sequence[str], bool]]
+FOR_INSTANTIATE = ("_target_", "_partial_", "_convert_", "_recursive_")
 
 
 def settled(settings: dict[str, Any], is_read: Callable[[str], bool], parameters: Parameters) -> dict[str, Any]:
@@ -22,14 +23,9 @@ def settled(settings: dict[str, Any], is_read: Callable[[str], bool], parameters
     if not own:
         return settings
     keys = {name: value for name, value in settings.items() if name not in own}
-    arguments = {}
+    arguments: dict[str, Any] = {}
     if "_target_" in own.get("task", {}):
-        arguments = dict(own.pop("task"))
-        module, _, function = str(arguments.pop("_target_")).rpartition(".")
-        keys["task"] = f"{module}:{function}"
-        arguments = {
-            name: value for name, value in arguments.items() if name not in ("_partial_", "_convert_", "_recursive_")
-        }
+        keys["task"], arguments = _as_a_call(own.pop("task"))
     task = KEYS["task"].read("task", keys.get("task", KEYS["task"].default))
     is_task = task and not KEYS["script"].read("script", keys.get("script"))
     taken, takes_others = parameters(task) if own and is_task else ((), False)
@@ -46,10 +42,14 @@ def settled(settings: dict[str, Any], is_read: Callable[[str], bool], parameters
     return keys | {"task_args": tree.merged(arguments, values.mapping("task_args", keys.get("task_args")))}
 
 
-def names_in_a_cell(key: str) -> list[str]:
-    """Where a swept key's values may end up."""
-    return (
-        [key]
-        if key in KEYS or key.startswith(names.TASK_ARGUMENT)
-        else [names.TASK_ARGUMENT + key.removeprefix("task.")]
-    )
+def _as_a_call(node: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """A `task` that is written for hydra.utils.instantiate, as `module:function` and its arguments."""
+    module, _, function = str(node["_target_"]).rpartition(".")
+    return f"{module}:{function}", {name: value for name, value in node.items() if name not in FOR_INSTANTIATE}
+
+
+def name_in_a_cell(key: str) -> str:
+    """Where a swept key's values end up."""
+    if key in KEYS or key.startswith(names.TASK_ARGUMENT):
+        return key
+    return names.TASK_ARGUMENT + key.removeprefix("task.")

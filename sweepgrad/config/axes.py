@@ -15,6 +15,7 @@ from sweepgrad.spec import values
 from sweepgrad.spec.cell import KEYS
 
 MOST_CELLS = 10_000
+ENDLESS = 1e300  # An end of a range counts as infinite from here, since its length could overflow a float.
 
 
 @dataclass(frozen=True)
@@ -64,27 +65,36 @@ def read(lines: Iterable[str], configs: Configs) -> Axes:
 
 
 def of(key: str, choices: list[Any], configs: Configs, adds: bool) -> tuple[str, Axis]:
-    """A group may have the name of a key, as `optimizer` often does. Then the values say which is meant."""
-    group = configs.group(key)
-    if group and key in names.NAMES and key != "experiment":
-        group = group if any(c is tree.ABSENT or configs.has_option(group, c) for c in choices) else None
+    """The key or group in its own spelling, and its axis."""
+    group, removes = _group_meant(key, choices, configs), choices[0] is tree.ABSENT
     if Axis(choices).is_swept and key.startswith(("hydra.", "hydra/")):
         raise BadInput(f"{key} holds for the whole sweep, so it cannot be swept. Give it one value.")
-    if group in (names.LAUNCHER, names.SWEEPER) and choices[0] is tree.ABSENT:
+    if removes and group in (names.LAUNCHER, names.SWEEPER):
         raise BadInput(f"~{key}: a sweep needs one. Leave it out to get the default.")
     if group and not isinstance(choices[0], dict):
         return group, Axis([None if c is tree.ABSENT else configs.option(group, c) for c in choices], is_group=True)
     if "/" in key.partition(".")[0] or "@" in key:
-        parent = configs.group(key.rpartition("/")[0]) or key.rpartition("/")[0]
-        hint = (
-            values.suggestion(key, configs.subgroups(parent)) or " Its options go in DIR/GROUP/, with --config-dir DIR."
-        )
-        raise BadInput(f"There is no config group {key.partition('@')[0]}.{hint}")
-    if choices[0] is tree.ABSENT and key in names.NAMES:
+        raise _no_such_group(key, configs)
+    if removes and key in names.NAMES:
         raise BadInput(f"~{key}: sweepgrad's keys cannot be removed. Give it a value instead, such as {key}=null.")
     if key == "wandb" and not isinstance(choices[0], dict | None):  # wandb=off
         key = "wandb.mode"
     return key, Axis(choices, adds=adds)
+
+
+def _group_meant(key: str, choices: list[Any], configs: Configs) -> str | None:
+    """A group may have the name of a key, as `optimizer` often does. Then the values say which is meant."""
+    group = configs.group(key)
+    if not group or key not in names.NAMES or key == "experiment":
+        return group
+    return group if any(choice is tree.ABSENT or configs.has_option(group, choice) for choice in choices) else None
+
+
+def _no_such_group(key: str, configs: Configs) -> BadInput:
+    typed_parent = key.rpartition("/")[0]
+    hint = values.suggestion(key, configs.subgroups(configs.group(typed_parent) or typed_parent))
+    hint = hint or " Its options go in DIR/GROUP/, with --config-dir DIR."
+    return BadInput(f"There is no config group {key.partition('@')[0]}.{hint}")
 
 
 def of_files(composed: Composed, params: Any, configs: Configs) -> Axes:
@@ -125,7 +135,7 @@ def _values(override: Override, configs: Configs) -> list[Any]:
         raise BadInput(f"{line} matches none of {', '.join(configs.options(group))}.")
     if isinstance(sweep, RangeSweep):
         start, stop, step = sweep.start or 0, sweep.stop or 0, sweep.step
-        if step == 0 or not all(abs(number) < 1e300 for number in (start, stop, step)):
+        if step == 0 or not all(abs(number) < ENDLESS for number in (start, stop, step)):
             raise BadInput(f"{line} would never end. Give the range finite numbers, and a step that is not 0.")
         if (stop - start) / step > MOST_CELLS:
             return [sweep]

@@ -52,8 +52,9 @@ class Composer:
             self.composed = self.configs.compose(grid.first_options(self.typed))
             self.config = self._config()
             may_sweep = multirun or self.config.hydra.mode == RunMode.MULTIRUN or self.is_optuna
-            for line in [] if may_sweep else self.swept:
-                raise BadInput(f"{line} is a list of values. Add -m to sweep over them, or quote it if it is one text.")
+            if self.swept and not may_sweep:
+                fix = "Add -m to sweep over them, or quote it if it is one text."
+                raise BadInput(f"{self.swept[0]} is a list of values. {fix}")
 
     @property
     def is_optuna(self) -> bool:
@@ -91,8 +92,9 @@ class Composer:
             keys = tree.plain(self.config.hydra.sweeper)
             if (target := keys.pop("_target_", None)) not in (GRID, BASIC):
                 raise BadInput(f"The sweeper {target} cannot be used here. Set {names.SWEEPER} to basic or optuna.")
-            for key in keys.keys() - {"params", "max_batch_size"}:
-                raise BadInput(f"hydra.sweeper.{key} is no key of a grid. Add {names.SWEEPER}=optuna, or remove it.")
+            if unknown := [key for key in keys if key not in ("params", "max_batch_size")]:
+                fix = f"Add {names.SWEEPER}=optuna, or remove it."
+                raise BadInput(f"hydra.sweeper.{unknown[0]} is no key of a grid. {fix}")
             with open_dict(self.config.hydra):
                 del self.config.hydra["sweeper"]
                 self.config.hydra.sweeper = {"_target_": GRID, "max_batch_size": keys.get("max_batch_size")}
@@ -167,32 +169,41 @@ def _plain_errors() -> Iterator[None]:
             if isinstance(cause, BadInput):
                 raise cause from None
             cause = cause.__cause__ or cause.__context__
-        message = str(error).split("Config search path")[0]
-        found = re.match(r"Could not override '(hydra\.[^']*)'", message)
-        if found and found[1].startswith("hydra.sweeper."):
-            message = f"There is no key {found[1]} in this sweeper. Optuna's keys need hydra/sweeper=optuna."
-        elif found and not found[1].startswith("hydra.launcher."):
-            hint = values.suggestion(found[1], ["hydra.sweep.dir"]) or " `--cfg hydra` lists Hydra's keys."
-            message = f"There is no key {found[1]}.{hint}"
-        elif found:
-            message = (
-                f"There is no key {found[1]} in this launcher. Slurm's keys need hydra/launcher=slurm, and "
-                "`--cfg hydra` lists them. Other sbatch options go under hydra.launcher.additional_parameters."
-            )
-        elif (found := re.match(r"Error merging override (.*)", message)) and "${" not in found[1]:
-            message = f"{found[1]} is not valid: {str(error.__cause__).splitlines()[0]}."
-        elif found := found or re.search(r"full_key: (.*)", message if isinstance(error, GrammarParseError) else ""):
-            message = (
-                f"{found[1]} cannot be set. If it holds a ${{, close it with }}, or write \\${{ for the text itself."
-            )
-        elif found := re.search(r"Interpolation key '(\w+)' not found", message):
-            message = (
-                f"${{{found[1]}}} names no key. For a variable, write ${{oc.env:{found[1]}}}, or in "
-                f"hydra.launcher.setup ${found[1]}, which is left to the job's shell."
-            )
-        raise BadInput(" ".join(message.split())) from None
+        raise BadInput(" ".join(_in_plain_words(error).split())) from None
     except KeyError as error:
         if traceback.extract_tb(error.__traceback__)[-2].name != "_load_configuration_impl":  # Hydra reads them there.
             raise
         fix = "that variable is not set. Set it, or remove it: jobs inherit the environment anyway."
         raise values.refuse("hydra.job.env_copy", error.args[0], fix) from None
+
+
+def _in_plain_words(error: Exception) -> str:
+    """Hydra's and OmegaConf's errors say what went wrong only in their text."""
+    message = str(error).split("Config search path")[0]
+    if missing := re.match(r"Could not override '(hydra\.[^']*)'", message):
+        return _no_such_key(missing[1])
+    unset = re.match(r"Error merging override (.*)", message)
+    if unset and "${" not in unset[1]:
+        return f"{unset[1]} is not valid: {str(error.__cause__).splitlines()[0]}."
+    if not unset and isinstance(error, GrammarParseError):
+        unset = re.search(r"full_key: (.*)", message)
+    if unset:
+        return f"{unset[1]} cannot be set. If it holds a ${{, close it with }}, or write \\${{ for the text itself."
+    if unknown := re.search(r"Interpolation key '(\w+)' not found", message):
+        return (
+            f"${{{unknown[1]}}} names no key. For a variable, write ${{oc.env:{unknown[1]}}}, or in "
+            f"hydra.launcher.setup ${unknown[1]}, which is left to the job's shell."
+        )
+    return message
+
+
+def _no_such_key(key: str) -> str:
+    if key.startswith("hydra.sweeper."):
+        return f"There is no key {key} in this sweeper. Optuna's keys need hydra/sweeper=optuna."
+    if key.startswith("hydra.launcher."):
+        return (
+            f"There is no key {key} in this launcher. Slurm's keys need hydra/launcher=slurm, and "
+            "`--cfg hydra` lists them. Other sbatch options go under hydra.launcher.additional_parameters."
+        )
+    hint = values.suggestion(key, ["hydra.sweep.dir"]) or " `--cfg hydra` lists Hydra's keys."
+    return f"There is no key {key}.{hint}"

@@ -111,13 +111,7 @@ class Configs(ConfigLoaderImpl):
             return name
         if values.word(typed) in values.OFF:
             return None
-        if group == "experiment" and ("/" in name or name.endswith(".yml")):
-            fix = "give a name. Keep the file as DIR/experiment/NAME.yaml, and add --config-dir DIR."
-        elif (group, values.word(name)) == (names.SWEEPER, "optuna"):
-            fix = "its plugin is not installed. Run pip install 'sweepgrad[optuna]'."
-        else:
-            fix = f"choose from {', '.join(known)}.{values.suggestion(name, known)}"
-        raise values.refuse(group, typed, fix)
+        raise values.refuse(group, typed, _how_to_choose(group, name, known))
 
     def compose(self, chosen: Mapping[str, Option]) -> Composed:
         """Hydra's own config is left out, as it takes most of the time."""
@@ -161,7 +155,8 @@ class Configs(ConfigLoaderImpl):
                 if chosen[group] is None:
                     placed = self._defaults_list({})[1].overrides.known_choices_per_group.get(group, set()) - {group}
                     keys.pop(group)
-                    keys |= {group: placed.pop()} if len(placed) == 1 else {}
+                    if len(placed) == 1:
+                        keys[group] = placed.pop()
                 elif not missed[2] or "@" in group:
                     keys[group] = f"+{group}"
                 elif " " not in missed[2]:  # The list has it once, as group@package.
@@ -184,6 +179,15 @@ def _set_up() -> None:
     if not OmegaConf.has_resolver("now"):
         setup_globals()
     Plugins.instance().register(TypedFiles)
+
+
+def _how_to_choose(group: str, name: str, known: list[str]) -> str:
+    """For a name that is none of the group's `known` options."""
+    if group == "experiment" and ("/" in name or name.endswith(".yml")):
+        return "give a name. Keep the file as DIR/experiment/NAME.yaml, and add --config-dir DIR."
+    if group == names.SWEEPER and values.word(name) == "optuna":
+        return "its plugin is not installed. Run pip install 'sweepgrad[optuna]'."
+    return f"choose from {', '.join(known)}.{values.suggestion(name, known)}"
 
 
 def _spelled(typed: str, known: Iterable[str]) -> str | None:

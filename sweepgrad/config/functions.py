@@ -107,8 +107,9 @@ class Functions:
             keep = False
             raise
         finally:
-            with contextlib.suppress(OSError):
-                for path in [] if keep else new_files:
-                    path.unlink()
-                for path in [] if keep else new_folders:
-                    path.rmdir()
+            if not keep:
+                with contextlib.suppress(OSError):
+                    for path in new_files:
+                        path.unlink()
+                    for path in new_folders:
+                        path.rmdir()

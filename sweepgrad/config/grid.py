@@ -26,7 +26,7 @@ OF_ONE_EXPERIMENT = ("pair", "exclude", "question", "see_also")  # Swept experim
 
 
 @dataclass(frozen=True)
-class Block:
+class Subgrid:
     """The part of a grid that has one choice of options."""
 
     composed: Composed
@@ -38,6 +38,9 @@ class Block:
     def text(self) -> str:
         """All that was asked for, with no ${...} filled in."""
         return repr([self.composed.settings, self.composed.hydra, self.axes])
+
+    def has_group(self, name: str) -> bool:
+        return name in self.composed.choices and name not in self.axes
 
 
 @dataclass(frozen=True)
@@ -76,14 +79,10 @@ def with_those_of_files(typed: Axes, configs: Configs) -> tuple[Composed, Axes]:
     return composed, {key: axis for key, axis in every.items() if not key.startswith("hydra.")}
 
 
-def blocks(typed: Axes, configs: Configs, swept: tuple[str, ...] = ()) -> Iterator[Block]:
+def subgrids(typed: Axes, configs: Configs, swept: tuple[str, ...] = ()) -> Iterator[Subgrid]:
     """Groups are taken one at a time, since an option may bring axes of its own, as an experiment does."""
     composed, every = with_those_of_files(typed, configs)
-    for key in (key for key, axis in every.items() if axis.is_endless):
-        if isinstance(every[key].values[0], RangeSweep):
-            raise axes.too_large(f"over {axes.MOST_CELLS:,} {key}")
-        fix = f"Name them, as in a,b,c or range(1,5), or search it with {names.SWEEPER}=optuna."
-        raise BadInput(f"{key}={every[key].shown} is not a list of values. {fix}")
+    _check_are_lists(every)
     pair = every["pair"].values[0] if "pair" in every else composed.settings["pair"]
     steps = _steps(every, selection.pairs("pair", pair), composed)
     axes.check_size({"+".join(step[0]): step for step in steps})
@@ -91,17 +90,26 @@ def blocks(typed: Axes, configs: Configs, swept: tuple[str, ...] = ()) -> Iterat
     if not undecided:
         swept += tuple(key for key, axis in every.items() if len(axis.values) > 1)
         of_keys = {key: axis for key, axis in every.items() if not axis.is_group}
-        composed = _yielding(composed, typed)
-        yield Block(composed, of_keys, [step for step in steps if step[0].keys() <= of_keys.keys()], swept)
+        composed = _without_overridden_excludes(composed, typed)
+        yield Subgrid(composed, of_keys, [step for step in steps if step[0].keys() <= of_keys.keys()], swept)
         return
     group = "experiment" if "experiment" in undecided else undecided[0]
     step = next(step for step in steps if group in step[0])
     for chosen in step:
         narrowed = {key: replace(every[key], values=[value]) for key, value in chosen.items()}
-        yield from blocks(typed | narrowed, configs, swept + (tuple(chosen) if len(step) > 1 else ()))
+        yield from subgrids(typed | narrowed, configs, swept + (tuple(chosen) if len(step) > 1 else ()))
 
 
-def _yielding(composed: Composed, typed: Axes) -> Composed:
+def _check_are_lists(every: Axes) -> None:
+    for key, axis in every.items():
+        if isinstance(axis.values[0], RangeSweep):
+            raise axes.too_large(f"over {axes.MOST_CELLS:,} {key}")
+        if axis.is_endless:
+            fix = f"Name them, as in a,b,c or range(1,5), or search it with {names.SWEEPER}=optuna."
+            raise BadInput(f"{key}={axis.shown} is not a list of values. {fix}")
+
+
+def _without_overridden_excludes(composed: Composed, typed: Axes) -> Composed:
     """A ready experiment leaves out cells only to be short, so it gives up the entries that name a typed key."""
     ready, rules = files.experiments().get(str(composed.choices.get("experiment"))), composed.settings["exclude"]
     if not (ready and rules and rules == files.read_yaml(ready).get("exclude")):
@@ -138,64 +146,96 @@ def _named(typed: str, every: Axes, composed: Composed) -> str:
     raise BadInput(f"pair names {typed}, which is no key or group of this sweep.{values.suggestion(typed, known)}")
 
 
-def read(some: Iterable[Block], configs: Configs, parameters: arguments.Parameters = source.parameters) -> Grid:
+def read(some: Iterable[Subgrid], configs: Configs, parameters: arguments.Parameters = source.parameters) -> Grid:
     """The cells, and the options that hold for all of them."""
-    every, size = [], 0
-    for block in some:
-        every.append(block)
-        if (size := size + math.prod(map(len, block.steps))) > axes.MOST_CELLS:
-            raise axes.too_large(" x ".join(dict.fromkeys(block.swept)))
-    swept = tuple(dict.fromkeys(key for block in every for key in block.swept))
-    groups = [key for key in swept if any(key in block.composed.choices and key not in block.axes for block in every)]
-    typed = "".join(block.text for block in every)
+    every, size = _within_the_limit(some)
+    swept = tuple(dict.fromkeys(key for subgrid in every for key in subgrid.swept))
+    groups = [key for key in swept if any(subgrid.has_group(key) for subgrid in every)]
+    typed = "".join(subgrid.text for subgrid in every)
     parameters, left_out = functools.cache(parameters), _LeftOut(configs)
     cells, chosen, options = [], [], []
-    for block in every:
-        given = [block.composed.settings, *({key: axis.values} for key, axis in block.axes.items())]
+    for subgrid in every:
+        given = [subgrid.composed.settings, *({key: axis.values} for key, axis in subgrid.axes.items())]
         with secrets.of_input(typed, given).kept_out_of_refusals():
-            _check(block, every[0].composed, configs)
-            for cell, own in _cells(block, parameters, left_out):
+            _check(subgrid, every[0].composed, configs)
+            for cell, own in _cells(subgrid, parameters, left_out):
                 cells.append(cell)
-                chosen.append({group: block.composed.choices.get(group) for group in groups})
-                options += [own] if own not in options else []
+                chosen.append({group: subgrid.composed.choices.get(group) for group in groups})
+                if own not in options:
+                    options.append(own)
     left_out.check()
     if not cells and size == 1 and swept:  # a trial of a search
         raise BadInput(f"exclude leaves out these values of {', '.join(swept)}.")
     if not cells:
         raise BadInput("exclude leaves out every cell. Narrow it, or set exclude=none.")
-    of_keys = [name for key in swept if key not in groups for name in arguments.names_in_a_cell(key)]
-    set_keys = frozenset(key for block in every for key in (*block.composed.given, *block.axes) if key in KEYS)
-    settings = repr([[block.composed.settings, block.axes] for block in every]) if "${" in typed else ""
-    read_by_others = frozenset(key for key in KEYS if tree.refers_to(settings, key))
-    shared, first = _shared(options), every[0].composed
-    return Grid(cells, chosen, tuple(of_keys), shared, first, typed, size - len(cells), set_keys, read_by_others)
+    return Grid(
+        cells=cells,
+        groups=chosen,
+        swept=tuple(arguments.name_in_a_cell(key) for key in swept if key not in groups),
+        options=_shared(options),
+        composed=every[0].composed,
+        typed=typed,
+        left_out=size - len(cells),
+        given=_keys_given(every),
+        interpolated=_keys_interpolated(every),
+    )
 
 
-def _check(block: Block, first: Composed, configs: Configs) -> None:
-    composed = block.composed
-    for group in (group for group, option in composed.choices.items() if option == "???"):
-        raise BadInput(f"{group} must be chosen. Add {group}=OPTION, with one of {', '.join(configs.options(group))}.")
+def _within_the_limit(some: Iterable[Subgrid]) -> tuple[list[Subgrid], int]:
+    """All of them, and their number of points. None is composed once there are too many."""
+    every, size = [], 0
+    for subgrid in some:
+        every.append(subgrid)
+        size += math.prod(map(len, subgrid.steps))
+        if size > axes.MOST_CELLS:
+            raise axes.too_large(" x ".join(dict.fromkeys(subgrid.swept)))
+    return every, size
+
+
+def _keys_given(every: list[Subgrid]) -> frozenset[str]:
+    return frozenset(key for subgrid in every for key in (*subgrid.composed.given, *subgrid.axes) if key in KEYS)
+
+
+def _keys_interpolated(every: list[Subgrid]) -> frozenset[str]:
+    if not any("${" in subgrid.text for subgrid in every):
+        return frozenset()
+    settings = repr([[subgrid.composed.settings, subgrid.axes] for subgrid in every])
+    return frozenset(key for key in KEYS if tree.refers_to(settings, key))
+
+
+def _check(subgrid: Subgrid, first: Composed, configs: Configs) -> None:
+    composed = subgrid.composed
+    for group, option in composed.choices.items():
+        if option == "???":
+            options = ", ".join(configs.options(group))
+            raise BadInput(f"{group} must be chosen. Add {group}=OPTION, with one of {options}.")
     ours, theirs = _of_the_sweep(composed), _of_the_sweep(first)
-    for key in (key for key in ours | theirs if ours.get(key) != theirs.get(key)):
-        raise BadInput(f"{key} holds for the whole sweep, but the swept options differ in it. Run them one at a time.")
-    for key, axis in block.axes.items():
-        if key in names.NAMES or tree.find(composed.settings, key) is not tree.ABSENT:
-            continue
-        is_an_argument = tree.find(composed.settings, meant := names.TASK_ARGUMENT + key) is not tree.ABSENT
-        if is_an_argument and not tree.refers_to(block.text, key.partition(".")[0]):
-            raise BadInput(f"{key}={axis.shown}: there is no key {key}. Did you mean {meant}?")
-        if axis.adds:
-            continue
-        if axis.values[0] is tree.ABSENT:
-            raise BadInput(f"~{key}: the config has no such key to remove.")
-        parent, _, name = key.rpartition(".")
-        beside = tree.find(composed.settings, parent) if parent else None
-        if isinstance(beside, dict) and parent not in ("task_args", "wandb"):
-            hint = values.suggestion(name, map(str, beside))
-            if hint or not key.startswith(names.TASK_ARGUMENT):
-                raise BadInput(f"{key}: {parent} has no {name} in this config.{hint} To add it, write +{key}=VALUE.")
-        if not key.startswith(names.TASK_ARGUMENT):
-            raise names.no_such_key(key, axis.values, [*composed.settings, *composed.choices])
+    if differing := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
+        fix = "Run them one at a time."
+        raise BadInput(f"{differing[0]} holds for the whole sweep, but the swept options differ in it. {fix}")
+    for key, axis in subgrid.axes.items():
+        if key not in names.NAMES and tree.find(composed.settings, key) is tree.ABSENT:
+            _check_new_key(key, axis, subgrid)
+
+
+def _check_new_key(key: str, axis: axes.Axis, subgrid: Subgrid) -> None:
+    """For one that neither sweepgrad nor the config has."""
+    composed, meant = subgrid.composed, names.TASK_ARGUMENT + key
+    is_an_argument = tree.find(composed.settings, meant) is not tree.ABSENT
+    if is_an_argument and not tree.refers_to(subgrid.text, key.partition(".")[0]):
+        raise BadInput(f"{key}={axis.shown}: there is no key {key}. Did you mean {meant}?")
+    if axis.adds:
+        return
+    if axis.values[0] is tree.ABSENT:
+        raise BadInput(f"~{key}: the config has no such key to remove.")
+    parent, _, name = key.rpartition(".")
+    beside = tree.find(composed.settings, parent) if parent else None
+    if isinstance(beside, dict) and parent not in ("task_args", "wandb"):
+        hint = values.suggestion(name, map(str, beside))
+        if hint or not key.startswith(names.TASK_ARGUMENT):
+            raise BadInput(f"{key}: {parent} has no {name} in this config.{hint} To add it, write +{key}=VALUE.")
+    if not key.startswith(names.TASK_ARGUMENT):
+        raise names.no_such_key(key, axis.values, [*composed.settings, *composed.choices])
 
 
 def _of_the_sweep(composed: Composed) -> dict[str, Any]:
@@ -203,14 +243,14 @@ def _of_the_sweep(composed: Composed) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if key.startswith("hydra") and ".sweeper.params" not in key}
 
 
-def _cells(block: Block, parameters: arguments.Parameters, left_out: "_LeftOut") -> Iterator[tuple[Cell, Options]]:
-    composed = block.composed
+def _cells(subgrid: Subgrid, parameters: arguments.Parameters, left_out: "_LeftOut") -> Iterator[tuple[Cell, Options]]:
+    composed = subgrid.composed
     hydra = {"hydra": {"runtime": {"cwd": os.getcwd(), "choices": composed.choices}, "job": {"name": "sweepgrad"}}}
-    is_read = functools.cache(lambda name: tree.refers_to(block.text, name))
+    is_read = functools.cache(lambda name: tree.refers_to(subgrid.text, name))
     seen: dict[str, Any] = {}
-    for parts in itertools.product(*block.steps):
+    for parts in itertools.product(*subgrid.steps):
         point = {key: value for part in parts for key, value in part.items()}
-        settings = resolved(tree.lay_over(composed.settings, {key: point[key] for key in block.axes}), hydra, seen)
+        settings = resolved(tree.lay_over(composed.settings, {key: point[key] for key in subgrid.axes}), hydra, seen)
         options = read_keys(Options, {key: settings.pop(key) for key in OPTIONS & set(settings)})
         keys = arguments.settled(settings, is_read, parameters)
         # First as typed, since a cell may be left out because it is not valid. Then with what follows from the rest.
@@ -223,8 +263,8 @@ def _cells(block: Block, parameters: arguments.Parameters, left_out: "_LeftOut")
 def _shared(options: Sequence[Options]) -> Options:
     first = options[0]
     differing = [key for key, value in vars(first).items() if any(getattr(other, key) != value for other in options)]
-    for key in (key for key in differing if key not in OF_ONE_EXPERIMENT):
-        raise BadInput(f"{key} holds for the whole sweep, so it cannot be swept. Give it one value.")
+    if swept := [key for key in differing if key not in OF_ONE_EXPERIMENT]:
+        raise BadInput(f"{swept[0]} holds for the whole sweep, so it cannot be swept. Give it one value.")
     unset: dict[str, Any] = dict.fromkeys(differing)
     return replace(first, **unset)
 
@@ -245,9 +285,10 @@ class _LeftOut:
         return any(map(all, matches))
 
     def check(self) -> None:
-        for key in (key for key, found in self.found.items() if not found):
-            hint = values.suggestion(key, KEYS)
-            raise BadInput(f"exclude names {key}, which is no key or group of any cell.{hint}")
+        for key, found in self.found.items():
+            if not found:
+                hint = values.suggestion(key, KEYS)
+                raise BadInput(f"exclude names {key}, which is no key or group of any cell.{hint}")
 
     def _read(self, exclude: str | None) -> list[Axes]:
         try:

@@ -50,9 +50,8 @@ def read(keywords: Mapping[str, Any], first_word: str = "-m") -> tuple[Request, 
     launcher_name = launcher_name and sites.choose("launcher", launcher_name, configs.sites)
     folder, launcher_keys = given.pop(names.FOLDER, None), _take(given, LAUNCHER_KEY)
     own = {key: _axis(key.lstrip("+"), value, configs) for key, value in given.items()}
-    composed = configs.compose(
-        grid.first_options(_axes({k: v for k, v in own.items() if not any(map(_is_function, v))}, configs))
-    )
+    without_functions = {key: choices for key, choices in own.items() if not any(map(_is_function, choices))}
+    composed = configs.compose(grid.first_options(_axes(without_functions, configs)))
     if (sweeper := composed.choices[names.SWEEPER]) not in ("grid", "basic"):
         raise BadInput(f"{names.SWEEPER}={sweeper} is for the command line only. Run this config from there.")
     name = launcher_name or str(composed.choices[names.LAUNCHER])
@@ -60,14 +59,16 @@ def read(keywords: Mapping[str, Any], first_word: str = "-m") -> tuple[Request, 
     folder = _folder(folder, composed)
     launcher = _launcher(kind, site, launcher_keys, composed.hydra, folder)
     functions = Functions(Store(folder))
-    own |= {"task": [functions.name(c) if _is_function(c) else c for c in own["task"]]} if "task" in own else {}
-    found = grid.read(grid.blocks(_axes(own, configs), configs), configs, functions.parameters)
+    if "task" in own:
+        own["task"] = [functions.name(task) if _is_function(task) else task for task in own["task"]]
+    found = grid.read(grid.subgrids(_axes(own, configs), configs), configs, functions.parameters)
     functions.check_arguments(found.cells)
 
     flags = [
         f"--config-{flag}={folder}" for flag, folder in zip(("dir", "path"), reversed(where.folders), strict=False)
     ]
-    flags += [f"--config-name={where.name}"] if where.name else []
+    if where.name:
+        flags.append(f"--config-name={where.name}")
     lines = [_override(key, choices) for key, choices in own.items()]
     choice = [f"{names.LAUNCHER}={name}"] if composed.choices[names.LAUNCHER] != kind or name in configs.sites else []
     words = [first_word, *flags, *lines, *launcher_overrides(launcher), *choice, f"{names.FOLDER}={folder}"]
@@ -108,10 +109,8 @@ def _named(keywords: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             key = key.replace("hydra.job.env_set", f"{LAUNCHER_KEY}env_set", 1)
             if key.startswith("hydra") and key not in KEYWORDS.values() and not key.startswith(LAUNCHER_KEY):
                 raise BadInput(f"{typed}={value}: this key is for the command line only. Remove it.")
-            yield (
-                f"+{key}" if typed.startswith("+") and key.partition(".")[0] not in (*names.NAMES, "hydra") else key,
-                value,
-            )
+            adds = typed.startswith("+") and key.partition(".")[0] not in (*names.NAMES, "hydra")
+            yield f"+{key}" if adds else key, value
 
 
 def _folder(typed: Any, composed: Composed) -> Path:
@@ -155,8 +154,9 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, Mapping):
-        for name in (name for name in value if not isinstance(name, str)):
-            raise BadInput(f"The key {name!r} in {value} would reach the ranks as text. Use strings as a dict's keys.")
+        if wrong := [name for name in value if not isinstance(name, str)]:
+            fix = "Use strings as a dict's keys."
+            raise BadInput(f"The key {wrong[0]!r} in {value} would reach the ranks as text. {fix}")
         return {name: _plain(entry) for name, entry in value.items()}
     if isinstance(value, Sequence) and not isinstance(value, str | bytes | range):
         return [_plain(entry) for entry in value]

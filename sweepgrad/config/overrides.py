@@ -53,11 +53,7 @@ def _parse(line: str) -> Override:
         prefix = "++"
     else:
         prefix = "" if key in names.NAMES else typed[: len(typed) - len(typed.lstrip("+"))]
-    is_sbatch_text = key.startswith(names.SBATCH_OPTION) and value.lower() not in ("true", "false", "null")
-    is_srun_text = key == "hydra.launcher.srun_args" and not value.startswith("[")
-    is_structure = key in names.WITH_A_LIST and value.startswith(("[", "{")) and _hydra_reads(f"key={value}")
-    is_one_text = (key in names.ONE_TEXT and not is_structure) or key.startswith((names.PARAMS, *names.VARIABLES))
-    if (is_one_text or is_sbatch_text or is_srun_text) and not value.startswith(("'", '"')):
+    if _is_one_text(key, value) and not value.startswith(("'", '"')):
         value = values.quoted(value)
     if override := _hydra_reads(f"{prefix}{key}={value}") or _hydra_reads(f"{prefix}{key}={_requoted(key, value)}"):
         return override
@@ -66,6 +62,18 @@ def _parse(line: str) -> Override:
     raise BadInput(
         f"{line} cannot be read. Write a list as a,b,c or range(1,5), and put text in quotes: '{key}=\"a b\"'."
     )
+
+
+def _is_one_text(key: str, value: str) -> bool:
+    """Its commas part no values, and what looks like a number is text too."""
+    if key.startswith((names.PARAMS, *names.VARIABLES)):
+        return True
+    if key.startswith(names.SBATCH_OPTION):
+        return value.lower() not in ("true", "false", "null")
+    if key == "hydra.launcher.srun_args":
+        return not value.startswith("[")
+    is_structure = key in names.WITH_A_LIST and value.startswith(("[", "{")) and _hydra_reads(f"key={value}")
+    return key in names.ONE_TEXT and not is_structure
 
 
 def _requoted(key: str, value: str) -> str:

@@ -26,7 +26,7 @@ NOT_WITH_OPTUNA = {
 }
 
 
-class Space:
+class OptunaSpace:
     def __init__(self, composer: Composer) -> None:
         """Sets the sweeper's keys in the composer's config. Raises BadInput before anything is drawn."""
         self.composer, self.sweeper = composer, composer.config.hydra.sweeper
@@ -35,8 +35,9 @@ class Space:
         self._check_axes()
         given = tree.plain(OmegaConf.masked_copy(composer.config, list(grid.OPTIONS)), resolve=True)
         self.options = read_keys(Options, given)
-        for key in (key for key in NOT_WITH_OPTUNA if getattr(self.options, key)):
-            raise BadInput(f"{key} does not go with {names.SWEEPER}=optuna: {NOT_WITH_OPTUNA[key]}")
+        for key, why in NOT_WITH_OPTUNA.items():
+            if getattr(self.options, key):
+                raise BadInput(f"{key} does not go with {names.SWEEPER}=optuna: {why}")
         self.metric, self.way = self._objective()
         self._set_keys()
 
@@ -62,7 +63,7 @@ class Space:
                 drawn[key] = replace(axis, values=[spelled.get(str(value), value)], spread=None)
             else:  # from the sweeper's custom_search_space
                 drawn |= axes.read([line], configs)
-        found = grid.read(grid.blocks(self.axes | drawn, configs, tuple(drawn)), configs)
+        found = grid.read(grid.subgrids(self.axes | drawn, configs, tuple(drawn)), configs)
         if len(found.cells) > 1:
             raise BadInput(
                 f"{' '.join(lines)} brings lists of its own, and a trial is one cell. Give those keys a value."
@@ -75,19 +76,7 @@ class Space:
         for key, axis in self.drawn.items():
             if key == "experiment" or key.partition(".")[0] in grid.OPTIONS:
                 raise BadInput(f"{key} holds for the whole search, so it cannot be drawn. Give it one value.")
-            ends, first = axis.values, axis.values[0]
-            if isinstance(first, IntervalSweep):
-                ends = [first.start, first.end]
-                start, end = ends
-                if not start <= end < 1e300 or start < -1e300 or ("log" in first.tags and start <= 0):
-                    fix = "give it two finite numbers, the lower one first. On a log scale both must be above 0."
-                    raise values.refuse(key, axis.shown, fix)
-            elif isinstance(first, RangeSweep):
-                ends = [first.start, first.stop]
-            if key in KEYS and not axis.is_group:
-                clean = [KEYS[key].read(key, end) for end in ends]
-                if isinstance(first, IntervalSweep) and isinstance(first.start, float) and isinstance(clean[0], int):
-                    raise values.refuse(key, axis.shown, "it is a whole number, so write int(interval(LOW,HIGH)).")
+            _check_ends(key, axis)
 
     def _objective(self) -> tuple[str, str]:
         if self.options.best_by is None:
@@ -96,7 +85,7 @@ class Space:
         if (typed := self._own("direction")) is not tree.ABSENT:
             spellings = {"min": "minimize", "max": "maximize"}
             read = values.choice(*spellings.values(), also=spellings, hint=" There is one metric, which best_by names.")
-            said = read("hydra.sweeper.direction", str(typed))[:3]
+            said = read("hydra.sweeper.direction", str(typed)).removesuffix("imize")
             if way not in (None, said):
                 fix = f"best_by={self.options.best_by} says the opposite. Write best_by={said}:{metric} if you mean it."
                 raise values.refuse("hydra.sweeper.direction", typed, fix)
@@ -130,6 +119,23 @@ class Space:
         # The same command then draws the same values, and so resumes. A stored study goes on with new ones instead.
         if sweeper.storage is None and "seed" in sweeper.sampler and sweeper.sampler.seed is None:
             sweeper.sampler.seed = 0
+
+
+def _check_ends(key: str, axis: Axis) -> None:
+    """Of an interval or a range; of a list, every value."""
+    ends, first = axis.values, axis.values[0]
+    if isinstance(first, IntervalSweep):
+        ends = [first.start, first.end]
+        start, end = ends
+        if not -axes.ENDLESS <= start <= end < axes.ENDLESS or ("log" in first.tags and start <= 0):
+            fix = "give it two finite numbers, the lower one first. On a log scale both must be above 0."
+            raise values.refuse(key, axis.shown, fix)
+    elif isinstance(first, RangeSweep):
+        ends = [first.start, first.stop]
+    if key in KEYS and not axis.is_group:
+        clean = [KEYS[key].read(key, end) for end in ends]
+        if isinstance(first, IntervalSweep) and isinstance(first.start, float) and isinstance(clean[0], int):
+            raise values.refuse(key, axis.shown, "it is a whole number, so write int(interval(LOW,HIGH)).")
 
 
 def _can_be_drawn(value: Any) -> bool:

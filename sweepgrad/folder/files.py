@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 Json = dict[str, Any]
+TAIL_BYTES = 2**14  # that are read for the last lines of a file, which may be a log of any size
 
 
 def finite(value: Any) -> Any:
@@ -109,7 +110,7 @@ def read_lines(path: Path) -> Iterator[str]:
 def tail(path: Path, lines: int = 20) -> str:
     try:
         with open_fresh(path) as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - 16384))
+            file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
             return "\n".join(file.read().decode(errors="replace").splitlines()[-lines:])
     except OSError:
         return ""

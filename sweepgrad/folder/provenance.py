@@ -86,12 +86,17 @@ def read(store: Store, cells: Sequence[CellResult]) -> Json:
         return {} if ended else _submitted(store)
     found = {name: _listed(one.get(name) for one in known) for one in known for name in one}
     code = {name: value for name, value in known[-1].items() if name in OF_THE_CODE}
-    others = Counter(revision(one) for one in known if revision(one) != revision(code))
-    others["a commit that was not recorded"] = len(ended) - len(known)
-    if also := ", ".join(f"{counted(count, 'cell')} at {name}" for name, count in others.items() if count):
+    if also := _other_revisions(known, unrecorded=len(ended) - len(known)):
         code["also_ran"] = also
     rest = {name: value for name, value in found.items() if name not in OF_THE_CODE}
     return code | rest | {"started_at": known[0]["started_at"]}
+
+
+def _other_revisions(known: list[Json], unrecorded: int) -> str:
+    """How many cells ran at each commit but that of the last of the `known`."""
+    others = Counter(revision(one) for one in known if revision(one) != revision(known[-1]))
+    others["a commit that was not recorded"] = unrecorded
+    return ", ".join(f"{counted(count, 'cell')} at {name}" for name, count in others.items() if count)
 
 
 def revision(found: Json) -> str:

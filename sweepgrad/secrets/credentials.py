@@ -10,6 +10,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 Found = Iterator[tuple[str, Any]]  # each one's name and value
+SHORTEST_UNCOMMON = 6  # characters. Any shorter value may stand in other text by chance.
+LONGEST_WITHOUT_DASHES = 30  # In a longer value, such as a UUID, dashes are taken to part one token and not words.
+SHORTEST_HOOK_NAME = 8  # characters in the part of a webhook's address that may be quoted alone
 
 
 def _any_of(words: str) -> str:
@@ -72,11 +75,11 @@ def words_of(name: str) -> str:
 
 def is_common(value: str) -> bool:
     """A short word or number, which other text may well hold by chance."""
-    return len(value) < 6 or bool(re.fullmatch(r"[A-Za-z]{,11}|[\d.]{,11}", value))
+    return len(value) < SHORTEST_UNCOMMON or bool(re.fullmatch(r"[A-Za-z]{,11}|[\d.]{,11}", value))
 
 
 def _looks_random(value: str) -> bool:
-    runs = re.findall(r"[A-Za-z\d]{12,}", value.replace("-", "") if len(value) > 30 else value)
+    runs = re.findall(r"[A-Za-z\d]{12,}", value.replace("-", "") if len(value) > LONGEST_WITHOUT_DASHES else value)
     return any(len(re.findall(r"\d+|[a-z][A-Z]{2}", run)) > 1 or re.search(r"\d{4}", run) for run in runs)
 
 
@@ -99,7 +102,8 @@ def in_addresses(name: str, text: str) -> Found:
         secret = [part for part in parts if is_opaque(part)]
         if not secret and (NOTIFIES.search(name) or "hook" in address[0].lower()):
             # Any of it may be the secret. An error may quote its path alone.
-            secret = [address[0], *[part for part in parts if len(part) > 7 and "hook" not in part][-1:]]
+            names = [part for part in parts if len(part) >= SHORTEST_HOOK_NAME and "hook" not in part]
+            secret = [address[0], *names[-1:]]
         yield from ((name or "address", part) for part in secret)
 
 
@@ -107,29 +111,32 @@ def _is_a_path(value: str) -> bool:
     return bool(FILE.fullmatch(value) or (re.fullmatch(r"(~|\.{0,2})/[\w./-]*", value) and not _looks_random(value)))
 
 
+def _names_a_file(value: str) -> bool:
+    """So surely that even a password's name does not make it a secret."""
+    return bool(FILE.fullmatch(value)) or ("/" in value and os.path.exists(value))
+
+
 def is_secret(name: str, value: str) -> bool:
     """The less the name says, the more the value must look the part."""
     if not HINT.search(name) or NO_VALUE.fullmatch(value.strip()) or FILLED_IN.search(value):
         return False
     whole, last = words_of(name), words_of(name.rpartition(".")[2])
-    if ABOUT_ONE.search(f"_{last}") or OF_A_VOCABULARY.search(whole):
-        return False
-    if name == "PWD" or FILE.fullmatch(value) or ("/" in value and os.path.exists(value)):
+    if ABOUT_ONE.search(f"_{last}") or OF_A_VOCABULARY.search(whole) or name == "PWD" or _names_a_file(value):
         return False
     if PASSWORD.search(whole) or PASSWORD.search(last):
         return True
     if _is_a_path(value):
         return False
     if CERTAIN.search(whole) or CERTAIN.search(last):
-        return not NUMBER.fullmatch(value) or (value.isdigit() and len(value) > 5)
+        return not NUMBER.fullmatch(value) or (value.isdigit() and len(value) >= SHORTEST_UNCOMMON)
     if LIKELY.search(whole):
-        return len(value) > 5 and not re.fullmatch(r"[a-z_ ]{,11}|[\d.]+\.\d*", value)
+        return len(value) >= SHORTEST_UNCOMMON and not re.fullmatch(r"[a-z_ ]{,11}|[\d.]+\.\d*", value)
     return bool(POSSIBLE.search(whole)) and _looks_random(value) and "://" not in value
 
 
 def is_harmless(value: str) -> bool:
     """Of a value from the environment: a number, a short word, or a path, with or without a script's arguments."""
-    if len(value) < 6 or NUMBER.fullmatch(value) or re.fullmatch(r"[a-z]{,7}|[bf]+loat\d+", value):
+    if len(value) < SHORTEST_UNCOMMON or NUMBER.fullmatch(value) or re.fullmatch(r"[a-z]{,7}|[bf]+loat\d+", value):
         return True
     first = re.split(r"[ :]", value)[0]
     return os.path.exists(value) or os.path.exists(first) or _is_a_path(first)
@@ -137,7 +144,9 @@ def is_harmless(value: str) -> bool:
 
 def pairs(text: str) -> Iterator[tuple[re.Match[str], str]]:
     """Each place where a name is given a secret, and which group of the match holds it."""
-    for match in PAIR.finditer(text) if HINT.search(text) else ():
+    if not HINT.search(text):
+        return
+    for match in PAIR.finditer(text):
         name, group = match["name"], "quoted" if match["quote"] else "bare"
         spaced = text[match.end("name")] == " " and "=" not in text[match.end("name") : match.start(group)]
         is_pair = not match[group].startswith("-") and (name.startswith("-") or not spaced)

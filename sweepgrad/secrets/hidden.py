@@ -100,7 +100,10 @@ class Secrets:
                 continue
             stem = given if keep_names else credentials.words_of(given.removeprefix("task_args.")).upper()
             stem = re.sub(r"\W", "_", stem)
-            name = next(name for n in range(len(taken) + 1) if (name := f"{stem}_{n + 1}" if n else stem) not in taken)
+            name, number = stem, 1
+            while name in taken:
+                number += 1
+                name = f"{stem}_{number}"
             self._names[text] = name
             taken.add(name)
             if not isinstance(value, str):
@@ -232,9 +235,11 @@ def _character(character: str) -> str:
         return character
     if character in "{}":
         return f"(?:\\{character}|(?i:%(?:25)?{ord(character):x})){{1,4}}"
+    if character == "\\":
+        return r"(?:\\+|(?i:%5c)+)"
     raw = character.encode(errors="backslashreplace")
     escapes = {json.dumps(character)[1:-1], ascii(character)[1:-1], repr(raw)[2:-1], character}
     ways = [r"\\*" + re.escape(way).replace(r"\\", r"\\+") for way in sorted(escapes, key=len, reverse=True)]
     ways += ["(?i:" + "".join(f"%(?:25)?{byte:02x}" for byte in raw) + ")", re.escape(html.escape(character))]
-    own = {"'": [r"""'\\*"'\\*"'""", r"'\\+''"], " ": [r"\+"], "\\": [r"\\+", "(?i:%5c)+"]}.get(character, [])
-    return f"(?:{'|'.join(own if character == chr(92) else own + ways)})"
+    own = {"'": [r"""'\\*"'\\*"'""", r"'\\+''"], " ": [r"\+"]}.get(character, [])
+    return f"(?:{'|'.join(own + ways)})"

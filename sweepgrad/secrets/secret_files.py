@@ -26,7 +26,8 @@ def in_file(path: Path) -> Found:
     except (OSError, UnicodeError):
         return
     for name, value in _candidates(path, text):
-        if not (str(value).isdigit() and len(str(value)) < 6):  # A vocabulary gives the word "password" a number.
+        is_a_small_number = str(value).isdigit() and len(str(value)) < credentials.SHORTEST_UNCOMMON
+        if not is_a_small_number:  # A vocabulary gives the word "password" a number.
             yield name, value
 
 

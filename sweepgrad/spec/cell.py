@@ -348,8 +348,9 @@ class Cell:
             return replace(cell, task=None)
         if cell.task is None:
             raise BadInput("task=null leaves nothing to run: use text, digits or file.py, or set script=.")
-        for name in (name for name in ("watch", "rewrite") if getattr(cell, name) is not None):
-            raise BadInput(f"{name}={getattr(cell, name)} is for a script, but no script= is set. Remove it.")
+        for name in ("watch", "rewrite"):
+            if (value := getattr(cell, name)) is not None:
+                raise BadInput(f"{name}={value} is for a script, but no script= is set. Remove it.")
         return cell
 
     def _filling_accumulation(self) -> int:

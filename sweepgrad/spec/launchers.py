@@ -27,7 +27,7 @@ def _commands(name: str, value: Any) -> list[str]:
 
 def _parameters(name: str, value: Any) -> dict[str, Any]:
     given = {values.word(option.lstrip("-")): entry for option, entry in values.mapping(name, value).items()}
-    for option in set(given) & set(SET_BY_SWEEPGRAD):
+    if option := next((option for option in given if option in SET_BY_SWEEPGRAD), None):
         fix = "Use hydra.launcher.name." if option == "job_name" else "Remove it."
         raise values.refuse(f"{name}.{option}", given[option], f"sweepgrad sets this option itself. {fix}")
     for option in given.keys() & {"cpus_per_task", "cpus_per_gpu"}:

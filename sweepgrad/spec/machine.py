@@ -27,7 +27,8 @@ def cores() -> int:
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with contextlib.suppress(OSError, ValueError):  # No limit is written as "max", or as -1.
                 quota, period = (int(word) for name in names for word in (group / name).read_text().split())
-                found += [max(1, quota // period)] if quota > 0 else []
+                if quota > 0:
+                    found.append(max(1, quota // period))
     return min(found)
 
 

@@ -29,8 +29,10 @@ def _items(value: Any) -> list[Any]:
 
 def combinations(key: str, value: Any) -> list[list[str]]:
     """For each combination, its KEY=VALUE words. A key may have several values, as in amp=bf16,fp16,world_size=1."""
+    if _is_unset(value):
+        return []
     found = []
-    for item in [] if _is_unset(value) else _items(value):
+    for item in _items(value):
         if isinstance(item, Mapping):
             lists = {
                 name: entry if isinstance(entry, list) else [entry]
@@ -61,7 +63,8 @@ def pairs(key: str, value: Any) -> list[list[str]]:
     if _is_unset(value):
         return []
     text = re.sub(r"""['"]""", "", str(value))
-    sets = re.split(r";|\]\s*,\s*\[" + "|," * ("+" in text), text)
+    between_sets = r";|\]\s*,\s*\["
+    sets = re.split(f"{between_sets}|," if "+" in text else between_sets, text)
     found = [names for part in sets if (names := re.findall(r"[^\s,+\[\]]+", part))]
     if not found or isinstance(value, Mapping) or any(len(names) < 2 or "=" in "".join(names) for names in found):
         raise values.refuse(key, text, f"name two or more swept keys, as in {key}=world_size,lr.")

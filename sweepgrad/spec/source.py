@@ -7,9 +7,9 @@ import re
 import shutil
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".py")
 SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "fish", "source", "make")
 SHELL_SUFFIXES = (".sh", ".bash", ".zsh", ".slurm", ".sbatch", ".bat", ".ps1")
 MOST_FILES = 300  # Imports are followed to this many files, so that a large code base does not slow each start.
+LONGEST_SHEBANG = 200  # bytes that are read of a file that may be a binary with no line end
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -62,9 +63,11 @@ def parameters(task: str, import_path: Sequence[str] = ()) -> tuple[list[str], b
     """The names that the task's function takes, and whether it may take others, as far as its file shows."""
     source = _locate_task(task, import_path)
     tree = parse(source.path)
-    found = [n for n in (tree.body if tree else ()) if isinstance(n, ast.FunctionDef) and n.name == source.function]
-    names = [n for n in (ast.walk(tree) if tree else ()) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
-    if len(found) != 1 or any(name.id == source.function for name in names):
+    if tree is None:
+        return [], True
+    found = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == source.function]
+    assigned = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    if len(found) != 1 or source.function in assigned:
         return [], True
     taken = [argument.arg for argument in found[0].args.args + found[0].args.kwonlyargs]
     return taken, bool(found[0].decorator_list or found[0].args.kwarg)
@@ -86,9 +89,10 @@ def targets(arguments: Any) -> tuple[str, ...]:
 
 
 def refuse_other_arguments(function: str, taken: Sequence[str], given: Mapping[str, Any]) -> None:
-    for name in (name for name in given if name not in taken):
-        fix = f"{function}() takes {', '.join(taken) or 'no arguments'}.{values.suggestion(name, taken)}"
-        raise values.refuse(f"task_args.{name}", given[name], fix)
+    for name, value in given.items():
+        if name not in taken:
+            fix = f"{function}() takes {', '.join(taken) or 'no arguments'}.{values.suggestion(name, taken)}"
+            raise values.refuse(f"task_args.{name}", value, fix)
 
 
 def require_unchanged(cell: Cell, submitted: str, import_path: Sequence[str] = ()) -> None:
@@ -157,30 +161,37 @@ def _is_for_a_shell(path: Path) -> bool:
     if path.suffix == ".py" or not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
-        return bool(re.match(rb"#!.*\b(ba|z|da|k|fi)?sh\b", file.readline(200)))
+        return bool(re.match(rb"#!.*\b(ba|z|da|k|fi)?sh\b", file.readline(LONGEST_SHEBANG)))
 
 
 def find_module(name: str, import_path: Sequence[str] = ()) -> Path | None:
     """Like importlib.util.find_spec, but it imports no parent package: one might import torch."""
-    parts = name.split(".")
-    if not all(part.isidentifier() for part in parts):
+    top, *inner = name.split(".")
+    if not all(part.isidentifier() for part in (top, *inner)):
         return None
-    spec = PathFinder.find_spec(parts[0], [str(Path.cwd()), *import_path])
-    # A plain folder of that name counts only if no real package lies further along the path.
-    if spec is None or spec.origin is None:
-        installed = next(filter(None, (finder.find_spec(parts[0], None) for finder in sys.meta_path)), None)
-        if spec and installed and installed.origin is None:
-            folders = [*(spec.submodule_search_locations or ()), *(installed.submodule_search_locations or ())]
-            spec.submodule_search_locations = folders
-        else:
-            spec = installed or spec
+    spec = _find_top_level(top, import_path)
     if spec is None:
         return None
-    if len(parts) == 1:
+    if not inner:
         return Path(spec.origin) if spec.has_location and spec.origin else None
-    found = (_module_files(Path(folder), parts[1:]) for folder in spec.submodule_search_locations or ())
-    wanted = ((parts[-1] + ".py",), (parts[-1], "__init__.py"))
-    return next((f[-1] for f in found if f and any(f[-1].parts[-len(end) :] == end for end in wanted)), None)
+    for folder in spec.submodule_search_locations or ():
+        files = _module_files(Path(folder), inner)
+        if files and (files[-1].name == f"{inner[-1]}.py" or files[-1].parts[-2:] == (inner[-1], "__init__.py")):
+            return files[-1]
+    return None
+
+
+def _find_top_level(name: str, import_path: Sequence[str]) -> ModuleSpec | None:
+    own = PathFinder.find_spec(name, [str(Path.cwd()), *import_path])
+    if own and own.origin is not None:
+        return own
+    # A plain folder of that name counts only if no real package lies further along the path.
+    installed = next(filter(None, (finder.find_spec(name, None) for finder in sys.meta_path)), None)
+    if own and installed and installed.origin is None:
+        folders = [*(own.submodule_search_locations or ()), *(installed.submodule_search_locations or ())]
+        own.submodule_search_locations = folders
+        return own
+    return installed or own
 
 
 def _module_files(root: Path, parts: list[str]) -> list[Path]:
@@ -215,29 +226,39 @@ def _may_define(path: Path, name: str) -> bool:
 
 def own_files(source: Source, import_path: Sequence[str] = ()) -> list[Path]:
     """The entry file and what it imports or targets in the user's folders, nearest first. Libraries are left out."""
-    search = [Path(entry).absolute() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    roots = [source.path.parent, Path.cwd(), *map(Path, (*import_path, *source.search)), *search]
-    if source.module:
-        roots += list(source.path.parents)[: source.module.count(".") + 2]
-    packages = list(source.path.parents)[: (source.module or "").count(".")]
-    found = [
-        path.resolve() for path in (source.path, *(package / "__init__.py" for package in packages)) if path.exists()
-    ]
-    found = found[:1] + [path for path in found[1:] if not is_library_file(path)]
+    found = [source.path.resolve()] if source.path.exists() else []
+
+    def add(paths: Iterable[Path]) -> None:
+        for path in map(Path.resolve, paths):
+            if path not in found and not is_library_file(path):
+                found.append(path)
+
+    packages = source.path.parents[: (source.module or "").count(".")]
+    add(package / "__init__.py" for package in packages if (package / "__init__.py").exists())
     named = [target.split(".") for target in source.targets]
     for parts in named:  # This also finds a package of the user's that is installed as editable.
-        modules = (find_module(".".join(parts[:count]), import_path) for count in range(1, len(parts)))
-        found += [
-            file for path in filter(None, modules) if not is_library_file(file := path.resolve()) and file not in found
-        ]
-    for path in found:
-        for level, parts in [*_imports(path), *((0, parts) for parts in named if path == found[0])]:
-            for root in list(path.parents)[level - 1 : level] if level else dict.fromkeys(roots):
-                files = (file.resolve() for file in _module_files(root, parts))
-                found += [file for file in files if file not in found and not is_library_file(file)]
+        add(filter(None, (find_module(".".join(parts[:count]), import_path) for count in range(1, len(parts)))))
+    roots = _import_roots(source, import_path)
+    for path in found:  # The list grows as it is walked.
+        imported = list(_imports(path))
+        if path == found[0]:
+            imported += [(0, parts) for parts in named]
+        for dots, parts in imported:
+            folders = path.parents[dots - 1 : dots] if dots else roots
+            for folder in folders:
+                add(_module_files(folder, parts))
         if len(found) > MOST_FILES:
             break
     return found
+
+
+def _import_roots(source: Source, import_path: Sequence[str]) -> Sequence[Path]:
+    """The folders in which an absolute import may find a module of the user's."""
+    search = [Path(entry).absolute() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    roots = [source.path.parent, Path.cwd(), *map(Path, (*import_path, *source.search)), *search]
+    if source.module:
+        roots += source.path.parents[: source.module.count(".") + 2]
+    return list(dict.fromkeys(roots))
 
 
 def is_library_file(path: Path) -> bool:
@@ -248,7 +269,9 @@ def is_library_file(path: Path) -> bool:
 def _imports(path: Path) -> Iterator[tuple[int, list[str]]]:
     """(leading dots, dotted name) for each thing that the file imports."""
     tree = parse(path)
-    for node in ast.walk(tree) if tree else ():
+    if tree is None:
+        return
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from ((0, alias.name.split(".")) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):

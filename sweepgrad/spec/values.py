@@ -18,6 +18,7 @@ OFF = ("off", "no", "false", "none", "null", "0")
 ON = ("on", "yes", "true", "1")
 DICT_KEY = re.compile(r"(?!(true|false|null|inf|nan)$)[a-z_][\w./-]*|0|[1-9]\d*", re.ASCII | re.IGNORECASE)
 LONGEST_PATH = 3500  # Linux takes 4,096 bytes, and a sweep adds names of its own.
+LONGEST_NAME = 255  # bytes of one part of a path, on Linux's file systems
 
 
 def word(value: Any) -> str:
@@ -153,7 +154,9 @@ def path(key: str, value: Any) -> Path:
     if typed.startswith("~") and not expanded.is_absolute() and not os.path.exists(expanded):
         user = expanded.parts[0][1:]
         raise refuse(key, value, f"there is no user {user}. For a folder in your own home, write ~/{user}.")
-    if len(os.fsencode(expanded)) > LONGEST_PATH or any(len(os.fsencode(name)) > 255 for name in expanded.parts):
+    if len(os.fsencode(expanded)) > LONGEST_PATH or any(
+        len(os.fsencode(name)) > LONGEST_NAME for name in expanded.parts
+    ):
         raise refuse(key, value, "the path is too long for a file system. Choose a shorter one.")
     return expanded.absolute()
 

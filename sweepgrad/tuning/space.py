@@ -51,6 +51,9 @@ class Layout(NamedTuple):
         )
 
 
+SEARCHED = (*Layout._fields, "micro_batch")
+
+
 @dataclass(frozen=True)
 class Space:
     base: Cell  # what is trained, in the reference's layout
@@ -62,9 +65,7 @@ class Space:
         """Raises BadInput for a request that is no search of layouts."""
         _check(request)
         cells, base = request.cells, _without_layout(request.cells[0])
-        own = {
-            key: list(dict.fromkeys(getattr(cell, key) for cell in cells)) for key in (*Layout._fields, "micro_batch")
-        }
+        own = {key: list(dict.fromkeys(getattr(cell, key) for cell in cells)) for key in SEARCHED}
         own = {key: some for key, some in own.items() if key in request.given and some != [None]}
         if {"micro_batch", "accum_steps"} <= own.keys() and any(cell.batch != cell.effective_batch for cell in cells):
             raise BadInput(
@@ -173,34 +174,41 @@ def _listed(some: list[Any]) -> str:
 
 
 def _check(request: Request) -> None:
-    options, searched = request.options, (*Layout._fields, "micro_batch")
+    options = request.options
     for cell in request.cells:
-        if cell.script is not None:
-            raise BadInput(
-                f"script={cell.script}: tune searches a task's layouts, and cannot shard, compile or time the parts of "
-                "a script. Give it task=FILE.py, or time a script's layouts with a sweep: `sweepgrad --help` shows one."
-            )
-        if not cell.probe:
-            raise BadInput("probe=false gives no verdict, and tune names only a layout that is equivalent. Remove it.")
-        for name, key in KEYS.items():
-            if key.faults and (value := getattr(cell, name)) in key.faults:
-                raise BadInput(
-                    f"{name}={value} is wrong on purpose, so tune would reject it. Use {name}={key.default}."
-                )
+        _check_cell(cell)
     if options.reference == "none":
         raise BadInput("reference=none gives no verdict, and tune names only a layout that is equivalent. Remove it.")
-    for name in (name for name in NOT_IN_A_SEARCH if getattr(options, name)):
-        raise BadInput(f"{name}={values.show(getattr(options, name))} does not go with tune: {NOT_IN_A_SEARCH[name]}")
-    for name in (name for name in searched if name in request.interpolated):
+    for name, why in NOT_IN_A_SEARCH.items():
+        if value := getattr(options, name):
+            raise BadInput(f"{name}={values.show(value)} does not go with tune: {why}")
+    if read := [name for name in SEARCHED if name in request.interpolated]:
+        fix = "Give that setting a fixed value."
+        raise BadInput(f"A setting reads ${{{read[0]}}}, so layouts would not train the same thing. {fix}")
+    _check_one_training(request)
+
+
+def _check_cell(cell: Cell) -> None:
+    if cell.script is not None:
         raise BadInput(
-            f"A setting reads ${{{name}}}, so layouts would not train the same thing. Give that setting a fixed value."
+            f"script={cell.script}: tune searches a task's layouts, and cannot shard, compile or time the parts of "
+            "a script. Give it task=FILE.py, or time a script's layouts with a sweep: `sweepgrad --help` shows one."
         )
+    if not cell.probe:
+        raise BadInput("probe=false gives no verdict, and tune names only a layout that is equivalent. Remove it.")
+    for name, key in KEYS.items():
+        if key.faults and (value := getattr(cell, name)) in key.faults:
+            raise BadInput(f"{name}={value} is wrong on purpose, so tune would reject it. Use {name}={key.default}.")
+
+
+def _check_one_training(request: Request) -> None:
     first = _without_layout(request.cells[0])
-    if any(_without_layout(cell) != first for cell in request.cells):
-        groups = {name: [own[name] for own in request.groups] for name in (request.groups or [{}])[0]}
-        keys = {name: [cell.value(name) for cell in request.cells] for name in request.swept if name not in searched}
-        name, some = next((name, some) for name, some in (groups | keys).items() if some.count(some[0]) < len(some))
-        raise BadInput(
-            f"{name}={_listed(some)}: tune compares ways to run one training, so give it one value. "
-            f"Only these take several: {', '.join(searched)}."
-        )
+    if all(_without_layout(cell) == first for cell in request.cells):
+        return
+    groups = {name: [own[name] for own in request.groups] for name in (request.groups or [{}])[0]}
+    keys = {name: [cell.value(name) for cell in request.cells] for name in request.swept if name not in SEARCHED}
+    name, some = next((name, some) for name, some in (groups | keys).items() if some.count(some[0]) < len(some))
+    raise BadInput(
+        f"{name}={_listed(some)}: tune compares ways to run one training, so give it one value. "
+        f"Only these take several: {', '.join(SEARCHED)}."
+    )

@@ -32,7 +32,7 @@ READ = {}  # by the primary config's name. No test edits a config file, so the f
 def plan(typed, name="train"):
     """As the command makes it, but for Hydra's own config, which takes most of the time."""
     configs = READ[name] = READ.get(name) or Configs([Path("conf").absolute()], name)
-    found = grid.read(grid.blocks(axes.read(shlex.split(typed), configs), configs), configs)
+    found = grid.read(grid.subgrids(axes.read(shlex.split(typed), configs), configs), configs)
     request = Request(found.cells, found.options, LocalKeys(), Path("out"), "", groups=found.groups, swept=found.swept)
     return make_plan(request, Store(Path("out")), {})
 
