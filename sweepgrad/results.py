@@ -15,6 +15,7 @@ from typing import Any, Literal, Self
 
 VerdictName = Literal["equivalent", "differs", "inconclusive", "failed", "skipped"]
 Direction = Literal["min", "max"]
+DirectionSource = Literal["best_by", "name", "training"]  # the key's prefix, the metric's name, or the way it moved
 
 
 class Config(dict[str, Any]):
@@ -290,7 +291,7 @@ class Best:
     cells: list[str]  # their ids
     tied_with: list[str]  # the labels of the settings that are within the noise of it
     direction: Direction  # `min` if lower is better
-    direction_from: Literal["best_by", "name", "training"]  # the key's prefix, the metric's name, or the way it moved
+    direction_from: DirectionSource
 
 
 def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -18,27 +18,39 @@ def pinned(plan: Plan) -> dict[str, str]:
     if plan.baseline is None:
         return {}
     typed = plan.baseline.strip("{}'\" ,")
-    asked = list(dict.fromkeys(plan.cells))
     added = [cell for cell in plan.references if cell not in plan.asked]
-    settings = _settings(plan, asked) + _settings(plan, added)
+    settings = _settings(plan, list(dict.fromkeys(plan.cells))) + _settings(plan, added)
     if "=" in typed:
         wanted = _pairs(plan, typed)
-        matching = [[cell for cell in cells if _matches(plan, cell, wanted)] for cells in settings]
-        found = [cells for cells in matching if plan.asked.intersection(cells)] or list(filter(None, matching))
+        found = _with_these_keys(plan, settings, wanted)
     else:
-        wanted, found = {}, [cells for cells in settings if any(c.startswith(typed.lower()) for c in cells)]
+        wanted = {}
+        found = [cells for cells in settings if any(cell.startswith(typed.lower()) for cell in cells)]
     if len(found) != 1:
-        labels = [plan.label(cells[0]) for cells in found or settings]
-        named = "; ".join(labels[:MOST_NAMED] + ["..."] * (len(labels) > MOST_NAMED))
-        problem = f"it matches {len(found)} settings. Add keys until one is left" if found else "it matches no cell"
-        advice = "" if found else ". Give KEY=VALUE pairs, parted by commas, or a cell's id. The sweep has"
-        raise values.refuse("baseline", plan.baseline, f"{problem}{advice}: {named}.")
-    if why := plan.entries[found[0][0]].skipped:
+        raise _not_one_setting(plan, found, settings)
+    (cells,) = found
+    if why := plan.entries[cells[0]].skipped:
         raise values.refuse("baseline", plan.baseline, f"that cell cannot run. {why}")
     if "seed" in wanted:
-        return dict.fromkeys(plan.all_cells, found[0][0])
-    by_seed = {plan.entries[cell].settings.seed: cell for cell in found[0]}
+        return dict.fromkeys(plan.all_cells, cells[0])
+    by_seed = {plan.entries[cell].settings.seed: cell for cell in cells}
     return {cell: by_seed[seed] for cell in plan.all_cells if (seed := plan.entries[cell].settings.seed) in by_seed}
+
+
+def _with_these_keys(plan: Plan, settings: list[list[str]], wanted: dict[str, str]) -> list[list[str]]:
+    """A reference that the sweep added counts only if no cell that was asked for matches."""
+    matching = [[cell for cell in cells if _matches(plan, cell, wanted)] for cells in settings]
+    return [cells for cells in matching if plan.asked.intersection(cells)] or list(filter(None, matching))
+
+
+def _not_one_setting(plan: Plan, found: list[list[str]], settings: list[list[str]]) -> BadInput:
+    labels = [plan.label(cells[0]) for cells in found or settings]
+    named = "; ".join(labels[:MOST_NAMED]) + ("; ..." if len(labels) > MOST_NAMED else "")
+    if found:
+        problem = f"it matches {len(found)} settings. Add keys until one is left"
+    else:
+        problem = "it matches no cell. Give KEY=VALUE pairs, parted by commas, or a cell's id. The sweep has"
+    return values.refuse("baseline", plan.baseline, f"{problem}: {named}.")
 
 
 def _settings(plan: Plan, cells: list[str]) -> list[list[str]]:

@@ -4,21 +4,24 @@ import math
 import re
 import statistics
 from dataclasses import replace
-from typing import Literal
 
 from sweepgrad.analysis import direction, seeds
-from sweepgrad.analysis.seeds import Setting
+from sweepgrad.analysis.seeds import SeedRuns
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
-from sweepgrad.results import Best, CellResult, Config, Direction, SweepResult
+from sweepgrad.results import Best, CellResult, Config, Direction, DirectionSource, SweepResult
 from sweepgrad.spec import values
 from sweepgrad.spec.cell import KEYS
+
+MOST_REASONS = 3  # that are given for there being no best setting
 
 
 def _read(typed: str) -> tuple[Direction | None, str]:
     found = re.fullmatch(r"(?:(min|max)\s*:)?\s*(.*)", typed, re.IGNORECASE | re.DOTALL)
     assert found
-    return None if not found[1] else "min" if found[1].lower() == "min" else "max", found[2]
+    if not found[1]:
+        return None, found[2]
+    return "min" if found[1].lower() == "min" else "max", found[2]
 
 
 def target(typed: str) -> tuple[str, Direction | None]:
@@ -56,7 +59,7 @@ def choose(results: SweepResult, typed: str) -> SweepResult:
     if (metric := among(name, names)) is None:
         hint = values.suggestion(name.lower(), names)
         return replace(results, why_no_best=f"no cell reports {name}, only {', '.join(names)}.{hint} {again}")
-    source: Literal["best_by", "name", "training"] = "best_by" if way else "name"
+    source: DirectionSource = "best_by" if way else "name"
     if not (way := way or direction.by_name(metric)):
         right = [cell for cell in results.cells if not cell.causes] or results.cells
         source, way = "training", direction.by_training(metric, right, Store(results.dir))
@@ -66,10 +69,16 @@ def choose(results: SweepResult, typed: str) -> SweepResult:
     every = seeds.settings(results)
     if not (ranked := ranking(every, metric, way)):
         reasons = dict.fromkeys(filter(None, (flaw(setting, metric) for setting in every)))
-        return replace(results, why_no_best=f"no setting has a usable {metric} ({'; '.join(list(reasons)[:3])}).")
+        return replace(
+            results, why_no_best=f"no setting has a usable {metric} ({'; '.join(list(reasons)[:MOST_REASONS])})."
+        )
+    return replace(results, best=_winner(ranked, metric, way, source))
+
+
+def _winner(ranked: list[SeedRuns], metric: str, way: Direction, source: DirectionSource) -> Best:
     winner, own = ranked[0], ranked[0].values(metric)
     cells = [cell for cell in winner.cells if metric in cell.metrics]
-    best = Best(
+    return Best(
         config=Config({key: value for key, value in cells[0].settings.items() if key != "seed" or len(cells) == 1}),
         mean=statistics.fmean(own),
         std=winner.std(metric),
@@ -81,7 +90,6 @@ def choose(results: SweepResult, typed: str) -> SweepResult:
         direction=way,
         direction_from=source,
     )
-    return replace(results, best=best)
 
 
 def is_miscounted(cell: CellResult) -> bool:
@@ -92,7 +100,7 @@ def _has_diverged(cell: CellResult) -> bool:
     return any(remark.id in ("diverged", "diverged_alone") for remark in cell.remarks)
 
 
-def bugs(setting: Setting) -> list[str]:
+def bugs(setting: SeedRuns) -> list[str]:
     return list(dict.fromkeys(cause.id for cell in setting.cells for cause in cell.causes if cause.kind == "bug"))
 
 
@@ -101,7 +109,7 @@ def deliberate_faults(cell: CellResult) -> list[tuple[str, str]]:
     return [(name, cell.config[name]) for name, key in KEYS.items() if key.faults and cell.config[name] in key.faults]
 
 
-def flaw(setting: Setting, metric: str) -> str | None:
+def flaw(setting: SeedRuns, metric: str) -> str | None:
     """Why its mean cannot be taken at face value, if it cannot."""
 
     def in_some(count: int, what: str) -> str:
@@ -120,7 +128,7 @@ def flaw(setting: Setting, metric: str) -> str | None:
     return in_some(silent, f"it reports no {metric}") if silent else None
 
 
-def ranking(settings: list[Setting], metric: str, way: Direction) -> list[Setting]:
+def ranking(settings: list[SeedRuns], metric: str, way: Direction) -> list[SeedRuns]:
     """The settings that may win, the best first.
 
     One that lacks a seed might owe its mean to the luck of the others, so it competes only if all lack one.
@@ -134,7 +142,7 @@ def ranking(settings: list[Setting], metric: str, way: Direction) -> list[Settin
     score = {one: statistics.fmean(one.values(metric)) * (1 if way == "min" else -1) for one in ranked}
     top = min(score.values(), default=0.0)
 
-    def place(setting: Setting) -> tuple[float, bool]:
+    def place(setting: SeedRuns) -> tuple[float, bool]:
         """Rounding must not decide. Among equals, one with no fault comes first, and then the grid's order holds."""
         own = score[setting]
         faulty = bool(bugs(setting) or deliberate_faults(setting.cells[0]))

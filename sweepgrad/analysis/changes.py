@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from sweepgrad.analysis import seeds
 from sweepgrad.analysis.matching import Matched, Pair
-from sweepgrad.analysis.seeds import Setting
+from sweepgrad.analysis.seeds import SeedRuns
 from sweepgrad.results import CellResult
 
 # Two launches of one sweep differ by more than the updates of one launch do, which is all that `speed_error` sees.
@@ -20,8 +20,8 @@ class MetricChange:
     """A held-out metric of one setting, over the seeds that both sweeps have results for."""
 
     metric: str
-    old: Setting
-    new: Setting
+    old: SeedRuns
+    new: SeedRuns
 
     @property
     def difference(self) -> float | None:

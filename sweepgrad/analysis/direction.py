@@ -33,16 +33,26 @@ def by_name(metric: str) -> Direction | None:
 
 def by_training(metric: str, cells: Iterable[CellResult], store: Store) -> Direction | None:
     """The way that it moved in the cells whose loss fell, if all of them agree."""
-    rose = set()
+    ways: set[Direction] = set()
     for cell in cells:
-        first: dict[str, float | None] = {}
-        for row in History(store.cell(cell.id).history_file).rows():
-            first = row | first
-            if "loss" in first and f"eval/{metric}" in first:
-                break
-        held_out = metric != "loss" and "eval/loss" in first
-        before, after = (first["eval/loss"], cell.metrics.get("loss")) if held_out else (first.get("loss"), cell.loss)
+        first = _first_values(History(store.cell(cell.id).history_file), metric)
+        if metric != "loss" and "eval/loss" in first:
+            before, after = first["eval/loss"], cell.metrics.get("loss")
+        else:
+            before, after = first.get("loss"), cell.loss
         start, end = first.get(f"eval/{metric}"), cell.metrics.get(metric)
-        if before is not None and after is not None and after < before and start is not None and end is not None:
-            rose |= {end > start} if end != start else set()
-    return None if len(rose) != 1 else "max" if rose.pop() else "min"
+        if before is None or after is None or start is None or end is None:
+            continue
+        if after < before and end != start:
+            ways.add("max" if end > start else "min")
+    return ways.pop() if len(ways) == 1 else None
+
+
+def _first_values(history: History, metric: str) -> dict[str, float | None]:
+    """The earliest of each column, read until the training loss and this metric have one."""
+    first: dict[str, float | None] = {}
+    for row in history.rows():
+        first = row | first
+        if "loss" in first and f"eval/{metric}" in first:
+            break
+    return first

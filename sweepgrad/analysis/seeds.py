@@ -16,8 +16,8 @@ ROUNDING = 1e-5  # Means that are relatively closer than this are equal: layouts
 
 
 @dataclass(frozen=True, eq=False)
-class Setting:
-    """One cell for each seed."""
+class SeedRuns:
+    """The runs of one setting: one cell for each seed."""
 
     label: str
     keys: dict[str, Any]
@@ -56,7 +56,7 @@ def alike(keys: list[dict[str, Any]]) -> list[list[int]]:
     return list(places.values())
 
 
-def settings(results: SweepResult) -> list[Setting]:
+def settings(results: SweepResult) -> list[SeedRuns]:
     """In grid order. If `seed` does not vary, each cell is one."""
     cells = unique(results.cells)
     ignored, found = _seed_keys([cell.keys for cell in cells]), []
@@ -64,12 +64,12 @@ def settings(results: SweepResult) -> list[Setting]:
         first = cells[places[0]]
         keys = {name: value for name, value in first.keys.items() if name not in ignored}
         label = " ".join(f"{name}={show(value)}" for name, value in keys.items()) if ignored else first.label
-        found.append(Setting(label or "the only setting", keys, [cells[place] for place in places]))
+        found.append(SeedRuns(label or "the only setting", keys, [cells[place] for place in places]))
     return found
 
 
 def groups(results: SweepResult) -> list[SeedGroup]:
-    def group(setting: Setting) -> SeedGroup:
+    def group(setting: SeedRuns) -> SeedGroup:
         names = dict.fromkeys(name for cell in setting.cells for name in cell.metrics)
         ids, seeds = [cell.id for cell in setting.cells], [cell.config["seed"] for cell in setting.finished]
         mean, std = ({name: figure(name) for name in names} for figure in (setting.mean, setting.std))

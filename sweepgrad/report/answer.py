@@ -12,7 +12,9 @@ from sweepgrad.results import CellResult, SweepResult, unique
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.values import counted, show
 
-MOST_REMEDIES, MOST_CAUSES = 5, 5
+MOST_REMEDIES, MOST_CAUSES, MOST_METRICS = 5, 5, 2
+CLOSE = 0.01  # Figures that differ by a smaller share are told as the same.
+MORE_EXAMPLES = 1.1  # From this factor on, it is said that a remedy trained on more examples.
 Fault = tuple[str, str]  # a key, and its value that is wrong on purpose
 # What the right values do, for the keys that also have wrong ones. It is said only of cells that were equivalent.
 RIGHT = {
@@ -53,13 +55,13 @@ def _reference(cell: CellResult, results: SweepResult) -> CellResult | None:
     return next((other for other in results.references if other.id == cell.reference and other.metrics), None)
 
 
-def _starkest(cells: list[CellResult]) -> CellResult:
+def _clearest(cells: list[CellResult]) -> CellResult:
     """The one that shows its cause best: alone, and in the most pieces."""
     return min(cells, key=lambda cell: (len(cell.causes), -cell.config["world_size"] * cell.config["accum_steps"]))
 
 
 def _shown_metrics(cell: CellResult, results: SweepResult) -> list[str]:
-    return [name for name in findings.metric_names(results) if name in cell.metrics][:2]
+    return [name for name in findings.metric_names(results) if name in cell.metrics][:MOST_METRICS]
 
 
 def _outcome(cell: CellResult, results: SweepResult) -> str | None:
@@ -78,14 +80,18 @@ def _on_what_is_right(cells: list[CellResult], faults: list[Fault], results: Swe
         return None
     if all(cell.verdict == "equivalent" for cell in cells):
         return f"Nothing went wrong here: {_these(cells, results)} as one process does."
-    advice = []
-    for key in dict.fromkeys(key for key, _ in faults):
-        used = dict.fromkeys(cell.config[key] for cell in compared)
-        if ways := [f"{RIGHT[key, value]} ({key}={value})" for value in used if (key, value) in RIGHT]:
-            advice.append(" or ".join(ways))
+    advice = list(_right_ways(faults, compared))
     if not advice:
         return f"{_these(fine, results)} as one process does."
     return f"What works: {'; '.join(advice)}. Done so, {_these(fine, results)} as one process does."
+
+
+def _right_ways(faults: list[Fault], equivalent: list[CellResult]) -> Iterator[str]:
+    """For each key that was given a wrong value, what its values in the equivalent cells do."""
+    for key in dict.fromkeys(key for key, _ in faults):
+        used = dict.fromkeys(cell.config[key] for cell in equivalent)
+        if ways := [f"{RIGHT[key, value]} ({key}={value})" for value in used if (key, value) in RIGHT]:
+            yield " or ".join(ways)
 
 
 def _these(cells: list[CellResult], results: SweepResult) -> str:
@@ -103,17 +109,13 @@ def _on_a_fault(fault: Fault, cells: list[CellResult], unplanned: set[str], resu
         if any(cell.causes for cell in alone or having):
             return f"{name} showed no cause beyond those that cells without it have."
         return f"{name} changed nothing in these layouts."
-    cell = _starkest(harmed)
+    cell = _clearest(harmed)
     if not alone:
         return f"{name} was tried only together with other faults, so its own effect was not measured."
     is_a_bug = any(cause.kind == "bug" for cause in cell.causes)
     sentences = [f"{name} {'goes wrong' if is_a_bug else 'changes the training'}{_harmless(alone, harmed)}."]
-    figures = [_outcome(cell, results)]
-    if any(check.name == "gradient" and check.error == cell.grad_error for check in cell.checks) and cell.grad_error:
-        when = " when max_norm is low enough for the clip to fire" if fault[0] == "clip" else ""
-        figures.insert(0, f"a gradient that is {formats.number(100 * cell.grad_error, 3)}% off{when}")
-    if any(figures):
-        sentences.append(f"With {cell.label} it gives {', and '.join(filter(None, figures))}.")
+    if figures := [text for text in (_gradient_error(cell, fault), _outcome(cell, results)) if text]:
+        sentences.append(f"With {cell.label} it gives {', and '.join(figures)}.")
     if also := [cause for cause in _causes(cell) if cause in unplanned]:
         sentences.append(f"Those figures also hold the effect of {', '.join(also)}.")
     if _causes(cell) == ["metric_mismatch"]:
@@ -121,14 +123,25 @@ def _on_a_fault(fault: Fault, cells: list[CellResult], unplanned: set[str], resu
     return " ".join([*sentences, *_on_the_clip(cell, cells, results)])
 
 
+def _gradient_error(cell: CellResult, fault: Fault) -> str | None:
+    """None if the error that decided its verdict is not the gradient's."""
+    error = cell.grad_error
+    if not error or not any(check.name == "gradient" and check.error == error for check in cell.checks):
+        return None
+    when = " when max_norm is low enough for the clip to fire" if fault[0] == "clip" else ""
+    return f"a gradient that is {formats.number(100 * error, 3)}% off{when}"
+
+
 def _harmless(alone: list[CellResult], harmed: list[CellResult]) -> str:
     """The value of a key with which the fault could not act."""
     fine = [cell for cell in alone if cell.verdict == "equivalent"]
-    for key in fine[0].keys if fine else ():
-        own, other = (dict.fromkeys(show(cell.keys[key]) for cell in some) for some in (fine, harmed))
-        if not own.keys() & other.keys():
+    if not fine:
+        return ""
+    for key in fine[0].keys:
+        own = dict.fromkeys(show(cell.keys[key]) for cell in fine)
+        if not any(show(cell.keys[key]) in own for cell in harmed):
             return f", though not with {key}={','.join(own)}"
-    return f" in {len(harmed)} of {len(alone)} cells" if fine else ""
+    return f" in {len(harmed)} of {len(alone)} cells"
 
 
 def _on_the_clip(cell: CellResult, cells: list[CellResult], results: SweepResult) -> Iterator[str]:
@@ -144,14 +157,14 @@ def _on_the_clip(cell: CellResult, cells: list[CellResult], results: SweepResult
         yield "At this max_norm the clip never fires there, and clip=none gives the same numbers."
     rows = History(Store(results.dir).cell(cell.id).history_file).rows()
     largest, limit = max((row.get("grad_norm_clipped") or 0.0 for row in rows), default=0.0), cell.config["max_norm"]
-    if largest > 1.01 * limit:
+    if largest > (1 + CLOSE) * limit:
         yield f"The optimizer got gradients of norm up to {largest:.3g}, though max_norm is {limit:g}."
 
 
 def _on_a_cause(id: str, cells: list[CellResult], results: SweepResult) -> Iterator[str]:
     """What it is and what it cost, and how the other cells of the same layout fared."""
     having = [cell for cell in cells if id in _causes(cell) and not deliberate_faults(cell)]
-    cell = _starkest([other for other in having if other.reference == having[0].reference])
+    cell = _clearest([other for other in having if other.reference == having[0].reference])
     cause, outcome = next(cause for cause in cell.causes if cause.id == id), _outcome(cell, results)
     yield f"The cause is {id}. With {cell.label}, {cause.evidence}." + (f" That gives {outcome}." if outcome else "")
     layout = ("world_size", "accum_steps", "amp", "seed", "task", "script")
@@ -168,35 +181,36 @@ def _on_a_cause(id: str, cells: list[CellResult], results: SweepResult) -> Itera
         yield f"To mend it: {cause.fix}"
 
 
-def _on_a_remedy(cell: CellResult, troubled: CellResult, results: SweepResult) -> str:
-    changed = " ".join(f"{key}={show(value)}" for key, value in cell.keys.items() if value != troubled.keys[key])
+def _on_a_remedy(cell: CellResult, faulty: CellResult, results: SweepResult) -> str:
+    changed = " ".join(f"{key}={show(value)}" for key, value in cell.keys.items() if value != faulty.keys[key])
     verdict = (
         "trains as one process does"
         if cell.verdict == "equivalent"
         else "is still not the same training as one process's"
     )
     text = f"The same with {changed} {verdict}."
-    for name in _shown_metrics(cell, results)[:1]:
-        original, its_own = _reference(troubled, results), _reference(cell, results)
-        text += f" It gives {words.metric_title(results, name)} {formats.metric(cell.metrics, name)}"
-        text += _gap(cell.metrics[name], troubled.metrics.get(name), original.metrics.get(name) if original else None)
-        if troubled.examples_seen and (more := (cell.examples_seen or 0) / troubled.examples_seen) > 1.1:
-            text += f", with {more:.2g} times the examples"
-        if its_own and its_own is not original:
-            text += f"; one process with {changed} gets {formats.metric(its_own.metrics, name)}"
-        text += "."
-    return text
+    if not (names := _shown_metrics(cell, results)):
+        return text
+    name, original, its_own = names[0], _reference(faulty, results), _reference(cell, results)
+    text += f" It gives {words.metric_title(results, name)} {formats.metric(cell.metrics, name)}"
+    text += _gap(cell.metrics[name], faulty.metrics.get(name), original.metrics.get(name) if original else None)
+    if faulty.examples_seen and (more := (cell.examples_seen or 0) / faulty.examples_seen) > MORE_EXAMPLES:
+        text += f", with {more:.2g} times the examples"
+    if its_own and its_own is not original:
+        text += f"; one process with {changed} gets {formats.metric(its_own.metrics, name)}"
+    return f"{text}."
 
 
-def _gap(own: float | None, troubled: float | None, original: float | None) -> str:
-    """How much of the way from the troubled cell back to one process a remedy goes."""
-    if own is None or troubled is None or original is None or math.isclose(troubled, original, rel_tol=0.01):
+def _gap(own: float | None, faulty: float | None, original: float | None) -> str:
+    """How much of the way from the faulty cell back to one process a remedy goes."""
+    if own is None or faulty is None or original is None or math.isclose(faulty, original, rel_tol=CLOSE):
         return ""
-    closed = (own - troubled) / (original - troubled)
-    if closed < 0.01:
+    closed = (own - faulty) / (original - faulty)
+    if closed < CLOSE:
         return ", which does not narrow the gap"
-    share = "more than closes" if closed > 1.01 else "closes" if closed > 0.99 else f"closes {closed:.0%} of"
-    return f", which {share} the gap"
+    if closed > 1 + CLOSE:
+        return ", which more than closes the gap"
+    return ", which closes the gap" if closed > 1 - CLOSE else f", which closes {closed:.0%} of the gap"
 
 
 def _on_the_rest(cells: list[CellResult]) -> str | None:

@@ -9,6 +9,8 @@ from rich.text import Text
 from sweepgrad.spec.values import printable
 
 LONG_NAME = 24  # A key's value is cut to this before a column moves to a further table.
+NARROWEST = 12  # characters, to which a column may be cut
+WIDEST_PROSE = 120  # characters. Longer lines are hard to read, however wide the terminal.
 
 
 @dataclass(eq=False)
@@ -36,16 +38,29 @@ def footnotes(columns: list[Texts]) -> list[str]:
     return list(dict.fromkeys(column.footnote for column in columns if column.footnote))
 
 
-def fit(columns: list[Texts], width: int, narrowest: int = 12) -> list[list[Texts]]:
+def fit(columns: list[Texts], width: int, narrowest: int = NARROWEST) -> list[list[Texts]]:
     """Drops the least important columns, and then shortens the widest. Further tables hold those that are `kept`."""
-    shown = [replace(column) for column in columns]
-    every = list(shown)
+    every = [replace(column) for column in columns]
+    shown = _squeezed(every, width, narrowest)
+    if rest := [column for column in every if column.kept and column not in shown]:
+        names = [column for column in columns if column.names_the_row]
+        return [shown, *fit(names + rest, width, narrowest)]
+    dropped = [column for column in every if column not in shown]
+    for again in sorted(dropped, key=lambda column: column.priority):  # A wide one may have left room for it.
+        more = [column for column in every if column in shown or _goes_with(column, again)]
+        if _width(more) <= width:
+            shown = more
+    return [shown]
+
+
+def _squeezed(shown: list[Texts], width: int, narrowest: int) -> list[Texts]:
+    """Those that are left once they fit. It shortens their texts in place."""
     while _width(shown) > width:
         last = max(reversed(shown), key=lambda column: column.priority)
         widest = max(shown, key=lambda column: column.width)
-        spared = last.kept and (
-            (widest.names_the_row and widest.width > LONG_NAME) or all(c is last or c.names_the_row for c in shown)
-        )
+        has_a_long_name = widest.names_the_row and widest.width > LONG_NAME
+        is_the_only_figure = all(column is last or column.names_the_row for column in shown)
+        spared = last.kept and (has_a_long_name or is_the_only_figure)
         if last.priority and not spared:
             shown = [column for column in shown if not _goes_with(column, last)]
         elif widest.width > narrowest:
@@ -53,12 +68,7 @@ def fit(columns: list[Texts], width: int, narrowest: int = 12) -> list[list[Text
             widest.title, *widest.texts = (_shorten(text, keep) for text in [widest.title, *widest.texts])
         else:
             break
-    rest = [column for column in every if column.kept and column not in shown]
-    for dropped in sorted((c for c in every if not c.kept and c not in shown), key=lambda column: column.priority):
-        if _width(more := [c for c in every if c in shown or _goes_with(c, dropped)]) <= width and not rest:
-            shown = more  # A wide column has left room for a narrow one.
-    names = [column for column in columns if column.names_the_row]
-    return [shown, *(fit(names + rest, width, narrowest) if rest else ())]
+    return shown
 
 
 def _width(columns: list[Texts]) -> int:

@@ -169,7 +169,7 @@ def _about_metrics(matched: Matched, changed: list[MetricChange]) -> Iterator[st
 def _metric_row(change: MetricChange) -> Row:
     name = change.metric
 
-    def shown(setting: seeds.Setting) -> str:
+    def shown(setting: seeds.SeedRuns) -> str:
         mean, std = formats.metric({name: setting.mean(name)}, name), setting.std(name)
         return mean if std is None else f"{mean} +- {formats.number(std, 2)}"
 

@@ -13,7 +13,7 @@ Box = dict[str, set[str]]  # For some keys, the values that they may take. A cel
 
 def where(cells: list[CellResult], results: SweepResult) -> str:
     """As in `world_size=2,4 amp=fp16 or clip=none`. A reference that the sweep added is given by its label."""
-    grid, own = _Grid(results), {cell.id: cell for cell in cells}
+    grid, own = _CellSets(results), {cell.id: cell for cell in cells}
     wanted = sum(1 << place for place, cell in enumerate(grid.cells) if cell.id in own)
     asked = {cell.id for cell in grid.cells}
     added = [cell.label for cell in own.values() if cell.id not in asked]
@@ -35,7 +35,7 @@ def where(cells: list[CellResult], results: SweepResult) -> str:
     return f"{text}, and {counted(rest, 'more cell')} that the report lists" if rest else text
 
 
-class _Grid:
+class _CellSets:
     """A set of cells is a number here, with a bit for each cell, so that thousands of them cost little."""
 
     def __init__(self, results: SweepResult) -> None:

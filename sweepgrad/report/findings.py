@@ -20,7 +20,8 @@ from sweepgrad.spec.keys import SAME
 from sweepgrad.spec.values import counted, show
 
 ONLY_FOR_ITS_CELL = ("clip_rate",)  # Remarks that nearly every cell has, and that say nothing about the sweep.
-NOTHING = 1e-7  # A smaller change of a metric is the rounding of fp32.
+FP32_ROUNDING = 1e-7  # A smaller change of a metric is shown as 0.
+MOST_METRICS = 2  # whose changes are given as a finding's effect
 ORDER = ["failed", *(cause.id for cause in CAUSES), "inconclusive", "skipped"]
 
 
@@ -157,22 +158,12 @@ def _finding(title: str, cells: list[CellResult], results: SweepResult) -> Findi
 def _effect(title: str, cells: list[CellResult], results: SweepResult) -> str | None:
     """How far the final metrics moved: in the cells that have no other fault, if there are any."""
     alone = [cell for cell in cells if len(cell.causes) == 1]
-    names, parts = metric_names(results)[:2], []
+    names, parts = metric_names(results)[:MOST_METRICS], []
     # A reference that has the fault too, as one that had to accumulate may, would make it look harmless.
     references = {cell.id: cell for cell in results.references if title not in (cause.id for cause in cell.causes)}
-
-    def moved(some: list[CellResult], name: str) -> list[float]:
-        """Not `metric_changes`: against a pinned baseline, those also hold what other settings changed."""
-        held = (cell for cell in some if cell.reference in references)
-        pairs = ((cell.metrics.get(name), references[str(cell.reference)].metrics.get(name)) for cell in held)
-        return [own - other for own, other in pairs if own is not None and other is not None]
-
     for name in names:
-        if changes := moved(alone or cells, name):
-            ends = dict.fromkeys(
-                f"{change:+.2g}" if abs(change) > NOTHING else "0" for change in (min(changes), max(changes))
-            )
-            parts.append(f"{metric_title(results, name)} {' to '.join(ends)}")
+        if changes := _moved(alone or cells, references, name):
+            parts.append(f"{metric_title(results, name)} {_span(changes)}")
     if not parts:
         return None
     text = f"final {', '.join(parts)} against the reference"
@@ -181,10 +172,26 @@ def _effect(title: str, cells: list[CellResult], results: SweepResult) -> str | 
     elif len(alone) < len(cells):
         text += f", in the {counted(len(alone), 'cell')} with no other fault"
     fine = [cell for cell in results.cells if cell.verdict == "equivalent" and not cell.is_reference]
-    if noise := [abs(change) for change in moved(fine, names[0])]:
+    if noise := [abs(change) for change in _moved(fine, references, names[0])]:
         how_far = f"moved {names[0]} by up to {max(noise):.1g}" if any(noise) else f"did not move {names[0]}"
         text += f" (equivalent cells {how_far})"
     return text
+
+
+def _moved(cells: list[CellResult], references: dict[str, CellResult], metric: str) -> list[float]:
+    """Not `metric_changes`: against a pinned baseline, those also hold what other settings changed."""
+    changes = []
+    for cell in cells:
+        if reference := references.get(cell.reference or ""):
+            own, other = cell.metrics.get(metric), reference.metrics.get(metric)
+            if own is not None and other is not None:
+                changes.append(own - other)
+    return changes
+
+
+def _span(changes: list[float]) -> str:
+    ends = (f"{change:+.2g}" if abs(change) > FP32_ROUNDING else "0" for change in (min(changes), max(changes)))
+    return " to ".join(dict.fromkeys(ends))
 
 
 def checks(cell: CellResult) -> str:
@@ -196,7 +203,8 @@ def checks(cell: CellResult) -> str:
             for check in cell.checks
             if check.answer == answer
         ]
-        parts += [f"{title}: {', '.join(names)}."] if names else []
+        if names:
+            parts.append(f"{title}: {', '.join(names)}.")
     return " ".join(parts)
 
 

@@ -49,7 +49,9 @@ def spread(mean: float | None, std: float | None) -> str:
 def change(value: float | None) -> str:
     if not value:
         return "" if value is None else "0"
-    return f"{value:+.0e}" if abs(value) < 1e-4 else f"{value:+,.0f}" if abs(value) >= 100 else f"{value:+.3g}"
+    if abs(value) < 1e-4:
+        return f"{value:+.0e}"
+    return f"{value:+,.0f}" if abs(value) >= 100 else f"{value:+.3g}"
 
 
 # For each `format` of a Column in results.py. page/figures.js has the same four.

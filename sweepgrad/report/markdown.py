@@ -12,7 +12,7 @@ from sweepgrad.results import CellResult, SweepResult, unique
 from sweepgrad.spec.values import counted
 
 MOST_FINDINGS, MOST_REMARKS, MOST_ROWS, MOST_METRICS = 8, 3, 12, 8
-LONGEST_TEXT, LONGEST_COMMAND = 400, 1200
+LONGEST_TITLE, LONGEST_LABEL, LONGEST_TEXT, LONGEST_COMMAND = 50, 160, 400, 1200  # characters
 FOLDERS = re.compile(r"(?<![\w./<)-])(?<!:(?=//))~?/+(?:[^\s/'\"<>,=]+/)+")
 SWEEP_FOLDER = re.compile(r" (?:'hydra\.(?:sweep|run)\.dir=[^']*'|hydra\.(?:sweep|run)\.dir=\S*)")
 # An underscore inside a word is no emphasis, and the names of keys and causes are full of them.
@@ -21,7 +21,7 @@ MENTION = re.compile(r"(\S*(?:@\w|://|www\.)\S*)")
 
 
 def render(results: SweepResult) -> str:
-    found, remarks = findings.findings(results), findings.remarks(results)
+    found = findings.findings(results)
     command = _plain(SWEEP_FOLDER.sub("", results.command), LONGEST_COMMAND)
     tuned = tuning.of_sweep(results)
     question = tuning.QUESTION if tuned else results.question
@@ -43,10 +43,7 @@ def render(results: SweepResult) -> str:
         blocks.append("No difference was found: every cell is equivalent.")
     if len(results.cells) <= MOST_ROWS:
         blocks += _cells(results)
-    notes = [f"- {_prose(text)} ({counted(count, 'cell')})" for text, count in remarks[:MOST_REMARKS]]
-    if len(remarks) > MOST_REMARKS:
-        notes.append(f"- {len(remarks) - MOST_REMARKS} more notes are in report.html.")
-    blocks.append("\n".join(notes))
+    blocks.append(_notes(findings.remarks(results)))
     if groups := table.of_seeds(results):
         blocks += _seeds(groups)
     best = None if results.question else findings.best(results)  # It is then part of the answer.
@@ -59,6 +56,13 @@ def _software(results: SweepResult) -> str:
     """The rest of the provenance names hosts, branches and files, which are not for the public."""
     names = ("sweepgrad", "torch", "cuda", "python")
     return _prose(", ".join(f"{name} {version}" for name in names if (version := results.provenance.get(name))))
+
+
+def _notes(remarks: list[tuple[str, int]]) -> str:
+    notes = [f"- {_prose(text)} ({counted(count, 'cell')})" for text, count in remarks[:MOST_REMARKS]]
+    if len(remarks) > MOST_REMARKS:
+        notes.append(f"- {len(remarks) - MOST_REMARKS} more notes are in report.html.")
+    return "\n".join(notes)
 
 
 def _finding(finding: Finding) -> list[str]:
@@ -76,7 +80,7 @@ def _finding(finding: Finding) -> list[str]:
 def _cells(results: SweepResult) -> list[str]:
     cells = unique(results.references + results.cells)
     serving = {cell.reference for cell in results.cells if not cell.is_reference} & {cell.id for cell in results.cells}
-    labels = [_code(c.label, 160).replace("|", "\\|") + (" (reference)" if c.id in serving else "") for c in cells]
+    labels = [_in_a_table(c.label) + (" (reference)" if c.id in serving else "") for c in cells]
     verdicts = list(map(_verdict, cells))
     figures = [
         Texts("error", [number(cell.grad_error, 2) for cell in cells], footnote=words.ERROR_AND_LIMIT),
@@ -105,8 +109,12 @@ def _seeds(groups: table.Table) -> list[str]:
 
 def _escaped(column: Texts) -> Texts:
     """Figures are sweepgrad's own text, while titles and the values of keys may be the user's."""
-    texts = column.texts if column.right else [text and _code(text, 160).replace("|", "\\|") for text in column.texts]
-    return replace(column, title=_prose(column.title, 50), texts=texts)
+    texts = column.texts if column.right else [text and _in_a_table(text) for text in column.texts]
+    return replace(column, title=_prose(column.title, LONGEST_TITLE), texts=texts)
+
+
+def _in_a_table(text: str) -> str:
+    return _code(text, LONGEST_LABEL).replace("|", "\\|")
 
 
 def _table(columns: list[Texts]) -> str:

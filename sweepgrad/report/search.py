@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from sweepgrad.analysis import best as choosing
 from sweepgrad.analysis import seeds
-from sweepgrad.analysis.seeds import Setting
+from sweepgrad.analysis.seeds import SeedRuns
 from sweepgrad.report import formats, words
 from sweepgrad.results import Best, SweepResult, unique
 from sweepgrad.spec.values import counted
@@ -31,7 +31,7 @@ def best(results: SweepResult) -> str | None:
     return " ".join(sentences)
 
 
-def _figure(setting: Setting, metric: str) -> str:
+def _figure(setting: SeedRuns, metric: str) -> str:
     return formats.spread(setting.mean(metric), setting.std(metric))
 
 
@@ -47,31 +47,30 @@ def _which_way(found: Best) -> str:
     return f"{better} is better"
 
 
-def _how_sure(found: Best, ranked: list[Setting]) -> Iterator[str]:
-    def with_figures(settings: list[Setting]) -> str:
-        marks = (", with a bug" if choosing.bugs(one) else "" for one in settings)
-        return _named([f"{s.label} ({_figure(s, found.metric)}{m})" for s, m in zip(settings, marks, strict=True)])
+def _how_sure(found: Best, ranked: list[SeedRuns]) -> Iterator[str]:
+    def described(setting: SeedRuns) -> str:
+        bug = ", with a bug" if choosing.bugs(setting) else ""
+        return f"{setting.label} ({_figure(setting, found.metric)}{bug})"
 
-    own = ranked[0].values(found.metric)
-    tied, untold, beaten = (
-        [other for other in ranked[1:] if seeds.within_noise(own, other.values(found.metric)) is answer]
-        for answer in (True, None, False)
-    )
+    by_noise: dict[bool | None, list[SeedRuns]] = {True: [], None: [], False: []}
+    for other in ranked[1:]:
+        by_noise[seeds.within_noise(ranked[0].values(found.metric), other.values(found.metric))].append(other)
+    tied, with_one_seed, beaten = by_noise[True], by_noise[None], by_noise[False]
     same = [other for other in tied if math.isclose(other.mean(found.metric) or 0, found.mean, rel_tol=seeds.ROUNDING)]
     if same:
         yield f"It is tied with {_named([other.label for other in same])}: they differ by rounding noise at most."
     if tied := [other for other in tied if other not in same]:
-        yield f"It is within the noise of {with_figures(tied)}, so it is not shown to be better."
-    if untold:
-        yield f"Next is {with_figures(untold[:1])}."
+        yield f"It is within the noise of {_named(list(map(described, tied)))}, so it is not shown to be better."
+    if with_one_seed:
+        yield f"Next is {described(with_one_seed[0])}."
         yield "One seed cannot tell whether that gap is luck: sweep seed=0,1,2 as well."
     elif beaten and not tied:
-        yield f"It leads {with_figures(beaten[:1])} by more than the spread between seeds explains."
+        yield f"It leads {described(beaten[0])} by more than the spread between seeds explains."
     if len(ranked) == 1:
         yield "There is no other setting to compare it with."
 
 
-def _doubts(found: Best, ranked: list[Setting]) -> Iterator[str]:
+def _doubts(found: Best, ranked: list[SeedRuns]) -> Iterator[str]:
     winner = ranked[0]
     if flaw := choosing.flaw(winner, found.metric):
         yield f"No setting has all its seeds, so this may change: {flaw}."
@@ -86,8 +85,8 @@ def _doubts(found: Best, ranked: list[Setting]) -> Iterator[str]:
             yield f"The best with no bug found is {clean.label}, with {_figure(clean, found.metric)}."
 
 
-def _left_out(found: Best, settings: list[Setting]) -> Iterator[str]:
-    def looks_better(setting: Setting) -> bool:
+def _left_out(found: Best, settings: list[SeedRuns]) -> Iterator[str]:
+    def looks_better(setting: SeedRuns) -> bool:
         mean = setting.mean(found.metric)
         return mean is not None and (mean < found.mean if found.direction == "min" else mean > found.mean)
 

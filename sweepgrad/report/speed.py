@@ -26,7 +26,7 @@ HOW |= {"network", "network_allow"}
 class Timing:
     """Of one setting, over its seeds."""
 
-    setting: seeds.Setting
+    setting: seeds.SeedRuns
     speed: float
     error: float  # relative
     caveat: str | None
@@ -34,31 +34,37 @@ class Timing:
 
 def fastest(results: SweepResult) -> str | None:
     """Compares only cells that train the same thing, and says so when that means little."""
-    problems: dict[str, list[seeds.Setting]] = defaultdict(list)
+    problems: dict[str, list[seeds.SeedRuns]] = defaultdict(list)
     for setting in seeds.settings(results):
-        for cell in [cell for cell in setting.cells if cell.samples_per_second][:1]:
-            problems[_problem(cell)].append(setting)
+        if timed := [cell for cell in setting.cells if cell.samples_per_second]:
+            problems[_problem(timed[0])].append(setting)
     races = [(own, race) for own in problems.values() if len(race := _race(own)) > 1]
     if not races:
         return None
     kind = "" if any(map(lacks_only_a_reference, results.cells)) else "equivalent "
     if len(problems) == 1:
         return _winner(f"Fastest {kind}cell", *races[0])
-    if best := results.best:
-        for own, race in races:
-            if any(setting.label == best.label for setting in own):
-                return _winner(f"Fastest {kind}way to run the best setting", own, race)
-        return None
-    layouts = {_keys(race[0].setting, how=True) for _, race in races}
+    if not results.best:
+        return _of_several_problems(races, kind)
+    for own, race in races:
+        if any(setting.label == results.best.label for setting in own):
+            return _winner(f"Fastest {kind}way to run the best setting", own, race)
+    return None
+
+
+def _of_several_problems(races: list[tuple[list[seeds.SeedRuns], list[Timing]]], kind: str) -> str:
+    """For each problem, `races` has its settings and their timings."""
     opening = "Speed is compared only between cells that train the same thing, and does not say which trains better."
+    layouts = {_keys(race[0].setting, how=True) for _, race in races}
     if len(races) > MOST_NAMED and len(layouts) == 1 and not any(_ties(race) for _, race in races):
-        caveat = next(
-            (f" Some timings are not representative: {t.caveat}." for _, r in races for t in r if t.caveat), ""
-        )
-        return f"{opening} In all {len(races)} such comparisons, {layouts.pop()} was the fastest {kind}cell.{caveat}"
-    texts = [_winner(f"Fastest at {_what(own[0], [other for other, _ in races])}", own, race) for own, race in races]
-    more = [f"{len(races) - MOST_NAMED} more comparisons are left to the table."] if races[MOST_NAMED:] else []
-    return " ".join([opening, *texts[:MOST_NAMED], *more])
+        text = f"{opening} In all {len(races)} such comparisons, {layouts.pop()} was the fastest {kind}cell."
+        caveats = [timing.caveat for _, race in races for timing in race if timing.caveat]
+        return f"{text} Some timings are not representative: {caveats[0]}." if caveats else text
+    problems = [own for own, _ in races]
+    texts = [_winner(f"Fastest at {_what(own[0], problems)}", own, race) for own, race in races[:MOST_NAMED]]
+    if len(races) > MOST_NAMED:
+        texts.append(f"{len(races) - MOST_NAMED} more comparisons are left to the table.")
+    return " ".join([opening, *texts])
 
 
 def _problem(cell: CellResult) -> str:
@@ -67,11 +73,11 @@ def _problem(cell: CellResult) -> str:
     return repr([what, cell.config["clip"] == "none", cell.effective_batch])
 
 
-def _keys(setting: seeds.Setting, how: bool) -> str:
+def _keys(setting: seeds.SeedRuns, how: bool) -> str:
     return " ".join(f"{name}={show(value)}" for name, value in setting.keys.items() if (name in HOW) == how)
 
 
-def _what(setting: seeds.Setting, problems: list[list[seeds.Setting]]) -> str:
+def _what(setting: seeds.SeedRuns, problems: list[list[seeds.SeedRuns]]) -> str:
     """What sets its problem apart. Keys that say how to run may also change the batch, or turn the clip off."""
 
     def traits(cell: CellResult) -> list[str]:
@@ -84,7 +90,7 @@ def _what(setting: seeds.Setting, problems: list[list[seeds.Setting]]) -> str:
     )
 
 
-def _is_faulty(setting: seeds.Setting) -> bool:
+def _is_faulty(setting: seeds.SeedRuns) -> bool:
     """A deliberate fault is equivalent in a layout where it cannot act, but nobody should be advised to use it."""
     return bool(deliberate_faults(setting.cells[0]))
 
@@ -93,7 +99,7 @@ def _passed(cell: CellResult) -> bool:
     return cell.verdict == "equivalent" or lacks_only_a_reference(cell)
 
 
-def _race(settings: list[seeds.Setting]) -> list[Timing]:
+def _race(settings: list[seeds.SeedRuns]) -> list[Timing]:
     """The settings in which no fault was found, the fastest first."""
     timed = [(setting, [cell for cell in setting.cells if cell.samples_per_second]) for setting in settings]
     timed = [(own, cells) for own, cells in timed if all(map(_passed, cells))]
@@ -112,7 +118,7 @@ def with_loading(cell: CellResult) -> float:
     return min(training, loading) if cell.config["num_workers"] else 1 / (1 / training + 1 / loading)
 
 
-def _timing(setting: seeds.Setting, cells: list[CellResult], loading: bool) -> Timing:
+def _timing(setting: seeds.SeedRuns, cells: list[CellResult], loading: bool) -> Timing:
     speeds = [with_loading(cell) if loading else cell.samples_per_second or 0.0 for cell in cells]
     speed = statistics.fmean(speeds)
     between = statistics.stdev(speeds) / speed if len(speeds) > 1 else 0.0
@@ -134,7 +140,7 @@ def _ties(race: list[Timing]) -> list[Timing]:
     return [t for t in race[1:] if is_tied(first.speed, t.speed, first.error, t.error)]
 
 
-def _winner(title: str, settings: list[seeds.Setting], race: list[Timing]) -> str:
+def _winner(title: str, settings: list[seeds.SeedRuns], race: list[Timing]) -> str:
     first, ties = race[0], _ties(race)
     if any(_is_faulty(own) and own.cells[0].verdict == "equivalent" for own in settings):
         title += ", deliberate faults aside"

@@ -22,6 +22,9 @@ from sweepgrad.spec.values import printable, show
 
 COLOURS = {"equivalent": "green", "differs": "red", "inconclusive": "yellow", "failed": "magenta", "skipped": "dim"}
 MOST_ROWS, MOST_GROUPS = 60, 30
+MOST_REFERENCES = 10  # rows, in a sweep that has too many to show all
+LEADING_METRICS = 3  # of the user's own, which get the priority FIRST_METRICS
+NARROWEST_STATE = 36  # characters. A job's state is of no use cut short.
 # Priorities, among those in results.Column. The user's own metrics that do not fit move to a further table.
 FIRST_METRICS, HELD_OUT_LOSS, FURTHER_METRICS, TRAINING_LOSS, LOSS_TERMS = 0.5, 1.5, 6, 9, 11
 Activities = Mapping[str, Activity]  # by cell
@@ -42,18 +45,19 @@ def of_cells(results: SweepResult, activity: Activities, standings: Standings = 
     serving = {cell.reference for cell in results.cells if not cell.is_reference}
     every_reference = [cell for cell in results.references if cell.id in serving]
     fit_in = standings or len(every_reference) + len(results.cells) <= MOST_ROWS
-    references = every_reference if fit_in else every_reference[: MOST_ROWS // 6]
+    references = every_reference if fit_in else every_reference[:MOST_REFERENCES]
     shown = {cell.id for cell in references}
     others = [cell for cell in unique(results.cells) if cell.id not in shown]
     cells = references + (others if standings else _sample(others, activity, results))
     outcomes = [_as_reference(cell, activity) if cell.id in shown else outcome(cell, activity) for cell in cells]
     every = [
-        Texts("id", [cell.id if standings else "" for cell in cells], right=False),
         *_keys(results.varying or list(LAYOUT_KEYS), list(map(_as_run, cells))),
         Texts("verdict", outcomes, right=False, styles=list(map(_colour, cells))),
-        *(_standing([standings[cell.id] for cell in cells]) if standings else ()),
-        *_figures(cells, results, training_loss=not standings),
     ]
+    if standings:
+        every.insert(0, Texts("id", [cell.id for cell in cells], right=False))
+        every += _standing([standings[cell.id] for cell in cells])
+    every += _figures(cells, results, training_loss=not standings)
     hidden = len(unique(every_reference + results.cells)) - len(cells)
     more = f"... and {hidden} more cells with the same outcomes. The report has every one." if hidden else None
     return Table([column for column in every if any(column.texts)], more)
@@ -71,18 +75,15 @@ def of_seeds(results: SweepResult) -> Table | None:
     shown, hidden = settings[:MOST_GROUPS], len(settings[MOST_GROUPS:])
 
     def spreads(name: str) -> list[str]:
-        has = [any(name in cell.metrics for cell in setting.cells) for setting in shown]
-        return [formats.spread(s.mean(name), s.std(name)) if known else "" for s, known in zip(shown, has, strict=True)]
+        return [_spread(setting, name) for setting in shown]
 
     def changes(name: str) -> list[str]:
-        each = ([c.metric_changes[name] for c in s.cells if c.baseline and name in c.metric_changes] for s in shown)
-        return [formats.change(statistics.fmean(own) if own else None) for own in each]
+        return [_mean_change(setting, name) for setting in shown]
 
-    counts = [(len(setting.finished), len(setting.cells)) for setting in shown]
     worst = [max(setting.cells, key=lambda cell: len(cell.causes)) for setting in shown]
     every = [
         *_keys(list(shown[0].keys), [setting.keys for setting in shown]),
-        Texts("seeds", [str(done) if done == asked else f"{done} of {asked}" for done, asked in counts]),
+        Texts("seeds", list(map(_seeds_done, shown))),
         *_metrics(results, spreads, changes, footnote=None),
         Texts("differs", [cell.causes[0].id if cell.causes else "" for cell in worst], right=False, priority=1),
     ]
@@ -91,6 +92,23 @@ def of_seeds(results: SweepResult) -> Table | None:
         f"... and {hidden} more settings. results.json has every one." if hidden else None,
         "Mean ± standard deviation over seeds" + (", the best first" if results.best and len(shown) > 1 else ""),
     )
+
+
+def _seeds_done(setting: seeds.SeedRuns) -> str:
+    done, asked = len(setting.finished), len(setting.cells)
+    return str(done) if done == asked else f"{done} of {asked}"
+
+
+def _spread(setting: seeds.SeedRuns, metric: str) -> str:
+    if not any(metric in cell.metrics for cell in setting.cells):
+        return ""
+    return formats.spread(setting.mean(metric), setting.std(metric))
+
+
+def _mean_change(setting: seeds.SeedRuns, metric: str) -> str:
+    """From the baseline."""
+    own = [cell.metric_changes[metric] for cell in setting.cells if cell.baseline and metric in cell.metric_changes]
+    return formats.change(statistics.fmean(own) if own else None)
 
 
 def _as_run(cell: CellResult) -> dict[str, Any]:
@@ -128,7 +146,7 @@ def _metrics(
     own = [name for name in names if not words.is_a_loss(name) or (results.best and name == results.best.metric)]
     for name in names:
         if name in own:
-            priority = FIRST_METRICS if name in own[:3] else FURTHER_METRICS
+            priority = FIRST_METRICS if name in own[:LEADING_METRICS] else FURTHER_METRICS
         else:
             priority = LOSS_TERMS if name != "loss" else HELD_OUT_LOSS if own else FIRST_METRICS
         title, kept = words.short_title(results, name), priority in (FIRST_METRICS, FURTHER_METRICS)
@@ -173,11 +191,11 @@ def outcome(cell: CellResult, activity: Activities, count_other_causes: bool = T
 
 
 def lines(results: SweepResult, activity: Activities, width: int, standings: Standings = None) -> list[Text]:
-    # A job's state is of no use cut short.
-    return list(draw(of_cells(results, activity, standings), width, narrowest=36 if standings else 12))
+    narrowest = NARROWEST_STATE if standings else columns.NARROWEST
+    return list(draw(of_cells(results, activity, standings), width, narrowest))
 
 
-def draw(table: Table, width: int, narrowest: int = 12) -> Iterator[Text]:
+def draw(table: Table, width: int, narrowest: int = columns.NARROWEST) -> Iterator[Text]:
     parts = columns.fit(table.columns, width, narrowest)
     if table.title:
         yield Text(table.title, "bold")
@@ -186,7 +204,7 @@ def draw(table: Table, width: int, narrowest: int = 12) -> Iterator[Text]:
             yield Text()
         yield from columns.draw(part)
     for text in table.footnotes([column for part in parts for column in part]):
-        yield from (Text(line, "dim") for line in textwrap.wrap(printable(text), min(width, 120)))
+        yield from (Text(line, "dim") for line in textwrap.wrap(printable(text), min(width, columns.WIDEST_PROSE)))
 
 
 def _colour(cell: CellResult) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from sweepgrad.report import findings, table
+from sweepgrad.report import columns, findings, table
 from sweepgrad.report.answer import answer
 from sweepgrad.report.findings import Finding
 from sweepgrad.report.formats import short
@@ -39,11 +39,16 @@ def lines(
     for text, count in notes:
         yield paragraph(f"{text} [{counted(count, 'cell')}]" if several else text, width)
     if groups := table.of_seeds(results):
-        yield from [Text()] if notes else []
+        if notes:
+            yield Text()
         yield from table.draw(groups, width)
         yield Text()
     best = None if results.question else findings.best(results)  # It is then part of the answer.
     yield from (paragraph(text, width) for text in (best, findings.fastest(results)) if text)
+    yield from _question(results, width)
+
+
+def _question(results: SweepResult, width: int) -> Iterator[Text]:
     if results.question:
         yield Text()
         yield Text(paragraph(f"Question: {results.question}", width).plain, "bold")
@@ -59,7 +64,7 @@ def paragraph(text: str, width: int, label: str = "", lead: str = "") -> Text:
     lead = f"  {label + ':':<10}" if label else lead
     wrapped = textwrap.fill(
         text,
-        min(width, 120),
+        min(width, columns.WIDEST_PROSE),
         initial_indent=lead,
         subsequent_indent=" " * len(lead),
         break_long_words=False,

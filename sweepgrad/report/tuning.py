@@ -14,11 +14,12 @@ from sweepgrad.report.formats import FORMATS, number, short, size
 from sweepgrad.report.speed import TIED
 from sweepgrad.report.text import PLAIN_WIDTH, paragraph
 from sweepgrad.results import Failure, SweepResult
-from sweepgrad.spec.cell import KEYS
+from sweepgrad.spec.cell import KEYS, LAYOUT_KEYS
 from sweepgrad.spec.values import counted, printable, show
 
 QUESTION = "Which layout is the fastest that trains the same?"
 MOST_ROWS, MOST_NAMED, LONGEST_REASON = 24, 3, 400
+NARROWEST = len("for comparison")  # characters of a column, so that no outcome is cut
 COLOURS = {"best": "bold green", "tied": "green", "rejected": "red", "failed": "magenta"}
 OBSTACLES = {  # by outcome
     "rejected": "Rejected",
@@ -46,7 +47,7 @@ def plain(tuning: TuneResult) -> str:
 
 def lines(tuning: TuneResult, width: int) -> Iterator[Text]:
     if tuning.candidates:
-        yield from table.draw(_table(tuning), width, narrowest=14)
+        yield from table.draw(_table(tuning), width, narrowest=NARROWEST)
         yield Text()
     for text, error in _obstacles(tuning):
         yield paragraph(text, width)
@@ -69,13 +70,8 @@ def _table(tuning: TuneResult) -> table.Table:
     """Every layout that was verified, and of the others the fastest."""
     every = tuning.candidates
     rows = [one for place, one in enumerate(every) if one.cell or place < MOST_ROWS]
-    keys = [
-        Texts(KEYS[key].title or key, [show(one.settings[key]) for one in rows], right=False)
-        for key, value in rows[0].settings.items()
-        if key in ("world_size", "accum_steps", "amp") or any(one.settings[key] != value for one in rows)
-    ]
-    rates = [FORMATS["rate"](one.samples_per_second) for one in rows]
-    rates = [f"~{text}" if text and not one.cell else text for text, one in zip(rates, rows, strict=True)]
+    keys = list(_key_columns(rows))
+    rates = list(map(_rate, rows))
     note = "samples/s counts loading the data." + (" ~ is a brief timing." if "~" in "".join(rates) else "")
     outcomes, colours = [one.outcome.replace("_", " ") for one in rows], [COLOURS.get(one.outcome, "") for one in rows]
     columns = [
@@ -90,25 +86,54 @@ def _table(tuning: TuneResult) -> table.Table:
     return table.Table([column for column in columns if any(column.texts)], more)
 
 
+def _key_columns(rows: list[Candidate]) -> Iterator[Texts]:
+    for key, value in rows[0].settings.items():
+        if key in LAYOUT_KEYS or any(one.settings[key] != value for one in rows):
+            yield Texts(KEYS[key].title or key, [show(one.settings[key]) for one in rows], right=False)
+
+
+def _rate(candidate: Candidate) -> str:
+    text = FORMATS["rate"](candidate.samples_per_second)
+    return f"~{text}" if text and not candidate.cell else text
+
+
 def _obstacles(tuning: TuneResult) -> Iterator[tuple[str, Failure | None]]:
-    """Those with the same reason, but for its figures, are told together. Of the too large, only if nothing is left."""
+    """Why layouts could not be used. Those that are too large are told only if nothing is left."""
     titles = OBSTACLES if tuning.best else OBSTACLES | {"too_large": "Too large"}
     to_beat = (tuning.best and tuning.best.samples_per_second) or 0
-    alike: dict[tuple[str, str], list[Candidate]] = {}
-    for one in tuning.candidates:
-        if one.outcome in titles and (one.outcome != "passed_over" or (one.samples_per_second or 0) > to_beat):
-            reason = one.reason or ""
-            is_a_cause = one.outcome == "rejected" and not reason.startswith("inconclusive")
-            kind = reason.partition(":")[0] if is_a_cause else re.sub(r"[\d.%]|[KMG]iB", "", reason)
-            alike.setdefault((one.outcome, kind), []).append(one)
-    for (outcome, _), some in sorted(alike.items(), key=lambda item: list(titles).index(item[0][0])):
-        if outcome == "too_large":
-            some.sort(key=lambda one: (one.micro_batch, one.peak_memory_bytes or 0))
-        faster = [one for one in some if tuning.best and (one.samples_per_second or 0) > to_beat]
-        title, some = (f"{titles[outcome]}, though faster", faster) if faster else (titles[outcome], some)
-        reason = " ".join((some[0].reason or "").split())
-        reason = reason if len(reason) <= LONGEST_REASON else reason[:LONGEST_REASON] + "..."
-        yield f"{title}: {_named(some)}. {reason}", some[0].error
+
+    def is_faster(candidate: Candidate) -> bool:
+        return (candidate.samples_per_second or 0) > to_beat
+
+    for outcome, title in titles.items():
+        having = [one for one in tuning.candidates if one.outcome == outcome]
+        if outcome == "passed_over":
+            having = list(filter(is_faster, having))
+        for some in _by_reason(having):
+            if outcome == "too_large":
+                some.sort(key=lambda one: (one.micro_batch, one.peak_memory_bytes or 0))
+            if tuning.best and (faster := list(filter(is_faster, some))):
+                yield _obstacle(f"{title}, though faster", faster)
+            else:
+                yield _obstacle(title, some)
+
+
+def _by_reason(candidates: list[Candidate]) -> list[list[Candidate]]:
+    """Those whose reasons read the same, but for the figures or a cause's evidence. tune.json has only the text."""
+    alike: dict[str, list[Candidate]] = {}
+    for one in candidates:
+        reason = one.reason or ""
+        names_a_cause = one.outcome == "rejected" and not reason.startswith("inconclusive")
+        gist = reason.partition(":")[0] if names_a_cause else re.sub(r"[\d.%]|[KMG]iB", "", reason)
+        alike.setdefault(gist, []).append(one)
+    return list(alike.values())
+
+
+def _obstacle(title: str, some: list[Candidate]) -> tuple[str, Failure | None]:
+    reason = " ".join((some[0].reason or "").split())
+    if len(reason) > LONGEST_REASON:
+        reason = reason[:LONGEST_REASON] + "..."
+    return f"{title}: {_named(some)}. {reason}", some[0].error
 
 
 def _named(some: list[Candidate]) -> str:
@@ -128,6 +153,22 @@ def _answer(tuning: TuneResult) -> Iterator[str]:
         f"The batch of {tuning.effective_batch} runs as {counted(ranks, 'rank')} x {steps} "
         f"micro-batch{'es' if steps > 1 else ''} of {'' if is_even else 'up to '}{best.micro_batch}{memory}."
     )
+    yield from _gains(tuning, best)
+    if total := sum(tuning.seconds.values()):
+        parts = (f"{part} {_duration(spent)} ({spent / total:.0%})" for part, spent in tuning.seconds.items())
+        yield f"Time of an update: {', '.join(parts)}."
+    if tuning.compiling:
+        yield _compiling(tuning.compiling)
+    if tuning.tied_with:
+        yield (
+            f"Tied with: {_named(tuning.tied_with)}. The timings cannot tell them apart. Of those within {TIED:.0%} "
+            "of the fastest, the simplest was taken."
+        )
+    yield from tuning.caveats
+
+
+def _gains(tuning: TuneResult, best: Candidate) -> Iterator[str]:
+    ranks = best.settings["world_size"]
     if _is_the_reference(best):
         yield "Gain: none. No layout was shown to be faster than one process in fp32."
     elif tuning.gain:
@@ -142,17 +183,6 @@ def _answer(tuning: TuneResult) -> Iterator[str]:
         )
     elif ranks > 1:
         yield "Scaling efficiency: unknown, since one rank could not run it."
-    if total := sum(tuning.seconds.values()):
-        parts = (f"{part} {_duration(spent)} ({spent / total:.0%})" for part, spent in tuning.seconds.items())
-        yield f"Time of an update: {', '.join(parts)}."
-    if tuning.compiling:
-        yield _compiling(tuning.compiling)
-    if tuning.tied_with:
-        yield (
-            f"Tied with: {_named(tuning.tied_with)}. The timings cannot tell them apart. Of those within {TIED:.0%} "
-            "of the fastest, the simplest was taken."
-        )
-    yield from tuning.caveats
 
 
 def _is_the_reference(candidate: Candidate) -> bool:

@@ -99,23 +99,27 @@ def _stamp(history: Path) -> list[str | int] | None:
     return None
 
 
-def _curves(history: Iterator[Json], points: int) -> Json:
+def _series(history: Iterator[Json]) -> dict[str, list[Point]]:
+    """The points of each column of numbers, thinned as it is read once there are several chunks of them."""
     series: dict[str, list[Point]] = defaultdict(list)
-
-    def limit(name: str) -> int:
-        return max(points, EVALUATIONS) if name.startswith("eval/") else points
-
     while rows := list(islice(history, CHUNK)):
-        for name in dict.fromkeys(name for shape in dict.fromkeys(map(tuple, rows)) for name in shape):
+        shapes = dict.fromkeys(map(tuple, rows))  # Most rows have the same columns.
+        for name in dict.fromkeys(name for shape in shapes for name in shape):
             if name in AXES or not _numeric(name, rows):
                 continue
             series[name] += [(row["step"], row.get("examples_seen"), row[name]) for row in rows if name in row]
             if len(series[name]) > 2 * CHUNK:
                 series[name] = thin(series[name], CHUNK)
-    kept = {
-        name: thin(found if name.startswith("eval/") else _corners(found), limit(name))
-        for name, found in series.items()
-    }
+    return series
+
+
+def _curves(history: Iterator[Json], points: int) -> Json:
+    kept = {}
+    for name, found in _series(history).items():
+        if name.startswith("eval/"):
+            kept[name] = thin(found, max(points, EVALUATIONS))
+        else:
+            kept[name] = thin(_corners(found), points)
     seen = dict(sorted({step: examples for found in kept.values() for step, examples, _ in found}.items()))
     places = {step: place for place, step in enumerate(seen)}
     return {
