@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sweepgrad.analysis.best import deliberate_faults
 from sweepgrad.folder.history import History
 from sweepgrad.folder.store import Store
-from sweepgrad.report import findings, formats, words
+from sweepgrad.report import findings, formats, search, words
 from sweepgrad.report.coverage import where
 from sweepgrad.results import CellResult, SweepResult, unique
 from sweepgrad.spec.cell import KEYS
@@ -38,7 +38,7 @@ def answer(results: SweepResult) -> list[str]:
     wrong += [_on_a_fault(fault, judged, set(unplanned), results) for fault in faults]
     right = [_on_what_is_right(judged, faults, results)]
     # One fault is itself the answer, while among many the reader first wants to know the right way.
-    parts = [findings.best(results), *(wrong + right if len(faults) < 2 else right + wrong), _on_the_rest(cells)]
+    parts = [search.best(results), *(wrong + right if len(faults) < 2 else right + wrong), _on_the_rest(cells)]
     return list(filter(None, parts))
 
 

@@ -97,7 +97,7 @@ def _provenance(matched: Matched) -> Section:
 def _settings(matched: Matched) -> Section:
     def listed(values: list[Any]) -> str:
         shown = ["not set" if value is None else show(value) for value in values]
-        return ", ".join(shown[:MOST_VALUES] + ["..."] * bool(shown[MOST_VALUES:]))
+        return ", ".join(shown[:MOST_VALUES]) + (", ..." if len(shown) > MOST_VALUES else "")
 
     rows = tuple([name, listed(old), listed(new)] for name, (old, new) in settings_changed(matched).items())
     besides = ", apart from the axes" if matched.keys else ""
@@ -123,7 +123,9 @@ def _verdicts(matched: Matched) -> Section:
     changed = changes.verdicts_changed(matched)
     if not changed:
         return Section("Verdicts", "the same, with the same causes.")
-    rows = tuple([pair.label, _outcome(pair.old), _outcome(pair.new), "worse" * pair.got_worse] for pair in changed)
+    rows = tuple(
+        [pair.label, _outcome(pair.old), _outcome(pair.new), "worse" if pair.got_worse else ""] for pair in changed
+    )
     news: dict[str, str] = {}
     for pair in changed:
         if (error := pair.new.error) and not pair.old.error:

@@ -9,11 +9,8 @@ from sweepgrad.diagnosis.causes import CAUSES
 from sweepgrad.report import formats
 from sweepgrad.report.coverage import where
 from sweepgrad.report.search import baseline
-from sweepgrad.report.search import best as best
 from sweepgrad.report.speed import HOW
-from sweepgrad.report.speed import fastest as fastest
-from sweepgrad.report.words import KINDS as KINDS
-from sweepgrad.report.words import NO_REFERENCE, lacks_only_a_reference, metric_title
+from sweepgrad.report.words import KINDS, NO_REFERENCE, lacks_only_a_reference, metric_title
 from sweepgrad.results import CellResult, Config, Line, Remark, SweepResult, VerdictName, unique
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.keys import SAME
@@ -26,7 +23,9 @@ ORDER = ["failed", *(cause.id for cause in CAUSES), "inconclusive", "skipped"]
 
 
 @dataclass(frozen=True)
-class Finding:
+class SweepFinding:
+    """The cells of a sweep that share a cause, an error or a doubt."""
+
     verdict: str  # differs, inconclusive, failed or skipped
     title: str  # a cause's id, or the verdict
     cells: list[CellResult]
@@ -120,7 +119,7 @@ def _in_common(results: SweepResult) -> str | None:
     return f"Every cell has {pairs(cells)}; the reference has {pairs(references)}."
 
 
-def findings(results: SweepResult) -> list[Finding]:
+def findings(results: SweepResult) -> list[SweepFinding]:
     """Failures first, then causes from upstream down, then what could not be judged."""
     groups: dict[tuple[str, str], list[CellResult]] = defaultdict(list)
     for cell in unique(results.cells + [other for other in results.references if other.error or other.causes]):
@@ -140,17 +139,19 @@ def _groups_of(cell: CellResult) -> Iterator[tuple[str, str]]:
         yield cell.verdict, repr([(r.id, r.about) for r in cell.remarks if r.kind in ("doubt", "skip")])
 
 
-def _finding(title: str, cells: list[CellResult], results: SweepResult) -> Finding:
+def _finding(title: str, cells: list[CellResult], results: SweepResult) -> SweepFinding:
     first = min(cells, key=lambda cell: (len(cell.causes), -(cell.effective_batch or 0)))
     place = where(cells, results)
     if error := first.error:
         evidence = error.exception if error.rank is None else f"rank {error.rank}: {error.exception}"
-        return Finding("failed", title, cells, place, first.label, evidence, traceback=error.traceback, log=error.log)
+        return SweepFinding(
+            "failed", title, cells, place, first.label, evidence, traceback=error.traceback, log=error.log
+        )
     if not first.causes:
-        return Finding(title, title, cells, place, first.label, first.reason or "")
+        return SweepFinding(title, title, cells, place, first.label, first.reason or "")
     cause = next(cause for cause in first.causes if cause.id == title)
     effect = _effect(title, cells, results)
-    return Finding(
+    return SweepFinding(
         "differs", title, cells, place, first.label, cause.evidence, cause.kind, cause.fix, effect, cause.lines
     )
 

@@ -3,10 +3,10 @@
 import re
 from dataclasses import replace
 
-from sweepgrad.report import findings, table, tuning, words
+from sweepgrad.report import findings, search, speed, table, tuning, words
 from sweepgrad.report.answer import answer
 from sweepgrad.report.columns import Texts
-from sweepgrad.report.findings import Finding
+from sweepgrad.report.findings import SweepFinding
 from sweepgrad.report.formats import change, metric, number
 from sweepgrad.results import CellResult, SweepResult, unique
 from sweepgrad.spec.values import counted
@@ -46,8 +46,8 @@ def render(results: SweepResult) -> str:
     blocks.append(_notes(findings.remarks(results)))
     if groups := table.of_seeds(results):
         blocks += _seeds(groups)
-    best = None if results.question else findings.best(results)  # It is then part of the answer.
-    fastest = None if tuned else findings.fastest(results)
+    best = None if results.question else search.best(results)  # It is then part of the answer.
+    fastest = None if tuned else speed.fastest(results)
     blocks += [_prose(text, LONGEST_COMMAND) for text in (best, fastest) if text]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -65,7 +65,7 @@ def _notes(remarks: list[tuple[str, int]]) -> str:
     return "\n".join(notes)
 
 
-def _finding(finding: Finding) -> list[str]:
+def _finding(finding: SweepFinding) -> list[str]:
     heading = f"**{_prose(finding.title)}**" + (f" ({words.KINDS[finding.kind]})" if finding.kind else "")
     evidence = _code(finding.evidence) if finding.verdict == "failed" else _prose(finding.evidence)
     points = [f"- {'Evidence' if finding.kind else 'Why'}: {evidence}"]

@@ -2,10 +2,10 @@
 
 from html import escape
 
-from sweepgrad.report import findings, table
+from sweepgrad.report import findings, search, speed, table
 from sweepgrad.report.answer import answer
 from sweepgrad.report.columns import Texts
-from sweepgrad.report.findings import Finding
+from sweepgrad.report.findings import SweepFinding
 from sweepgrad.report.formats import source
 from sweepgrad.report.text import MOST_FINDINGS
 from sweepgrad.results import SweepResult
@@ -19,7 +19,7 @@ def render(results: SweepResult) -> str:
     notes = [f"{text} ({counted(count, 'cell')})" for text, count in findings.remarks(results)[:MOST_FINDINGS]]
     if found[MOST_FINDINGS:]:
         notes.insert(0, f"{len(found) - MOST_FINDINGS} more findings are in the report.")
-    best = None if results.question else findings.best(results)  # It is then part of the answer.
+    best = None if results.question else search.best(results)  # It is then part of the answer.
     parts = [
         *([f"<p><b>{escape(results.question)}</b></p>"] if results.question else []),
         *(f"<p>{escape(text)}</p>" for text in [*answer(results), results.see_also] if text),
@@ -28,7 +28,7 @@ def render(results: SweepResult) -> str:
         *map(_finding, found[:MOST_FINDINGS]),
         *(f"<p>{escape(text)}</p>" for text in notes),
         *(_table(groups) if groups else ()),
-        *(f"<p>{escape(text)}</p>" for text in (best, findings.fastest(results)) if text),
+        *(f"<p>{escape(text)}</p>" for text in (best, speed.fastest(results)) if text),
     ]
     # These classes keep MathJax from reading a $ in the user's text as the start of a formula.
     return '<div class="tex2jax_ignore mathjax_ignore">' + "\n".join(parts) + "</div>"
@@ -52,7 +52,7 @@ def _cell(tag: str, column: Texts, text: str, row: int | None = None) -> str:
     return f'<{tag} style="{style}">{escape(text)}</{tag}>'
 
 
-def _finding(finding: Finding) -> str:
+def _finding(finding: SweepFinding) -> str:
     heading = f"<b>{escape(finding.heading)}</b>, {counted(len(finding.cells), 'cell')}"
     points = {"Evidence" if finding.kind else "Why": finding.evidence, "Effect": finding.effect, "Fix": finding.fix}
     items = "".join(f"<li>{label}: {escape(text)}</li>" for label, text in points.items() if text)

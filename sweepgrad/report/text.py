@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from sweepgrad.report import columns, findings, table
+from sweepgrad.report import columns, findings, search, speed, table
 from sweepgrad.report.answer import answer
-from sweepgrad.report.findings import Finding
+from sweepgrad.report.findings import SweepFinding
 from sweepgrad.report.formats import short
 from sweepgrad.results import SweepResult
 from sweepgrad.spec.values import counted, printable
@@ -43,8 +43,8 @@ def lines(
             yield Text()
         yield from table.draw(groups, width)
         yield Text()
-    best = None if results.question else findings.best(results)  # It is then part of the answer.
-    yield from (paragraph(text, width) for text in (best, findings.fastest(results)) if text)
+    best = None if results.question else search.best(results)  # It is then part of the answer.
+    yield from (paragraph(text, width) for text in (best, speed.fastest(results)) if text)
     yield from _question(results, width)
 
 
@@ -73,7 +73,7 @@ def paragraph(text: str, width: int, label: str = "", lead: str = "") -> Text:
     return Text(printable(wrapped))
 
 
-def _finding(finding: Finding, among_others: bool, width: int) -> Iterator[Text]:
+def _finding(finding: SweepFinding, among_others: bool, width: int) -> Iterator[Text]:
     count, evidence = len(finding.cells), finding.evidence
     heading = f"{finding.heading}, {counted(count, 'cell')}" if among_others else finding.heading
     yield Text(printable(heading), f"bold {table.COLOURS[finding.verdict]}")

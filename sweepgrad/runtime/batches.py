@@ -12,6 +12,8 @@ from torch import Tensor
 
 from sweepgrad.task import Task
 
+MOST_PARTS = 64  # of one container, in which objects that hold tensors are looked for
+
 
 def map_tensors(batch: Any, change: Callable[[Tensor], Any]) -> Any:
     """A copy of the containers, of the same types, with each tensor changed."""
@@ -52,7 +54,7 @@ def tensors_within(batch: Any, depth: int = 2) -> list[Tensor]:
         return found
     if isinstance(batch, Mapping | tuple | list):
         parts = batch.values() if isinstance(batch, Mapping) else batch
-        return [tensor for part in itertools.islice(parts, 64) for tensor in tensors_within(part, depth)]
+        return [tensor for part in itertools.islice(parts, MOST_PARTS) for tensor in tensors_within(part, depth)]
     return tensors_within(vars(batch), depth - 1) if depth and hasattr(batch, "__dict__") else []
 
 

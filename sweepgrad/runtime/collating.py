@@ -11,17 +11,16 @@ from sweepgrad.runtime.randomness import seed_all
 
 Collate = Callable[[list[Any]], Any]
 COMPANIONS = 5  # Mixup takes one or two of them, and may need an even batch. A statistic of the batch takes all.
+SEEDS = 4  # that `is_random` tries, since a rare draw may change nothing in two batches
 
 
 def is_random(collate: Collate, examples: list[Any]) -> bool:
-    """Several seeds, since a rare draw may change nothing in two batches."""
-
     def once(seed: int) -> int:
         seed_all("collate", seed)
         return digest(tensors_within(collate(examples)))
 
     first = once(0)
-    return any(once(seed) != first for seed in range(1, 4))
+    return any(once(seed) != first for seed in range(1, SEEDS))
 
 
 def region(whole: Tensor, part: Tensor, rows: range) -> Tensor | None:
@@ -66,6 +65,13 @@ def _distance(tensor: Tensor, other: Tensor) -> float:
     return float((tensor - other).abs().sum() if tensor.is_floating_point() else (tensor != other).sum())
 
 
+def _first_rows_differ(one: Tensor, other: Tensor) -> bool:
+    """By more than the rounding of fp32."""
+    if one.shape != other.shape or not one.is_floating_point():
+        return False
+    return not torch.allclose(one[0], other[0], rtol=1e-5, atol=1e-7, equal_nan=True)
+
+
 def uses_the_batch(collate: Collate, examples: Sequence[Any]) -> bool:
     """Under one seed, does the first example come out otherwise whichever of its companions is exchanged?"""
     if len(examples) < COMPANIONS + 2:
@@ -78,11 +84,7 @@ def uses_the_batch(collate: Collate, examples: Sequence[Any]) -> bool:
 
     def changes_the_first(place: int) -> bool:
         pairs = zip(usual, fields([*batch[:place], spare, *batch[place + 1 :]]), strict=False)
-        return any(
-            a.shape == b.shape and a.is_floating_point() and not torch.allclose(a[0], b[0], 1e-5, 1e-7, equal_nan=True)
-            for a, b in pairs
-            if len(a) == len(batch)
-        )
+        return any(len(one) == len(batch) and _first_rows_differ(one, other) for one, other in pairs)
 
     try:
         usual = fields(batch)

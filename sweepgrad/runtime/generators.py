@@ -25,7 +25,9 @@ KINDS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Ran
 NOT_ENTERED = (types.ModuleType, torch.Tensor, np.ndarray, str, bytes, int, float, types.FrameType, logging.Logger)
 STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 OBSERVERS = tuple(str(Path(__file__).parents[1] / folder) + os.sep for folder in ("audit", "measure"))
-MOST_OBJECTS, MOST_ITEMS = 50_000, 64  # to look at in all, and in one list
+MOST_OBJECTS = 50_000  # to look at in all
+MOST_ITEMS = 64  # of one list, which may be a whole data set
+MOST_ATTRIBUTES = 1024  # of one dict or object
 
 
 def seed(generator: Any, number: int) -> None:
@@ -84,7 +86,7 @@ def _parts(thing: Any) -> Iterable[Any]:
     if kind in (list, tuple, deque):
         return itertools.islice(thing, MOST_ITEMS)
     if kind is dict:
-        return itertools.islice(thing.values(), 16 * MOST_ITEMS)
+        return itertools.islice(thing.values(), MOST_ATTRIBUTES)
     if kind is types.FunctionType:
         if thing.__code__.co_filename.startswith(OBSERVERS):
             return [getattr(thing, "__wrapped__", None)]
@@ -96,7 +98,7 @@ def _parts(thing: Any) -> Iterable[Any]:
         if _is_a_librarys(getattr(sys.modules.get(thing.__module__), "__file__", None) or ""):
             return [value for value in vars(thing).values() if issubclass(type(value), KINDS)]
         return [*vars(thing).values(), *thing.__bases__]
-    return () if kind in (set, frozenset) else gc.get_referents(thing)[: 16 * MOST_ITEMS]
+    return () if kind in (set, frozenset) else gc.get_referents(thing)[:MOST_ATTRIBUTES]
 
 
 def _is_a_librarys(file: str) -> bool:

@@ -26,7 +26,7 @@ class Group:
     crowded: Callable[[], bool] = bool  # whether the cell that it runs has had a neighbour
 
     @property
-    def shared(self) -> str | None:
+    def timing_caveat(self) -> str | None:
         """What makes the timing of the cell that it runs unrepresentative."""
         return "; ".join(filter(None, [self.ranks_share, SIDE_BY_SIDE if self.crowded() else None])) or None
 
@@ -61,7 +61,12 @@ def join(seat: Seat, round: Round, device: str, crowded: Callable[[], bool]) -> 
     nccl = b"none" not in cards and len(cards) == ranks
     backend = "cpu:gloo,cuda:nccl" if nccl else "gloo"
     dist.init_process_group(backend, store=store, rank=seat.rank, world_size=ranks, timeout=NEVER)
-    shared = None if nccl else f"{ranks} ranks shared {counted(len(cards), 'GPU')}" if gpus.names else sharing(seat, 0)
+    if nccl:
+        shared = None
+    elif gpus.names:
+        shared = f"{ranks} ranks shared {counted(len(cards), 'GPU')}"
+    else:
+        shared = sharing(seat, gpus=0)
     ran_on = gpus.ran_on(own.index, "nccl" if nccl else "gloo")
     ran_on["provenance"] = provenance.of_round(round) if seat.rank == 0 else None
     return Group(seat, own, shared, ran_on, crowded)

@@ -20,6 +20,8 @@ from sweepgrad.folder.store import locked
 
 BUILDS = "from pytorch.org."
 AS_FREE = 0.98  # A GPU with this share of the first one's free memory holds the same cells.
+OLDEST_FOR_CUDA_13 = (7, 5)  # compute capability
+LONGEST_GIST = 200  # characters
 
 
 def choose(device: str, ranks: int, round: Round) -> Survey:
@@ -133,12 +135,12 @@ def interchangeable() -> list[int] | None:
 
 def _build_for(index: int) -> str:
     major, minor = torch.cuda.get_device_capability(index)
-    build = "for CUDA 12.6 (cu126)" if (major, minor) < (7, 5) else "for a newer CUDA"  # CUDA 13 dropped those cards.
+    build = "for CUDA 12.6 (cu126)" if (major, minor) < OLDEST_FOR_CUDA_13 else "for a newer CUDA"
     return f"This card is sm_{major}{minor}, so install a build {build}"
 
 
 def _gist(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")[:200]
+    return str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")[:LONGEST_GIST]
 
 
 def card(device: torch.device) -> str:

@@ -19,6 +19,8 @@ from sweepgrad.folder.round import Round
 NEVER = datetime.timedelta(days=7)  # The supervisor decides what a hang is, not a collective's own timeout.
 LOOPBACK = "127.0.0.1"
 DIAL_S = (1, 5)  # for each address: a first round, and a more patient one
+POLL_S = 0.005  # for rank 0's address. Every start of ranks waits for it.
+BACKLOG = 4096  # All ranks connect at once.
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def meet(seat: Seat, round: Round) -> Meeting:
         write_json(round.address_file, {"port": port, "hosts": [] if one_node else _own_addresses()}, durable=False)
     else:
         while (address := read_json(round.address_file)) is None:
-            time.sleep(0.005)
+            time.sleep(POLL_S)
         port = address["port"]
         host = _first_to_answer(address["hosts"], port) if seat.node else LOOPBACK
         store = dist.TCPStore(host, port, None, False, NEVER)
@@ -68,7 +70,7 @@ def meet(seat: Seat, round: Round) -> Meeting:
 
 
 def _serve(host: str) -> tuple[dist.TCPStore, int]:
-    listener = socket.create_server((host, 0), backlog=4096)
+    listener = socket.create_server((host, 0), backlog=BACKLOG)
     port = listener.getsockname()[1]
     # multi_tenant: a script's own init_process_group then finds this server, and does not bind the port again.
     options: dict[str, Any] = {"wait_for_workers": False, "multi_tenant": True, "master_listen_fd": listener.detach()}

@@ -62,7 +62,7 @@ def address_of(tensor: Tensor) -> int:
     return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else 0
 
 
-class Listener(TorchDispatchMode):
+class OpWatcher(TorchDispatchMode):
     """Changes nothing. Notes the generators that are drawn from, what is written to, and whether ranks talk."""
 
     def __init__(self) -> None:
@@ -138,7 +138,7 @@ class FrozenRandomness(TorchDispatchMode):
             kwargs["dtype"] = torch.float32
         if _is_ordinary(func):
             return func(*args, **kwargs)
-        name, schema = func.overloadpacket.__name__, func._schema.arguments
+        name = func.overloadpacket.__name__
         self.gathered |= "allgather" in name.replace("_", "")
         if name == "native_dropout" and args[2] is not False and args[1] < 1:
             # A GPU's dropout. As on a CPU, the mask is the share that is kept, which dropout's own factor undoes.
@@ -147,26 +147,41 @@ class FrozenRandomness(TorchDispatchMode):
             return args[0].clone()
         if name in NO_DRAWS:
             return func(*args, **kwargs)
-        if "attention" in name or "rnn" in name:  # Fused kernels take dropout as an argument, forward and backward.
-            rates = ("dropout_p", "dropout")
-            args = [0.0 if argument.name in rates else value for argument, value in zip(schema, args, strict=False)]
-            return func(*args, **kwargs | {key: 0.0 for key in rates if key in kwargs})
+        if "attention" in name or "rnn" in name:
+            return _without_dropout(func, args, kwargs)
         result = func(*args, **kwargs)
-        if torch.Tag.nondeterministic_seeded not in func.tags or not isinstance(result, Tensor):
-            return result
-        if (self.holds == "dropout" and name not in DROPOUT) or (self.holds == "noise" and name in PICKING):
-            return result
-        if self.tape is not None and name not in (*DROPOUT, "randperm") and "rrelu" not in name:
-            self.tape.play(result)
-            return result
-        # An argument that has its default value is not passed.
-        given = {argument.name: argument.default_value for argument in schema if argument.has_default_value()}
-        given |= {argument.name: value for argument, value in zip(schema, args, strict=False)} | kwargs
-        typical = _typical(name.rstrip("_").removesuffix("_like"), given)
-        if typical is not None:
-            result.copy_(torch.as_tensor(typical >= 0.5 if result.dtype == torch.bool else typical))
-        self.escaped |= typical is None and name != "random_"  # A DataLoader draws its seeds with random_.
+        if torch.Tag.nondeterministic_seeded in func.tags and isinstance(result, Tensor) and self._is_held(name):
+            self._replace(result, name, _arguments(func, args, kwargs))
         return result
+
+    def _is_held(self, name: str) -> bool:
+        if self.holds == "dropout":
+            return name in DROPOUT
+        return not (self.holds == "noise" and name in PICKING)
+
+    def _replace(self, draw: Tensor, name: str, arguments: dict[str, Any]) -> None:
+        if self.tape is not None and name not in (*DROPOUT, "randperm") and "rrelu" not in name:
+            self.tape.play(draw)
+            return
+        typical = _typical(name.rstrip("_").removesuffix("_like"), arguments)
+        if typical is not None:
+            draw.copy_(torch.as_tensor(typical >= 0.5 if draw.dtype == torch.bool else typical))
+        elif name != "random_":  # A DataLoader draws its seeds with random_.
+            self.escaped = True
+
+
+def _without_dropout(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Calls a fused kernel, which takes its rate of dropout as an argument, forward and backward."""
+    rates, schema = ("dropout_p", "dropout"), func._schema.arguments
+    args = [0.0 if argument.name in rates else value for argument, value in zip(schema, args, strict=False)]
+    return func(*args, **kwargs | {key: 0.0 for key in rates if key in kwargs})
+
+
+def _arguments(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """All of them by name. torch does not pass one that has its default value."""
+    schema = func._schema.arguments
+    defaults = {argument.name: argument.default_value for argument in schema if argument.has_default_value()}
+    return defaults | {argument.name: value for argument, value in zip(schema, args, strict=False)} | kwargs
 
 
 @functools.cache

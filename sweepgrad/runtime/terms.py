@@ -69,8 +69,8 @@ def for_term(counts: Counts, name: str) -> float:
 
 def counted(terms: Terms, counts: Counts) -> Terms:
     """Without the terms that have nothing to count. Their mean is 0 / 0, which a weight of 0 would not remove."""
-    for name in terms if UNNAMED not in counts else ():
-        if name not in counts:
+    for name in terms:
+        if name not in counts and UNNAMED not in counts:
             loss = f"the term {name}" if name else "one loss"
             raise TaskError(
                 f"Task.loss returned {loss}, and Task.count has counts for {', '.join(counts) or 'nothing'}. Give each "

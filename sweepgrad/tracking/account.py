@@ -29,18 +29,13 @@ LABELS: dict[str, tuple[str, values.Reader]] = {  # for each key, the SDK's vari
     "notes": ("WANDB_NOTES", read_text),
 }
 NO_KEY = "no W&B key was found (run `wandb login`, or set WANDB_API_KEY)"
+LONGEST_NAME = 128  # of a project or an entity: W&B's limit
 
 
 def resolve(keys: WandbKeys, warn: Callable[[str], None]) -> Json:
     """The same settings, with a project, and a mode of online, offline or disabled. Others only if set."""
     wandb: Json = {"project": keys.project or _setting("project") or "sweepgrad", "entity": entity(keys.entity)}
-    mode = keys.mode
-    if mode == "auto" and values.word(_setting("disabled")) in values.ON:
-        mode = "disabled"
-    if mode == "auto" and (asked := _setting("mode")):
-        if asked.lower() not in MODES:
-            raise BadInput(f"WANDB_MODE={asked} is not a mode. Use online, offline or disabled, or set wandb.mode.")
-        mode = MODES[asked.lower()]
+    mode = _mode_of_the_sdk() if keys.mode == "auto" else keys.mode
     if mode != "disabled":
         check_names(wandb["project"], wandb["entity"])
     if mode == "online" and not has_key():
@@ -55,14 +50,26 @@ def resolve(keys: WandbKeys, warn: Callable[[str], None]) -> Json:
     return wandb | {"mode": mode} | {name: value for name, value in own.items() if value}
 
 
+def _mode_of_the_sdk() -> str:
+    """`auto` unless the user's variables or settings name one."""
+    if values.word(_setting("disabled")) in values.ON:
+        return "disabled"
+    if not (asked := _setting("mode")):
+        return "auto"
+    if asked.lower() not in MODES:
+        raise BadInput(f"WANDB_MODE={asked} is not a mode. Use online, offline or disabled, or set wandb.mode.")
+    return MODES[asked.lower()]
+
+
 def entity(given: str | None) -> str | None:
     return given or _setting("entity")
 
 
 def check_names(project: str, entity: str | None) -> None:
     for key, name in (("project", project), ("entity", entity)):
-        if name is not None and (not 0 < len(name.strip()) <= len(name) <= 128 or set(name) & set("/\\#?%:")):
-            raise BadInput(f"wandb.{key}={name}: W&B takes 1 to 128 characters, and none of / \\ # ? % or a colon.")
+        if name is not None and (not 0 < len(name.strip()) <= len(name) <= LONGEST_NAME or set(name) & set("/\\#?%:")):
+            fix = f"W&B takes 1 to {LONGEST_NAME} characters, and none of / \\ # ? % or a colon."
+            raise BadInput(f"wandb.{key}={name}: {fix}")
 
 
 def server() -> str:

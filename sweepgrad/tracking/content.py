@@ -10,8 +10,8 @@ from sweepgrad.results import CellResult
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.tracking import state
 
-# The starts of the names in a summary that a later edition of the run may lack.
-PASSING = ("vs_reference/", "vs_baseline/", "seeds/", "best", "tied_with_best")
+# The starts of the names in a summary that a later version of the run may lack.
+MAY_VANISH = ("vs_reference/", "vs_baseline/", "seeds/", "best", "tied_with_best")
 
 
 def point(row: Json, script: bool) -> Json:
@@ -56,7 +56,8 @@ class SystemMetrics:
 def config(plan: Plan, result: CellResult, standing: Json) -> Json:
     groups = {config_name(plan, group): option for group, option in plan.groups.get(result.id, {}).items()}
     own = {"cell": result.id, "sweep": state.sweep_name(plan), "is_reference": result.is_reference}
-    own |= {"provenance": result.provenance} if result.provenance else {}
+    if result.provenance:
+        own["provenance"] = result.provenance
     own |= {name: standing[name] for name in ("setting", "baseline") if name in standing}
     return groups | result.config | own
 

@@ -8,7 +8,7 @@ from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
 from sweepgrad.spec.values import counted
 from sweepgrad.tracking import account, standings, state
-from sweepgrad.tracking.process import Orders, carry_out, destination_of, log_path
+from sweepgrad.tracking.process import WorkerOrders, carry_out, destination_of, log_path
 from sweepgrad.tracking.state import Destination
 
 
@@ -22,7 +22,7 @@ def start(store: Store, plan: Plan) -> list[str]:
         if destination is None or destination.server is None:
             return []
         if state.view_is_due(store, plan, destination):
-            carry_out(Orders(str(store.path), destination, "view"))
+            carry_out(WorkerOrders(str(store.path), destination, "view"))
         warning = _warn_once(store)
         return [*warning, f"Publish it later with: {_sync_command(store)}"] if warning else _view_line(store)
     except OSError as error:
@@ -36,7 +36,7 @@ def conclude(store: Store, plan: Plan) -> list[str]:
             return []
         standings.refresh(store)
         if _due(store, plan, destination) or (destination.server and state.view_is_due(store, plan, destination)):
-            carry_out(Orders(str(store.path), destination, "conclude"))
+            carry_out(WorkerOrders(str(store.path), destination, "conclude"))
         lines = _warn_once(store) + _view_line(store) + _offline_lines(store, plan)
         if lacking := missing(store):
             lines.append(
@@ -55,7 +55,9 @@ def missing(store: Store) -> int:
 def try_server(store: Store) -> str | None:
     """Logs in, and makes no run. Returns what went wrong, if anything."""
     wandb = store.plan().wandb
-    if carry_out(Orders(str(store.path), Destination(wandb["project"], wandb["entity"], account.server()), "log in")):
+    if carry_out(
+        WorkerOrders(str(store.path), Destination(wandb["project"], wandb["entity"], account.server()), "log in")
+    ):
         return None
     return str((state.notes(store).get("outage") or {}).get("reason", "no answer"))
 
@@ -73,7 +75,7 @@ def sync(store: Store, project: str | None, entity: str | None, say: Callable[[s
     if not account.has_key():
         raise BadInput(f"Nothing was sent: {account.NO_KEY}.")
     cells = plan.all_cells
-    ended = [cell for cell in cells if state.edition(store, plan, cell)]
+    ended = [cell for cell in cells if state.run_version(store, plan, cell)]
     try:
         standings.refresh(store)
         due = _due(store, plan, destination)
@@ -81,7 +83,7 @@ def sync(store: Store, project: str | None, entity: str | None, say: Callable[[s
         say(f"Sending {counted(len(due), 'run')} and the view to {destination.server}; {sent} sent before.")
         with state.editing_notes(store) as notes:
             notes["sync_error"] = None
-        done = carry_out(Orders(str(store.path), destination, "sync"))
+        done = carry_out(WorkerOrders(str(store.path), destination, "sync"))
         with state.editing_notes(store) as notes:
             if done and len(ended) == len(cells):
                 notes["outage"] = None
@@ -127,11 +129,9 @@ def _view_line(store: Store) -> list[str]:
 
 def _offline_lines(store: Store, plan: Plan) -> list[str]:
     count = sum(state.only_offline(store, plan, cell) for cell in plan.all_cells)
-    return (
-        [f"W&B: {counted(count, 'run')} offline in {store.wandb}", f"Publish with: {_sync_command(store)}"]
-        if count
-        else []
-    )
+    if not count:
+        return []
+    return [f"W&B: {counted(count, 'run')} offline in {store.wandb}", f"Publish with: {_sync_command(store)}"]
 
 
 def _sync_command(store: Store) -> str:

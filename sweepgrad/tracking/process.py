@@ -16,13 +16,15 @@ from sweepgrad.tracking import account, state
 from sweepgrad.tracking.state import Destination
 
 WAIT_S = 10.0
+LONGEST_WAIT_S = 1e6  # A larger SWEEPGRAD_WANDB_WAIT_S, or an infinite one, is ignored.
+EXIT_S = 3  # that a worker gets to end after SIGTERM
 # These describe someone else's run or service, and would pull every cell into it.
 FOREIGN = ("SERVICE", "MODE", "DISABLED", "RUN_ID", "RESUME", "RESUME_FROM", "FORK_FROM", "SWEEP_ID", "LAUNCH")
 IN_THE_PLAN = ("TAGS", "NOTES", "RUN_GROUP")
 
 
 @dataclass(frozen=True)
-class Orders:
+class WorkerOrders:
     folder: str
     destination: Destination
     purpose: Literal["view", "job", "conclude", "sync", "log in"]
@@ -40,7 +42,7 @@ class Orders:
             seconds = float(os.environ["SWEEPGRAD_WANDB_WAIT_S"])
         except (KeyError, ValueError):
             seconds = WAIT_S
-        return (seconds if 0 < seconds < 1e6 else WAIT_S) * (2 if self.purpose == "sync" else 1)
+        return (seconds if 0 < seconds < LONGEST_WAIT_S else WAIT_S) * (2 if self.purpose == "sync" else 1)
 
 
 def destination_of(store: Store) -> Destination | None:
@@ -59,7 +61,7 @@ def publishing(store: Store, cell_ids: Sequence[str]) -> Iterator[None]:
         worker = None
         try:
             if destination := destination_of(store):
-                worker = stack.enter_context(_worker(Orders(str(store.path), destination, "job"), cell_ids))
+                worker = stack.enter_context(_worker(WorkerOrders(str(store.path), destination, "job"), cell_ids))
         except OSError as error:
             print(f"W&B's worker did not start: {error}", file=sys.stderr)
         yield
@@ -67,10 +69,10 @@ def publishing(store: Store, cell_ids: Sequence[str]) -> Iterator[None]:
             _drain(worker)
 
 
-def carry_out(orders: Orders) -> bool:
+def carry_out(orders: WorkerOrders) -> bool:
     """Runs a worker to its end. It bounds its own waits."""
     with _worker(orders, []) as worker:
-        _hang_up(worker)
+        _end_input(worker)
         return worker.wait() == 0
 
 
@@ -79,7 +81,7 @@ def log_path(store: Store) -> str:
 
 
 @contextlib.contextmanager
-def _worker(orders: Orders, cells: Sequence[str]) -> Iterator[subprocess.Popen[bytes]]:
+def _worker(orders: WorkerOrders, cells: Sequence[str]) -> Iterator[subprocess.Popen[bytes]]:
     store = Store(orders.folder)
     store.jobs.mkdir(exist_ok=True)
     left_out = [f"WANDB_{name}" for name in FOREIGN + IN_THE_PLAN]
@@ -100,14 +102,14 @@ def _worker(orders: Orders, cells: Sequence[str]) -> Iterator[subprocess.Popen[b
     finally:
         worker.terminate()
         try:
-            worker.wait(3)
+            worker.wait(EXIT_S)
         except subprocess.TimeoutExpired:
             worker.kill()  # wandb-core watches its parent, and follows.
             worker.wait()
-        _hang_up(worker)
+        _end_input(worker)
 
 
-def _hang_up(worker: subprocess.Popen[bytes]) -> None:
+def _end_input(worker: subprocess.Popen[bytes]) -> None:
     """No more is coming. Closing alone would not say so while a forked rank still holds the pipe."""
     assert worker.stdin is not None
     if not worker.stdin.closed:
@@ -119,7 +121,7 @@ def _drain(worker: subprocess.Popen[bytes]) -> None:
     """Every result is on disk by now, so a SIGTERM only has to cut the upload short."""
     handler = signal.signal(signal.SIGTERM, lambda *_: worker.terminate())
     try:
-        _hang_up(worker)
+        _end_input(worker)
         worker.wait()
     finally:
         signal.signal(signal.SIGTERM, handler)

@@ -13,10 +13,11 @@ import wandb
 
 from sweepgrad.analysis.reader import Reader
 from sweepgrad.folder import provenance
-from sweepgrad.folder.files import tail
+from sweepgrad.folder.files import Json, tail
 from sweepgrad.folder.history import History
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
+from sweepgrad.results import CellResult
 from sweepgrad.tracking import content, state
 from sweepgrad.tracking.state import Destination
 from sweepgrad.tracking.watchdog import Watchdog
@@ -28,6 +29,7 @@ SLOWEST_BYTES_PER_S = 50_000  # A history that is already long gets more time to
 LOST = ("filestream: fatal error", "runupserter:")
 OF_ONE_RANK = re.compile(r"(rank_grad_norm|machine/\w+)/\d+")
 DELETED = "previously created and deleted"
+LOG_LINES = 100  # at the end of the SDK's log, in which that is looked for
 # None of these is needed for a right run. The SDK refuses a name that it does not know, and may drop an `x_` one.
 QUIET: dict[str, Any] = {
     "silent": True,
@@ -65,21 +67,40 @@ def publish(store: Store, plan: Plan, cell: str, destination: Destination, watch
     history = store.cell(cell).history_file
     finish_s = watchdog.wait_s + (history.stat().st_size / SLOWEST_BYTES_PER_S if history.exists() else 0)
     with watchdog.within():
-        while True:
-            try:
-                run = _open(store, plan, cell, destination, Path(watchdog.scratch))
-                break
-            except Deleted:
-                state.take_a_new_id(store, cell, destination)
+        run = _open_under_a_free_id(store, plan, cell, destination, Path(watchdog.scratch))
         # A resumed run knows the last step that the server has.
         growing = History(history, run.step if run.resumed else 0)
-    settings, folder = plan.entries[cell].settings, Path(run.settings.sync_dir)
+    folder = Path(run.settings.sync_dir)
+    version, logged = _log_rows(run, growing, store, plan, cell, watchdog)
+    if version is None:
+        with watchdog.within(finish_s):
+            run.finish(KILLED)
+        return
+
+    result, standing = Reader(store, plan).cell(cell), state.standing(store, cell)
+    with watchdog.within(finish_s):
+        _finish(run, plan, result, standing)
+    if growing.replaced and not destination.server:  # A server's rows cannot be taken back, but these can.
+        publish(store, plan, cell, destination, watchdog)
+        return
+    if destination.server:
+        _check_delivery(folder)
+        shutil.rmtree(folder, ignore_errors=True)
+    _note_names(store, logged)
+    state.mark(store, cell, destination, version)
+
+
+def _log_rows(
+    run: wandb.Run, growing: History, store: Store, plan: Plan, cell: str, watchdog: Watchdog
+) -> tuple[list[str | None] | None, set[str]]:
+    """The run's version once the cell has ended, or None if it will not; and the names that were logged."""
+    settings = plan.entries[cell].settings
     ranks = settings.world_size if plan.wandb.get("system_metrics") else 0
     system = content.SystemMetrics(store.cell(cell), ranks, growing.next_step)
     logged: set[str] = set()
     while True:
         last = watchdog.draining.is_set()  # Both are read first, so that no row can come after them.
-        edition = state.edition(store, plan, cell)
+        version = state.run_version(store, plan, cell)
         system.read()
         for row in growing.rows():
             if watchdog.stopping.is_set():
@@ -88,38 +109,37 @@ def publish(store: Store, plan: Plan, cell: str, destination: Destination, watch
             logged.update(point)
             with watchdog.within():
                 run.log(point, step=row["step"], commit=True)
-        if watchdog.stopping.is_set() or (last and not edition):
-            with watchdog.within(finish_s):
-                run.finish(KILLED)
-            return
-        if edition:
-            break
+        if watchdog.stopping.is_set():
+            return None, logged
+        if version or last:
+            return version, logged
         time.sleep(POLL_S)
 
-    result, standing = Reader(store, plan).cell(cell), state.standing(store, cell)
-    with watchdog.within(finish_s):
-        changed = {
-            name: value
-            for name, value in content.config(plan, result, standing).items()
-            if run.config.get(name, ...) != value
-        }
-        if changed:
-            run.config.update(changed, allow_val_change=True)
-        earlier = run.summary.keys() if run.resumed else []
-        outdated = dict.fromkeys(name for name in earlier if name.startswith(content.PASSING))
-        run.summary.update(outdated | content.summary(result, standing))
-        run.finish(int(result.verdict == "failed"))
-    if growing.replaced and not destination.server:  # A server's rows cannot be taken back, but these can.
-        publish(store, plan, cell, destination, watchdog)
-        return
-    if destination.server:
-        _check_delivery(folder)
-        shutil.rmtree(folder, ignore_errors=True)
-    logged = {name for name in logged if not OF_ONE_RANK.fullmatch(name)}
-    if not logged <= set(state.notes(store).get("logged", [])):
+
+def _finish(run: wandb.Run, plan: Plan, result: CellResult, standing: Json) -> None:
+    config = content.config(plan, result, standing)
+    if changed := {name: value for name, value in config.items() if run.config.get(name, ...) != value}:
+        run.config.update(changed, allow_val_change=True)
+    earlier = run.summary.keys() if run.resumed else []
+    outdated = dict.fromkeys(name for name in earlier if name.startswith(content.MAY_VANISH))
+    run.summary.update(outdated | content.summary(result, standing))
+    run.finish(int(result.verdict == "failed"))
+
+
+def _note_names(store: Store, logged: set[str]) -> None:
+    """The view draws a panel for each."""
+    names = {name for name in logged if not OF_ONE_RANK.fullmatch(name)}
+    if not names <= set(state.notes(store).get("logged", [])):
         with state.editing_notes(store) as notes:
-            notes["logged"] = sorted(logged.union(notes.get("logged", [])))
-    state.mark(store, cell, destination, edition)
+            notes["logged"] = sorted(names.union(notes.get("logged", [])))
+
+
+def _open_under_a_free_id(store: Store, plan: Plan, cell: str, destination: Destination, scratch: Path) -> wandb.Run:
+    while True:
+        try:
+            return _open(store, plan, cell, destination, scratch)
+        except Deleted:
+            state.take_a_new_id(store, cell, destination)
 
 
 def _open(store: Store, plan: Plan, cell: str, destination: Destination, scratch: Path) -> wandb.Run:
@@ -151,7 +171,7 @@ def _open(store: Store, plan: Plan, cell: str, destination: Destination, scratch
         ),
     )
     while not futures.wait([opening], POLL_S).done:  # Where a server says so with a 409, the SDK retries for 90 s.
-        if any(DELETED in tail(log, 100) for log in scratch.glob(f"wandb/run-*-{name}/logs/debug-internal.log")):
+        if any(DELETED in tail(log, LOG_LINES) for log in scratch.glob(f"wandb/run-*-{name}/logs/debug-internal.log")):
             raise Deleted
     if DELETED in str(opening.exception()):
         raise Deleted

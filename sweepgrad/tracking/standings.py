@@ -10,7 +10,7 @@ from sweepgrad.analysis import seeds
 from sweepgrad.analysis.reader import Reader
 from sweepgrad.folder.files import Json, finite, read_json, write_json
 from sweepgrad.folder.store import Store
-from sweepgrad.results import SweepResult
+from sweepgrad.results import Best, SweepResult
 from sweepgrad.tracking import state
 
 
@@ -31,6 +31,18 @@ def refresh(store: Store) -> None:
 
 def _of(results: SweepResult) -> dict[str, Json]:
     found: dict[str, Json] = defaultdict(lambda: {"summary": {}})
+    _add_seed_groups(found, results)
+    for result in results.cells + results.references:
+        if result.baseline:
+            found[result.id]["baseline"] = result.baseline
+    if results.best and _has_ended(results):
+        _add_best(found, results, results.best)
+    return found
+
+
+def _add_seed_groups(found: dict[str, Json], results: SweepResult) -> None:
+    if not results.seed_groups:
+        return
     asked = {cell.id: cell for cell in results.cells}
     for group in results.seed_groups:
         spread: Json = {"seeds/count": len(group.seeds)}
@@ -39,22 +51,19 @@ def _of(results: SweepResult) -> dict[str, Json]:
         ended = all(asked[cell].verdict for cell in group.cells)
         for cell in group.cells:
             found[cell] = {"setting": group.label, "summary": dict(spread) if ended else {}}
-    if results.seed_groups:
-        added = [cell for cell in results.references if cell.id not in asked]
-        for setting in seeds.settings(replace(results, cells=added)):
-            for reference in setting.cells:
-                found[reference.id]["setting"] = f"reference {setting.label}"
-    for result in results.cells + results.references:
-        if result.baseline:
-            found[result.id]["baseline"] = result.baseline
-    if (best := results.best) and _has_ended(results):
-        for setting in seeds.settings(results):
-            for result in setting.cells:
-                if result.id in best.cells:
-                    found[result.id]["summary"] |= {"best": True, "best_by": f"{best.direction}:{best.metric}"}
-                elif setting.label in best.tied_with:
-                    found[result.id]["summary"]["tied_with_best"] = True
-    return found
+    added = [cell for cell in results.references if cell.id not in asked]
+    for setting in seeds.settings(replace(results, cells=added)):
+        for reference in setting.cells:
+            found[reference.id]["setting"] = f"reference {setting.label}"
+
+
+def _add_best(found: dict[str, Json], results: SweepResult, best: Best) -> None:
+    for setting in seeds.settings(results):
+        for result in setting.cells:
+            if result.id in best.cells:
+                found[result.id]["summary"] |= {"best": True, "best_by": f"{best.direction}:{best.metric}"}
+            elif setting.label in best.tied_with:
+                found[result.id]["summary"]["tied_with_best"] = True
 
 
 def _for_the_view(results: SweepResult) -> Json:

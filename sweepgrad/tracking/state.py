@@ -13,6 +13,7 @@ from sweepgrad.folder.store import Store
 from sweepgrad.spec.tracking import LONGEST_GROUP, LONGEST_TAG
 
 OFFLINE = "offline"
+LONGEST_NAME = 100  # characters of a sweep's own name, so that with its random id it fits LONGEST_GROUP
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Destination:
 
 def sweep_name(plan: Plan) -> str:
     """Plain enough for a view's name and its filter, which is parsed as an expression."""
-    return f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', plan.name)[:100]}-{plan.nonce}"
+    return f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', plan.name)[:LONGEST_NAME]}-{plan.nonce}"
 
 
 def labels(plan: Plan) -> Json:
@@ -49,9 +50,12 @@ def run_id(store: Store, plan: Plan, cell: str, destination: Destination) -> str
     """A server's rows cannot be taken back, so a cell that started over on other data gets a new run."""
     generation = store.cell(cell).generation()
     deleted = notes(store).get("deleted", {}).get(f"{destination.key}/{cell}")
-    return "-".join(
-        [plan.nonce, cell, *([str(generation)] if generation else []), *([f"r{deleted}"] if deleted else [])]
-    )
+    parts = [plan.nonce, cell]
+    if generation:
+        parts.append(str(generation))
+    if deleted:
+        parts.append(f"r{deleted}")
+    return "-".join(parts)
 
 
 def take_a_new_id(store: Store, cell: str, destination: Destination) -> None:
@@ -74,7 +78,7 @@ def editing_notes(store: Store) -> Iterator[Json]:
             write_json(store.tracking_file, edited, durable=False, indent=1)
 
 
-def edition(store: Store, plan: Plan, cell: str) -> list[str | None] | None:
+def run_version(store: Store, plan: Plan, cell: str) -> list[str | None] | None:
     """A version of the cell's run, made of its name, its result and its reference's. None until it has ended.
 
     A digest of its labels, its standing and its baseline's result follows, if it has any.
@@ -88,6 +92,12 @@ def edition(store: Store, plan: Plan, cell: str) -> list[str | None] | None:
     return [plan.label(cell), record["stamp"], reference["stamp"] if reference else None, *_digest(store, plan, cell)]
 
 
+def lacks_a_reference(version: list[str | None]) -> bool:
+    """No result of a reference went into this `run_version`."""
+    _label, _own, reference, *_ = version
+    return reference is None
+
+
 def _digest(store: Store, plan: Plan, cell: str) -> list[str]:
     own = standing(store, cell)
     baseline = store.cell(own["baseline"]).record() if "baseline" in own else None
@@ -96,7 +106,7 @@ def _digest(store: Store, plan: Plan, cell: str) -> list[str]:
 
 
 def published(store: Store, cell: str) -> Json:
-    """The edition that each destination has."""
+    """The version that each destination has."""
     return read_json(store.cell(cell).published_file) or {}
 
 
@@ -107,7 +117,7 @@ def mark(store: Store, cell: str, destination: Destination, sent: list[str | Non
 
 def due(store: Store, plan: Plan, cell: str, destination: Destination) -> bool:
     """Whether the cell has ended and the destination lacks it. What a server has needs no offline copy."""
-    current, has = edition(store, plan, cell), published(store, cell)
+    current, has = run_version(store, plan, cell), published(store, cell)
     return current is not None and current not in ([has.get(destination.key)] if destination.server else has.values())
 
 
@@ -115,7 +125,7 @@ def only_offline(store: Store, plan: Plan, cell: str) -> bool:
     """Not if a server has that copy, or a later one."""
     has = published(store, cell)
     copy = has.pop(OFFLINE, None)
-    return copy is not None and not any(sent in (copy, edition(store, plan, cell)) for sent in has.values())
+    return copy is not None and not any(sent in (copy, run_version(store, plan, cell)) for sent in has.values())
 
 
 def view_basis(store: Store, plan: Plan, destination: Destination) -> Json:

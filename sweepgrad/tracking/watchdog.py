@@ -18,17 +18,20 @@ import psutil
 
 from sweepgrad.folder.store import Store
 from sweepgrad.tracking import account, state
-from sweepgrad.tracking.process import Orders
+from sweepgrad.tracking.process import WorkerOrders
 
 GRACE_S = 1.0  # for closing open runs after a stop
 DRAIN_WAITS = 4  # A server that answers, but slowly, gets this many waits in all once the cells have ended.
 RUNS_PER_WAIT = 10
 PATIENCE = 9  # A server that has answered once gets this many waits for each exchange: the SDK's own 90 s.
 OFFLINE_WAIT_S = 300.0  # No server is involved: this only ends a wandb-core that hangs.
+POLL_S = 0.05
+REAP_S = 0.5  # for killed processes to go
+LONGEST_REASON = 200  # characters of an error, which is told within one line
 
 
 class Watchdog:
-    def __init__(self, orders: Orders, cells: list[str]) -> None:
+    def __init__(self, orders: WorkerOrders, cells: list[str]) -> None:
         self.orders, self.cells = orders, cells
         self.wait_s = orders.wait_s if orders.destination.server else OFFLINE_WAIT_S
         self._answered = False
@@ -85,7 +88,7 @@ class Watchdog:
                 self.leave(1)
             self._start_again(replace(orders, destination=replace(orders.destination, server=None)))
 
-    def _start_again(self, orders: Orders) -> NoReturn:
+    def _start_again(self, orders: WorkerOrders) -> NoReturn:
         self._clean_up()
         command = orders.command()
         os.execve(command[0], [*command, *self.cells], self._environment)
@@ -101,12 +104,12 @@ class Watchdog:
         for child in children:
             with contextlib.suppress(psutil.Error):
                 child.kill()
-        psutil.wait_procs(children, timeout=0.5)
+        psutil.wait_procs(children, timeout=REAP_S)
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     def _watch(self) -> None:
         draining_since = math.inf
-        while not self.stopping.wait(0.05):
+        while not self.stopping.wait(POLL_S):
             if os.getppid() != self.orders.parent:
                 self.stopping.set()
             # Never read, so that it is still there for a worker that starts again offline.
@@ -124,4 +127,4 @@ class Watchdog:
 
 
 def brief(reason: str) -> str:
-    return " ".join(account.without_key(reason).split())[:200].rstrip(".")
+    return " ".join(account.without_key(reason).split())[:LONGEST_REASON].rstrip(".")

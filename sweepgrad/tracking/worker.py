@@ -18,19 +18,21 @@ from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
 from sweepgrad.spec import machine
 from sweepgrad.tracking import account, standings, state
-from sweepgrad.tracking.process import Orders
+from sweepgrad.tracking.process import WorkerOrders
 from sweepgrad.tracking.state import Destination
 from sweepgrad.tracking.watchdog import Watchdog, brief
 
 UPLOADS = 8  # at a time: opening and finishing a run is mostly waiting for the server
 NICENESS = 10
 REVISIT_S = 10.0
+LOCK_POLL_S = 0.1
+CPU_SHARE = 0.01  # of one core, that looking at the cells may take from the ranks that are being timed
 # Seconds between looks at the cells, and before a running one is followed. Offline, nobody watches the rows arrive.
 ONLINE, OFFLINE = (0.2, 0.0), (1.0, 3.0)
 
 
 class Worker:
-    def __init__(self, orders: Orders, watchdog: Watchdog) -> None:
+    def __init__(self, orders: WorkerOrders, watchdog: Watchdog) -> None:
         self.orders, self.watchdog, self.destination = orders, watchdog, orders.destination
         self.store = Store(orders.folder)
         self.plan = self.store.plan()
@@ -101,11 +103,11 @@ class Worker:
             began = time.thread_time()
             for cell, (record, history) in list(unended.items()):
                 is_first = cell == next(iter(unended))  # Only a closer look gets past the caches of NFS.
-                if (is_first or record.exists()) and (edition := state.edition(self.store, self.plan, cell)):
+                if (is_first or record.exists()) and (version := state.run_version(self.store, self.plan, cell)):
                     del unended[cell]
                     if cell not in opened:
                         pool.submit(self._publish, self.plan, cell)
-                    if edition[2] is None and self.plan.entries[cell].reference:
+                    if state.lacks_a_reference(version) and self.plan.entries[cell].reference:
                         unjudged.append(cell)
                     continue
                 changed = cell not in opened and _changed_at(history)
@@ -116,7 +118,7 @@ class Worker:
             if time.monotonic() - revisited > REVISIT_S:
                 unjudged, revisited = self._revisit(unjudged, pool), time.monotonic()
             if unended:
-                self.watchdog.draining.wait(max(look_s, 100 * (time.thread_time() - began)))
+                self.watchdog.draining.wait(max(look_s, (time.thread_time() - began) / CPU_SHARE))
 
     def _revisit(self, cells: list[str], pool: ThreadPoolExecutor) -> list[str]:
         """Returns those that must still wait."""
@@ -130,18 +132,18 @@ class Worker:
         from sweepgrad.tracking import runs
 
         def wanted() -> bool:
-            running = live and state.edition(self.store, plan, cell) is None
+            running = live and state.run_version(self.store, plan, cell) is None
             return not self.watchdog.stopping.is_set() and (
                 running or state.due(self.store, plan, cell, self.destination)
             )
 
         try:
-            # Another job may be sending an edition without the verdict, so its lock is waited for, not skipped.
+            # Another job may be sending a version without the verdict, so its lock is waited for, not skipped.
             while wanted():
                 with self.store.lock(f"wandb-{cell}", wait=False) as taken:
                     if taken and wanted():
                         return runs.publish(self.store, plan, cell, self.destination, self.watchdog)
-                time.sleep(0.1)
+                time.sleep(LOCK_POLL_S)
         except Exception as error:
             _fail(self.watchdog, error)
 
@@ -178,7 +180,7 @@ def _fail(watchdog: Watchdog, error: Exception) -> None:
 
 def main() -> None:
     fields, cells = json.loads(sys.argv[1]), sys.argv[2:]
-    orders = Orders(**fields | {"destination": Destination(**fields["destination"])})
+    orders = WorkerOrders(**fields | {"destination": Destination(**fields["destination"])})
     if not orders.destination.server:
         os.environ.pop("WANDB_API_KEY", None)  # Offline runs lie in the sweep's folder.
     watchdog = Watchdog(orders, cells)

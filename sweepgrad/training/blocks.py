@@ -50,7 +50,10 @@ def _outermost(module: nn.Module, fit: set[nn.Module], whole: int) -> Iterator[n
     """One that is most of the model gives way to those inside it."""
     for child in module.children():
         inner = list(_outermost(child, fit, whole))
-        yield from [child] if child in fit and not (inner and 2 * _size(child) > whole) else inner
+        if child in fit and not (inner and 2 * _size(child) > whole):
+            yield child
+        else:
+            yield from inner
 
 
 class _Watch(TorchDispatchMode):

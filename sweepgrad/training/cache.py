@@ -60,7 +60,8 @@ class RankCache:
         if new:
             with inputs.noting() as read:  # A stream opens its files only now.
                 self._generators = self.feed.loader.find_generators()
-            self.inputs |= read if is_stream(self.task.train) else {}
+            if is_stream(self.task.train):
+                self.inputs |= read
         randomness.OWN_GENERATORS[:] = self._generators
         return self.feed
 
@@ -70,7 +71,8 @@ class RankCache:
         objective = Objective(self.task, model, self.group.device)
         known = set(map(id, self._generators))
         randomness.OWN_GENERATORS += [own for own in generators.held_by(model) if id(own) not in known]
-        randomness.OWN_GENERATORS += self.preflight.hidden_generators if self.preflight else []
+        if self.preflight:
+            randomness.OWN_GENERATORS += self.preflight.hidden_generators
         if any(nn.parameter.is_lazy(p) for p in model.parameters()):
             with torch.no_grad():
                 batch = self._any_batch()

@@ -21,6 +21,8 @@ from sweepgrad.training import step as training_step
 from sweepgrad.training.data import Feed, GlobalBatch
 from sweepgrad.training.trials import StandIn, Trials
 
+BACKOFF = 4  # The loss scale is divided by this after an overflow: two of GradScaler's steps at once.
+
 
 class CompileCheck:
     """Every rank must make the same calls. Norms are taken over all ranks' gradients, so all decide alike."""
@@ -52,7 +54,7 @@ class CompileCheck:
             del compiled
             if scale <= 1 or torch.tensor(errors).isfinite().all():
                 break
-            scale /= 4
+            scale /= BACKOFF
             del eager
         if not (any(sizes) and torch.tensor(sizes).isfinite().all()):
             return None

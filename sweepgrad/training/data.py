@@ -18,12 +18,13 @@ from sweepgrad.runtime.terms import UNNAMED, Counts
 from sweepgrad.spec.cell import Cell, Skip
 from sweepgrad.task import Task
 from sweepgrad.training.loader import Loaded, Loader, MicroBatch, in_workers
-from sweepgrad.training.sources import MOST_COUNTED, Shuffled, Stream, is_stream, length_of
+from sweepgrad.training.sources import MOST_COUNTED, ShuffledSource, StreamSource, is_stream, length_of
 
 CACHE_BYTES = 16 * 2**20  # of collated batches, kept for the next cell with this layout
 TENSOR_OVERHEAD = 1024  # bytes that a tensor takes beside its data
 SEARCHED = 100  # updates, for one with something to count
 MOST_EMPTY = 256  # micro-batches with no example, on one rank in one update
+FIRST_EXAMPLES = 8  # that are kept for checks which need only a few
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,9 @@ class Feed:
     def __init__(self, task: Task, cell: Cell, group: Group, beat: Callable[[], None]) -> None:
         self.task, self.group, self.cell, self.beat = task, group, cell, beat
         data, seed = task.train, cell.seed
-        self.source = Stream(data, seed, cell.batch, beat) if is_stream(data) else Shuffled(data, seed, cell.batch)
+        self.source = (
+            StreamSource(data, seed, cell.batch, beat) if is_stream(data) else ShuffledSource(data, seed, cell.batch)
+        )
         self.loader = Loader(task, self.source, cell, group.seat)
         # Each further worker would only read the whole stream again.
         self.workers = min(cell.num_workers, 1) if is_stream(data) else cell.num_workers
@@ -96,7 +99,7 @@ class Feed:
     def first_examples(self) -> list[Any]:
         """A few, the same in every layout."""
         one_each = min(self.cell.batch, self.source.length or self.cell.batch)
-        return [example for piece in self.source.pieces(1, one_each, slice(8))[0] for example in piece]
+        return [example for piece in self.source.pieces(1, one_each, slice(FIRST_EXAMPLES))[0] for example in piece]
 
     def spare(self) -> MicroBatch:
         """The first micro-batch with something to count. It is the same on every rank."""
@@ -112,7 +115,7 @@ class Feed:
 
     def move_on(self, step: int) -> None:
         """No update before this one will be asked for."""
-        if isinstance(self.source, Stream):
+        if isinstance(self.source, StreamSource):
             _ = self.first_examples
             self.source.forget(before=step)
 

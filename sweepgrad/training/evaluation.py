@@ -15,7 +15,7 @@ from sweepgrad.errors import TaskError
 from sweepgrad.runtime import terms
 from sweepgrad.runtime.batches import collate, digest, fresh
 from sweepgrad.runtime.numerics import out_of_memory, without_tf32
-from sweepgrad.runtime.randomness import Listener, seed_all
+from sweepgrad.runtime.randomness import OpWatcher, seed_all
 from sweepgrad.runtime.snapshot import Snapshot
 from sweepgrad.runtime.terms import UNNAMED, Counts
 from sweepgrad.spec.cell import Cell
@@ -27,7 +27,7 @@ Numbers = dict[str, float]
 
 
 @dataclass
-class Part:
+class BatchResult:
     """What was measured on one batch."""
 
     first: int  # the index of its first example
@@ -72,10 +72,10 @@ class Evaluator:
         """The loss or a metric talks to other ranks, so all must evaluate the same batches. All ask this at once."""
         if self.preflight.collectives or self.cell.world_size == 1:
             return self.preflight.collectives
-        with Listener() as listener:
+        with OpWatcher() as watcher:
             batches = self._batches(list(range(self.length)))
             any(part.losses for indices in batches for part in self.measure([indices]))
-        return listener.collectives
+        return watcher.collectives
 
     @property
     def collectives(self) -> bool:
@@ -113,13 +113,13 @@ class Evaluator:
         return [indices[start : start + size] for start in range(0, len(indices), size)]
 
     @without_tf32()
-    def measure(self, batches: list[list[int]], draw: int = 0, predict: bool = True) -> list[Part]:
+    def measure(self, batches: list[list[int]], draw: int = 0, predict: bool = True) -> list[BatchResult]:
         """Another `draw` gives the collate function, the model and the metrics other random numbers."""
         modes = [(module, module.training) for module in self.objective.model.modules()]
         self.objective.model.eval()
         # A forward may change the model. That must reach neither training nor the next batch.
         snapshot = Snapshot(self.objective.model, weights=self.preflight.changes_weights)
-        parts: list[Part] = []
+        parts: list[BatchResult] = []
         try:
             for indices, examples in zip(
                 batches, sources.held_out(self.task.eval, batches, self.cell.seed), strict=True
@@ -131,7 +131,7 @@ class Evaluator:
             for module, training in modes:
                 module.training = training
 
-    def _as_it_fits(self, indices: list[int], examples: list[Any], draw: int, predict: bool) -> Iterator[Part]:
+    def _as_it_fits(self, indices: list[int], examples: list[Any], draw: int, predict: bool) -> Iterator[BatchResult]:
         self.beat()
         halves = [slice(None, len(indices) // 2), slice(len(indices) // 2, None)]
         try:
@@ -149,9 +149,9 @@ class Evaluator:
         for half in halves:
             yield from self._as_it_fits(indices[half], examples[half], draw, predict)
 
-    def _part(self, indices: list[int], batch: Any, predict: bool) -> Part:
+    def _part(self, indices: list[int], batch: Any, predict: bool) -> BatchResult:
         task, model, device = self.task, self.objective.model, self.objective.device
-        part = Part(indices[0], len(indices), terms.counts_of(task, batch, len(indices)))
+        part = BatchResult(indices[0], len(indices), terms.counts_of(task, batch, len(indices)))
         if any(part.counts.values()):
             losses = terms.counted(self.objective(batch), part.counts)
             part.losses = {name: float(loss.detach()) for name, loss in losses.items()}
@@ -162,17 +162,17 @@ class Evaluator:
             part.rows = _rows(task.predict(model, fresh(batch, device)))
         return part
 
-    def _combine(self, parts: list[Part], over: list[Part]) -> Numbers:
+    def _combine(self, parts: list[BatchResult], over: list[BatchResult]) -> Numbers:
         """The user's own metrics come before the loss's terms."""
         losses = mean_losses(parts, over)
         total = {"loss": _sum(list(losses.values()))} if losses else {}
         named = {f"loss/{name}": mean for name, mean in losses.items() if name != UNNAMED}
         means, scores = total | mean_metrics(parts, over), self._score(parts)
-        for name in scores.keys() & (means | named).keys():
-            raise TaskError(f"Task.score returned {name}, which the loss or Task.metrics also give. Rename it.")
+        if taken := [name for name in scores if name in means or name in named]:
+            raise TaskError(f"Task.score returned {taken[0]}, which the loss or Task.metrics also give. Rename it.")
         return means | scores | named
 
-    def _score(self, parts: list[Part]) -> Numbers:
+    def _score(self, parts: list[BatchResult]) -> Numbers:
         if (score := self.task.score) is None:
             return {}
         joined = _joined([part.rows for part in parts])
@@ -182,14 +182,14 @@ class Evaluator:
             return _numbers("score", score(*(column[rows].clone() for column in joined)))
 
         if self._scores is None:
-            with Listener() as listener:  # torchmetrics gathers whenever there is a process group.
+            with OpWatcher() as watcher:  # torchmetrics gathers whenever there is a process group.
                 self._scores = of(slice(None))
-            self._score_gathers = listener.collectives and self.cell.world_size > 1
-            with contextlib.suppress(Exception):
+            self._score_gathers = watcher.collectives and self.cell.world_size > 1
+            with contextlib.suppress(Exception):  # Other rows in between show a metric object that is not reset.
                 of(slice(len(joined[0]) // 3))
-            for name in differing(self._scores, of(slice(None))):
+            if changed := differing(self._scores, of(slice(None))):
                 raise TaskError(
-                    f"Task.score gave another {name} for the same rows, so it remembers earlier calls. Reset its "
+                    f"Task.score gave another {changed[0]} for the same rows, so it remembers earlier calls. Reset its "
                     "metric objects, or build them inside it."
                 )
             return self._scores
@@ -210,7 +210,7 @@ def differing(meant: Numbers, got: Numbers) -> list[str]:
     ]
 
 
-def mean_losses(parts: list[Part], over: list[Part]) -> Numbers:
+def mean_losses(parts: list[BatchResult], over: list[BatchResult]) -> Numbers:
     names = dict.fromkeys(name for part in over for name in part.losses)
     return {
         name: _sum([part.losses[name] * terms.for_term(part.counts, name) for part in parts if name in part.losses])
@@ -219,7 +219,7 @@ def mean_losses(parts: list[Part], over: list[Part]) -> Numbers:
     }
 
 
-def mean_metrics(parts: list[Part], over: list[Part]) -> Numbers:
+def mean_metrics(parts: list[BatchResult], over: list[BatchResult]) -> Numbers:
     names = dict.fromkeys(name for part in over for name in part.metrics)
     return {
         name: _sum([part.metrics[name] * part.weight(name) for part in parts if name in part.metrics])

@@ -1,6 +1,7 @@
 """An update's figures, gathered without a host-device sync per micro-batch or per parameter."""
 
 import functools
+import math
 from dataclasses import dataclass, field
 
 import torch
@@ -28,6 +29,11 @@ class Measured:
     compiled: bool = False  # Some rank spent time on compiling.
     terms: dict[str, float] = field(default_factory=dict)  # this rank's part of each named term of the loss
 
+    @classmethod
+    def of_no_step(cls, ranks: int, loss_scale: float) -> "Measured":
+        """For an update with nothing to count on any rank. There is no mean, and so no step."""
+        return cls(math.nan, 0.0, 0.0, [0.0] * ranks, clipped=False, loss_scale=loss_scale, skipped=True, syncs=0)
+
 
 class Figures:
     """What ranks tell each other about an update, in one small collective and one read from the device."""
@@ -46,6 +52,7 @@ class Figures:
                 self.terms[name] = mean.detach().to(self.loss) * shares[name] + self.terms.get(name, 0)
 
     def exchange(self, clip: Clipper) -> None:
+        """Starts to sum one vector: the loss, a norm for each rank, two flags, and who used each parameter."""
         replica, seat = self.replica, self.replica.group.seat
         used = [float(index in replica.used) for index in range(len(replica.trainable))]
         flags = [self.signals, float(compiling.attempts() > self.attempts)]
@@ -76,16 +83,18 @@ class Figures:
         own = [*self.terms.values(), before.to(zero), after.to(zero), kept.to(zero)]
         numbers = torch.cat([torch.stack(own), self.summed()]).tolist()
         terms, numbers = dict(zip(self.terms, numbers, strict=False)), numbers[len(self.terms) :]
+        grad_norm, grad_norm_clipped, share_kept, loss, *rest = numbers
+        rank_grad_norms, (signals, ranks_that_compiled, *_) = rest[:ranks], rest[ranks:]
         measured = Measured(
-            loss=numbers[3],
-            grad_norm=numbers[0],
-            grad_norm_clipped=numbers[1],
-            rank_grad_norms=numbers[4 : 4 + ranks],
-            clipped=numbers[2] < 1,
+            loss=loss,
+            grad_norm=grad_norm,
+            grad_norm_clipped=grad_norm_clipped,
+            rank_grad_norms=rank_grad_norms,
+            clipped=share_kept < 1,
             loss_scale=clip.scale,
             skipped=scaler.get_scale() < clip.scale,
             syncs=self.replica.traffic.syncs,
-            compiled=numbers[5 + ranks] > 0,
+            compiled=ranks_that_compiled > 0,
             terms=terms,
         )
-        return measured, int(numbers[4 + ranks])
+        return measured, int(signals)

@@ -31,7 +31,7 @@ from sweepgrad.training.loader import MicroBatch
 from sweepgrad.training.replica import Objective, Replica
 
 
-class Refused(Exception):
+class ShardingRefused(Exception):
     """fully_shard does not take this model. The text is torch's."""
 
 
@@ -125,7 +125,7 @@ class Sharded(Replica):
         except (ValueError, RuntimeError, AssertionError) as error:
             if out_of_memory(error):
                 raise
-            raise Refused(str(error)) from error
+            raise ShardingRefused(str(error)) from error
         return states
 
     def forward(self, micro: MicroBatch, sync: bool) -> Terms:

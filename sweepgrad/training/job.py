@@ -15,7 +15,7 @@ from sweepgrad.runtime.meeting import Seat
 from sweepgrad.training import record
 from sweepgrad.training.cache import RankCache
 from sweepgrad.training.fitting import find_fewest_pieces
-from sweepgrad.training.parallel import Impossible
+from sweepgrad.training.parallel import CellSkipped
 from sweepgrad.training.run import Run
 from sweepgrad.training.sources import is_stream
 
@@ -52,12 +52,12 @@ def run_cells(
             break
         try:
             if skip := feed.too_few_examples(entry.settings):
-                raise Impossible(*skip)
+                raise CellSkipped(*skip)
             if not _train(Run(entry.settings, feed, folder, cache, heartbeat, fit), checkpoint_every_s):
                 break
-        except Impossible as impossible:
+        except CellSkipped as skipped:
             if seat.rank == 0:
-                folder.finish({"skipped": impossible.skip._asdict()})
+                folder.finish({"skipped": skipped.skip._asdict()})
             dist.barrier()
         feed.end_workers()
         if is_stream(feed.task.train) or is_stream(feed.task.eval):  # It may count its epochs, anywhere in the process.

@@ -19,7 +19,7 @@ from sweepgrad.runtime.meeting import Seat
 from sweepgrad.runtime.terms import Counts, counts_of
 from sweepgrad.spec.cell import Cell
 from sweepgrad.task import Task
-from sweepgrad.training.sources import Shuffled, Stream, is_stream
+from sweepgrad.training.sources import ShuffledSource, StreamSource, is_stream
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Loaded:
 class Loader(Dataset[Loaded]):
     """Indexed by the update. Piece number i goes to rank i % world_size."""
 
-    def __init__(self, task: Task, source: Shuffled | Stream, cell: Cell, seat: Seat) -> None:
+    def __init__(self, task: Task, source: ShuffledSource | StreamSource, cell: Cell, seat: Seat) -> None:
         self.task, self.source, self.seed, self.pieces = task, source, cell.seed, cell.pieces
         self.own = slice(seat.rank, None, seat.world_size)
 
@@ -60,7 +60,7 @@ class Loader(Dataset[Loaded]):
                 seconds += time.perf_counter() - started
                 counts = counts_of(self.task, batch, len(examples))
             micro_batches.append(MicroBatch(batch if any(counts.values()) else None, counts))
-        digest = self.digest(self.source.update(step)[0][-1]) if isinstance(self.source, Stream) else None
+        digest = self.digest(self.source.update(step)[0][-1]) if isinstance(self.source, StreamSource) else None
         return Loaded(step, micro_batches, sum(map(len, pieces)), seconds, digest)
 
     def digest(self, example: Any) -> int:
@@ -72,9 +72,9 @@ class Loader(Dataset[Loaded]):
 
         Some data sets and collators make theirs at their first call.
         """
-        if isinstance(self.source, Stream):
+        if isinstance(self.source, StreamSource):
             randomness.OWN_GENERATORS[:] = generators.held_by(self.task)
-        first = self.source.update(1)[0] if isinstance(self.source, Stream) else self.task.train
+        first = self.source.update(1)[0] if isinstance(self.source, StreamSource) else self.task.train
         for data in (first, self.task.eval):
             with contextlib.suppress(Exception):  # What goes wrong here is for the first update to report.
                 collate(self.task, [] if is_stream(data) else [data[0]])
@@ -89,7 +89,7 @@ class _InAWorker(Dataset[Loaded]):
     def __getitem__(self, step: int) -> Loaded:
         # A data set that can tell that it is in a worker may give another order there, as Hugging Face's streams do.
         torch.utils.data._utils.worker._worker_info = None
-        if isinstance(source := self.loader.source, Stream):
+        if isinstance(source := self.loader.source, StreamSource):
             if not self.begun:
                 source.beat = lambda: None  # The heartbeat is the rank's.
                 self.loader.find_generators()

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import nn
@@ -80,18 +81,22 @@ def _check(task: Task) -> None:
         raise TaskError(f"Task.{given} is given without Task.{missing}. Give both: score gets what predict returns.")
     if task.score and task.eval is None:
         raise TaskError("Task.score is given without Task.eval. Give it held-out examples.")
-    for name, data in (("train", task.train), ("eval", task.eval)):
-        if (data is None and name == "eval") or is_stream(data):
-            continue
-        if isinstance(data, torch.utils.data.DataLoader):
-            raise TaskError(f"Task.{name} is a DataLoader. Give its .dataset: sweepgrad makes the batches.")
-        if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
-            raise TaskError(
-                f"Task.{name} is {type(data).__name__}. Give examples that have len() and an index, or an "
-                "IterableDataset."
-            )
-        if len(data) == 0:
-            raise TaskError(f"Task.{name} is empty. Give it at least one example.")
+    _check_data("train", task.train)
+    if task.eval is not None:
+        _check_data("eval", task.eval)
+
+
+def _check_data(name: str, data: Any) -> None:
+    if is_stream(data):
+        return
+    if isinstance(data, torch.utils.data.DataLoader):
+        raise TaskError(f"Task.{name} is a DataLoader. Give its .dataset: sweepgrad makes the batches.")
+    if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
+        raise TaskError(
+            f"Task.{name} is {type(data).__name__}. Give examples that have len() and an index, or an IterableDataset."
+        )
+    if len(data) == 0:
+        raise TaskError(f"Task.{name} is empty. Give it at least one example.")
 
 
 def build_model(task: Task, seed: int, device: torch.device) -> nn.Module:

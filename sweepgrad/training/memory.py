@@ -12,7 +12,7 @@ from sweepgrad.training.replica import Replica
 AT_ONCE = 4  # micro-batches whose allocations the profiler keeps
 
 
-class Meter:
+class MemoryMeter:
     def __init__(self, device: torch.device) -> None:
         """Make it before the model: what the device holds by now belongs to others."""
         self.device, self.peak = device, 0

@@ -19,6 +19,7 @@ from sweepgrad.training.loading import blaming_the_task
 DEFAULT_LR = {"adamw": 3e-3, "adam": 3e-3, "sgd": 0.1}
 OPTIMIZERS = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}
 TO_THE_FIELD = "Return the optimizer alone, and give the Task scheduler=lambda optimizer, steps: ..."
+MOST_SKIPPED = 10_000  # steps of a scheduler that `ignores_lr` takes, which bounds its time in a long run
 
 
 def build_optimizer(task: Task, model: nn.Module, cell: Cell) -> tuple[Optimizer, str]:
@@ -106,9 +107,11 @@ class Schedule:
             self.skip(1)
 
     def skip(self, updates: int) -> None:
+        if not self.scheduler:
+            return
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
-            for _ in range(updates if self.scheduler else 0):
+            for _ in range(updates):
                 self.scheduler.step()
 
     def _factor(self, step: int) -> float:
@@ -128,6 +131,6 @@ def ignores_lr(task: Task, model: nn.Module, cell: Cell, steps: int) -> bool:
         optimizer, _ = build_optimizer(task, model, cell)
         _set(optimizer, "lr", cell.lr * factor)
         schedule = Schedule(task, optimizer, cell, steps)
-        schedule.skip(min(steps // 2, 10_000))
+        schedule.skip(min(steps // 2, MOST_SKIPPED))
         rates.append(highest(optimizer, "lr"))
     return rates[0] == rates[1] > 0

@@ -16,12 +16,12 @@ from sweepgrad.training import compiling
 from sweepgrad.training.blocks import find_blocks
 from sweepgrad.training.data import Feed
 from sweepgrad.training.ddp import Replicated
-from sweepgrad.training.fsdp import Refused, Sharded
+from sweepgrad.training.fsdp import Sharded, ShardingRefused
 from sweepgrad.training.preflight import Preflight
 from sweepgrad.training.replica import Objective, Replica
 
 
-class Impossible(Exception):
+class CellSkipped(Exception):
     """Every rank raises it, with the same Skip."""
 
     def __init__(self, id: str, text: str) -> None:
@@ -33,7 +33,7 @@ def parallelize(
 ) -> Replica:
     group = feed.group
     if cell.compile and group.sum([float(compiling.lacks_a_compiler(group.device))])[0]:
-        raise Impossible("no_compiler", "torch.compile needs a C++ compiler, and found none. Install g++, or set CXX.")
+        raise CellSkipped("no_compiler", "torch.compile needs a C++ compiler, and found none. Install g++, or set CXX.")
     replica: Replica
     if cell.parallel == "fsdp":
         replica = _sharded(objective, feed, preflight, folder, heartbeat)
@@ -49,9 +49,9 @@ def _sharded(
 ) -> Sharded:
     group = feed.group
     if group.device.type == "cuda" and group.ranks_share:
-        raise Impossible("fsdp_on_shared_gpus", "FSDP needs NCCL, and so a GPU for each rank. Try device=cpu.")
+        raise CellSkipped("fsdp_on_shared_gpus", "FSDP needs NCCL, and so a GPU for each rank. Try device=cpu.")
     if preflight.changes_weights:
-        raise Impossible(
+        raise CellSkipped(
             "fsdp_changed_weights",
             "The forward changes weights, as Embedding(max_norm) or a clamp does. Under FSDP it would change only a "
             "copy that is then thrown away. Use parallel=ddp.",
@@ -72,8 +72,8 @@ def _sharded(
 
     try:
         return Sharded(objective, group, blocks, spare, give_up)
-    except Refused as error:
-        raise Impossible("fsdp_refuses", f"FSDP cannot shard this model: {error}") from None
+    except ShardingRefused as error:
+        raise CellSkipped("fsdp_refuses", f"FSDP cannot shard this model: {error}") from None
 
 
 def _agreed(blocks: list[str], group: Group) -> bool:

@@ -14,6 +14,12 @@ from sweepgrad.training.data import GlobalBatch
 from sweepgrad.training.loader import MicroBatch
 from sweepgrad.training.replica import Arrivals, Objective
 
+REPEAT_NOISE = {
+    "cpu": 1e-6,
+    "cuda": 1e-3,
+}  # relative, of a loss that is computed twice. A GPU's sums have no fixed order.
+SUM_ROUNDING = 1e-5  # relative, between a term and the sum of the others
+
 
 @dataclass(frozen=True)
 class Preflight:
@@ -32,14 +38,15 @@ class Preflight:
 def run_preflight(objective: Objective, update: GlobalBatch, amp: str, group: Group) -> Preflight:
     snapshot, dtype = Snapshot(objective.model), DTYPES[amp]
     trainable = [p for p in objective.parameters() if p.requires_grad]
-    arrivals, listener = Arrivals(trainable), randomness.Listener()
+    arrivals, watcher = Arrivals(trainable), randomness.OpWatcher()
 
     def forward(micro: MicroBatch) -> torch.Tensor:
         randomness.seed_all("try out")
         with torch.autocast(group.device.type, dtype, enabled=dtype is not None):
             means = objective(micro.batch)
         names.update(means)
-        for_the_log.update(_for_the_log(means) if len(means) > 1 else {})
+        if len(means) > 1:
+            for_the_log.update(_for_the_log(means))
         return sum(terms.counted(means, micro.counts).values(), terms.zero(group.device))
 
     storages = {p: p.untyped_storage() for p in objective.parameters() if p.layout == torch.strided}
@@ -50,9 +57,9 @@ def run_preflight(objective: Objective, update: GlobalBatch, amp: str, group: Gr
         snapshot.restore()
         randomness.seed_all("try out")
         before = randomness.state()
-        with listener:
+        with watcher:
             loss = forward(micro)
-        drew = randomness.state() != before or bool(listener.generators)
+        drew = randomness.state() != before or bool(watcher.generators)
         loss.backward()
         if any(p.grad is not None and p.grad.is_sparse for p in trainable):
             raise TaskError("The model has sparse gradients, which torch cannot clip. Build it with sparse=False.")
@@ -60,10 +67,10 @@ def run_preflight(objective: Objective, update: GlobalBatch, amp: str, group: Gr
             break
     # A write counts even if it has left the values as they were, as a clamp does at first.
     changed = any(
-        own._cdata in listener.written or own._cdata != randomness.address_of(p) for p, own in storages.items()
+        own._cdata in watcher.written or own._cdata != randomness.address_of(p) for p, own in storages.items()
     )
     known = {getattr(generator, "_cdata", None) for generator in randomness.OWN_GENERATORS}
-    hidden = [generator for address, generator in listener.generators.items() if address not in known]
+    hidden = [generator for address, generator in watcher.generators.items() if address not in known]
     randomness.OWN_GENERATORS += hidden
     losses = []
     for _ in range(2):
@@ -71,28 +78,31 @@ def run_preflight(objective: Objective, update: GlobalBatch, amp: str, group: Gr
         losses.append(float(forward(micro).detach()))
     first, second = losses
     snapshot.restore()
-    noise = 1e-6 if group.device.type == "cpu" else 1e-3
-    unrepeatable = math.isfinite(first) and not math.isclose(first, second, rel_tol=noise)
-    twice = max(arrivals.counts.values(), default=0) > 1
-    seen = [
-        bool(arrivals.counts),
-        twice,
-        listener.collectives,
-        drew,
-        changed,
-        unrepeatable,
-        bool(names - {terms.UNNAMED}),
-    ]
-    has_gradient, twice, collectives, drew, changes, unrepeatable, named = (
-        total > 0 for total in group.sum([float(flag) for flag in seen])
+    repeats = math.isclose(first, second, rel_tol=REPEAT_NOISE[group.device.type])
+    seen = _on_any_rank(
+        group,
+        has_gradient=bool(arrivals.counts),
+        arrives_twice=max(arrivals.counts.values(), default=0) > 1,
+        collectives=watcher.collectives,
+        draws=drew,
+        changes_weights=changed,
+        unrepeatable=math.isfinite(first) and not repeats,
+        named=bool(names - {terms.UNNAMED}),
     )
-    if update.count and not has_gradient:
+    if not seen.pop("has_gradient") and update.count:
         raise TaskError("Task.loss returned a tensor with no gradient for any parameter. Do not detach it.")
-    return Preflight(twice, collectives, drew, changes, unrepeatable, named, for_the_log, hidden)
+    return Preflight(**seen, for_the_log=for_the_log, hidden_generators=hidden)
+
+
+def _on_any_rank(group: Group, **flags: bool) -> dict[str, bool]:
+    totals = group.sum([float(flag) for flag in flags.values()])
+    return {name: total > 0 for name, total in zip(flags, totals, strict=True)}
 
 
 def _for_the_log(means: terms.Terms) -> dict[str, str]:
     values = {name: value for name, mean in means.items() if 0 < abs(value := float(mean.detach())) < math.inf}
     trained = {name: value for name, value in values.items() if means[name].requires_grad}
-    sums = [name for name, value in trained.items() if math.isclose(2 * value, sum(trained.values()), rel_tol=1e-5)]
+    sums = [
+        name for name, value in trained.items() if math.isclose(2 * value, sum(trained.values()), rel_tol=SUM_ROUNDING)
+    ]
     return dict.fromkeys(values.keys() - trained.keys(), "constant") | dict.fromkeys(sums[:1], "the sum")

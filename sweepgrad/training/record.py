@@ -17,6 +17,8 @@ from sweepgrad.training.optimizer_check import check_optimizer
 from sweepgrad.training.optimizing import ignores_lr
 from sweepgrad.training.run import Run
 
+FEWEST_TIMED = 5  # updates, for a speed that means something
+
 
 def finish(run: Run) -> None:
     """Every rank must call it."""
@@ -109,6 +111,8 @@ def _timing_caveat(run: Run) -> str | None:
         caveats.append(f"loading the data would be the limit, at about {rate}")
     if run.fit:
         caveats.append(f"its batch did not fit, and ran as {run.cell.accum_steps} micro-batches")
-    if run.group.shared or run.totals.timed < 5:
-        caveats.append(run.group.shared or "too few updates were timed")
+    if shared := run.group.timing_caveat:
+        caveats.append(shared)
+    elif run.totals.timed < FEWEST_TIMED:
+        caveats.append("too few updates were timed")
     return "; ".join(caveats) or None

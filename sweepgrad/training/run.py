@@ -1,6 +1,5 @@
 """One cell of a task, from its first evaluation to its last update."""
 
-import math
 import os
 import time
 from dataclasses import asdict
@@ -29,7 +28,7 @@ from sweepgrad.training.evaluation import Evaluator
 from sweepgrad.training.figures import Measured
 from sweepgrad.training.fsdp import Sharded
 from sweepgrad.training.means import no_means
-from sweepgrad.training.memory import Meter
+from sweepgrad.training.memory import MemoryMeter
 from sweepgrad.training.optimizing import Schedule, build_optimizer, highest
 from sweepgrad.training.parallel import parallelize
 from sweepgrad.training.probing import Prober
@@ -51,7 +50,7 @@ class Run:
         self.cell, self.folder, self.cache, self.heartbeat, self.group = cell, folder, cache, heartbeat, cache.group
         self.rank = self.group.seat.rank
         self.feed = feed
-        self.meter = Meter(self.group.device)
+        self.meter = MemoryMeter(self.group.device)
         objective, self.preflight = cache.objective(cell)
         self.replica = parallelize(objective, cell, feed, self.preflight, folder, heartbeat)
         self.compiled_before = compiling.seconds(), compiling.graphs()
@@ -118,11 +117,8 @@ class Run:
             if update.count:
                 measured, signals = training_step.step(cell, self.replica, self.optimizer, self.scaler, update, signals)
                 self.replica.share_buffers()
-            else:  # Nothing to count on any rank: there is no mean, and so no step.
-                measured, signals = (
-                    Measured(math.nan, 0.0, 0.0, [0.0] * cell.world_size, False, self.scaler.get_scale(), True, 0),
-                    0,
-                )
+            else:
+                measured, signals = Measured.of_no_step(cell.world_size, self.scaler.get_scale()), 0
             seconds = time.perf_counter() - compiling.seconds() - started
             lr = highest(self.optimizer, "lr")
 
@@ -136,18 +132,20 @@ class Run:
         self.totals.add(update, measured, lr, seconds, self.replica.stopwatch.seconds() if timed else None)
         row: Json = {"step": step, "examples_seen": self.totals.examples_seen, "effective_batch": update.examples}
         row |= {"tokens": update.count, **vars(measured), "lr": lr, "step_seconds": seconds}
-        row |= {"grad_error": max(errors)} if errors else {}
-        del row["compiled"]
-        row |= self._terms(row.pop("terms")) | {
-            "samples_per_second": update.examples / seconds if timed and update.count else None
-        }
-        if self.feed.task.eval is not None and (
-            step == self.steps or (cell.eval_every and step % cell.eval_every == 0)
-        ):
+        del row["compiled"], row["terms"]
+        if errors:
+            row["grad_error"] = max(errors)
+        row |= self._terms(measured.terms)
+        row["samples_per_second"] = update.examples / seconds if timed and update.count else None
+        if self._evaluates_after(step):
             row |= self._evaluate()
         if self.rank == 0:
             log.write(history.line(row))
         return signals
+
+    def _evaluates_after(self, step: int) -> bool:
+        every = self.cell.eval_every
+        return self.feed.task.eval is not None and (step == self.steps or (every > 0 and step % every == 0))
 
     def _terms(self, own: dict[str, float]) -> Json:
         if not self.preflight.named:

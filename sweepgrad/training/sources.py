@@ -14,6 +14,7 @@ from sweepgrad.runtime import generators, randomness
 
 T = TypeVar("T")
 MOST_COUNTED = 10**6  # examples of a stream that is read only to find its end
+COUNTED_AT_ONCE = 256  # between two heartbeats
 
 
 def is_stream(data: Any) -> bool:
@@ -43,7 +44,7 @@ def fetch(data: Any, indices: list[int], *seed: int | str) -> tuple[list[Any], f
     return examples, seconds
 
 
-class Pass:
+class StreamPass:
     """One pass over a stream. Its random numbers go on from one `take` to the next, whatever is drawn between them."""
 
     def __init__(self, data: Any, *seed: int | str) -> None:
@@ -64,15 +65,15 @@ class Pass:
 
 def length_of(data: Any, seed: int, beat: Callable[[], None], too_long: str) -> int:
     """Of a stream, by reading it."""
-    reading, length = Pass(data, seed, "length"), 0
-    while examples := reading.take(256):
+    reading, length = StreamPass(data, seed, "length"), 0
+    while examples := reading.take(COUNTED_AT_ONCE):
         beat()
         if (length := length + len(examples)) > MOST_COUNTED:
             raise TaskError(too_long)
     return length
 
 
-class Shuffled:
+class ShuffledSource:
     """Each epoch is a new shuffle, and ends with what is left over."""
 
     def __init__(self, data: Any, seed: int, batch: int) -> None:
@@ -92,14 +93,14 @@ class Shuffled:
         return [list(itertools.islice(read, len(part))) for part in parts], seconds
 
 
-class Stream:
+class StreamSource:
     """Every rank reads all of it, in its own order, and keeps its own pieces. When it ends, it is read again."""
 
     def __init__(self, data: Any, seed: int, batch: int, beat: Callable[[], None]) -> None:
         self.data, self.seed, self.batch, self.beat = data, seed, batch, beat
         self.length: int | None = None  # known once the first epoch has ended
         self._kept: dict[int, tuple[list[Any], float]] = {}  # Probes look ahead, and a stream cannot go back.
-        self._pass: Pass | None = None
+        self._pass: StreamPass | None = None
         self._first_kept, self._step, self._epochs, self._taken = 1, 0, 0, 0
 
     def pieces(self, step: int, count: int, wanted: slice) -> tuple[list[list[Any]], float]:
@@ -125,7 +126,7 @@ class Stream:
             return examples
         if callable(getattr(self.data, "set_epoch", None)):
             self.data.set_epoch(self._epochs)
-        self._pass = Pass(self.data, self.seed, "train", self._epochs)
+        self._pass = StreamPass(self.data, self.seed, "train", self._epochs)
         self._epochs += 1
         if examples := self._take(self._pass):
             return examples
@@ -136,7 +137,7 @@ class Stream:
             "called, or lower steps."
         )
 
-    def _take(self, reading: Pass) -> list[Any]:
+    def _take(self, reading: StreamPass) -> list[Any]:
         examples = reading.take(self.batch)
         self._taken += len(examples)
         if len(examples) < self.batch:
@@ -150,7 +151,7 @@ def held_out(data: Any, batches: list[list[int]], seed: int) -> Iterator[list[An
         yield from (fetch(data, indices, seed, "eval")[0] for indices in batches)
         return
     wanted = Counter(index for indices in batches for index in indices)
-    reading, read = Pass(data, seed, "eval"), 0
+    reading, read = StreamPass(data, seed, "eval"), 0
     kept: dict[int, Any] = {}
     for indices in batches:
         while read <= max(indices):

@@ -8,13 +8,13 @@ from sweepgrad.analysis.tuning import Candidate, Compiling, Outcome, TuneResult
 from sweepgrad.results import CellResult, Config
 from sweepgrad.spec.values import show
 from sweepgrad.tuning.noise import PARTS, Contention
-from sweepgrad.tuning.search import Search, is_ahead, rate
+from sweepgrad.tuning.search import LayoutSearch, is_ahead, rate
 from sweepgrad.tuning.space import Layout
 
 NOISY = 0.05  # a relative standard error at which layouts a seventh apart are tied
 
 
-def conclude(search: Search, folder: Path) -> TuneResult:
+def conclude(search: LayoutSearch, folder: Path) -> TuneResult:
     best, space = search.best(), search.space
     tried = [*search.verified, *(layout for layout in search.timed if layout not in search.verified)]
     candidates = [_candidate(search, layout, best) for layout in tried]
@@ -41,7 +41,7 @@ def _label(layout: Layout) -> str:
     return " ".join(f"{key}={show(value)}" for key, value in named)
 
 
-def _candidate(search: Search, layout: Layout, best: Layout | None) -> Candidate:
+def _candidate(search: LayoutSearch, layout: Layout, best: Layout | None) -> Candidate:
     verified = search.timing(layout) if layout in search.verified else None
     cell = verified or search.timed[layout]
     outcome, reason = search.obstacle(layout) or (_placing(search, layout, best), None)
@@ -59,7 +59,7 @@ def _candidate(search: Search, layout: Layout, best: Layout | None) -> Candidate
     )
 
 
-def _placing(search: Search, layout: Layout, best: Layout | None) -> Outcome:
+def _placing(search: LayoutSearch, layout: Layout, best: Layout | None) -> Outcome:
     if layout not in search.verified:
         return "not_verified"
     if not (best and search.space.holds(layout)):
@@ -67,7 +67,7 @@ def _placing(search: Search, layout: Layout, best: Layout | None) -> Outcome:
     return "best" if layout == best else "slower" if is_ahead(search.timing(best), search.timing(layout)) else "tied"
 
 
-def _why_none(search: Search, candidates: list[Candidate]) -> str:
+def _why_none(search: LayoutSearch, candidates: list[Candidate]) -> str:
     if search.lacks_a_reference:
         verdict = search.verified[Layout()].verdict
         return f"The single-process reference has the verdict {verdict}, so no layout can be verified against it."
@@ -80,7 +80,7 @@ def _why_none(search: Search, candidates: list[Candidate]) -> str:
     return "No layout could run."
 
 
-def _efficiency(search: Search, best: Layout) -> float | None:
+def _efficiency(search: LayoutSearch, best: Layout) -> float | None:
     """Compiling one rank only for this figure is not worth its time, so it is that of the uncompiled layout."""
     own = search.space.uncompiled(best)
     alone = search.on_one_rank(own)
@@ -89,11 +89,11 @@ def _efficiency(search: Search, best: Layout) -> float | None:
     return rate(search.timing(own)) / (own.world_size * rate(search.timing(alone)))
 
 
-def _has_a_speed(search: Search, layout: Layout) -> bool:
+def _has_a_speed(search: LayoutSearch, layout: Layout) -> bool:
     return layout in search.verified and bool(search.verified[layout].samples_per_second)
 
 
-def _compiling(search: Search, best: Layout) -> Compiling | None:
+def _compiling(search: LayoutSearch, best: Layout) -> Compiling | None:
     for layout in [best, *search.standings()]:
         cell, uncompiled = search.timing(layout), layout._replace(compile=False)
         if not layout.compile or cell.compile_seconds is None:
@@ -111,7 +111,7 @@ def _update_seconds(cell: CellResult) -> float:
     return (cell.effective_batch or 0) / rate(cell)
 
 
-def _caveats(search: Search, best: Layout) -> Iterator[str]:
+def _caveats(search: LayoutSearch, best: Layout) -> Iterator[str]:
     """What keeps the timings from telling layouts apart."""
     compared = [search.timing(layout) for layout in search.standings()]
     shared, crowded = _contention(search, compared)
@@ -141,7 +141,7 @@ def _caveats(search: Search, best: Layout) -> Iterator[str]:
         )
 
 
-def _contention(search: Search, compared: list[CellResult]) -> tuple[list[str], str | None]:
+def _contention(search: LayoutSearch, compared: list[CellResult]) -> tuple[list[str], str | None]:
     """Each way in which ranks shared cores or GPUs, and the first load of other programs that was seen."""
     # One rank cannot share with itself, and its brief timing is marked only for its neighbours.
     dropped = [cell for layout, cell in search.timed.items() if layout not in search.verified and layout.world_size > 1]
@@ -150,7 +150,7 @@ def _contention(search: Search, compared: list[CellResult]) -> tuple[list[str], 
     return shared, next((one.other_programs for one in every if one.other_programs), None)
 
 
-def _overtaken(search: Search, best: Layout) -> Layout | None:
+def _overtaken(search: LayoutSearch, best: Layout) -> Layout | None:
     """A layout that was ahead of the best in the brief timings, and is behind it in the full ones."""
     for layout in search.standings():
         led = layout in search.timed and best in search.timed and is_ahead(search.timed[layout], search.timed[best])

@@ -37,7 +37,7 @@ def _at_best(cell: CellResult) -> float:
 
 
 @dataclass
-class Search:
+class LayoutSearch:
     space: Space
     timed: dict[Layout, CellResult] = field(default_factory=dict)  # briefly, with no verdict
     verified: dict[Layout, CellResult] = field(default_factory=dict)  # in the sweep, with its reference as Layout()

@@ -18,7 +18,7 @@ from sweepgrad.spec.launchers import LocalKeys
 from sweepgrad.spec.request import Request
 from sweepgrad.spec.values import counted
 from sweepgrad.tuning import answer, noise
-from sweepgrad.tuning.search import Search, rate
+from sweepgrad.tuning.search import LayoutSearch, rate
 from sweepgrad.tuning.space import Layout, Space
 
 BRIEF_STEPS = 10  # of which the first two are not timed
@@ -62,7 +62,7 @@ def run(request: Request, listener: sweep.Listener) -> tuple[TuneResult, list[st
 
 class _Stages:
     def __init__(self, request: Request, listener: sweep.Listener) -> None:
-        self.search, self.listener, self.store = Search(Space.of(request)), listener, Store(request.folder)
+        self.search, self.listener, self.store = LayoutSearch(Space.of(request)), listener, Store(request.folder)
         self.links: list[str] = []
         self._asked: list[Layout] = []  # of the sweep, which adds the reference by itself
         self._timed: list[Cell] = []  # in the timings' folder, which also grows

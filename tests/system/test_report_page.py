@@ -19,8 +19,9 @@ from sweepgrad.analysis.reader import Reader
 from sweepgrad.folder import history
 from sweepgrad.folder.files import write_text
 from sweepgrad.folder.store import Store
-from sweepgrad.report import findings, write_files
+from sweepgrad.report import write_files
 from sweepgrad.report.page import curves, html
+from sweepgrad.report.search import best as best_in_words
 from sweepgrad.spec.cell import Cell
 from sweepgrad.spec.version import VERSION
 
@@ -445,7 +446,7 @@ def test_a_double_click_undoes_a_zoom_and_removes_no_cell(faulty, visit):
 
 def test_a_search_shows_its_best_its_seeds_its_baseline_and_where_it_ran(search, visit):
     page = visit(search.dir)
-    expect(page.locator("#answer")).to_contain_text(findings.best(search))
+    expect(page.locator("#answer")).to_contain_text(best_in_words(search))
     expect(page.locator("#findings")).to_have_text(
         "No fault was found, but 60 cells had no reference to be compared with."
     )

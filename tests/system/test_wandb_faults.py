@@ -197,7 +197,7 @@ def test_one_bad_answer_from_a_healthy_server_is_no_outage(store, server, cell, 
     server.fault = lambda operation: left.pop() if operation == "UpsertBucket" and left else None
     replay = Replay(store, cell)
     for other in set(store.plan().all_cells) - {cell}:  # Only this one is due, so it gets every bad answer.
-        state.mark(store, other, destination_of(store), state.edition(store, store.plan(), other))
+        state.mark(store, other, destination_of(store), state.run_version(store, store.plan(), other))
     replay.reach(2)
     with tracking.publishing(store, [cell]):
         wait_for(lambda: steps_on(server, cell) or state.notes(store).get("outage"))

@@ -11,6 +11,8 @@ import sweepgrad
 from sweepgrad import Results
 from sweepgrad.analysis import direction, seeds
 from sweepgrad.report import findings, markdown, text
+from sweepgrad.report.search import best as best_in_words
+from sweepgrad.report.speed import fastest
 
 SEEDS = [0, 1, 2]
 ACCURACY = {0.1: [0.60, 0.61, 0.62], 0.2: [0.91, 0.92, 0.93], 0.3: [0.85, 0.94, 0.88]}
@@ -66,20 +68,20 @@ def test_an_unknown_name_follows_training_or_is_asked_about(tmp_path, start, lr,
         return {"metrics": {"loss": 1, "x": ACCURACY[cell.lr][cell.seed]}, "history": [first]}
 
     results = search(tmp_path, record, best_by="x")
-    assert (results.best and results.best.config.lr) == lr and words in findings.best(results)
+    assert (results.best and results.best.config.lr) == lr and words in best_in_words(results)
 
 
 def test_a_name_that_no_cell_reports(tmp_path):
     results = search(tmp_path, best_by="acuracy", seed=0)
-    assert results.best is None and "only loss, accuracy. Did you mean accuracy?" in findings.best(results)
+    assert results.best is None and "only loss, accuracy. Did you mean accuracy?" in best_in_words(results)
 
 
 def test_noise_is_judged_by_a_t_test_and_one_seed_cannot_tell(tmp_path):
     # With three seeds each and a deviation of 1, scipy.stats.ttest_ind gives p = 0.05 at a gap of 2.267.
     assert [seeds.within_noise([-1, 0, 1], [gap - 1, gap, gap + 1]) for gap in (2.26, 2.28)] == [True, False]
-    assert "by more than the spread" in findings.best(search(tmp_path / "a", lr=[0.1, 0.2]))
+    assert "by more than the spread" in best_in_words(search(tmp_path / "a", lr=[0.1, 0.2]))
     alone = search(tmp_path / "b", seed=0)
-    assert alone.best.std is None and not alone.seed_groups and "One seed cannot tell" in findings.best(alone)
+    assert alone.best.std is None and not alone.seed_groups and "One seed cannot tell" in best_in_words(alone)
 
 
 @pytest.mark.parametrize(
@@ -93,19 +95,19 @@ def test_noise_is_judged_by_a_t_test_and_one_seed_cannot_tell(tmp_path):
 )
 def test_a_setting_does_not_win_on_its_lucky_seeds_or_a_wrong_number(tmp_path, mishap, words):
     results = search(tmp_path, lambda cell: mishap if (cell.lr, cell.seed) == (0.2, 2) else accuracy(cell))
-    assert results.best.label == "lr=0.3" and f"Left out: lr=0.2, as {words}" in findings.best(results)
+    assert results.best.label == "lr=0.3" and f"Left out: lr=0.2, as {words}" in best_in_words(results)
 
 
 def test_a_winner_with_a_bug_or_a_metric_that_is_no_mean_is_warned_of(tmp_path):
     note = {"remarks": [{"kind": "note", "id": "metric_is_no_mean", "text": "", "about": "accuracy"}]}
     results = search(tmp_path, lambda cell: accuracy(cell) | (differs("gradient_scale") if cell.lr == 0.2 else note))
-    said = findings.best(results)
+    said = best_in_words(results)
     assert results.best.label == "lr=0.2" and "has a bug (gradient_scale)" in said
     assert "best with no bug found is lr=0.3" in said and "averaged over batches" in said
 
 
 def test_other_layouts_of_the_winner_are_ties_that_hide_no_lead(tmp_path):
-    said = findings.best(search(tmp_path, lr=[0.1, 0.2], sync=["never", "last"]))
+    said = best_in_words(search(tmp_path, lr=[0.1, 0.2], sync=["never", "last"]))
     assert "better): sync=last lr=0.2" in said and "tied with sync=never lr=0.2" in said and "It leads" in said
 
 
@@ -115,14 +117,14 @@ def test_a_config_group_names_a_baseline_and_the_best(tmp_path):
         (tmp_path / "model" / f"{name}.yaml").write_text(f"# @package task_args\nwidth: {width}\n")
     keys = {"config_dir": tmp_path, "model": ["small", "large"], "baseline": "model=small", "best_by": "f1"}
     results = sweep(tmp_path / "sweep", lambda cell: {"metrics": {"f1": cell.task_args["width"]}}, **keys)
-    assert results.best.config.model == "large" and findings.fastest(results) is None
+    assert results.best.config.model == "large" and fastest(results) is None
     assert [(row["model"], row["vs_baseline/f1"]) for row in results.rows()] == [("small", 0), ("large", 56)]
 
 
 def test_a_scripts_watched_number(tmp_path):
     (tmp_path / "train.py").touch()
     keys = {"script": f"{tmp_path}/train.py --lr {{lr}} --seed {{seed}}", "best_by": "Accuracy"}
-    assert "Best by printed accuracy" in findings.best(search(tmp_path / "a", watch="accuracy", **keys))
+    assert "Best by printed accuracy" in best_in_words(search(tmp_path / "a", watch="accuracy", **keys))
     with pytest.raises(ValueError, match="Set watch=Accuracy"):
         sweepgrad.run(dry_run=True, dir=tmp_path / "b", lr=0.1, **keys)
 
@@ -184,13 +186,13 @@ def timed(cell):
     ],
 )
 def test_cells_that_train_different_things_do_not_race(tmp_path, other):
-    assert findings.fastest(sweep(tmp_path, timed, **{"lr": 0.1} | other)) is None
+    assert fastest(sweep(tmp_path, timed, **{"lr": 0.1} | other)) is None
 
 
 def test_the_fastest_is_sought_only_among_ways_to_run_the_best(tmp_path):
-    said = findings.fastest(search(tmp_path / "a", timed, world_size=[1, 2]))
+    said = fastest(search(tmp_path / "a", timed, world_size=[1, 2]))
     assert said == "Fastest equivalent way to run the best setting: world_size=2 lr=0.2, at 200 samples/s."
-    said = findings.fastest(search(tmp_path / "b", timed, world_size=[1, 2], best_by=None))
+    said = fastest(search(tmp_path / "b", timed, world_size=[1, 2], best_by=None))
     assert "does not say which trains better" in said and said.count("Fastest at lr=") == 3
 
 
@@ -200,7 +202,7 @@ def test_loading_counts_where_it_would_be_the_limit(tmp_path):
         return speeds | {"loading_samples_per_second": 300 if cell.num_workers else 100}
 
     results = sweep(tmp_path, record, num_workers=[0, 4])
-    assert "num_workers=4, at 300 samples/s once loading the data is counted" in findings.fastest(results)
+    assert "num_workers=4, at 300 samples/s once loading the data is counted" in fastest(results)
     assert "~13,003" in str(results) and "~ not representative: loading is the limit.\n" in str(results)
 
 
@@ -208,7 +210,7 @@ def test_a_search_with_no_references_is_not_a_wall_of_doubts(tmp_path):
     doubt = {"verdict": "inconclusive", "remarks": [{"kind": "doubt", "id": "no_reference", "text": "None was run."}]}
     results = search(tmp_path, lambda cell: timed(cell) | doubt, world_size=[2, 4], reference="none")
     assert not findings.findings(results) and findings.tally(results) == "18 cells: 18 with no fault found"
-    assert str(results).count("inconclusive") == 1 and "world_size=4 lr=0.2" in findings.fastest(results)
+    assert str(results).count("inconclusive") == 1 and "world_size=4 lr=0.2" in fastest(results)
 
 
 def test_a_reference_that_accumulated_is_described_as_it_ran(tmp_path):
@@ -254,7 +256,7 @@ def test_a_diverged_setting_does_not_win(tmp_path):
     diverged = {"metrics": {"accuracy": 0.9}, "remarks": [{"kind": "note", "id": "diverged", "text": ""}]}
     keys = {"lr": [0.1, 1e30], "best_by": "eval_accuracy"}
     results = sweep(tmp_path, lambda cell: diverged if cell.lr > 1 else {"metrics": {"accuracy": 0.6}}, **keys)
-    assert results.best.config.lr == 0.1 and "as its loss was not finite" in findings.best(results)
+    assert results.best.config.lr == 0.1 and "as its loss was not finite" in best_in_words(results)
 
 
 def test_a_swept_key_that_changed_no_number_is_named(tmp_path):

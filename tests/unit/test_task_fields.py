@@ -36,7 +36,7 @@ class Streamed(torch.utils.data.IterableDataset):
 def test_a_streams_random_numbers_depend_on_neither_the_batch_nor_other_draws():
     def read(batch, meddle):
         noisy = Streamed(lambda: (random.random() + torch.rand(()).item() for _ in range(12)))
-        stream, examples = sources.Stream(noisy, 0, batch, lambda: None), []
+        stream, examples = sources.StreamSource(noisy, 0, batch, lambda: None), []
         for step in range(1, 24 // batch + 1):
             examples += stream.update(step)[0]
             meddle()
@@ -49,7 +49,7 @@ def test_a_streams_random_numbers_depend_on_neither_the_batch_nor_other_draws():
 def test_a_stream_that_cannot_start_again_or_does_not_end_is_refused(monkeypatch):
     once = iter(range(3))
     with pytest.raises(TaskError, match="no example in epoch 2"):
-        sources.Stream(Streamed(lambda: once), 0, 2, lambda: None).update(3)
+        sources.StreamSource(Streamed(lambda: once), 0, 2, lambda: None).update(3)
     monkeypatch.setattr(sources, "MOST_COUNTED", 1000)
     with pytest.raises(TaskError, match="or no end"):
         evaluator(eval=Streamed(itertools.count)).reported()

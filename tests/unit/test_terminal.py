@@ -10,6 +10,7 @@ from driving import ROOT
 import sweepgrad
 from sweepgrad.report import findings, table
 from sweepgrad.report.formats import FORMATS
+from sweepgrad.report.speed import fastest
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +38,7 @@ def test_the_fastest_cell_comes_with_its_ties_and_caveats(results):
 
     def advice(*speeds, **changes):
         cells = [replace(fine, id=n, label=f"cell {n}", samples_per_second=speed) for n, speed in enumerate(speeds)]
-        return findings.fastest(replace(results, cells=[*cells[:-1], replace(cells[-1], **changes)]))
+        return fastest(replace(results, cells=[*cells[:-1], replace(cells[-1], **changes)]))
 
     assert advice(100, 200) == "Fastest equivalent cell: cell 1, at 200 samples/s."
     assert "tied with cell 0" in advice(198, 200)

@@ -14,7 +14,7 @@ from sweepgrad.results import Config
 from sweepgrad.spec import values
 from sweepgrad.tuning import noise, obstacles
 from sweepgrad.tuning.answer import conclude
-from sweepgrad.tuning.search import Search
+from sweepgrad.tuning.search import LayoutSearch
 from sweepgrad.tuning.space import Layout, Space
 
 GIB = 2**30
@@ -59,7 +59,7 @@ def tune(tmp_path):
             usual |= {"samples_per_second": speed(layout), "speed_error": 0.01, "peak_memory_bytes": GIB}
             return CellResult(**usual | more | measured(layout))
 
-        search, stages = Search(space(**{"world_size": [1, 2, 4], "compile": False} | keys)), []
+        search, stages = LayoutSearch(space(**{"world_size": [1, 2, 4], "compile": False} | keys)), []
         while (layouts := search.to_time() or search.to_verify()) or search.to_repeat():
             if not layouts:
                 for layout, _ in search.to_repeat():
@@ -233,7 +233,7 @@ def test_a_layout_a_sixth_faster_is_found_though_runs_differ_by_a_tenth(tune):
 
 
 def test_a_stall_in_a_brief_timing_does_not_drop_the_fastest(tmp_path):
-    search = Search(space(world_size=[1, 2], accum_steps=1, amp="fp32", parallel="ddp"))
+    search = LayoutSearch(space(world_size=[1, 2], accum_steps=1, amp="fp32", parallel="ddp"))
     config = Config(accum_steps=1, num_workers=0)
     search.timed[Layout()] = CellResult(config=config, samples_per_second=1000, speed_error=0.01)
     for error, kept in ((0.5, True), (0.01, False)):

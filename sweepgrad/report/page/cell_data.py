@@ -21,7 +21,7 @@ FIGURES = (*COLUMNS, "first_step", "loss")
 class CellData:
     """A cell refers by number to the lists here, which the page gets once."""
 
-    def __init__(self, results: SweepResult, found: list[findings.Finding]) -> None:
+    def __init__(self, results: SweepResult, found: list[findings.SweepFinding]) -> None:
         self.results, self.store = results, Store(results.dir)
         self.keys = results.varying or list(LAYOUT_KEYS)
         self.metrics = findings.metric_names(results)

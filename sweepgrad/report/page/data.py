@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json
-from sweepgrad.report import findings, tuning, words
+from sweepgrad.report import findings, search, speed, tuning, words
 from sweepgrad.report.answer import answer
 from sweepgrad.report.formats import source
 from sweepgrad.report.page.cell_data import CellData, dotted
@@ -51,9 +51,9 @@ def describe(results: SweepResult) -> Json:
         "columns": list(_columns()),
         "findings": [_finding(finding, cells) for finding in found],
         "remarks": findings.remarks(results),
-        "fastest": None if tuned else findings.fastest(results),
+        "fastest": None if tuned else speed.fastest(results),
         "question": tuning.QUESTION if tuned else results.question,
-        "answer": tuned or answer(results) or list(filter(None, [findings.best(results)])),
+        "answer": tuned or answer(results) or list(filter(None, [search.best(results)])),
         "see_also": results.see_also,
         "best": results.best and {name: getattr(results.best, name) for name in BEST},
         "seed_groups": [_seed_group(group, cells.metrics) for group in results.seed_groups],
@@ -70,7 +70,7 @@ def _columns() -> Iterator[Json]:
             yield {"name": name, "legend": words.LEGEND.get(name)} | how
 
 
-def _finding(finding: findings.Finding, cells: CellData) -> Json:
+def _finding(finding: findings.SweepFinding, cells: CellData) -> Json:
     log = finding.log and cells.inside(finding.log)
     return vars(finding) | {"cells": len(finding.cells), "lines": source(finding.lines), "log": log}
 
