@@ -7,7 +7,6 @@ from functools import partial
 import torch
 
 from sweepgrad.audit import rewriting
-from sweepgrad.audit.import_scan import SharedScan
 from sweepgrad.audit.inheritance import Inheritance
 from sweepgrad.audit.observers import variables
 from sweepgrad.audit.rendezvous import Rendezvous
@@ -22,6 +21,7 @@ from sweepgrad.runtime.group import sharing
 from sweepgrad.runtime.meeting import Seat
 from sweepgrad.sandbox import standin
 from sweepgrad.sandbox.entry import Sandbox
+from sweepgrad.sandbox.preload import checking
 from sweepgrad.sandbox.standin import excuses
 from sweepgrad.sandbox.standin.gpus import Gpus
 from sweepgrad.spec import source
@@ -61,13 +61,13 @@ def run_script(sandbox: Sandbox, fingerprint: str, seat: Seat, heartbeat: Heartb
         if replay:
             watcher.make_it_a_replay(replay, Tape(folder.tape, replay.ranks))
         variables.watch(lambda name: journal.note("variable", name=name))
-        SharedScan(folder.spares)
         rewriting.install(layout, watcher.fact)
         shown = standin.install(claimed, real, watcher.fact)
         rendezvous.install(watcher.give_up)
         inheritance = Inheritance(rendezvous, own_files, in_a_replay=replay is not None)
         Spawning(rendezvous, inheritance, watcher.fact, trained=lambda: watcher.recorder.step > 0)
-        watcher.run(layout.command(), own_files, partial(_excuse, shown, rendezvous))
+        with checking.of_imports(heartbeat):
+            watcher.run(layout.command(), own_files, partial(_excuse, shown, rendezvous))
         file.flush()
         os.fsync(file.fileno())
     gpus, memory = 0, _peak_resident() - baseline

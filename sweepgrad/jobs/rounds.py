@@ -19,11 +19,12 @@ from sweepgrad.jobs.forked import Forked
 from sweepgrad.jobs.job import Job
 from sweepgrad.jobs.output import Output
 from sweepgrad.jobs.rank import rank_main
-from sweepgrad.jobs.signals import GRACE_S, Interrupted, Signals
+from sweepgrad.jobs.signals import GRACE_S, Interrupted, Signals, Stale
 from sweepgrad.jobs.usage import Usage
 from sweepgrad.ledger import Replay
 from sweepgrad.sandbox import aftermath
 from sweepgrad.sandbox.entry import Sandbox
+from sweepgrad.sandbox.preload.loaded import STALE
 from sweepgrad.spec import machine
 from sweepgrad.spec.cell import Cell
 
@@ -113,6 +114,9 @@ class Rounds:
             output.pass_on(last=True)
             if sandbox:
                 aftermath.clear(sandbox)
+        if stale := round.read(STALE):
+            round.discard()
+            raise Stale(**stale[min(stale)])
         if len(reports := round.read("done")) == settings.world_size:  # How the ranks then left no longer matters.
             failure = None
         if failure and self.job.slurm:  # A preempted job's ranks may die before its supervisor hears of it.

@@ -13,6 +13,14 @@ class Interrupted(Exception):
     """The job must end, and it is no cell's fault."""
 
 
+class Stale(Interrupted):
+    """The job must start again, because a run cannot use the libraries as they were imported ahead of it."""
+
+    def __init__(self, library: str, why: str, variables: dict[str, str | None]) -> None:
+        super().__init__(library, why, variables)
+        self.library, self.why, self.variables = library, why, variables
+
+
 class Signals:
     def __init__(self, job: Job) -> None:
         self.job = job

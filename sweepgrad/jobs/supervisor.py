@@ -17,13 +17,13 @@ from sweepgrad.analysis.reader import Reader
 from sweepgrad.folder.files import Json, delete, read_json
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
-from sweepgrad.jobs import slurm
+from sweepgrad.jobs import preloading, slurm
 from sweepgrad.jobs.blame import Blame
 from sweepgrad.jobs.failures import Failure
 from sweepgrad.jobs.job import Job, load_job
 from sweepgrad.jobs.rounds import Rounds, ranks_of
 from sweepgrad.jobs.side_by_side import SideBySide
-from sweepgrad.jobs.signals import GRACE_S, Interrupted, Signals
+from sweepgrad.jobs.signals import GRACE_S, Interrupted, Signals, Stale
 from sweepgrad.sandbox import support
 from sweepgrad.spec.cell import CHECKUP
 from sweepgrad.spec.environment import set_variables
@@ -34,11 +34,11 @@ LOCAL_LOCK = "local-job"
 def supervise(folder: str, name: str) -> None:
     job = load_job(Store(folder), name)
     assert job is not None
-    is_local = bool(job.local)
+    if is_local := bool(job.local):
+        _settle_in(job)
+        job = preloading.run(job, _supervise)
     while job:
-        signals = Signals(job)
-        _supervise(job, signals)
-        job = _successor(job, signals) if job.waits_for_another else None
+        job = _supervise(job)
     if is_local:  # Once submitit has written its result: to unload torch would keep the driver waiting.
         atexit.register(os._exit, 0)
 
@@ -54,22 +54,31 @@ def _successor(job: Job, signals: Signals) -> Job | None:
     return None
 
 
-def _supervise(job: Job, signals: Signals) -> None:
+def _settle_in(job: Job) -> None:
     os.chdir(job.workdir)
     with open(job.log, "a") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
     # A local job gets back the variables that were changed to start it.
     set_variables({"WANDB_SERVICE": None} | (job.local["environment"] if job.local else {}) | job.variables)
+
+
+def _supervise(job: Job) -> Job | None:
+    """Returns the next job for this process, if there is one."""
+    signals = Signals(job)
+    _settle_in(job)
     plan = job.store.plan()
     # Ranks inherit the lock, so a new job waits until all that is left of a killed one has gone.
     with job.store.lock(LOCAL_LOCK) if job.local else contextlib.nullcontext():
         try:
             _run(job, plan, signals)
+        except Stale:
+            raise
         except Interrupted:
             job.set_state(state="interrupted")
         if not plan.entries[job.cells[0]].brief:  # After a look, the next run still needs them.
             delete(job.store.spares)
+    return _successor(job, signals) if job.waits_for_another else None
 
 
 def _run(job: Job, plan: Plan, signals: Signals) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from sweepgrad.sandbox.entry import Sandbox
+from sweepgrad.sandbox.preload import loaded
 from sweepgrad.spec import inputs
 
 # How code names a variable. Only the rank's own Python is watched, so this stands in for the programs that it starts.
@@ -25,6 +26,8 @@ def of(sandbox: Sandbox, variables: dict[str, str]) -> dict[str, str]:
     stamps = {inputs.portable(path): stamp for path, stamp in (_looked_at(sandbox) | read).items()}
     of_libraries = {note["path"] for note in notes("library")}
     stamps |= {path: stamp for path in of_libraries if (stamp := inputs.stamp(path, hashed=False))}
+    if loaded.current and not sandbox.is_replay:
+        stamps |= loaded.current.stamps
     names = {note["name"] for note in notes("variable")} | set(_variables_named_in(read))
     stamps |= {f"${name}": variables.get(f"${name}", inputs.ABSENT) for name in names if inputs.may_be_a_setting(name)}
     return stamps | {inputs.WORKDIR: os.getcwd()}

@@ -12,6 +12,13 @@ NAMED += [folder for folder in sys.path if folder.endswith("-packages")]  # as a
 FOLDERS = tuple({f"{name}/" for folder in NAMED for name in (folder, os.path.realpath(folder))})
 
 
+def source_of(path: str) -> str:
+    """The file that this bytecode was compiled from. Any other path is its own."""
+    if path.endswith(".pyc") and "/__pycache__/" in path:
+        return f"{path.rpartition('/__pycache__/')[0]}/{os.path.basename(path).partition('.')[0]}.py"
+    return path
+
+
 class Libraries:
     def __init__(self, view: View | None) -> None:
         self._view, self._resolved = view, {folder: os.path.realpath(folder) for folder in FOLDERS}

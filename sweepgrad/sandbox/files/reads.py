@@ -32,8 +32,8 @@ class Reads:
         if (name := asked or path) in self._opened:
             return
         self._opened.add(name)
-        if path.endswith(".pyc") and "/__pycache__/" in path:
-            path = name = f"{path.rpartition('/__pycache__/')[0]}/{os.path.basename(path).partition('.')[0]}.py"
+        if (source := libraries.source_of(path)) != path:
+            path = name = source
         if path.startswith(libraries.FOLDERS):
             self.journal.note("library", path=path)  # There are thousands, which the supervisor stamps once.
         elif self._counts(path):

@@ -166,6 +166,11 @@ def _mark(tensor: Any, on_gpu: bool) -> Any:
     return tensor
 
 
+def note_on_host(tensor: Tensor) -> None:
+    """For one that was made before the stand-in was installed."""
+    _mark(tensor, on_gpu=False)
+
+
 def _is_on_gpu(tensor: Tensor) -> bool | None:
     """None if it is not known, as for the result of an operation."""
     storage = _storage(tensor)
