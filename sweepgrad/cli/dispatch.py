@@ -1,6 +1,7 @@
 """The command line: choose the command, and turn what goes wrong into one line and an exit status."""
 
 import atexit
+import contextlib
 import errno
 import gc
 import os
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from sweepgrad.cli import audit
 from sweepgrad.cli.parser import Parser
+from sweepgrad.driver import head_start
 from sweepgrad.errors import BadInput, require_linux
 from sweepgrad.spec import values
 from sweepgrad.spec.cell import KEYS
@@ -76,12 +78,18 @@ def _dispatch(arguments: list[str]) -> int:
     if command in FOLDER_COMMANDS:
         return _folder_command(command, arguments[1:])
     if command == "audit":
-        return _sweep(audit.overrides(arguments[1:]), is_audit=True)
+        return _audit(arguments[1:])
     if command == "tune":
         return _sweep(arguments[1:], tune=True)
     if command.isalpha() and command not in KEYS and (hint := values.suggestion(command, COMMANDS)):
         raise BadInput(f"There is no command {arguments[0]}.{hint}")
     return _sweep(arguments)
+
+
+def _audit(arguments: list[str]) -> int:
+    overrides = audit.overrides(arguments)
+    with head_start.standing_by() if sys.platform == "linux" else contextlib.nullcontext():
+        return _sweep(overrides, is_audit=True)
 
 
 def _folder_command(command: str, arguments: list[str]) -> int:
@@ -126,8 +134,8 @@ def _doctor(arguments: list[str]) -> int:
 
     launchers_only = where({"--config-dir": given.config_dir}, None)._replace(name=None)
     composer = Composer(given.overrides + ["dry_run=true"] * given.dry_run, True, launchers_only)
-    for line in composer.swept:
-        raise BadInput(f"{line}: doctor tries one layout. Give it one value.")
+    if composer.swept:
+        raise BadInput(f"{composer.swept[0]}: doctor tries one layout. Give it one value.")
     return composer.run(lambda request: doctor.run(request, wait_s))
 
 

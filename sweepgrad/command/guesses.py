@@ -42,6 +42,11 @@ class Guess:
         return self.placed or (typed and self.formula == "accum_steps")
 
     @property
+    def is_likely(self) -> bool:
+        """It fits what the look showed, and so do its names."""
+        return self.seen and all(setting.kind != "unnamed" for setting in self.settings)
+
+    @property
     def changes(self) -> dict[Setting, str]:
         return dict.fromkeys(self.settings, f"{{{self.formula}}}")
 

@@ -25,6 +25,7 @@ class Look:
     precision: str | None = None
     files: list[Path] = field(default_factory=list)
     options: list[Option] = field(default_factory=list)
+    whole: CellFolder | None = None  # of the same command, run for all updates
 
     @property
     def window(self) -> int:
@@ -46,27 +47,45 @@ class Look:
 
 
 class Looks:
-    def __init__(self, run: Callable[[Cell], CellFolder]) -> None:
-        """`run` runs a cell to its end, with no replay and no reference."""
-        self.run = run
+    def __init__(self, run: Callable[[Cell], CellFolder], may_be_whole: bool = False) -> None:
+        """`run` runs a cell to its end, with no replay and no reference.
+
+        If looks `may_be_whole`, one that is likely to be a cell's main run goes on for all of that cell's updates.
+        """
+        self.run, self.may_be_whole = run, may_be_whole
         self._taken: dict[str, Look] = {}
 
     def __len__(self) -> int:
         return len(self._taken)
 
-    def at(self, cell: Cell) -> Look:
-        cell = replace(cell, steps=STEPS, watch=None, infer="all")
-        runs = repr([cell.command(), cell.variables(), cell.rewrites(), cell.world_size, cell.gpus_shown, cell.device])
-        if runs not in self._taken:
-            self._taken[runs] = self._take(cell)
-        return self._taken[runs]
+    def at(self, cell: Cell, whole: bool = False) -> Look:
+        if (key := _what_runs(cell)) not in self._taken:
+            cell = replace(cell, infer="all")
+            folder = self.run(cell) if whole and self.may_be_whole and cell.steps >= STEPS else None
+            look = _read(folder, cell) if folder else None
+            if look is None or not look.updates:  # What went wrong may have come after the first updates.
+                look = _read(self.run(replace(cell, steps=STEPS, watch=None)), cell)
+            self._taken[key] = replace(look, whole=folder)
+        return self._taken[key]
 
-    def _take(self, cell: Cell) -> Look:
-        folder = self.run(cell)
-        record, ledger = folder.record(), folder.read_ledger(cell.world_size)
-        if ledger is None or record is None or record.get("error"):
-            return Look(short(folder.log(0)))
-        return _seen_in(ledger, short(folder.log(0)))
+    def stands_for(self, look: Look, cell: Cell) -> None:
+        """The cell's command differs from the look's only by what it would have done anyway."""
+        self._taken.setdefault(_what_runs(cell), look)
+
+    def main_run_of(self, cell: Cell) -> CellFolder | None:
+        look = self._taken.get(_what_runs(cell))
+        return look.whole if look else None
+
+
+def _what_runs(cell: Cell) -> str:
+    return repr([cell.command(), cell.variables(), cell.rewrites(), cell.world_size, cell.gpus_shown, cell.device])
+
+
+def _read(folder: CellFolder, cell: Cell) -> Look:
+    record, ledger = folder.record(), folder.read_ledger(cell.world_size)
+    if ledger is None or record is None or record.get("error"):
+        return Look(short(folder.log(0)))
+    return _seen_in(ledger, short(folder.log(0)))
 
 
 def _seen_in(ledger: Ledger, log: str) -> Look:
@@ -74,7 +93,7 @@ def _seen_in(ledger: Ledger, log: str) -> Look:
     updates = [] if of_script.find_obstacle(ledger, None) else windows.updates_of(optimizers.first(ledger))
     return Look(
         log,
-        updates if updates and samples.pieces(updates[0]) else [],
+        updates[:STEPS] if updates and samples.pieces(updates[0]) else [],
         max(started or groups, default=0),
         bool(started),
         of_script.used_precision(ledger),

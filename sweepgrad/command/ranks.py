@@ -42,17 +42,20 @@ def of_the_launcher(command: Command, chosen: int | None) -> Ranks | None:
     return Ranks(chosen, "world_size, as you set it", launch.ranks or own, launch.nodes)
 
 
-def look(command: Command, cell: Cell, ranks: Ranks, looks: Looks) -> Look:
+def look(command: Command, cell: Cell, ranks: Ranks, looks: Looks, whole: bool = False) -> Look:
     changes = ranks.changes(settings.in_command(command.words))
     cell = command.put_into(cell, changes)
     accum_steps = cell.accum_steps if "accum_steps" in cell.placeholders else 1
-    return looks.at(replace(cell, world_size=ranks.number, accum_steps=accum_steps, micro_batch=1))
+    return looks.at(replace(cell, world_size=ranks.number, accum_steps=accum_steps, micro_batch=1), whole)
 
 
-def by_looking(command: Command, cell: Cell, looks: Looks) -> Ranks:
+def by_looking(command: Command, cell: Cell, looks: Looks, whole: bool) -> Ranks:
     """Under plain python, there are several only if the script starts them."""
     alone = Ranks(1, "plain python starts one process")
-    for ranks in _candidates(command, cell, alone):
+    candidates = list(_candidates(command, cell, alone))
+    if candidates == [alone]:
+        look(command, cell, alone, looks, whole)
+    for ranks in candidates:
         seen = look(command, cell, ranks, looks)
         if seen.spawns and seen.joined != ranks.number:
             return Ranks(seen.joined, "the script starts that many itself")

@@ -33,12 +33,14 @@ def read(request: Request, looks: Looks, count_gpus: Callable[[], int], say: Cal
     for places in alike.values():
         reading = Reading([cells[place] for place in places], looks, count_gpus)
         if reading.needs_a_look and not request.options.dry_run:
-            say("Running the script's first updates, to see its layout.")
-            reading.confirm()
+            say("Running the script, to see its layout.")
+            reading.confirm(lambda message: say(request.secrets.message(message)))
         elif reading.needs_a_look:
             reading.notes.append("The rest is read from a short run of the script, and a dry run starts none.")
         for place in places:
             cells[place] = reading.finished(cells[place])
+        if reading.look and reading.as_typed:
+            looks.stands_for(reading.look, cells[places[0]])
         if reading.reads_anything:
             say(request.secrets.message(reading.described()))
     return replace(request, cells=cells)
@@ -58,13 +60,17 @@ class Reading:
         chosen = None if "world_size" in self.open else max(cell.world_size for cell in cells)
         self.ranks = ranks.of_the_launcher(self.command, chosen)
         self.other_layouts = "accum_steps" not in self.open or len({cell.world_size for cell in cells}) > 1
+        self.keeps_its_layout = self.open >= {*INFERRED} - {"world_size"}
+        # If so, a look at the command is a run of the cell.
+        self.as_typed = self.keeps_its_layout and not self.placed and self.cell.micro_batch is None
+        self.look: Look | None = None
         self.rows: dict[str, tuple[Any, str]] = {}  # by key: its value, and where that came from
         self.notes = list(self.command.launch.notes)
         self.twin: Twin | None = None
 
-    def confirm(self) -> None:
-        self.ranks = self.ranks or ranks.by_looking(self.command, self.cell, self.looks)
-        look = ranks.look(self.command, self.cell, self.ranks, self.looks)
+    def confirm(self, say: Callable[[str], None]) -> None:
+        self.ranks = self.ranks or ranks.by_looking(self.command, self.cell, self.looks, self.as_typed)
+        look = self.look = ranks.look(self.command, self.cell, self.ranks, self.looks, self.as_typed)
         if look.updates:
             self.rows |= {"micro_batch": (look.sizes[0], ""), "accum_steps": (look.window, "")}
         in_fp32 = self._read_the_precision(look.precision)
@@ -75,11 +81,11 @@ class Reading:
         given = self.cell.accum_steps if "accum_steps" in self.placed else None
         pairs = guesses.pairs(found, self.ranks.number, look.sizes, look.window, "accum_steps" not in self.open, given)
         is_split = self.ranks.number * look.window > 1 or any(accum.value > 1 for _, accum in pairs[:1])
-        if not (is_split or in_fp32) and self.open >= {*INFERRED} - {"world_size"}:
+        if not (is_split or in_fp32) and self.keeps_its_layout:
             return  # It is its own reference.
         repeated = self.ranks.changes(setting for setting in found if setting.origin != "default")
         repeated |= self.command.without_fsdp()
-        search = Search(self.command, self.cell, self.ranks.number, self.looks, look, self.other_layouts)
+        search = Search(self.command, self.cell, self.ranks.number, self.looks, look, self.other_layouts, say)
         self.twin = search.first(pairs, [repeated | in_fp32, repeated])
         if self.twin:
             self._take(self.twin, look, copies)

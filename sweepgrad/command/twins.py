@@ -4,7 +4,7 @@ A guess is taken only once the twin was seen to hold the same examples in an upd
 what keeps a wrong guess from becoming a verdict.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from sweepgrad.command.command import Command
@@ -49,6 +49,7 @@ class Search:
     looks: Looks
     seen: Look  # of the command as it stands
     other_layouts: bool  # Some cell will split the batch in another way than the command does.
+    say: Callable[[str], None]
     failed: Look | None = None  # the first trial, if none has trained
 
     def first(self, pairs: Sequence[Pair], others: Sequence[dict[Setting, str]]) -> Twin | None:
@@ -60,7 +61,12 @@ class Search:
             for way in ways:
                 if len(self.looks) >= budget:
                     return None
-                trial = self._try(twin := Twin(batch, accum, self.ranks, *way), accum_steps=1)
+                twin = Twin(batch, accum, self.ranks, *way)
+                # The first guess is nearly always right if the names bear it out, and is then the reference's run.
+                is_first = budget == len(self.looks) + MOST_TRIALS
+                if is_first:
+                    self.say("Running it in one process, with the whole batch.")
+                trial = self._try(twin, accum_steps=1, whole=is_first and batch.is_likely and accum.is_likely)
                 trained = trained or bool(trial.updates)
                 self.failed = None if trained else self.failed or trial
                 if trial.updates:
@@ -70,10 +76,10 @@ class Search:
                     break
         return None
 
-    def _try(self, twin: Twin, accum_steps: int) -> Look:
+    def _try(self, twin: Twin, accum_steps: int, whole: bool = False) -> Look:
         cell = replace(self.cell, world_size=1, accum_steps=accum_steps, amp="fp32", gpus_shown=twin.gpus_shown)
         cell = replace(cell, effective_batch=twin.examples, micro_batch=None)
-        return self.looks.at(self.command.put_into(cell, twin.changes))
+        return self.looks.at(self.command.put_into(cell, twin.changes), whole)
 
     def _bears_out(self, twin: Twin, trial: Look) -> bool:
         batch, accum, seen = twin.batch, twin.accum, self.seen

@@ -16,7 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import submitit
 
-from sweepgrad.driver import gpus
+from sweepgrad.driver import gpus, head_start
+from sweepgrad.driver.head_start import Standby
 from sweepgrad.driver.placement import NewJob
 from sweepgrad.driver.slurm import Slurm
 from sweepgrad.errors import BadInput
@@ -42,7 +43,7 @@ class Local:
     def __init__(self, keys: LocalKeys) -> None:
         self.keys = keys
         self._slurm = Slurm(SlurmKeys())  # for the jobs that an earlier driver left in the folder
-        self.submitted: dict[str, submitit.Job[None]] = {}
+        self.submitted: dict[str, submitit.Job[None] | Standby] = {}
         self._submitting = threading.Lock()
         self._idle: Job | None = None  # one that has ended, and whose process waits for another
         self._left: set[str] = set()  # jobs that must no longer be started
@@ -92,6 +93,10 @@ class Local:
         if idle and not self.submitted[idle.name].done():
             self.submitted[job.name] = self.submitted[idle.name]
             return write_json(idle.successor_file, {"folder": job.folder, "name": job.name}, durable=False)
+        with self._submitting:
+            if standby := head_start.take(job.threads, job.variables):
+                self.submitted[job.name] = standby
+                return standby.run(job.folder, job.name)
         executor = submitit.LocalExecutor(job.store.submitit)
         executor.update_parameters(timeout_min=NO_TIME_LIMIT_MIN, stderr_to_stdout=True)
 
@@ -127,8 +132,10 @@ class Local:
         return bool(job.slurm) and self._slurm.ended_well(job)
 
     def crash(self, job: Job) -> str | None:
-        stopped = job.slurm or job.state().get("state") == "interrupted"
-        return None if stopped else tail(self.submitted[job.name].paths.stdout, 4)
+        if job.slurm or job.state().get("state") == "interrupted":
+            return None
+        submitted = self.submitted[job.name]
+        return "" if isinstance(submitted, Standby) else tail(submitted.paths.stdout, 4)
 
     def close(self) -> None:
         if self._idle:

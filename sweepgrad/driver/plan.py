@@ -27,6 +27,7 @@ ALWAYS_IN_THE_ID = frozenset(
     "task task_args script watch world_size accum_steps amp clip max_norm sync loss_norm metrics effective_batch "  # noqa: SIM905
     "micro_batch steps epochs eval_every seed lr optimizer schedule warmup_steps device probe save_weights".split()
 )
+NO_WANDB = {"mode": "disabled", "project": None, "entity": None}
 
 
 def make_plan(request: Request, store: Store, wandb: Json) -> Plan:

@@ -12,17 +12,17 @@ from pathlib import Path
 from sweepgrad import command, report, tracking
 from sweepgrad.analysis import baseline, best
 from sweepgrad.analysis.reader import Reader
-from sweepgrad.command.looks import Looks
-from sweepgrad.driver import gpus
+from sweepgrad.driver import gpus, head_start
 from sweepgrad.driver.local import Local
+from sweepgrad.driver.looking import Looking, Prepare
 from sweepgrad.driver.placement import Placement
-from sweepgrad.driver.plan import make_plan, unreachable
+from sweepgrad.driver.plan import NO_WANDB, make_plan, unreachable
 from sweepgrad.driver.slurm import Slurm
 from sweepgrad.errors import BadInput, require_linux
 from sweepgrad.folder import older, provenance
 from sweepgrad.folder.files import delete, tail
 from sweepgrad.folder.plan import Plan
-from sweepgrad.folder.store import CellFolder, Store
+from sweepgrad.folder.store import Store
 from sweepgrad.jobs import slurm, watch
 from sweepgrad.jobs.failures import Failure
 from sweepgrad.jobs.job import Job, load_jobs
@@ -30,12 +30,13 @@ from sweepgrad.report.formats import short
 from sweepgrad.report.progress import Progress
 from sweepgrad.results import SweepResult as Results
 from sweepgrad.spec import inputs
-from sweepgrad.spec.cell import KEYS, Cell
+from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.launchers import SlurmKeys
 from sweepgrad.spec.request import INSIDE_A_RANK, Request
 from sweepgrad.spec.values import counted
 
-NO_WANDB = {"mode": "disabled", "project": None, "entity": None}
+PAUSE_S = 0.05  # between checks on the jobs
+PAUSE_IN_A_LOOK_S = 0.01  # The next run of the script waits for the driver.
 FILES_WAIT_S = 120  # for the files of a job that has ended well. NFS may hide them for a minute.
 
 
@@ -63,11 +64,11 @@ def run(request: Request, listener: Listener) -> Outcome:
 def _run(request: Request, placement: Placement, listener: Listener) -> Outcome:
     options, store = request.options, Store(request.folder)
     set_by_hand = {key for cell in request.cells for key in KEYS if getattr(cell, key) != KEYS[key].default}
+    looking = Looking(request, functools.partial(_finish_a_look, placement, listener))
     if any(cell.is_pasted for cell in request.cells):
         store.check_usable()
         try:
-            looks = Looks(functools.partial(_look, request, placement))
-            request = command.read(request, looks, gpus.count, listener.say)
+            request = command.read(request, looking.looks, gpus.count, listener.say)
         except BaseException:
             delete(store.spares)
             raise
@@ -88,7 +89,7 @@ def _run(request: Request, placement: Placement, listener: Listener) -> Outcome:
     with as_the_only_driver(store):
         if store.plan_file.exists() and store.plan().nonce != plan.nonce:  # Another driver came and went just now.
             plan = make_plan(request, store, wandb)
-        return Sweep(store, plan, request, placement, listener).run()
+        return Sweep(store, plan, request, placement, listener, functools.partial(looking.hand_over, plan)).run()
 
 
 def check(request: Request, warn: Callable[[str], None]) -> Plan:
@@ -116,27 +117,22 @@ def _placement(request: Request) -> Placement:
         )
     if not request.options.dry_run:
         require_linux()
-    return Slurm(request.launcher) if isinstance(request.launcher, SlurmKeys) else Local(request.launcher)
+    if isinstance(request.launcher, SlurmKeys):
+        head_start.dismiss()
+        return Slurm(request.launcher)
+    return Local(request.launcher)
 
 
-def _look(request: Request, placement: Placement, cell: Cell) -> CellFolder:
+def _finish_a_look(
+    placement: Placement, listener: Listener, request: Request, store: Store, plan: Plan, prepare: Prepare
+) -> None:
     def ignore(message: str) -> None:
-        """A look's own verdict and warnings would only mislead."""
+        """A look's own warnings would only mislead."""
 
-    store = Store(Store(request.folder).looks)
-    request = replace(request, cells=[cell], brief=True)
-    plan = make_plan(request, store, NO_WANDB)
-    (name,) = plan.cells
-    entries = plan.entries | {name: replace(plan.entries[name], reference=None)}
-    plan = replace(plan, entries=entries, best_by=None, baseline=None)  # Those are about the sweep's cells.
     placement.check(request, ignore)
     store.check_usable()
     with as_the_only_driver(store):
-        listener = Listener(ignore, ignore, lambda reader: Progress(reader, ignore, None))
-        Sweep(store, plan, request, placement, listener).finish_quietly()
-    if store.cell(name).record() is None and not entries[name].skipped:
-        raise KeyboardInterrupt  # Its job was cancelled.
-    return store.cell(name)
+        Sweep(store, plan, request, placement, Listener(ignore, ignore, listener.progress), prepare).finish_quietly()
 
 
 @contextlib.contextmanager
@@ -151,8 +147,18 @@ def as_the_only_driver(store: Store, lock: str = "driver") -> Iterator[None]:
 
 
 class Sweep:
-    def __init__(self, store: Store, plan: Plan, request: Request, placement: Placement, listener: Listener) -> None:
+    def __init__(
+        self,
+        store: Store,
+        plan: Plan,
+        request: Request,
+        placement: Placement,
+        listener: Listener,
+        prepare: Prepare = lambda job: None,
+    ) -> None:
+        """`prepare` may change each job before it is submitted."""
         self.store, self.plan, self.placement, self.listener = store, plan, placement, listener
+        self.prepare = prepare
         self.options, self.variables = request.options, request.launcher.env_set
         self.tried, self.grows = request.tried, request.grows
         self._left_out = f"; exclude left out {request.left_out}" if request.options.exclude else ""
@@ -305,6 +311,8 @@ class Sweep:
             if inputs.changed(folder.inputs(), stamps):
                 folder.start_over()
         if jobs := self._group(cells):
+            for job in jobs:
+                self.prepare(job)
             self.jobs += jobs
             self.placement.submit(self.plan, jobs)
 
@@ -322,7 +330,7 @@ class Sweep:
                     next_look = time.monotonic() + self.placement.poll_seconds * (1 + len(self.jobs) / 100)
                 progress.update(functools.partial(watch.activity, self.jobs, states), force=not self.jobs)
                 if self.jobs:
-                    time.sleep(0.05)
+                    time.sleep(PAUSE_IN_A_LOOK_S if self.jobs[0].waits_for_another else PAUSE_S)
 
     def _warn_of_unused_gpus(self, job: Job) -> None:
         """At once, since a long cell would train on CPUs for hours. On Slurm, such a job fails instead."""

@@ -25,6 +25,7 @@ class Job:
     held_by: Json | None = None  # the driver that will submit it, once the site's queue has a place
     variables: dict[str, str] = field(default_factory=dict)  # hydra.launcher.env_set
     waits_for_another: bool = False  # a local look: its process stays, for the job that follows
+    looks: dict[str, str] = field(default_factory=dict)  # by cell: the folder of a look that is its main run
     variable_stamps: dict[str, str] = field(default_factory=dict)  # of the driver's environment, as in spec/inputs.py
 
     @property

@@ -5,6 +5,7 @@ import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from sweepgrad.audit import summary
 from sweepgrad.audit.replay.plan import Replays
@@ -13,9 +14,11 @@ from sweepgrad.folder.files import Json, write_json
 from sweepgrad.folder.hiding import RoundSecrets
 from sweepgrad.folder.plan import Entry, Plan
 from sweepgrad.folder.round import Round
-from sweepgrad.jobs import failures, script_runs, slurm
+from sweepgrad.folder.store import CellFolder
+from sweepgrad.jobs import failures, handover, script_runs, slurm, threads
 from sweepgrad.jobs.failures import Failure
 from sweepgrad.jobs.forked import Forked
+from sweepgrad.jobs.handover import MainRun
 from sweepgrad.jobs.job import Job
 from sweepgrad.jobs.output import Output
 from sweepgrad.jobs.rank import rank_main
@@ -71,8 +74,8 @@ class Rounds:
         return Outcome(failure or (None if got_on else self._no_result(cells[0])), self.provenance)
 
     def _run_script(self, cell: str) -> Outcome:
-        entry, folder, started = self.plan.entries[cell], self.store.cell(cell), time.monotonic()
-        failure, reports = self._round([cell], self.job.hang_timeout_s)
+        entry, folder, main = self.plan.entries[cell], self.store.cell(cell), self._main_run(cell)
+        failure, reports, started = main.failure, main.reports, time.monotonic() - main.seconds
         if not reports:
             return Outcome(failure or self._no_result(cell), self.provenance)
         # With frozen random numbers, a rejection-sampling loop never ends.
@@ -88,6 +91,18 @@ class Rounds:
         if not self.must_requeue:  # Or else its replays were cut short, and it starts again in the next job.
             summary.finish(self.store, cell, entry, reports, self.provenance)
         return Outcome(None, self.provenance)
+
+    def _main_run(self, cell: str) -> MainRun:
+        entry, folder, started = self.plan.entries[cell], self.store.cell(cell), time.monotonic()
+        look = self.job.looks.get(cell)
+        if look and (run := handover.take(CellFolder(Path(look)), folder)):
+            self.provenance = run.provenance
+            return run
+        failure, reports = self._round([cell], self.job.hang_timeout_s)
+        run = MainRun(failure, reports, self.provenance, time.monotonic() - started)
+        if entry.settings.is_pasted:  # It is a look.
+            handover.offer(folder, run)
+        return run
 
     def _no_result(self, cell: str) -> Failure | None:
         return None if self.signals.out_of_time else Failure(cell, None, "The ranks ended without a result.")
@@ -150,7 +165,14 @@ class Rounds:
             write_json(round.orders_file, orders | {"cores": None, "system_metrics": self._samples(replay)})
             return slurm.Step(self.job, round, alone=bool(replay and replay.alone))
         orders |= {"cores": machine.cores(), "choose_next": self.choose_next}
+        if replay and replay.alone:
+            orders["threads"] = self._threads_of_the_twin(cells[0])
         return Forked(round, range(size), lambda rank: rank_main(round, orders, rank, rank, size))
+
+    def _threads_of_the_twin(self, cell: str) -> int:
+        """One process takes the place of all the cell's ranks, and may have their cores."""
+        ranks = self.plan.entries[cell].settings.world_size
+        return threads.for_one_process(self.job.threads, ranks, self.store.cell(cell))
 
     def _watch(
         self, ranks: Forked | slurm.Step, round: Round, settings: Cell, patience: float, usage: Usage, output: Output

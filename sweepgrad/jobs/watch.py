@@ -48,6 +48,10 @@ def _local_is_active(job: Job) -> bool:
     return alive(process["pid"], process["started"])
 
 
+def _before_its_ranks(job: Job) -> str:
+    return "importing" if job.local and not job.state() else "starting"
+
+
 def activity(jobs: Sequence[Job], states: dict[str, str]) -> dict[str, Activity]:
     """For each cell of an active job: what it is doing, or waiting for."""
     found: dict[str, Activity] = {}
@@ -55,7 +59,7 @@ def activity(jobs: Sequence[Job], states: dict[str, str]) -> dict[str, Activity]
         if job.name in states:
             running = states[job.name] == "running"
             heartbeats = job.heartbeats() if running else []
-            waiting = "queued" if heartbeats else "starting" if running else states[job.name]
+            waiting = "queued" if heartbeats else _before_its_ranks(job) if running else states[job.name]
             found |= dict.fromkeys(job.cells, Activity(waiting))
             for heartbeat in (heartbeat for heartbeat in heartbeats if heartbeat["cell"]):
                 progress = (

@@ -22,12 +22,17 @@ def clear_this_node(sandbox: Sandbox) -> None:
     for root, tree in sandbox.round.temporary_trees().items():
         _settle(sandbox, root, tree)
         kept = sandbox.files.outside / root.lstrip("/")
-        for child in list(tree.glob("*")) if root != IN_MEMORY and sandbox.is_main else []:
-            if not downloads.is_made_by_tempfile(f"{root}/{child.name}"):
-                with contextlib.suppress(OSError):  # such as a socket, on its way to another disk
-                    kept.mkdir(parents=True, exist_ok=True)
-                    downloads.move_new(child, kept / child.name)
+        if root != IN_MEMORY and not sandbox.is_replay:
+            _keep_what_is_named(root, tree, kept)
         delete(tree)
+
+
+def _keep_what_is_named(root: str, tree: Path, kept: Path) -> None:
+    for child in list(tree.glob("*")):
+        if not downloads.is_made_by_tempfile(f"{root}/{child.name}"):
+            with contextlib.suppress(OSError):  # such as a socket, on its way to another disk
+                kept.mkdir(parents=True, exist_ok=True)
+                downloads.move_new(child, kept / child.name)
 
 
 def clear(sandbox: Sandbox) -> None:

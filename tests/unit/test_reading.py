@@ -33,8 +33,12 @@ class Looks(list):
 
     def __init__(self, layout, precision, options):
         self.layout, self.precision, self.options = layout, precision, options
+        self.main_runs = []
 
-    def at(self, cell):
+    def stands_for(self, look, cell):
+        self.main_runs.append(cell)
+
+    def at(self, cell, whole):
         self.append(cell)
         path = Path("t.py").resolve()
         text = rewrites.edited(cell.rewrites()).get(path, path.read_bytes()).decode()
@@ -52,7 +56,8 @@ def reading(tmp_path, monkeypatch):
         (tmp_path / "t.py").write_text(code)
         cells, said = [Cell.read({"script": f"{launcher} t.py {arguments}", **keys})], []
         request = Request(cells, Options(), LocalKeys(), tmp_path, "")
-        (cell,) = read(request, Looks(layout, precision, options), lambda: 0, said.append).cells
+        reading.looks = Looks(layout, precision, options)
+        (cell,) = read(request, reading.looks, lambda: 0, said.append).cells
         return cell, said[-1]
 
     return reading
@@ -169,3 +174,11 @@ def test_a_constant_that_may_have_a_copy_is_left_alone(reading, copy):
 def test_a_sequences_length_is_not_taken_for_the_batch(reading):
     cell, said = reading("--bptt 8", lambda ranks, length: (length, 1))
     assert cell.reference() is None and "No setting was found" in said
+
+
+@pytest.mark.parametrize(
+    "keys", [{}, {"accum_steps": 4}, {"micro_batch": 2}, {"effective_batch": 128}, {"amp": "bf16"}]
+)
+def test_a_look_stands_for_the_cell_only_in_the_commands_own_layout(reading, keys):
+    cell, _ = reading("--batch 8 --accum 2", lambda ranks, b, a: (b, a), **keys)
+    assert reading.looks.main_runs == ([] if keys else [cell])

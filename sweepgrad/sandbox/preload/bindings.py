@@ -1,6 +1,7 @@
 """A library that ran `from torch import randn` before a rank patched that function must get the patched one."""
 
 import gc
+import itertools
 import sys
 import types
 from collections import defaultdict
@@ -22,8 +23,8 @@ as_a_library: Callable[..., Any] = eval(compile("lambda get, *args: get(*args)",
 class Binding:
     value: Any
     homes: list[Home]  # where the libraries may have taken it from, the most public first
-    setters: list[Setter]  # for each place where they keep it
-    is_fixed: bool  # One more place cannot be changed, such as a tuple.
+    holders: list[Any]  # the objects in which they keep it
+    owners: dict[int, Any]  # as `_owners` gives them
 
     def update(self) -> bool:
         """False if the value has been replaced, and the libraries cannot all be given the new one."""
@@ -31,19 +32,21 @@ class Binding:
         new = next((value for value in now if value is not self.value), self.value)
         if new is self.value:
             return True
-        for setter in self.setters:
+        setters = [list(_setters(holder, self.value, self.owners)) for holder in self.holders]
+        for setter in itertools.chain(*setters):
             setter(new)
-        self.setters = []
-        return not self.is_fixed or new is getattr(self.value, "__wrapped__", None)  # The recording's wrapper is idle.
+        self.holders = []
+        return all(setters) or new is getattr(self.value, "__wrapped__", None)  # The recording's wrapper is idle.
 
 
 def find(earlier: Collection[str], objects: list[Any]) -> list[Binding]:
     """The functions, classes and streams of the `earlier` modules to which these new objects refer."""
     functions, classes = _homes(earlier)
     modules = [getattr(sys.modules[name], "__dict__", {}) for name in sys.modules.keys() - earlier]
-    owners = _owners(objects)
     # Of all tuples, only defaults and a module's own count. The others are constants, annotations and typing's caches.
-    holders = [one for one in objects if type(one) not in (tuple, types.FunctionType)]
+    objects = [one for one in objects if type(one) is not tuple]
+    owners = _owners(objects)
+    holders = [one for one in objects if type(one) is not types.FunctionType]
     holders += [owner.__defaults__ for owner in owners.values() if type(owner) is types.FunctionType]
     holders += [value for variables in modules for value in variables.values() if type(value) is tuple]
     # A class also stands among bases and in annotations, where it is never called.
@@ -58,9 +61,7 @@ def _bindings(homes: dict[int, list[Home]], holders: list[Any], owners: dict[int
             held[key].append(holder)
     for key, some in held.items():
         by_depth = sorted(homes[key], key=lambda home: home[0].__name__.count("."))
-        value = getattr(*by_depth[0])
-        setters = [list(_setters(holder, value, owners)) for holder in some]
-        yield Binding(value, by_depth, [setter for own in setters for setter in own], is_fixed=not all(setters))
+        yield Binding(getattr(*by_depth[0]), by_depth, some, owners)
 
 
 def _homes(earlier: Collection[str]) -> tuple[dict[int, list[Home]], dict[int, list[Home]]]:
@@ -96,6 +97,7 @@ def _owners(objects: list[Any]) -> dict[int, Any]:
 
 
 def _setters(holder: Any, value: Any, owners: dict[int, Any]) -> Iterator[Setter]:
+    """None for a holder that cannot be changed, such as a tuple."""
     owner = owners.get(id(holder))
     if isinstance(holder, dict):
         for key in [key for key, held in dict.items(holder) if held is value]:

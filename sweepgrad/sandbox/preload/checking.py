@@ -37,6 +37,7 @@ class Checking:
     def __init__(self, loaded: Loaded, heartbeat: Heartbeat) -> None:
         self.loaded, self.heartbeat = loaded, heartbeat
         self._checked: set[str] = set()
+        self._searched: set[tuple[str, ...]] = set()
         self._libraries = {wanted.library for wanted in loaded.order.imports}
         self._set_by_imports: set[str] = set()  # variables
         for tensor in loaded.tensors:
@@ -89,7 +90,10 @@ class Checking:
     def _found_elsewhere(self, names: set[str]) -> Iterator[str]:
         """The script's folder, or one that it has added to the path, may hold a module of that name."""
         added = [folder for folder in sys.path if folder not in self.loaded.path]
-        for name in (name for name in names if PathFinder.find_spec(name, added)):
+        # Each search asks the tracer about each folder, so it is made once for a name.
+        unseen = {name for name in names if (name, *added) not in self._searched}
+        self._searched.update((name, *added) for name in unseen)
+        for name in (name for name in sorted(unseen) if PathFinder.find_spec(name, added)):
             now, then = PathFinder.find_spec(name), PathFinder.find_spec(name, self.loaded.path)
             if then is None or now is None or now.origin != then.origin:
                 yield name

@@ -7,6 +7,7 @@ import atexit
 import contextlib
 import gc
 import importlib
+import operator
 import os
 import random
 import ssl
@@ -71,6 +72,7 @@ def load(order: Order) -> None:
         gc.freeze()  # gc then lists only what is new.
         for wanted in order.imports:
             recording.take(wanted)
+        recording.stop_listening()
         objects = gc.get_objects()
         recording.loaded.bindings = bindings.find(earlier, objects)  # while the recording's own wrappers stand
     recording.loaded.tensors = [one for one in objects if type(one) is torch.Tensor]
@@ -91,6 +93,7 @@ class Recording:
         self._walker: tuple[types.CodeType, int] | None = None  # the instruction that goes through all variables
         self._written: set[str] = set()  # variables
         self._undo = contextlib.ExitStack()
+        self._hook = partial(self._on_event)
 
     def take(self, wanted: Import) -> None:
         threads, generators = _threads(), _generators()
@@ -117,13 +120,17 @@ class Recording:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        sys.addaudithook(self._on_event)  # It cannot be removed, and is idle from then on.
+        sys.addaudithook(self._hook)
         sys.meta_path.insert(0, self)
         with self._undo:
             self._undo.callback(sys.meta_path.remove, self)
             self._watch_the_system()
             self._watch_torch()
             yield
+
+    def stop_listening(self) -> None:
+        """An audit hook cannot be removed, and Python calls it even for each id(). So it becomes a built-in no-op."""
+        self._hook.__setstate__((operator.is_, (), {}, None))  # type: ignore[attr-defined]
 
     def _watch_the_system(self) -> None:
         self._wrap(type(os.environ), "__getitem__", self._read_variable)
