@@ -1,22 +1,75 @@
-"""How long an audit of a Trainer script takes, against one plain launch of it: python benchmarks/audit.py"""
+"""How long the audit of a pasted command takes, against one plain launch of it.
+
+python benchmarks/audit.py [trainer] [faulty] [bf16] [lora] [small] [large]
+
+`lora` needs peft. It and `large` download a model from the Hugging Face Hub.
+"""
 
 import statistics
-import tempfile
+import subprocess
+import sys
 from pathlib import Path
 
-from timing import HERE, SWEEPGRAD, cells, python
+from timing import HERE, SWEEPGRAD, cells, python, run_parts
 
-SCRIPT, PAIRS = str(HERE / "trainer_script.py"), 3
+PAIRS = 3
+LAUNCH = ["--nproc_per_node=2", "--master_addr=127.0.0.1"]
+TRAINER = [str(HERE / "trainer_script.py"), "--batch", "4", "--accum", "2"]
+
+
+def compare(folder: Path, script: list[str], verdict: str) -> None:
+    ratios = []
+    for pair in range(PAIRS):
+        plain = python("-m", "torch.distributed.run", *LAUNCH, *script, cwd=folder)
+        audit = python(*SWEEPGRAD, "audit", "--dir", f"sweep{pair}", "torchrun", *LAUNCH, *script, cwd=folder)
+        (cell,) = cells(folder / f"sweep{pair}")
+        if cell["verdict"] != verdict:
+            sys.exit(f"{audit.output}\nThe verdict should have been {verdict}.")
+        ratios.append(audit.seconds / plain.seconds)
+        print(f"torchrun {plain.seconds:.1f} s, audit {audit.seconds:.1f} s: {ratios[-1]:.2f}", flush=True)
+    print(f"median {statistics.median(ratios):.2f}")
+
+
+def download(model: str) -> None:
+    """So that neither side is timed with it."""
+    code = (
+        f"import transformers as t; t.AutoTokenizer.from_pretrained({model!r}); t.AutoModel.from_pretrained({model!r})"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def trainer(folder: Path) -> None:
+    """A small GPT-2 under the Trainer"""
+    compare(folder, TRAINER, "equivalent")
+
+
+def faulty(folder: Path) -> None:
+    """The same, with a mean of means for its loss"""
+    compare(folder, [*TRAINER, "--faulty"], "differs")
+
+
+def bf16(folder: Path) -> None:
+    """The same, correct and in bf16"""
+    compare(folder, [*TRAINER, "--bf16"], "equivalent")
+
+
+def lora(folder: Path) -> None:
+    """LoRA on distilgpt2"""
+    download("distilbert/distilgpt2")
+    compare(folder, [str(HERE / "lora_script.py"), "--batch", "2", "--accum", "2"], "equivalent")
+
+
+def small(folder: Path) -> None:
+    """A loop that imports only torch"""
+    script = HERE.parent / "examples" / "loops" / "accumulate_and_clip.py"
+    compare(folder, [str(script), "--micro-batch", "8", "--accum-steps", "4"], "equivalent")
+
+
+def large(folder: Path) -> None:
+    """All of DistilBERT, fine-tuned with Accelerate"""
+    download("distilbert/distilbert-base-uncased")
+    compare(folder, [str(HERE / "classifier_script.py"), "--batch", "4", "--accum", "2"], "equivalent")
+
 
 if __name__ == "__main__":
-    ratios = []
-    for _ in range(PAIRS):
-        with tempfile.TemporaryDirectory() as name:
-            launch = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1"]
-            plain = python(*launch, SCRIPT, "4", "2", cwd=Path(name))
-            options = ["--world-size", "2", "--accum-steps", "2", "--set", "effective_batch=16", "--dir", "sweep"]
-            audit = python(*SWEEPGRAD, "audit", *options, SCRIPT, "{micro_batch}", "{accum_steps}", cwd=Path(name))
-            (cell,) = cells(Path(name, "sweep"))
-        ratios.append(audit.seconds / plain.seconds)
-        print(f"torchrun {plain.seconds:.1f} s, audit {audit.seconds:.1f} s ({cell['verdict']}): {ratios[-1]:.2f}")
-    print(f"median {statistics.median(ratios):.2f}")
+    run_parts(__doc__, trainer, faulty, bf16, lora, small, large)

@@ -69,8 +69,10 @@ def _run(request: Request, placement: Placement, listener: Listener) -> Outcome:
         store.check_usable()
         try:
             request = command.read(request, looking.looks, gpus.count, listener.say)
-        except BaseException:
+        except BaseException as error:
             delete(store.spares)
+            if isinstance(error, KeyboardInterrupt):
+                listener.say("\nStopped while the command was being read.")
             raise
     placement.check(request, listener.warn)
     if options.strict and options.detach:
