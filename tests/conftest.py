@@ -10,8 +10,8 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--record", action="store_true", help="keep what the cases in tests/ranks measure")
-    parser.addoption("--fewer", action="store_true", help="run only some cases anew")
+    parser.addoption("--keep", metavar="FOLDER", help="keep the cases' runs there, and only judge those that it holds")
+    parser.addoption("--fewer", action="store_true", help="run only some of the cases")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -3,11 +3,12 @@
 import contextlib
 import re
 
+from sweepgrad.diagnosis.answers import Answer, Remark
 from sweepgrad.diagnosis.evidence import Evidence, of_script, of_task
 from sweepgrad.diagnosis.judge import judge
-from sweepgrad.diagnosis.verdict import Remark, Verdict
+from sweepgrad.diagnosis.verdict import Verdict
 from sweepgrad.folder.files import Json, finite, read_json, write_json
-from sweepgrad.folder.plan import Plan
+from sweepgrad.folder.plan import FORMAT, Plan
 from sweepgrad.folder.store import Store
 from sweepgrad.ledger import Fact, Ledger, Seen
 from sweepgrad.secrets.hidden import Secrets
@@ -19,49 +20,62 @@ class Verdicts:
         """`rejudge`: apply today's rules to cells that have a verdict already."""
         self.store, self.plan, self.rejudge = store, plan, rejudge
         # Cells that share a reference mostly come one after another, so the last one's ledgers are kept.
-        self._reference: tuple[str, Ledger | None, dict[str, Ledger]] | None = None
+        self._reference: tuple[str, Ledger | None] | None = None
 
     def of(self, cell: str, record: Json, reference: Json | None) -> Json:
         """The verdict's fields of a result. They stand until the cell or its reference runs again."""
         basis, file = [record["stamp"], reference and reference["stamp"]], self.store.cell(cell).verdict_file
         kept = read_json(file) or {}
+        if is_older(record):
+            return _as_it_was_judged(kept if kept.get("basis", [None])[0] == record["stamp"] else None)
         if self.rejudge or kept.get("basis") != basis:
-            new = finite({"basis": basis} | without_secrets(self._judge(cell, reference), self.plan.secrets))
-            # Format 1 named some faults by rules whose measurements today's judge no longer accepts as enough.
-            found_before = kept.get("basis") == basis and kept["verdict"] == "differs" and "checks" not in kept
-            kept = kept if found_before and new["verdict"] == "inconclusive" else new
+            kept = {"basis": basis} | self.anew(cell, reference)
             with contextlib.suppress(OSError):  # A folder that is full or someone else's can still be read.
                 write_json(file, kept, durable=False)
-        return kept if "remarks" in kept else kept | {"remarks": _remarks_of_an_early_verdict(kept)}
+        return kept
 
-    def _judge(self, cell: str, reference: Json | None) -> Json:
+    def anew(self, cell: str, reference: Json | None) -> Json:
+        """`reference` is its reference's record."""
         evidence = self.evidence(cell, reference)
         verdict, notes = judge(evidence), []
         asked, used = self.plan.entries[cell].settings.amp, evidence.precision.used
-        if evidence.courses and used and asked not in ("fp32", used):
+        if evidence.main and used and asked not in ("fp32", used):
             text = f"amp={asked} was asked for, but the script's forward ran in {used}."
             notes.append(Remark("precision_unused", text, about=text))
-        return _fields(verdict, notes)
+        fields: Json = finite(without_secrets(_fields(verdict, notes), self.plan.secrets))
+        return fields
 
     def evidence(self, cell: str, reference_record: Json | None) -> Evidence:
         entry, folder = self.plan.entries[cell], self.store.cell(cell)
         own = folder.read_ledger(entry.settings.world_size)
         assert own is not None
         reference: Ledger | None = None
-        its_replays: dict[str, Ledger] = {}
-        failed = bool(reference_record and reference_record.get("error"))
+        error = (reference_record or {}).get("error")
         if entry.reference == cell:
             reference = own
-        elif entry.reference and reference_record and not failed:
+        elif entry.reference and reference_record and not error:
             if self._reference is None or self._reference[0] != reference_record["stamp"]:
-                other = self.store.cell(entry.reference)
-                self._reference = (reference_record["stamp"], other.read_ledger(1), other.read_replays())
-            _, reference, its_replays = self._reference
+                self._reference = (reference_record["stamp"], self.store.cell(entry.reference).read_ledger(1))
+            _, reference = self._reference
         if entry.settings.script is None:
             return of_task.gather(own, reference)
         if changed := inputs.conflicts(folder.inputs(), self.store.cell(entry.reference or cell).inputs()):
             own.ranks[0].append(Fact(Seen.UNJUDGEABLE, inputs.changed_meanwhile(changed)))
-        return of_script.gather(own, folder.read_replays(), reference, its_replays, failed)
+        return of_script.gather(own, folder.read_replays(), reference, error and error["exception"].partition("\n")[0])
+
+
+def is_older(record: Json) -> bool:
+    """The cell ran under an earlier format, whose ledgers lack what today's checks compare."""
+    return bool(record.get("format", 0) < FORMAT)
+
+
+def _as_it_was_judged(kept: Json | None) -> Json:
+    if kept is None:
+        doubt = Remark(
+            "never_judged", "An earlier release ran this cell and did not judge it. Run it into a new folder."
+        )
+        return _fields(Verdict({"gradient": Answer("unknown", doubts=[doubt])}, [], None, []), [])
+    return kept if "remarks" in kept else kept | {"remarks": _remarks_of_an_early_verdict(kept)}
 
 
 def without_secrets(fields: Json, secrets: Secrets) -> Json:

@@ -8,7 +8,6 @@ import runpy
 import sys
 import threading
 import traceback
-import zlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,31 +20,36 @@ import torch
 import torch.distributed as dist
 
 from sweepgrad import ledger
-from sweepgrad.audit.observers import compiling, graph, habits, hooks, limits, order, printing
+from sweepgrad.audit.observers import compiling, graph, habits, hooks, limits, order, parameters, printing
+from sweepgrad.audit.observers.by_hand import StepsByHand
 from sweepgrad.audit.observers.forwards import CLOSE_LOOK, Forwards
 from sweepgrad.audit.observers.limits import never_stepped
 from sweepgrad.audit.observers.loaders import Loaders
 from sweepgrad.audit.observers.losses import Losses
 from sweepgrad.audit.observers.masters import Mastered
-from sweepgrad.audit.observers.optimizers import Optimizers, describe
-from sweepgrad.audit.replay.replayer import Replayer
+from sweepgrad.audit.observers.optimizers import Optimizers
+from sweepgrad.audit.replay.feeding import FedReplay
+from sweepgrad.audit.replay.recording import RecordingReplay
+from sweepgrad.audit.replay.steering import Observers, Steering
 from sweepgrad.audit.replay.tape import Tape
 from sweepgrad.errors import TaskError
 from sweepgrad.folder.files import write_json
 from sweepgrad.folder.round import Heartbeat
-from sweepgrad.ledger import Backward, Fact, Parameters, Printed, Replay, Row, Seen, Sketch
+from sweepgrad.ledger import Backward, Fact, Parameters, Printed, Replay, Role, Row, Seen, Sketch
 from sweepgrad.measure import wiring
 from sweepgrad.measure.movement import Mover
 from sweepgrad.measure.patching import LINES, user_site
 from sweepgrad.measure.recorder import Recorder
 from sweepgrad.measure.sketch import EACH, Sketcher, SketchOfEach
 from sweepgrad.measure.track import sketch_of_values
+from sweepgrad.measure.weights import Weight
 from sweepgrad.runtime import imports, randomness
 from sweepgrad.runtime.batches import tensors
 from sweepgrad.runtime.shards import local
 
 Call = Callable[..., Any]
 MOST_BACKWARDS = 4096  # without a step, before the script is taken never to step
+MOST_BY_HAND = 512  # likewise, if its weights change all the same
 
 
 class Stop(BaseException):
@@ -61,16 +65,18 @@ class Watcher:
     def __init__(self, file: IO[str], steps: int, watch: str | None, heartbeat: Heartbeat) -> None:
         self.file, self.steps, self.watch, self.heartbeat = file, steps, watch, heartbeat
         self.device: torch.device | None = None  # of the model
-        self.recorder = Recorder(self._on_row, self._on_backward, self._on_gradient)
+        self.recorder = Recorder(self._on_row, self._on_backward, self._on_gradient, self._on_stepped)
         self.limits = limits.Limits(self.give_up, partial(self.fact, Seen.UNJUDGEABLE))
         self.optimizers = Optimizers(self.recorder, self.give_up)
         self.losses = Losses(self.recorder)
-        self.loaders = Loaders(self._write, self._on_fetch)
+        self.by_hand = StepsByHand(self.recorder, self.optimizers)
+        self.loaders = Loaders(self._write, self._before_fetch, self._on_fetch)
         self.forwards = Forwards(self.recorder, self.loaders, self.fact, self._on_forward)
-        self.replayer: Replayer | None = None
+        self.replayer: Steering | None = None
         self._mover = Mover([])
         self._backwards = 0  # since the last step
         self._first_weights: list[Sketch] = []  # of each optimizer
+        self._first_moments: dict[Weight, list[float]] = {}
         self._facts: set[tuple[str, str]] = set()
         self._roots: list[torch.Tensor] = []
         self._rows: dict[int, Row] = {}  # not yet written: an optimizer may still call an inner optimizer's step
@@ -87,8 +93,8 @@ class Watcher:
         self._state_at_rest: tuple[int, int] | None = None  # the RNGs at the last batch, backward or eval forward
 
     def make_it_a_replay(self, replay: Replay, tape: Tape) -> None:
-        observers = (self.recorder, self.loaders, self.forwards, self.optimizers)
-        self.replayer = Replayer(replay, tape, observers, self._write, self.fact)
+        observers = Observers(self.recorder, self.loaders, self.forwards, self.optimizers, self._write, self.fact)
+        self.replayer = (RecordingReplay if replay.role == Role.EXACT else FedReplay)(replay, tape, observers)
 
     def run(
         self, command: list[str], own_files: list[Path], excuse: Callable[[Exception], str | None] = lambda error: None
@@ -147,6 +153,7 @@ class Watcher:
         raise Stop
 
     def _conclude(self) -> None:
+        self.by_hand.look()
         for row in self._rows.values():
             self._write_row(row)
         self.habits.conclude()
@@ -157,9 +164,14 @@ class Watcher:
             self.fact(Seen.FIRST_EXAMPLES, order.first_examples(last.loader, last.epoch.dataset_size))
         names = self.forwards.names()
         self._write(self._mover.result(names))
-        for track in (track for track in self.recorder.followed if track.step and self.replayer):
-            named = [w.name(names) or f"parameter {n} of shape {list(w.shape)}" for n, w in enumerate(track.weights)]
-            self._write(Parameters(named, [weight.size for weight in track.weights], EACH, track.number))
+        if self.replayer:
+            for track in self.recorder.followed:
+                named = [parameters.name_of(weight, place, names) for place, weight in enumerate(track.weights)]
+                self._write(Parameters(named, [weight.size for weight in track.weights], EACH, track.number))
+        else:
+            self._write(
+                parameters.describe(self._first_moments, self.recorder.tracks, self.forwards.named_parameters())
+            )
         for line in list(LINES.items()):
             self._write(Fact(Seen.LINE, line))
         if self.recorder.step or any(name == Seen.UNJUDGEABLE for name, _ in self._facts):
@@ -167,10 +179,14 @@ class Watcher:
         if self.limits.started_python and not self._backwards:
             return self.fact(Seen.UNJUDGEABLE, limits.SPAWNS)
         if not (self._backwards and self._first_weights and self.heartbeat.round.read("stepped")):
+            if self._first_weights and self._weights_moved():
+                return self.fact(Seen.UNJUDGEABLE, limits.IDLE_OPTIMIZER)
             raise TaskError(never_stepped(self._backwards))
+        self.fact(Seen.NEVER_STEPPED, [self._backwards, self._weights_moved()])
+
+    def _weights_moved(self) -> bool:
         now = (track.sketch("values") for track in self.recorder.tracks)
-        moved = not all(map(np.array_equal, self._first_weights, now))
-        self.fact(Seen.NEVER_STEPPED, [self._backwards, moved])
+        return not all(map(np.array_equal, self._first_weights, now))
 
     def _write(self, entry: Any) -> None:
         if os.getpid() == self._pid:  # not from a forked worker
@@ -192,15 +208,22 @@ class Watcher:
         self.fact(Seen.UNJUDGEABLE, reason)
         raise Stop
 
+    def _before_fetch(self) -> None:
+        if os.getpid() == self._pid and threading.current_thread() is threading.main_thread():
+            self.by_hand.look()
+
     def _on_fetch(self) -> None:
         if self.watch:
             self._state_at_rest = randomness.state()
 
     def _on_forward(self, module: torch.nn.Module) -> None:
         self.heartbeat.beat()
+        self.by_hand.look()
         training = torch.is_grad_enabled()
         if training and self.recorder.step == 0:
             self.optimizers.meet_module(module)
+            if self.replayer and self.replayer.order.by_hand:
+                self.optimizers.stand_in_if_none()
         if self.watch and not training and not self.replayer:
             before, self._state_at_rest = self._state_at_rest, randomness.state()
             if before and before != self._state_at_rest:
@@ -209,12 +232,17 @@ class Watcher:
     def _on_backward(self, roots: Any) -> None:
         if os.getpid() != self._pid:
             return
+        self.by_hand.look()
         # Stopping here, and not at the step, lets the script first print what follows its last update.
         if self.recorder.step >= self.steps:
             raise Stop
         if self._backwards > MOST_BACKWARDS:
             raise TaskError(never_stepped(self._backwards))
+        if self._backwards == MOST_BY_HAND and self.recorder.step == 0 and self._weights_moved():
+            self.give_up(limits.IDLE_OPTIMIZER)
         self._roots = tensors(roots)
+        if self.recorder.step == 0:
+            self.optimizers.stand_in_if_none(partial(graph.leaves, self._roots))
         self._meet_the_model()
         if self._backwards == 0 and self.recorder.step < CLOSE_LOOK:
             self._look_at_the_graph(self.recorder.step + 1)
@@ -222,6 +250,7 @@ class Watcher:
             self.replayer.before_backward()
 
     def _look_at_the_graph(self, step: int) -> None:
+        self.habits.look_at_the_callers()
         if precision := graph.precision(self._roots):
             self.fact(Seen.PRECISION, precision)
         stepped = {id(weight.leaf()) for track in self.recorder.tracks for weight in track.weights}
@@ -232,9 +261,9 @@ class Watcher:
 
     def _meet_the_model(self) -> None:
         """Finds the parameters to record. It runs before each backward, as a script may add some."""
-        if self.optimizers.assign_tracks(SketchOfEach if self.replayer else Sketcher) and not self._first_weights:
+        if self.optimizers.assign_tracks(SketchOfEach if self.replayer else Sketcher) and self.recorder.step == 0:
             weights = self.optimizers.weights()
-            self.fact(Seen.SHAPES, zlib.crc32(repr([tuple(weight.shape) for weight in weights]).encode()))
+            self._first_moments = {w: parameters.moments(w.values()) for w in weights if w.parameter.requires_grad}
             self.device = weights[0].values().device
             self.fact(Seen.DEVICE, self.device.type)
             self.fact(Seen.GROUP, dist.get_world_size() if dist.is_initialized() else 0)
@@ -252,6 +281,7 @@ class Watcher:
         self._roots = []
         self._backwards += 1
         self._on_fetch()
+        self.by_hand.after_backward()
         if self.replayer:
             self.replayer.after_backward(event)
 
@@ -266,11 +296,18 @@ class Watcher:
         if earlier is None:
             write_json(self.heartbeat.round.file("stepped", self.heartbeat.rank), {}, durable=False)
             site = self.optimizers.built_at.get(id(optimizer))
-            self._write(Fact(Seen.OPTIMIZER, describe(optimizer), site or user_site(), row.optimizer))
+            self._write(
+                Fact(
+                    Seen.OPTIMIZER,
+                    "update by hand" if row.by_hand else type(optimizer).__name__,
+                    site or user_site(),
+                    row.optimizer,
+                )
+            )
         elif earlier.step < row.step:
             self._write_row(earlier)
         scale = getattr(optimizer, "grad_scale", None)
-        row.norm = track.norm() / (1.0 if scale is None else float(scale))
+        row.norm = self.by_hand.norm if row.by_hand else track.norm() / (1.0 if scale is None else float(scale))
         self._rows[row.optimizer] = row
         losses = [backward.loss for backward in row.backwards if backward.loss is not None]
         self.heartbeat.beat(step=self.recorder.step, loss=sum(losses) if losses else None)
@@ -283,6 +320,10 @@ class Watcher:
         self.loaders.stepped = True
         if self.recorder.focus in (None, row.optimizer):
             self.loaders.taken, self._backwards = [], 0
+
+    def _on_stepped(self, row: Row) -> None:
+        if self.replayer and os.getpid() == self._pid:
+            self.replayer.after_step(row)
 
     def _on_line(self, line: str) -> None:
         for value, resolution in printing.numbers(self.watch or "", line):

@@ -3,6 +3,7 @@
 from sweepgrad import tracking
 from sweepgrad.analysis.reader import Reader
 from sweepgrad.analysis.tuning import saved
+from sweepgrad.analysis.verdicts import is_older
 from sweepgrad.cli.logs import show
 from sweepgrad.driver import control
 from sweepgrad.folder.store import Store
@@ -53,6 +54,12 @@ def report(store: Store, rejudge: bool = False) -> int:
         outcomes = [(old.label, *(table.outcome(cell, {}) for cell in (old, new))) for old, new in pairs]
         changed = [f"{label}: {old} -> {new}" for label, old, new in outcomes if old != new]
         terminal.say("\n".join([*changed, f"Judged again: {len(changed)} of {len(outcomes)} verdicts changed."]))
+        records = (store.cell(cell.id).record() or {} for cell in unique(after.references + after.cells))
+        if older := sum(is_older(record) for record in records if "metrics" in record):
+            terminal.say(
+                f"{older} of them are from an earlier release, which did not measure all that is now compared. They "
+                "were left as they are. To have them judged anew, run the sweep again into a new folder."
+            )
     terminal.say(f"{store.report_file}\n{store.summary_file}")
     return 0
 

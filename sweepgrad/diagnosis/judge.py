@@ -1,23 +1,56 @@
-"""One judge for tasks and scripts."""
+"""One judge for tasks and scripts. The checks decide; causes are asked afterwards, and only to explain."""
 
-from sweepgrad.diagnosis import notes
-from sweepgrad.diagnosis.causes import CAUSES
-from sweepgrad.diagnosis.checks import CHECKS
+from dataclasses import replace
+
+from sweepgrad.diagnosis import explain, notes, wording
+from sweepgrad.diagnosis.answers import Answer, Remark
+from sweepgrad.diagnosis.checks import CHECKS, Check
 from sweepgrad.diagnosis.evidence import Evidence
-from sweepgrad.diagnosis.resolve import merge, resolve
-from sweepgrad.diagnosis.verdict import Answer, Verdict
+from sweepgrad.diagnosis.verdict import Verdict, worst_of
 
 
 def judge(evidence: Evidence) -> Verdict:
     if not evidence.others:
         return _of_one(evidence)
-    return merge([(str(one.optimizer), _of_one(one)) for one in (evidence, *evidence.others)])
+    return _of_several({str(one.optimizer): _of_one(one) for one in (evidence, *evidence.others)})
 
 
 def _of_one(evidence: Evidence) -> Verdict:
-    if evidence.obstacle:
-        answers = dict.fromkeys(CHECKS, Answer("unknown", doubts=[evidence.obstacle]))
-    else:
-        answers = {name: check(evidence) for name, check in CHECKS.items()}
-    findings = [(cause, finding) for cause in CAUSES for finding in cause.find(evidence)]
-    return resolve(evidence, answers, findings, list(notes.take(evidence)))
+    answers = _with_a_reason({name: _ask(name, check, evidence) for name, check in CHECKS.items()})
+    differences = [difference for answer in answers.values() for difference in answer.differences]
+    precision_error = max((batch.gap.error for batch in evidence.precision.batches), default=None)
+    return Verdict(answers, explain.causes(evidence, differences), precision_error, list(notes.take(evidence)))
+
+
+def _ask(name: str, check: Check, evidence: Evidence) -> Answer:
+    if differences := list(check.differences(evidence)):
+        first = min(differences, key=lambda difference: (difference.gap is None, difference.step))
+        when = f"in update {first.step}" if first.step else "before the first update"
+        return Answer("differs", when, first.gap, differences=differences)
+    if doubt := evidence.obstacle or evidence.failed_runs.get(name):
+        return Answer("unknown", doubts=[doubt])
+    return check.otherwise(evidence)
+
+
+def _with_a_reason(answers: dict[str, Answer]) -> dict[str, Answer]:
+    """A check often leaves it to another to say why it is unknown. If none does, the first says that much."""
+    unknown = [name for name, answer in answers.items() if answer.status == "unknown" and answer.required]
+    if not unknown or any(answer.doubts or answer.differences for answer in answers.values()):
+        return answers
+    name = unknown[0]
+    doubt = Remark("not_observed", f"The {name} check could not be made: nothing of it was recorded.", name)
+    return answers | {name: replace(answers[name], doubts=[doubt])}
+
+
+def _of_several(by_optimizer: dict[str, Verdict]) -> Verdict:
+    verdicts = list(by_optimizer.values())
+    answers = {check: worst_of([verdict.answers[check] for verdict in verdicts]) for check in CHECKS}
+    errors = [verdict.precision_error for verdict in verdicts if verdict.precision_error is not None]
+    remarks = {note.id + note.about: note for verdict in reversed(verdicts) for note in verdict.notes}
+    text = f"Each optimizer was judged on its own: {wording.listed(list(by_optimizer), len(by_optimizer))}."
+    return Verdict(
+        answers,
+        explain.merged({name: verdict.causes for name, verdict in by_optimizer.items()}),
+        max(errors, default=None),
+        [*remarks.values(), Remark("several_optimizers", text, about=text)],
+    )

@@ -4,39 +4,73 @@ import itertools
 from collections.abc import Iterator
 
 from sweepgrad.diagnosis import wording
+from sweepgrad.diagnosis.answers import Remark
 from sweepgrad.diagnosis.evidence import Course, Evidence, samples
 from sweepgrad.diagnosis.evidence.update import Update
-from sweepgrad.diagnosis.verdict import Remark
-from sweepgrad.ledger import Batches, Epoch, Seen
+from sweepgrad.ledger import Batches, Epoch, Model, Seen
+
+LONG = 0.2  # of the updates. A warm-up or a decay is at zero for one or two.
+LEAST_UPDATES = 3
+ZERO = 1e-12  # of the highest rate
 
 
 def take(evidence: Evidence) -> Iterator[Remark]:
-    for name in (Seen.STAND_IN, Seen.HELD_BACK, Seen.UNGUARDED):
-        runs = [evidence.cell, *evidence.replays.values()]
-        runs += [evidence.reference] if evidence.reference and name == Seen.UNGUARDED else []
-        facts = (fact for run in runs for fact in run.facts(name))
-        yield from (Remark(name, text, about=text) for text in dict.fromkeys(fact.value for fact in facts))
+    for name in (Seen.STAND_IN, Seen.HELD_BACK):
+        texts = dict.fromkeys(fact.value for run in evidence.runs for fact in run.facts(name))
+        yield from (Remark(name, text, about=text) for text in texts)
     if evidence.batches:
         yield from _on_a_tasks_fields(evidence)
         yield from _on_how_it_ran(evidence)
     if evidence.obstacle:
         return
-    for fact in evidence.cell.facts(Seen.COMPILED)[:1]:
-        text = f"What the script compiles{_at(fact.site)} ran uncompiled, so a fault of torch.compile would not show."
-        yield Remark("compiled", text)
+    if fact := evidence.cell.fact(Seen.COMPILED):
+        text = f"What the script compiles{wording.at(fact.site)} ran uncompiled"
+        yield Remark("compiled", f"{text}, so a fault of torch.compile would not show.")
+    yield from _on_what_is_not_trained(evidence)
     if evidence.batches:
         yield from _on_a_task(evidence, evidence.batches)
-    for course in evidence.courses[:1]:
-        yield from _on_ranks(evidence, course.updates)
-        yield from _on_steps(evidence, course)
+        yield from _on_the_rate(evidence.batches.lr, "Task.scheduler, lr and steps")
+    if main := evidence.main:
+        yield from _on_ranks(evidence, main.updates)
+        yield from _on_steps(evidence, main)
+        yield from _on_the_rate([max(u.rows[0].lr) for u in main.updates if u.rows[0].lr], "the schedule's length")
+    if fact := evidence.cell.fact(Seen.RESUMED):
+        yield Remark(
+            "resumed",
+            f"The run began from a checkpoint: its {fact.value} had the state of an earlier run"
+            f"{wording.at(fact.site)}. To audit it from its start, point it at an empty folder.",
+        )
 
 
-def _at(site: str | None) -> str:
-    return f" ({site.partition(' > ')[0]})" if site else ""
+def _on_what_is_not_trained(evidence: Evidence) -> Iterator[Remark]:
+    """One process may do the same, and then no check differs."""
+    ranks = next(iter(evidence.cell.across(Model)), ())
+    unreached = [set(fact.value) for fact in evidence.cell.facts(Seen.NO_GRADIENT)]
+    unreached += [{name for name, was in zip(own.names, own.reached, strict=True) if not was} for own in ranks]
+    if unreached and (names := sorted(set.intersection(*unreached))):
+        yield Remark(
+            "no_gradient",
+            f"{wording.listed(names)} never got a gradient, though requires_grad is set there. If that is not meant, "
+            "look for a detach(), a no_grad(), or reentrant checkpointing of inputs that need no gradient.",
+            about=names[0],
+        )
+    if ranks and (names := ranks[0].not_stepped):
+        text = f"No optimizer holds {wording.listed(names)}, though requires_grad is set there."
+        yield Remark("not_stepped", f"{text} If that is meant, turn it off: the backward is then quicker.", names[0])
+
+
+def _on_the_rate(rates: list[float], look_at: str) -> Iterator[Remark]:
+    zero = [step for step, rate in enumerate(rates, 1) if rate <= ZERO * max(rates)]
+    if zero and len(zero) == len(rates):
+        text = f"The learning rate was 0 in every update, so nothing was trained. Check {look_at}."
+        yield Remark("lr_always_zero", text)
+    elif len(zero) >= max(LEAST_UPDATES, LONG * len(rates)):
+        text = f"The learning rate was 0 in {wording.updates(zero)}, of {len(rates)}. Check {look_at}."
+        yield Remark("lr_zero_for_long", text)
 
 
 def _on_a_tasks_fields(evidence: Evidence) -> Iterator[Remark]:
-    for fact in evidence.reference.facts(Seen.ACCUMULATED) if evidence.reference else ():
+    if evidence.reference and (fact := evidence.reference.fact(Seen.ACCUMULATED)):
         found = fact.value
         why = "got its process killed, as when memory runs out" if found["killed"] else "did not fit in memory"
         size = f"{found['pieces']} micro-batches of up to {found['size']}"
@@ -54,26 +88,23 @@ def _on_a_tasks_fields(evidence: Evidence) -> Iterator[Remark]:
         what = "has no gradient" if kind == "constant" else "equals the sum of the others"
         text = f"The loss term {name} {what}, but is added to the loss. If it is only for the log, remove it."
         yield Remark("term_for_the_log", text, about=name)
-    for fact in evidence.cell.facts(Seen.LR_IGNORED):
+    if fact := evidence.cell.fact(Seen.LR_IGNORED):
         yield Remark(
             "lr_ignored",
             f"lr has no effect: Task.scheduler sets rates of its own, up to {fact.value:.3g}. Let it start from "
             'optimizer.param_groups[0]["lr"].',
         )
-    if evidence.cell.facts(Seen.LR_ALWAYS_ZERO):
-        text = "The learning rate was 0 in every update, so nothing was trained. Check Task.scheduler, lr and steps."
-        yield Remark("lr_always_zero", text)
 
 
 def _on_how_it_ran(evidence: Evidence) -> Iterator[Remark]:
-    for blocks in (fact.value for fact in evidence.cell.facts(Seen.BLOCKS)[:1]):
-        if blocks:
+    if fact := evidence.cell.fact(Seen.BLOCKS):
+        if blocks := fact.value:
             text = f"fully_shard was applied to {wording.listed(blocks)}, and then to the whole model."
         else:
             why = "its blocks did not run alike for every batch" if blocks is None else "no block of it stands alone"
             text = f"The model was sharded as one block, which saves little memory: {why}."
         yield Remark("sharded", text, about=text)
-    if any(fact.value == 0 for fact in evidence.cell.facts(Seen.GRAPHS)[:1]):
+    if (graphs := evidence.cell.fact(Seen.GRAPHS)) and graphs.value == 0:
         yield Remark("nothing_compiled", "torch.compile made no graph of this loss, so all of it ran uncompiled.")
 
 
@@ -109,7 +140,7 @@ def _on_ranks(evidence: Evidence, updates: list[Update]) -> Iterator[Remark]:
         yield Remark(
             "no_sync_around_backward",
             "no_sync() covers the backward alone, so every micro-batch still syncs. That is correct but slow: "
-            f"put the forward inside it too{_at(update.backward_site)}.",
+            f"put the forward inside it too{wording.at(update.backward_site)}.",
             about=str(update.backward_site),
         )
     elif update.rows[0].syncs >= len(backwards) > 1 and not update.rows[0].sharded:
@@ -128,7 +159,7 @@ def _on_ranks(evidence: Evidence, updates: list[Update]) -> Iterator[Remark]:
         yield Remark(
             "same_augmentation",
             "All ranks draw the same random numbers while loading data, so they augment their examples alike. Seed "
-            f"with seed + rank before the loop over the DataLoader{_at(passes[0].site)}.",
+            f"with seed + rank before the loop over the DataLoader{wording.at(passes[0].site)}.",
         )
 
 
@@ -141,7 +172,7 @@ def _on_steps(evidence: Evidence, course: Course) -> Iterator[Remark]:
         yield Remark(
             "schedule_over_skipped_steps",
             f"The schedule moved on over {moved} of the skipped steps, so the learning rate runs ahead of the weights. "
-            f"To hold it back, step the scheduler only if scaler.get_scale() did not fall{_at(site)}.",
+            f"To hold it back, step the scheduler only if scaler.get_scale() did not fall{wording.at(site)}.",
         )
     if course.twin_updates and len(rows) != len(course.twin_updates) and not evidence.other_batch:
         yield Remark(
@@ -151,7 +182,7 @@ def _on_steps(evidence: Evidence, course: Course) -> Iterator[Remark]:
     if idle and not any(clip.norm for row in rows for clip in row.clips if clip.site == idle[0].site):
         yield Remark(
             "clip_without_gradient",
-            f"The clip was given no gradient, so it does nothing{_at(idle[0].site)}. Give it a fresh "
+            f"The clip was given no gradient, so it does nothing{wording.at(idle[0].site)}. Give it a fresh "
             "model.parameters(), between the last backward and the step: a generator can be read only once.",
             about=str(idle[0].site),
         )

@@ -1,9 +1,12 @@
-"""Phrases that several causes use."""
+"""Phrases that several checks and causes use."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from sweepgrad.diagnosis.evidence.compare import Compared
 from sweepgrad.diagnosis.evidence.update import Update
+from sweepgrad.diagnosis.tolerances import SAME_FACTOR
 
 MICRO_BATCHES, RANKS, BOTH, LOSS_SCALE = (
     "the number of micro-batches",
@@ -23,9 +26,9 @@ def meanings(factor: float, update: Update) -> list[str]:
     """What the factor is, or is one over."""
     size = max(factor, 1 / factor) if factor > 0 else 0.0
     amounts = {MICRO_BATCHES: update.window, RANKS: update.ranks, LOSS_SCALE: update.loss_scale}
-    found = [name for name, amount in amounts.items() if amount > 1 and math.isclose(size, amount, rel_tol=0.02)]
+    found = [name for name, amount in amounts.items() if amount > 1 and math.isclose(size, amount, rel_tol=SAME_FACTOR)]
     pieces = update.window * update.ranks
-    return found or ([BOTH] if pieces > 1 and math.isclose(size, pieces, rel_tol=0.02) else [])
+    return found or ([BOTH] if pieces > 1 and math.isclose(size, pieces, rel_tol=SAME_FACTOR) else [])
 
 
 def times(factor: float, update: Update) -> str:
@@ -45,3 +48,31 @@ def share(error: float) -> str:
 
 def term(name: str | None) -> str:
     return f"the loss term {name}" if name else "the loss"
+
+
+def is_or_are(names: Sequence[str]) -> str:
+    return "is" if len(names) == 1 else "are"
+
+
+def updates(steps: Iterable[int]) -> str:
+    """ "updates 1 to 20 and 33"."""
+    numbers, words = sorted(set(steps)), []
+    for _, group in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+        run = [str(step) for _, step in group]
+        words += [f"{run[0]} to {run[-1]}"] if len(run) > 2 else run
+    return f"update{'s' if len(numbers) > 1 else ''} {listed(words, len(words))}"
+
+
+def how_far(found: Compared) -> str:
+    """ "12% from the reference's, and 80% in head.bias"."""
+    text, names = f"{share(found.whole.error)} from the reference's", [part.name for part in found.out]
+    if names:
+        text += f", and {share(found.out[0].gap.error)} in {names[0]}"
+    if 1 < len(names) < len(found.parts):
+        text += f"; {listed(names[1:])} {is_or_are(names[1:])} out too, and the rest is right"
+    return text
+
+
+def at(site: str | None) -> str:
+    """The user's own line, in brackets."""
+    return f" ({site.partition(' > ')[0]})" if site else ""

@@ -14,7 +14,7 @@ from sweepgrad.spec.cell import LAYOUT_KEYS, Cell
 from sweepgrad.spec.request import FREE_TEXT, free_text
 from sweepgrad.spec.values import show
 
-FORMAT = 2  # It only adds to format 1, whose folders are read as they are.
+FORMAT = 3  # Earlier folders are read as they are, with the verdicts that they hold.
 
 
 @dataclass(frozen=True)

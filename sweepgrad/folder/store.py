@@ -89,7 +89,8 @@ class CellFolder:
     def finish(self, record: Json) -> None:
         """Writing the record is what finishes a cell. It lists the size of each file, so that a cut one is noticed."""
         files = [] if record.get("error") else sorted(self.path.glob("*.jsonl"))
-        write_json(self.record_file, _stamped(record) | {"files": {path.name: size(path) for path in files}})
+        sizes = {path.name: size(path) for path in files}
+        write_json(self.record_file, _stamped(record) | {"format": FORMAT, "files": sizes})
         if not record.get("error"):
             shutil.rmtree(self.checkpoints, ignore_errors=True)
 
@@ -114,7 +115,7 @@ class CellFolder:
         return Ledger(map(decode, read_lines(path)) for path in paths) if all(map(exists, paths)) else None
 
     def read_replays(self) -> dict[str, Ledger]:
-        """By name. Format 1 had one, called `quiet`."""
+        """By name."""
         ranks = Counter(path.name.partition("-")[0] for path in self.replay_files())
         return {name: ledger for name, count in ranks.items() if (ledger := self.read_ledger(count, name))}
 
@@ -267,7 +268,9 @@ class Store:
         """The settings, the logs and what a script writes may hold its secrets, so these are for their owner alone."""
         private = plan.secrets.were_given
         write_json(self.plan_file, {"format": plan.format} | plan.to_json(), private=private)
-        for folder in (self.cells, self.jobs, self.saved_tasks) if private else ():
+        if not private:
+            return
+        for folder in (self.cells, self.jobs, self.saved_tasks):
             if folder != self.saved_tasks or folder.exists():
                 folder.mkdir(exist_ok=True)
                 with contextlib.suppress(OSError):  # Some file systems have no permissions.

@@ -25,6 +25,7 @@ TAKEN = re.compile(  # what a cell may lack because another has it
     r"|Too many open files|temporarily unavailable|can't start new thread|Cannot allocate memory|database is locked",
     re.IGNORECASE,
 )
+RAISE_THE_TIMEOUT = "If it is only slow, raise hang_timeout_s."
 MORE_MEMORY = "To ask Slurm for more memory, set hydra.launcher.mem_gb."
 OURS = (str(Path(__file__).parents[1]), "<frozen ")
 WAITING = re.compile(
@@ -46,6 +47,12 @@ class Failure:
 
     def without(self, secrets: Secrets) -> "Failure":
         return replace(self, exception=secrets.hide(self.exception), traceback=secrets.hide(self.traceback))
+
+    def in_a_line(self) -> str:
+        """The error, and the innermost place that the traceback names."""
+        places = re.findall(r'File "(?:.*/)?(.+)", line (\d+)', self.traceback)
+        where = f" (at {':'.join(places[-1])})" if places else ""
+        return self.exception.strip().partition("\n")[0].removesuffix(RAISE_THE_TIMEOUT).strip() + where
 
     def as_record(self, store: Store, log: Path) -> Json:
         shown = self.without(Secrets({}))  # This process's own, for a failure that quotes a job's log.
@@ -140,7 +147,7 @@ def hang(round: Round, ranks: int, seconds: float) -> Failure:
     apart = busy if len(busy) == 1 else [rank for rank in busy if list(places.values()).count(places[rank]) == 1]
     stuck = apart[0] if len(apart) == 1 else None
     heartbeat: Json = round.read("pulse").get(stuck or 0, {})
-    exception = f"Hung: no rank made progress for {seconds:g} s. If it is only slow, raise hang_timeout_s."
+    exception = f"Hung: no rank made progress for {seconds:g} s. {RAISE_THE_TIMEOUT}"
     frames = [
         frame
         for frame in stacks[stuck or 0]

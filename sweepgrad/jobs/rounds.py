@@ -81,9 +81,10 @@ class Rounds:
         # With frozen random numbers, a rejection-sampling loop never ends.
         patience, finished = min(self.job.hang_timeout_s, 20 + time.monotonic() - started), []
 
-        def launch(replay: Replay) -> bool:
-            finished.append(bool(self._round([cell], patience, replay)[1]))
-            return finished[-1]
+        def launch(replay: Replay) -> str | None:
+            failure, reports = self._round([cell], patience, replay)
+            finished.append(bool(reports))
+            return None if reports else failure.in_a_line() if failure else "The ranks ended without a result."
 
         Replays(folder, entry, launch).run()
         if folder.crowded_file.exists() and not all(finished):

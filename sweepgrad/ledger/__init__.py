@@ -11,6 +11,7 @@ from sweepgrad.ledger.entries import (
     Fact,
     Gap,
     Mark,
+    Model,
     Movement,
     Piece,
     Precision,
@@ -21,17 +22,17 @@ from sweepgrad.ledger.entries import (
     Split,
     Start,
     State,
+    Steps,
     Term,
     Trace,
 )
 from sweepgrad.ledger.facts import Seen
 from sweepgrad.ledger.ledger import Ledger
-from sweepgrad.ledger.replays import Begun, Coverage, Fed, Held, Kept, Parameters, Replay, Role
+from sweepgrad.ledger.replays import Coverage, Fed, Held, Kept, Parameters, Replay, Role
 
 __all__ = [
     "Backward",
     "Batches",
-    "Begun",
     "Clip",
     "Compiled",
     "Coverage",
@@ -44,6 +45,7 @@ __all__ = [
     "Kept",
     "Ledger",
     "Mark",
+    "Model",
     "Movement",
     "Parameters",
     "Piece",
@@ -58,6 +60,7 @@ __all__ = [
     "Split",
     "Start",
     "State",
+    "Steps",
     "Term",
     "Trace",
     "decode",

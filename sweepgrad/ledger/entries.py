@@ -116,6 +116,14 @@ class Row:
     optimizer: int = 0  # its number, in the order in which the script built them
     shards: list[int] | None = None  # the ranks whose rows must be put together with this one; see shards.py
     sharded: bool = False  # they have been
+    settings: list[dict[str, float]] | None = None  # each parameter group's other numbers, such as weight_decay
+    by_hand: bool = False  # The script changed the weights itself, and `gradient` is what .grad held before that.
+
+    # In the consecutive updates of a replay: the weights at its first forward, after the step, and at the next forward
+    begun: Sketch | None = None
+    stepped: Sketch | None = None
+    ended: Sketch | None = None
+    given_the_gradient: bool = False  # The optimizer stepped with the cell's, in place of `gradient`.
 
     @property
     def backwards(self) -> list[Backward]:
@@ -161,7 +169,6 @@ class Probe:
     whole: Gap
     worst_tensor: Gap
     expected: Sketch
-    precision_error: float | None = None  # format 1 only; it is now a Precision entry
 
 
 @entry
@@ -224,6 +231,35 @@ class Batches:
 
 @entry
 @dataclass
+class Steps:
+    """What a task's optimizer makes of made-up weights and gradients, which are the same in every layout."""
+
+    names: list[str]
+    sizes: list[int]
+    weights: Sketch  # of each parameter, side by side: before the first step
+    moves: list[Sketch]  # likewise, in each step
+    epsilon: float  # of the weights' type
+    draws: bool  # random numbers
+    sharded: bool
+    settings: list[list[dict[str, float]]]  # as in a Row, for each update of the run
+
+
+@entry
+@dataclass
+class Model:
+    """The parameters that a script trains, as one rank holds them. The lists go by `names`."""
+
+    names: list[str]
+    shapes: list[list[int]]
+    moments: list[list[float]]  # of its first values: their number, their sum, and that of their squares
+    reached: list[bool]  # by any backward
+    tied: dict[str, str]  # each further name of a parameter, and its first
+    frozen: list[str]
+    not_stepped: list[str]  # They require a gradient, and no optimizer holds them.
+
+
+@entry
+@dataclass
 class Evaluation:
     """Metrics before the first update: as the cell reports them, and from one process at the same weights."""
 
@@ -255,6 +291,7 @@ class Trace:
     sites: list[str | None]
     heads: list[Sketch]  # the first few numbers, which belong to the first example
     sketches: list[Sketch]
+    sizes: list[float]  # the root of the mean square, which copies of a batch leave as it is
 
 
 @entry

@@ -9,8 +9,7 @@ class Seen(StrEnum):
     # A script's setup
     DEVICE = "device"  # its type
     GROUP = "group"  # the size of the process group, or 0
-    SHAPES = "shapes"  # a hash of the parameters' shapes
-    OPTIMIZER = "optimizer"  # its class and settings; the site is where it was built
+    OPTIMIZER = "optimizer"  # its class; the site is where it was built
     COMPILED = "compiled"  # it called torch.compile, and was run uncompiled
     DATA_PARALLEL = "data_parallel"
     WATCH = "watch"  # the name of the printed number to compare
@@ -20,7 +19,6 @@ class Seen(StrEnum):
     READS = "reads"  # the user's code and config files that it read
     OPTION = "option"  # [its name, its flags, a whole number, whether it is a subcommand's], as argparse read it
     HELD_BACK = "held_back"  # a sentence that says what it was kept from writing or sending
-    UNGUARDED = "unguarded"  # a sentence that says which of the user's files it changed. Only older folders have it.
     LINE = "line"  # [a file and line, its text]
 
     # What a script did
@@ -34,6 +32,8 @@ class Seen(StrEnum):
     AUTOCAST = "autocast"  # its site is that of the outermost block that was entered first
     HALVED = "halved"  # its site is where a module's weights were cast to half precision
     STATE_CHANGED = "state_changed"  # its site is where a buffer or a copy of the model was changed in place
+    WEIGHTS_CHANGED = "weights_changed"  # its site is where they were changed outside an optimizer's step
+    RESUMED = "resumed"  # "optimizer" or "scheduler", which was given the state of an earlier run
     SCHEDULER = "scheduler"  # its site is where one was built
     SCHEDULER_STEP = "scheduler_step"
     SCHEDULER_STEPS = "scheduler_steps"  # how many came between the first two updates
@@ -47,6 +47,7 @@ class Seen(StrEnum):
     NEVER_STEPPED = "never_stepped"  # [this rank's backwards, whether its weights changed all the same]
     ENDED = "ended"  # by itself, before it was stopped
     UNJUDGEABLE = "unjudgeable"  # why
+    REPLAY_FAILED = "replay_failed"  # the error of a replay that crashed or stalled
 
     # A task
     UNREPEATABLE = "unrepeatable"
@@ -57,13 +58,13 @@ class Seen(StrEnum):
     ACCUMULATED = "accumulated"  # {pieces, size, killed}: it is a reference whose whole batch did not fit
     LR_IGNORED = "lr_ignored"  # the highest rate, which the task's scheduler sets whatever the optimizer's is
     TERM_FOR_THE_LOG = "term_for_the_log"  # [its name, "constant" or "the sum"]
-    LR_ALWAYS_ZERO = "lr_always_zero"
     NO_ROOM_TO_PROBE = "no_room_to_probe"  # {needed, free, step}, in bytes for each rank
     BLOCKS = "blocks"  # the modules that FSDP gathered one at a time, or None if that had to be given up
-    STEP_OF_SHARDS = "step_of_shards"  # a Gap: how far they move against whole weights; None if that does not repeat
     WRITE_LOST = (
         "write_lost"  # [the update, the parameter that a forward changed or None for a .data that was assigned]
     )
+    STEPS_FAILED = "steps_failed"  # the error that its optimizer raised on made-up gradients
+    NO_GRADIENT = "no_gradient"  # the parameters that had none in any step
     LAST_WEIGHTS = "last_weights"  # a sketch of this rank's, under DDP on several
     GRAPHS = "graphs"  # how many torch.compile made of its loss
 

@@ -32,3 +32,7 @@ class Ledger:
 
     def facts(self, name: Seen) -> list[Fact]:
         return [e for entries in self.ranks for e in entries if isinstance(e, Fact) and e.name == name]
+
+    def fact(self, name: Seen) -> Fact | None:
+        """The first of that name, on any rank."""
+        return next(iter(self.facts(name)), None)

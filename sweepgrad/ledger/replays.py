@@ -13,10 +13,12 @@ class Role(StrEnum):
 
     EXACT = "exact"  # the cell's layout in fp32
     TWIN = "twin"  # one process, with each update's examples as one batch
-    AGAIN = "again"  # the twin once more, one update later and with other seeds: does it repeat?
-    STEADY = "steady"  # as AGAIN, but at the same update and seeds: how much of that was rounding?
-    PIECE = "piece"  # the twin with one micro-batch: does it compute what a rank does?
-    COPIES = "copies"  # the twin with a batch of copies of that micro-batch: does the batch's size alone matter?
+    EXACT_AGAIN = "exact_again"  # These two once more, with nudged weights and other seeds: does a gap repeat?
+    TWIN_AGAIN = "twin_again"
+    PIECE = "piece"  # the twin with rank 0's first micro-batch: does it compute what that rank does?
+    LAST_PIECE = "last_piece"  # likewise with the last rank's last
+    COPIES = "copies"  # the twin with a batch of copies of the first: does the batch's size alone matter?
+    SHARE = "share"  # the twin with all of rank 0's examples: does that rank compute what one process would?
     LOW = "low"  # the cell's layout in its own precision
     NUDGED = "nudged"  # the cell's layout in fp32, with weights moved as far as that precision would round them
 
@@ -29,16 +31,20 @@ class Replay:
     role: str
     steps: int  # updates to run
     compared: list[int]  # updates whose weights and examples are handed on, and whose gradients are compared
-    watched_until: int  # up to this update, all examples are handed on and the weights rest, for the watched number
+    watched_until: int  # up to this update, all examples are handed on, for the watched number
     passes: list[int]  # the numbers of the passes over a DataLoader that fed the model; none if no loader did
     at_the_model: bool  # hand on the tensors that reach the model and the loss, not only the data set's examples
     holds_collate: bool = False  # replace collate_fn's draws by constants too
     ranks: int = 1  # whose examples make up an update
+    ranks_differ: bool = False  # in the gradient that their optimizers get, so the twin is given their mean
+    by_hand: bool = False  # The script has no optimizer.
     skipped_updates: int = 0  # cut out of each epoch, so that its end comes soon
     window: int = 1  # the cell's usual number of micro-batches
     dataset_size: int | None = None
     counts_on: bool = False  # after the cut, enumerate() jumps ahead, in place of len(loader) being smaller
     end_in_doubt: bool = False  # with a cut, the last window got no step; but the script may count for itself
+    error_at_the_end: str | None = None  # what ended the replay with a cut, so that this one has none
+    traced: int = 1  # the update whose first forward is followed from module to module
     batches: list[int] | None = None  # that one rank takes from its loader for each update
     scales: list[float] | None = None  # the cell's loss scale, for each compared update
     nudge: float = 0.0  # each weight is multiplied by 1 + nudge * U(-0.5, 0.5)
@@ -54,12 +60,19 @@ class Replay:
     @property
     def alone(self) -> bool:
         """It runs the twin's command, in one process."""
-        return self.role not in (Role.EXACT, Role.LOW, Role.NUDGED)
+        return self.role not in (Role.EXACT, Role.EXACT_AGAIN, Role.LOW, Role.NUDGED)
 
     @property
-    def delay(self) -> int:
-        """Its update number n + delay is given what the cell had in update n."""
-        return int(self.role == Role.AGAIN)
+    def again(self) -> bool:
+        """It belongs to the second look, which has other seeds."""
+        return self.role not in (Role.EXACT, Role.TWIN, Role.LOW, Role.NUDGED)
+
+    @property
+    def consecutive(self) -> int:
+        """The updates that are compared from the first on, with none left out. Only so far can the twin's optimizer
+        have the cell's state.
+        """
+        return sum(step == place for place, step in enumerate(self.compared, 1))
 
 
 @entry
@@ -76,20 +89,10 @@ class Parameters:
 @entry
 @dataclass
 class Fed:
-    """This update ran on the weights and examples that the cell had in update `source`."""
+    """This update ran on the weights and examples that the cell had in it."""
 
     step: int
-    source: int
     collate_uses_the_batch: bool = False  # as in Split
-
-
-@entry
-@dataclass
-class Begun:
-    """The weights before an update's first forward. Its Row has those just before its step."""
-
-    step: int
-    weights: Sketch
 
 
 @entry

@@ -39,6 +39,9 @@ def _row(own: Row, parts: Sequence[Row]) -> Row | Fact:
         events=[event if isinstance(event, Mark) else _event(event, next(alike)) for event in own.events],
         gradient=_sum("gradient", own, parts),
         weights=_sum("weights", own, parts),
+        begun=_sum_if_measured("begun", own, parts),
+        stepped=_sum_if_measured("stepped", own, parts),
+        ended=_sum_if_measured("ended", own, parts),
         norm=math.hypot(*(part.norm or 0.0 for part in parts)),
         shards=None,
         sharded=True,
@@ -57,3 +60,7 @@ def _event(own: Backward | Clip, parts: Sequence[Any]) -> Backward | Clip:
 def _sum(field: str, own: Any, parts: Sequence[Any]) -> Sketch:
     """All ranks' shards, and this rank's own copy of what is not sharded."""
     return sum(np.split(getattr(part, field), 2)[0] for part in parts) + np.split(getattr(own, field), 2)[1]
+
+
+def _sum_if_measured(field: str, own: Row, parts: Sequence[Row]) -> Sketch | None:
+    return None if any(getattr(part, field) is None for part in parts) else _sum(field, own, parts)

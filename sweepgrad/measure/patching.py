@@ -3,6 +3,7 @@
 import functools
 import linecache
 import os
+import re
 import sys
 import sysconfig
 import traceback
@@ -12,10 +13,11 @@ from types import FrameType
 from typing import Any
 
 _NOT_THE_USERS = (
-    *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
+    *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib", "scripts")),
     str(Path(__file__).parents[1]) + os.sep,
     "<",
 )
+ENTRY_POINT = re.compile(r"((sys\.)?exit\(|raise SystemExit\()?\w+\(\)\)?")  # such as sys.exit(main())
 LINES: dict[str, str] = {}  # the text at each site that was asked for
 
 
@@ -42,17 +44,22 @@ def users_frames() -> Iterator[FrameType]:
 
 def user_site() -> str | None:
     """`file:line` of the innermost caller outside the libraries. If that line called a library other than torch, the
-    library's innermost line follows, after " > ".
+    library's innermost line follows, after " > ". Where the library is the whole program, its line stands alone.
     """
     library = ""
     for frame, number in traceback.walk_stack(sys._getframe(1)):
         file = frame.f_code.co_filename
+        if file == "<frozen runpy>":  # What lies beyond has started the script.
+            break
         if is_the_users(file):
-            return site_of(file, number) + library
+            own = site_of(file, number)
+            return (
+                library if library and ENTRY_POINT.fullmatch(LINES[own]) else " > ".join(filter(None, [own, library]))
+            )
         package = file.partition("-packages/")[2].partition("/")[0]
         if not library and package not in ("", "torch", "sweepgrad", "tqdm"):
-            library = " > " + site_of(file, number)
-    return None
+            library = site_of(file, number)
+    return library or None
 
 
 @functools.cache

@@ -18,8 +18,9 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from sweepgrad.ledger import Backward, Clip, Row, Term
+from sweepgrad.ledger import Backward, Clip, Row, Sketch, Term
 from sweepgrad.measure.patching import user_site
+from sweepgrad.measure.settings import settings_of
 from sweepgrad.measure.sketch import WIDTH
 from sweepgrad.measure.track import Track
 from sweepgrad.runtime.shards import local
@@ -42,12 +43,14 @@ class Recorder:
         on_row: Callable[[Row, torch.optim.Optimizer], None],
         on_backward: Callable[[Any], None] = lambda roots: None,
         on_gradient: Callable[[Backward], None] = lambda event: None,
+        on_stepped: Callable[[Row], None] = lambda row: None,
         site: Callable[[], str | None] = user_site,
     ) -> None:
+        self.on_stepped = on_stepped
         self.on_row, self.on_backward, self.on_gradient, self.site = on_row, on_backward, on_gradient, site
         self.tracks: list[Track] = []  # one for each optimizer
         self.focus: int | None = None  # the track whose steps count, if not the one with the most
-        self.in_backward = False
+        self.in_backward = self.in_step = self._had_a_backward = False
         self._terms: list[tuple[int, Term]] = []
         self._losses = 0
         self._scale = 1.0  # that the next backward will carry
@@ -105,6 +108,7 @@ class Recorder:
     def _own_gradient(self, track: Track, index: int, gradient: Tensor | None) -> None:
         if self.in_backward and track.sketcher and gradient is not None:
             track.reached = True
+            track.ever_reached.add(track.weights[index])
             track.sketcher.add(index, track.weights[index].own(gradient))
 
     def backward(self, original: Call, *args: Any, **kwargs: Any) -> Any:
@@ -115,7 +119,7 @@ class Recorder:
             track.reached = False
             track.hook(self._own_gradient)
         before = [track.sketch("accumulated", unreduced=True) for track in self.tracks]
-        self.in_backward = True
+        self.in_backward = self._had_a_backward = True
         try:
             result = original(*args, **kwargs)
         finally:
@@ -198,11 +202,6 @@ class Recorder:
                 track.mark("all_reduce", self.site)
         return original(tensor, *args, **kwargs)
 
-    def exchange(self, original: Call, *args: Any, **kwargs: Any) -> Any:
-        if self._bucket is not None and args[1:] and args[1].dim() == 2:  # a copy of the bucket for each rank
-            self._check_bucket(args[1][0], *self._bucket)
-        return original(*args, **kwargs)
-
     def _check_bucket(self, sent: Tensor, size: int, norm: float) -> None:
         """A hook may average a bucket or compress it. Any other change of its norm is a clip."""
         if sent.numel() != size or not sent.is_floating_point() or not 0 < norm < math.inf:
@@ -242,13 +241,16 @@ class Recorder:
         if self._outer_steps == steps and scaler.is_enabled():
             self._outer_steps += 1
             self._close(optimizer, skipped=True)
+            self.optimizer_stepped()
         return result
 
     def optimizer_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any], handed_on: bool) -> Any:
         self._outer_steps += not handed_on
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if closure is None:
-            return self._close(optimizer, skipped=False)
+            # torch.distributed.checkpoint steps once with zeros, only to make the optimizer build its state.
+            is_an_update = self._had_a_backward or _has_a_gradient(optimizer)
+            return self._close(optimizer, skipped=False) if is_an_update else None
 
         def closure_then_close() -> Any:  # The gradient exists only once the closure has run.
             loss = closure()
@@ -257,7 +259,23 @@ class Recorder:
 
         return args[:1], kwargs | {"closure": closure_then_close}
 
-    def _close(self, optimizer: Any, skipped: bool) -> None:
+    def optimizer_stepped(self) -> None:
+        """After the outermost step. A number that it changed in its own groups is its state, and no setting."""
+        if not (self.in_step and self._latest):
+            return
+        _, row, optimizer = self._latest
+        pairs = zip(row.settings or (), settings_of(optimizer), strict=False)
+        row.settings = [{key: value for key, value in old.items() if new.get(key) == value} for old, new in pairs]
+        self.on_stepped(row)
+        self.in_step = False
+
+    def stepped_by_hand(self, optimizer: Any, weights: Sketch) -> None:
+        """The script has changed the weights that `optimizer` stands for. `weights` are those from before."""
+        self._outer_steps += 1
+        self._close(optimizer, skipped=False, weights_before=weights)
+        self.optimizer_stepped()
+
+    def _close(self, optimizer: Any, skipped: bool, weights_before: Sketch | None = None) -> None:
         outer = self._latest if self._latest and self._latest[0] == self._outer_steps else None
         if (track := self.tracks[outer[1].optimizer] if outer else self._track_of(optimizer)) is None:
             self.tracks.append(track := Track(len(self.tracks)))  # It stepped before any backward.
@@ -277,15 +295,25 @@ class Recorder:
             site=self.site(),
             optimizer=track.number,
             shards=list(track.shared_with) or None,
+            settings=settings_of(optimizer),
         )
+        if weights_before is not None:  # By now, the gradient may have been cleared.
+            last = [event for event in row.events if isinstance(event, Backward | Clip)][-1]
+            site = row.backwards[-1].site if row.backwards else None
+            row = replace(row, gradient=last.after / last.scale, weights=weights_before, by_hand=True, site=site)
         if outer:
             _, first, optimizer = outer
             row = replace(first, events=first.events + row.events, gradient=row.gradient, epsilon=row.epsilon)
         else:
             track.last_update = now
         track.step, track.events, track.scale, self._scale = row.step, [], 1.0, 1.0
-        self._latest = (self._outer_steps, row, optimizer)
+        self._latest, self.in_step = (self._outer_steps, row, optimizer), True
         self.on_row(row, optimizer)
+
+
+def _has_a_gradient(optimizer: Any) -> bool:
+    gradients = (p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None)
+    return any(bool(local(gradient).to_dense().any()) for gradient in gradients)
 
 
 def _is_gradient(tensor: Tensor, track: Track) -> bool:

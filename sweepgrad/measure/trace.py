@@ -27,7 +27,7 @@ def names_of(model: nn.Module) -> dict[int, str]:
 
 class Tracer:
     def __init__(self, step: int, names: Mapping[int, str]) -> None:
-        self.trace, self.names = Trace(step, [], [], [], []), dict(names)
+        self.trace, self.names = Trace(step, [], [], [], [], []), dict(names)
         self._running: list[str] = []
 
     def enter(self, module: nn.Module, inputs: Any) -> None:
@@ -56,3 +56,4 @@ class Tracer:
             self.trace.sites.append(site)
             self.trace.heads.append(tensor.detach()[(0,) * (tensor.dim() - 1)][:HEAD].double().cpu().numpy().copy())
             self.trace.sketches.append(sketch_of(tensor).cpu().numpy())
+            self.trace.sizes.append(float(tensor.detach().float().square().mean().sqrt()))

@@ -30,6 +30,7 @@ class Track:
         self.epsilon = 0.0  # of the coarsest type that they were summed in
         self.shared_with: tuple[int, ...] = ()
         self.reached = False  # by the running backward
+        self.ever_reached: set[Weight] = set()
         self.last_update: float | None = None
         self._hooks: dict[int, tuple[Tensor, torch.utils.hooks.RemovableHandle]] = {}
 

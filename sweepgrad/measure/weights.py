@@ -69,3 +69,8 @@ class Weight:
     def load(self, whole: Tensor) -> None:
         if self.parameter.layout == torch.strided:
             self.parameter.data.copy_(whole)
+
+    def load_gradient(self, whole: Tensor) -> None:
+        own = self.gradient()
+        if own is not None and own.layout == torch.strided:
+            own.data.copy_(whole.reshape(-1)[self.start :][: own.numel()].view(own.shape))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from sweepgrad.measure.patching import wrap
 from sweepgrad.measure.recorder import Call, Recorder
@@ -36,9 +36,17 @@ def _register_comm_hook(original: Call, ddp: DistributedDataParallel, state: Any
 def _before_step(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if Recorder.active is None:
         return None
-    caller = sys._getframe(1)  # torch's wrapper, which all optimizers share
-    handed_on = any(frame.f_code is caller.f_code for frame, _ in traceback.walk_stack(caller.f_back))
-    return Recorder.active.optimizer_step(optimizer, args, kwargs, handed_on)
+    return Recorder.active.optimizer_step(optimizer, args, kwargs, _inside_another_step())
+
+
+def _after_step(*_: Any) -> None:
+    if Recorder.active is not None and not _inside_another_step():
+        Recorder.active.optimizer_stepped()
+
+
+def _inside_another_step() -> bool:
+    wrapper = sys._getframe(2)  # torch's, which all optimizers share, and which calls their hooks
+    return any(frame.f_code is wrapper.f_code for frame, _ in traceback.walk_stack(wrapper.f_back))
 
 
 def _inherited_step(self: Recorder, original: Call, *args: Any, **kwargs: Any) -> Any:
@@ -72,7 +80,6 @@ def install() -> None:
         (clip_grad, "clip_grad_value_", Recorder.clip_value),
         (torch.nn.utils, "clip_grad_value_", Recorder.clip_value),
         (dist, "all_reduce", Recorder.all_reduce),
-        (dist, "all_to_all_single", Recorder.exchange),
         (torch.optim.Optimizer, "zero_grad", Recorder.clear),
         (torch.nn.Module, "zero_grad", Recorder.clear),
         (torch.amp.GradScaler, "scale", Recorder.scale),
@@ -84,3 +91,4 @@ def install() -> None:
         wrap(owner, name, _if_active(method))
     wrap(DistributedDataParallel, "register_comm_hook", _register_comm_hook)
     register_optimizer_step_pre_hook(_before_step)
+    register_optimizer_step_post_hook(_after_step)

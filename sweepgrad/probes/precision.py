@@ -40,8 +40,10 @@ def measure(
 
     Otherwise each of `updates` is measured until one clears the model. Every rank must make the same call.
     """
+    if not _suspect([quick]):
+        return [quick]
     found: list[Precision] = []
-    for pieces in updates if _suspect([quick]) else ():
+    for pieces in updates:
         # Holding draws and tracing modules take most of the time. A loss that `draws` none can be cleared without.
         for closely in (True,) if draws else (False, True):
             entry = _Trials(replay, model, pieces, closely).measure(quick, found)

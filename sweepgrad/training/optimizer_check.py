@@ -1,60 +1,81 @@
-"""Does the optimizer move FSDP's shards as it moves whole parameters? Not if it takes a shard's norm for the whole's.
+"""What a task's optimizer makes of made-up weights and gradients. The judge holds that against the reference's.
 
-It runs once training is over, since an optimizer's hooks may change anything.
+It runs once training is over and the weights are saved, since it overwrites them.
 """
+
+import itertools
 
 import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, distribute_tensor
 
-from sweepgrad.diagnosis.tolerances import STEP_OF_SHARDS
-from sweepgrad.ledger import Fact, Gap, Seen
+from sweepgrad.ledger import Fact, Seen, Sketch, Steps
+from sweepgrad.measure.settings import settings_of
 from sweepgrad.measure.sketch import sketch_of
-from sweepgrad.runtime.randomness import seed_all
+from sweepgrad.runtime import randomness
 from sweepgrad.runtime.shards import gathered
-from sweepgrad.runtime.snapshot import Snapshot
-from sweepgrad.training.optimizing import build_optimizer
+from sweepgrad.training.optimizing import Schedule, build_optimizer
 from sweepgrad.training.trials import Trials
 
-STEPS = 2  # The second uses the optimizer's state.
+STEPS = 3  # The later ones use the optimizer's state.
+MOST_UPDATES = 1000  # whose settings are noted
+DRAWN = 65_521  # numbers, which a larger tensor repeats. A prime, so that its rows differ.
 
 
-def check_optimizer(trials: Trials) -> Fact:
-    """New optimizers step with one made-up gradient: on whole weights, on shards, and on whole ones again."""
-    replica = trials.replica
-    plain = list(map(replica.plain, trials.parameters))
-    with replica.whole():
-        snapshot, before = Snapshot(replica.objective.model), _sketches(plain)
-        meant = _stepped(trials, plain, 0) - before
-        snapshot.restore()
-        with replica.as_trained():
-            got = _stepped(trials, trials.parameters, 0) - before
-        rounding = torch.tensor([torch.finfo(p.dtype).eps for p in plain]) * before.norm(dim=1)
-        sizes = meant.norm(dim=1) + rounding / STEP_OF_SHARDS + 1e-30
-        errors = ((got - meant).norm(dim=1) / sizes).nan_to_num(0.0)
-        worst = int(errors.argmax())
-        if trials.group.sum([float(errors[worst] > STEP_OF_SHARDS)])[0]:
-            snapshot.restore()
-            again = _stepped(trials, plain, 1) - before
-            if (again - meant)[worst].norm() > 0.1 * (got - meant)[worst].norm():
-                return Fact(Seen.STEP_OF_SHARDS, None)
-    return Fact(Seen.STEP_OF_SHARDS, Gap(float(errors[worst]), STEP_OF_SHARDS, trials.names[worst]))
+def check_optimizer(trials: Trials, updates: int) -> Steps | Fact:
+    try:
+        return _steps(trials, updates)
+    except Exception as error:  # It may need more than a gradient, such as the activations behind it.
+        return Fact(Seen.STEPS_FAILED, f"{type(error).__name__}: {error}"[:200])
 
 
-def _stepped(trials: Trials, parameters: list[Tensor], seed: int) -> Tensor:
-    objective = trials.replica.objective
-    seed_all("optimizer", seed)
-    optimizer, _ = build_optimizer(objective.task, objective.model, trials.cell)
+def _steps(trials: Trials, updates: int) -> Steps:
+    objective, parameters = trials.replica.objective, trials.parameters
     generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for parameter in parameters:
+            parameter.copy_(_made_up(parameter, generator))
+    randomness.seed_all("optimizer", 0)
+    optimizer, _ = build_optimizer(objective.task, objective.model, trials.cell)
+    state, weights = randomness.state(), [_sketch(parameters)]
     for _ in range(STEPS):
-        for p in parameters:
-            rows = torch.logspace(-3, -1, len(p)).view(-1, *[1] * (p.dim() - 1))  # so that no shard is like the whole
-            gradient = torch.randn(p.shape, generator=generator).mul_(rows).to(p.device, p.dtype)
-            p.grad = distribute_tensor(gradient, p.device_mesh, p.placements) if isinstance(p, DTensor) else gradient
+        for parameter in parameters:
+            parameter.grad = _made_up(parameter, generator)
         optimizer.step()
         optimizer.zero_grad()
-    return _sketches(parameters)
+        weights.append(_sketch(parameters))
+    return Steps(
+        trials.names,
+        [parameter.numel() for parameter in parameters],
+        weights[0],
+        [after - before for before, after in itertools.pairwise(weights)],
+        max(torch.finfo(parameter.dtype).eps for parameter in parameters),
+        draws=randomness.state() != state,
+        sharded=any(isinstance(parameter, DTensor) for parameter in parameters),
+        settings=_settings(trials, updates),
+    )
 
 
-def _sketches(parameters: list[Tensor]) -> Tensor:
-    return torch.stack([sketch_of(gathered(p.detach())).cpu() for p in parameters])
+def _made_up(like: Tensor, generator: torch.Generator) -> Tensor:
+    drawn = torch.randn(min(like.numel(), DRAWN), generator=generator)
+    values = drawn.repeat(-(-like.numel() // DRAWN))[: like.numel()].view(like.shape)
+    if like.dim():  # Its rows grow, so that no shard is like the whole.
+        values *= torch.logspace(-3, -1, len(like)).view(-1, *[1] * (like.dim() - 1))
+    values = values.to(like.device, like.dtype)
+    return distribute_tensor(values, like.device_mesh, like.placements) if isinstance(like, DTensor) else values
+
+
+def _sketch(parameters: list[Tensor]) -> Sketch:
+    return torch.cat([sketch_of(gathered(parameter.detach())).cpu() for parameter in parameters]).numpy()
+
+
+def _settings(trials: Trials, updates: int) -> list[list[dict[str, float]]]:
+    """For each update, or only for the first if no scheduler could change them."""
+    objective = trials.replica.objective
+    optimizer, _ = build_optimizer(objective.task, objective.model, trials.cell)
+    schedule = Schedule(objective.task, optimizer, trials.cell, updates)
+    found = [settings_of(optimizer)]
+    while schedule.scheduler and len(found) < min(updates, MOST_UPDATES):
+        schedule.skip(1)
+        found.append(settings_of(optimizer))
+    return found

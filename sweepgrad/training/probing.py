@@ -68,6 +68,11 @@ class Prober:
         self.parameters = list(map(replica.plain, self.trials.parameters))  # They have values inside `Replica.whole`.
         self.kinds: list[str] = []  # as from _kinds, of the updates so far; "wasted" for a zero or infinite gradient
         self.compiled_anew = cell.compile  # since the compiled step was last checked
+        self.without_gradient = dict(zip(self.names, self.trials.parameters, strict=True))  # in every step so far
+        optimizer.register_step_pre_hook(self._note_gradients)
+
+    def _note_gradients(self, *_: Any) -> None:
+        self.without_gradient = {name: p for name, p in self.without_gradient.items() if p.grad is None}
 
     def before(self, update: GlobalBatch, last: bool, scaler: torch.amp.GradScaler, small_split: Path) -> list[Any]:
         """Ledger entries. Weights, buffers, optimizer and scaler are left as they were; each update seeds itself.

@@ -76,17 +76,19 @@ def _save_weights(run: Run) -> None:
                 torch.save(checkpoint.on_the_host(run.model.state_dict()), file)
 
 
-def _last_checks(run: Run) -> Iterator[Fact]:
-    if run.cell.probe and isinstance(run.replica, Sharded):
-        run.heartbeat.announce(phase="probe")
-        run.optimizer.state.clear()  # The check's own optimizers take its memory.
-        lacks = budget.lacking(run.model, run.group.seat.local_size)
-        if not run.group.sum([float(bool(lacks))])[0]:
-            yield check_optimizer(run.prober.trials)
-        elif lacks:
-            yield Fact(Seen.NO_ROOM_TO_PROBE, lacks | {"step": run.steps})
-    elif run.cell.probe and run.cell.world_size > 1:
+def _last_checks(run: Run) -> Iterator[Fact | ledger.Steps]:
+    if not run.cell.probe:
+        return
+    if run.cell.world_size > 1 and not isinstance(run.replica, Sharded):
         yield Fact(Seen.LAST_WEIGHTS, run.prober.sketcher(run.prober.parameters))
+    yield Fact(Seen.NO_GRADIENT, list(run.prober.without_gradient))
+    run.heartbeat.announce(phase="probe")
+    run.optimizer.state.clear()  # The check's own optimizer takes its memory.
+    lacks = budget.lacking(run.model, run.group.seat.local_size)
+    if not run.group.sum([float(bool(lacks))])[0]:
+        yield check_optimizer(run.prober.trials, run.steps)
+    elif lacks:
+        yield Fact(Seen.NO_ROOM_TO_PROBE, lacks | {"step": run.steps})
 
 
 def _facts(run: Run) -> Iterator[Fact]:
@@ -100,8 +102,6 @@ def _facts(run: Run) -> Iterator[Fact]:
     if run.rank == 0 and ignores_lr(run.feed.task, run.model, cell, run.steps):
         yield Fact(Seen.LR_IGNORED, run.totals.highest_lr)
     yield from (Fact(Seen.TERM_FOR_THE_LOG, term) for term in sorted(run.preflight.for_the_log.items()))
-    if run.schedule.scheduler and not run.totals.highest_lr:
-        yield Fact(Seen.LR_ALWAYS_ZERO)
 
 
 def _timing_caveat(run: Run) -> str | None:

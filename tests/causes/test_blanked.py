@@ -1,4 +1,4 @@
-"""`equivalent` is earned: take one kind of observation out of a recording, and see what is left of its verdict."""
+"""`equivalent` is earned: take one kind of observation out of a case's ledgers, and see what is left of its verdict."""
 
 from dataclasses import replace
 
@@ -10,7 +10,6 @@ from sweepgrad.diagnosis.judge import judge
 from sweepgrad.folder.store import Store
 from sweepgrad.ledger import Backward, Fact, Ledger, Row
 
-CASES = {str(case): case for case in cases.every("scripts") + cases.every("tasks")}
 FIELDS = {"Backward.terms": "terms", "Backward.pieces": "pieces"}
 
 
@@ -30,15 +29,13 @@ def without(ledger, kind):
     return Ledger([stripped(entry) for entry in rank if kind_of(entry) != kind] for rank in ledger.ranks)
 
 
-class Recording:
-    def __init__(self, name, folder):
-        store = Store(CASES[name].unpack(folder))
-        plan = store.plan()
-        entry = plan.entries[plan.cells[-1]]
-        self.is_script = bool(entry.settings.script)
-        self.cell = store.cell(plan.cells[-1]).read_ledger(entry.settings.world_size)
-        self.replays = store.cell(plan.cells[-1]).read_replays()
-        self.reference = store.cell(entry.reference).read_ledger(1)
+class Ledgers:
+    def __init__(self, ran):
+        store, last = Store(ran.folder), ran.cells[-1]
+        self.is_script = ran.case.kind == "scripts"
+        self.cell = store.cell(last["id"]).read_ledger(last["config"]["world_size"])
+        self.replays = store.cell(last["id"]).read_replays()
+        self.reference = store.cell(last["reference"]).read_ledger(1)
 
     def kinds(self):
         ledgers = [self.cell, *self.replays.values()]
@@ -52,7 +49,7 @@ class Recording:
         if not self.is_script:
             return judge(of_task.gather(cell, reference))
         replays = {name: without(ledger, kind) for name, ledger in self.replays.items() if kind != f"replay {name}"}
-        return judge(of_script.gather(cell, replays, reference, {}, twin_failed=reference is None))
+        return judge(of_script.gather(cell, replays, reference, None if reference else "It failed."))
 
 
 def is_bare(verdict):
@@ -61,32 +58,32 @@ def is_bare(verdict):
 
 
 # What each verdict rests on. The other kinds only name a cause or its line, or explain what else would be a doubt.
-SCRIPT = "Row Backward Backward.pieces Row.lr Epoch Replay Parameters Fed Held Fact.precision"
+SCRIPT = "Row Backward Backward.pieces Row.lr Epoch Model Replay Parameters Fed Held Fact.precision"
 NEEDED = {
     "scripts/correct": f"{SCRIPT} Printed reference",
     "scripts/bf16_correct": f"{SCRIPT} Movement Fact.stale_casts",
-    "tasks/plain": "Probe Start Split Batches Evaluation Precision Movement reference",
+    "tasks/plain": "Probe Start Steps Split Batches Evaluation Precision Movement reference",
 }
 
 
-@pytest.mark.parametrize("name", NEEDED)
-def test_a_correct_cell_is_not_equivalent_without_an_observation(name, tmp_path):
-    recording = Recording(name, tmp_path)
-    needed = [*NEEDED[name].split(), *(f"replay {replay}" for replay in recording.replays)]
-    assert is_bare(recording.verdict()) and set(needed) <= set(recording.kinds())
-    verdicts = {kind: recording.verdict(kind) for kind in recording.kinds()}
+@pytest.mark.parametrize("case", map(cases.named, NEEDED), ids=str)
+def test_a_correct_cell_is_not_equivalent_without_an_observation(case, ran):
+    ledgers = Ledgers(ran)
+    needed = [*NEEDED[str(case)].split(), *(f"replay {replay}" for replay in ledgers.replays)]
+    assert is_bare(ledgers.verdict()) and set(needed) <= set(ledgers.kinds())
+    verdicts = {kind: ledgers.verdict(kind) for kind in ledgers.kinds()}
     assert [kind for kind in needed if is_bare(verdicts[kind])] == []
     for verdict in verdicts.values():
         assert verdict.word != "inconclusive" or any(answer.doubts for answer in verdict.answers.values())
 
 
-# One case for each answer and layout.
-ANSWERS = {(case.kind, case.header("expect")[-1], str(case.keys)): name for name, case in CASES.items()}
-FAULTY = [name for (_, answer, _), name in ANSWERS.items() if answer.startswith("differs")]
+# One for each answer.
+ANSWERS = {(case.kind, case.header("expect")[-1]): case for case in cases.covering(cases.every("scripts"))}
+ANSWERS |= {(case.kind, case.header("expect")[-1]): case for case in cases.covering(cases.every("tasks"))}
 
 
-@pytest.mark.parametrize("name", FAULTY)
-def test_a_fault_is_never_passed_for_want_of_an_observation(name, tmp_path):
-    recording = Recording(name, tmp_path)
-    if recording.verdict().word == "differs":
-        assert [kind for kind in recording.kinds() if is_bare(recording.verdict(kind))] == []
+@pytest.mark.parametrize("case", [case for (_, answer), case in ANSWERS.items() if "differs" in answer], ids=str)
+def test_a_fault_is_never_passed_for_want_of_an_observation(case, ran):
+    ledgers = Ledgers(ran)
+    if ledgers.verdict().word == "differs":
+        assert [kind for kind in ledgers.kinds() if is_bare(ledgers.verdict(kind))] == []

@@ -7,7 +7,6 @@ import pytest
 
 from sweepgrad.diagnosis import tolerances
 
-CASES = {str(case): case for case in cases.every("scripts") + cases.every("tasks")}
 PINNED = {
     "SAME_SUM": (10, "scripts/no_sync_throughout"),
     "SAME_WEIGHTS": (10, "scripts/weights_seeded_by_rank"),
@@ -15,7 +14,6 @@ PINNED = {
     "ROUNDING": (1, "scripts/small_term_undivided"),
     "ROUNDING_OF_THE_WHOLE": (1e-3, "scripts/small_term_undivided"),
     "REPEATS": (1e9, "scripts/small_term_undivided"),
-    "KINK": (0, "scripts/correct"),
     "EXACT": (0, "scripts/gathered_without_gradient"),
     "BLIND": (0, "tasks/plain"),
     "KINK_IN_A_TASK": (0, "tasks/plain"),
@@ -24,19 +22,18 @@ PINNED = {
     "LOST_PARAMETER": (0, "scripts/bf16_correct"),
     "STUCK": (1, "scripts/bf16_weights_and_small_steps"),
     "STATE": (1, "scripts/average_each_micro_batch"),
-    "STATE_ROUNDING": (1e3, "scripts/average_each_micro_batch"),
+    "ROUNDING_OF_A_WEIGHT": (1e3, "scripts/average_each_micro_batch"),
     "METRIC": (1, "tasks/step_metrics"),
     "PRINTED": (10, "scripts/accuracy_of_rank_0"),
 }
 
 
-@pytest.mark.parametrize("name", PINNED)
-def test_a_limit_decides_a_case(name, tmp_path, monkeypatch):
-    value, case = PINNED[name][0], CASES[PINNED[name][1]]
-    case.check(cases.judged(case.unpack(tmp_path / "usual")))
+@pytest.mark.parametrize(("name", "case"), [(name, cases.named(case)) for name, (_, case) in PINNED.items()], ids=str)
+def test_a_limit_decides_a_case(name, case, ran, monkeypatch):
+    case.check(ran.judged_again())
     usual = getattr(tolerances, name)
     for module in [module for key, module in sys.modules.items() if key.startswith("sweepgrad.diagnosis")]:
         if getattr(module, name, None) is usual:
-            monkeypatch.setattr(module, name, value)
+            monkeypatch.setattr(module, name, PINNED[name][0])
     with pytest.raises(AssertionError):
-        case.check(cases.judged(case.unpack(tmp_path / "other")))
+        case.check(ran.judged_again())

@@ -1,4 +1,4 @@
-"""Scripts and tasks with a known answer, and the recordings of what their ranks measured.
+"""Scripts and tasks with a known answer.
 
 A case is one file under tests/causes/scripts or tests/causes/tasks. Comments at its top hold the answer:
 
@@ -14,17 +14,14 @@ A line of code that ends in `# <- the fault` must be the site of the first cause
 import ast
 import json
 import re
-import shutil
-import sys
-import tarfile
-import tempfile
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from driving import ROOT, Sweep, causes, sweep_arguments, sweepgrad
 
-from sweepgrad import load
+from sweepgrad.analysis.verdicts import Verdicts
+from sweepgrad.folder.store import Store
 
 HOME = ROOT / "tests" / "causes"
 LAYOUTS = {
@@ -48,10 +45,6 @@ class Case:
     @property
     def kind(self):
         return self.path.parent.name
-
-    @property
-    def recording(self):
-        return HOME / "recordings" / self.kind / f"{self.path.stem}.tar.xz"
 
     def header(self, name):
         return re.findall(rf"^# {name}: (.*)$", self.path.read_text(), re.MULTILINE)
@@ -111,39 +104,17 @@ class Case:
             assert cell["grad_error"] is None or cell["grad_error"] > cell["tolerance"]
             assert "differs" in [check["answer"] for check in cell["checks"]]
 
-    def unpack(self, folder):
-        """The recording, as a sweep's folder in which nothing has been judged yet."""
-        assert self.recording.exists(), f"Record it: ./run test tests/ranks --record -k {self.path.stem}"
-        with tarfile.open(self.recording) as archive:
-            archive.extractall(folder, filter="data")
-        return folder
-
     def cells_in(self, done):
         return [cell for cell in done.cells if self.subject in (cell["config"]["script"], cell["config"]["task"])]
-
-    def record(self, done):
-        """Keeps this case's part of a sweep, without its verdicts and without the paths of this machine."""
-        cells = self.cells_in(done)
-        plan = json.loads((done.folder / "sweep.json").read_text())
-        kept = {name for cell in cells for name in (cell["id"], cell["reference"])}
-        plan |= {"name": self.path.stem, "command": "", "nonce": "recorded", "cells": [cell["id"] for cell in cells]}
-        plan["entries"] = {name: entry for name, entry in plan["entries"].items() if name in kept}
-        with tempfile.TemporaryDirectory() as scratch:
-            Path(scratch, "sweep.json").write_text(json.dumps(plan))
-            for name in kept:
-                ignore = shutil.ignore_patterns("*.log", "verdict.json", "curves.json", "inputs.json", "files*")
-                folder = shutil.copytree(done.folder / "cells" / name, Path(scratch, "cells", name), ignore=ignore)
-                record = folder / "record.json"
-                record.write_text(record.read_text().replace(sys.prefix, "...").replace(str(ROOT), "..."))
-            self.recording.parent.mkdir(parents=True, exist_ok=True)
-            with tarfile.open(self.recording, "w:xz") as archive:
-                for path in sorted(Path(scratch).rglob("*.json*"), key=lambda path: (path.name, path)):
-                    archive.add(path, path.relative_to(scratch))
 
 
 def every(kind):
     found = (Case(path) for path in sorted((HOME / kind).glob("*.py")))
     return [case for case in found if case.header("expect")]
+
+
+def named(name):
+    return Case(HOME / f"{name}.py")
 
 
 def covering(cases):
@@ -169,25 +140,24 @@ def run(cases, folder):
     keys = (f"{key}={value}" for key, value in first.keys.items())
     done = sweepgrad(*sweep_arguments(folder, subjects, *keys), cwd=first.path.parent, timeout=1200)
     assert (folder / "results.json").exists(), done.stdout + done.stderr
-    return Sweep(folder, done)
 
 
-def judged(folder):
-    return [cell.to_json() for cell in load(folder).cells]
+@dataclass(frozen=True)
+class Ran:
+    """A case, and the sweep that it was a part of."""
 
+    case: Case
+    folder: Path
 
-def observations(folder, cells):
-    """Each kind of entry in these cells' ledgers, with the fields that are filled in, and each fact's name."""
-    found = set()
+    @property
+    def cells(self):
+        return self.case.cells_in(Sweep(self.folder))
 
-    def note(entry):
-        found.update(f"{entry['$']}.{field}" for field, value in entry.items() if value not in (None, []))
-        if entry["$"] == "Fact":
-            found.add(entry["name"])
-        return entry
-
-    for cell in cells:
-        for ledger in (folder / "cells" / cell["id"]).glob("ledger*.jsonl"):
-            for line in ledger.read_text().splitlines():
-                json.loads(line, object_hook=note)
-    return found
+    def judged_again(self):
+        """In this process, from the ledgers. Nothing is written."""
+        store = Store(self.folder)
+        verdicts, found = Verdicts(store, store.plan()), []
+        for cell in self.cells:
+            reference = store.cell(cell["reference"]).record() if cell["reference"] else None
+            found.append(cell | (verdicts.anew(cell["id"], reference) if cell["checks"] else {}))
+        return found

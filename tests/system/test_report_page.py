@@ -15,11 +15,9 @@ from driving import Sweep, sweep, sweepgrad
 
 from sweepgrad import CellResult, Results, load
 from sweepgrad.analysis import best, seeds
-from sweepgrad.analysis.reader import Reader
 from sweepgrad.folder import history
 from sweepgrad.folder.files import write_text
 from sweepgrad.folder.store import Store
-from sweepgrad.report import write_files
 from sweepgrad.report.page import curves, html
 from sweepgrad.report.search import best as best_in_words
 from sweepgrad.spec.cell import Cell
@@ -569,11 +567,9 @@ def test_a_large_sweep_opens_quickly_and_keeps_its_rare_cells(ran, visit, tmp_pa
 
 def test_an_audit_shows_its_script_its_logs_its_line_and_its_checks(visit, tmp_path):
     case = cases.Case(cases.HOME / "scripts" / "trainer_divided_twice.py")
-    store = Store(case.unpack(tmp_path))
-    logs = [store.cell(cell).log(rank) for cell, rank in product(store.plan().all_cells, (0, 1))]
-    for log in logs:
-        log.write_text("What it printed.")
-    write_files(Reader(store))
+    cases.run([case], tmp_path)
+    store = Store(tmp_path)
+    logs = list(tmp_path.glob("cells/*/rank*.log"))
     line = load(tmp_path).cells[0].causes[0].lines[0]
     assert line.text in case.path.read_text() and line.text in (tmp_path / "summary.md").read_text()
     assert line.site in (status := sweepgrad("status", tmp_path).stdout) and line.text in status

@@ -1,4 +1,4 @@
-"""A folder written by format 1 opens, whole, in this release. Never regenerate the fixture: add one for each format."""
+"""A folder of each format opens, whole, in this release. Never regenerate a fixture: add one for each format."""
 
 import json
 import shutil
@@ -26,38 +26,39 @@ def test_a_format_1_folder_gives_the_results_that_it_was_written_with(tmp_path):
     assert "gradient_scale" in sweepgrad("status", folder).stdout and (folder / "report.html").stat().st_size > 10**6
 
 
-def test_format_1_ledgers_can_be_judged_again(tmp_path):
-    for name in ("format-1", "format-1-script"):
-        folder = shutil.copytree(FIXTURE.with_name(name), tmp_path / name)
-        written = Sweep(folder).cells
-        for verdict in folder.glob("cells/*/verdict.json"):
-            verdict.unlink()
-        assert sweepgrad("report", folder).returncode == 0
-        assert [(c["verdict"], causes(c)) for c in Sweep(folder).cells] == [(c["verdict"], causes(c)) for c in written]
-
-
-def test_a_format_2_folder_gives_the_results_that_it_was_written_with_and_again_when_rejudged(tmp_path):
-    folder = shutil.copytree(FIXTURE.with_name("format-2"), tmp_path / "moved")
+@pytest.mark.parametrize("name", ["format-1-script", "format-2", "format-3"])
+def test_a_folder_gives_the_results_that_it_was_written_with_and_again_when_rejudged(name, tmp_path):
+    folder = shutil.copytree(FIXTURE.with_name(name), tmp_path / "moved")
     written = Sweep(folder).results
-    assert sweepgrad("report", folder).returncode == 0
-    read = Sweep(folder).results
-    assert read["format"] == 2
-    for old, new in zip(written["cells"], read["cells"], strict=True):  # Later releases add fields and keys.
-        assert old.pop("config").items() <= new["config"].items() and old.items() <= new.items()
-    assert "0 of 3 verdicts changed" in sweepgrad("report", "--rejudge", folder).stdout
+    for options in ([], ["--rejudge"]):
+        done = sweepgrad("report", *options, folder)
+        read = Sweep(folder).results
+        assert done.returncode == 0 and read["format"] == written["format"]
+        for old, new in zip(written["cells"], read["cells"], strict=True):  # Later releases add fields and keys.
+            assert all(a.items() <= b.items() for a, b in zip(old["causes"], new["causes"], strict=True))
+            assert old["config"].items() <= new["config"].items()
+            same = ("verdict", "metrics", "reason", "notes", "unjudged")
+            assert [old[field] for field in same] == [new[field] for field in same]
+    assert "Judged again: 0 of" in done.stdout
+    assert ("into a new folder" in " ".join(done.stdout.split())) == (name != "format-3")
+
+
+def test_an_older_cell_that_was_never_judged_says_so(tmp_path):
+    folder = shutil.copytree(FIXTURE.with_name("format-2"), tmp_path / "old")
+    for verdict in folder.glob("cells/*/verdict.json"):
+        verdict.unlink()
+    assert {(cell.verdict, "a new folder" in cell.reason) for cell in load(folder).cells} == {("inconclusive", True)}
 
 
 def test_rejudge_applies_todays_rules_and_a_plain_report_does_not(tmp_path):
-    folder = shutil.copytree(FIXTURE.with_name("format-1-script"), tmp_path / "old")
+    folder = shutil.copytree(FIXTURE.with_name("format-3"), tmp_path / "moved")
     (cell,) = Sweep(folder).cells
     file = folder / "cells" / cell["id"] / "verdict.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"verdict": "failed", "causes": []}))
     assert sweepgrad("report", folder).returncode == 0 and Sweep(folder).cells[0]["verdict"] == "failed"
     done = sweepgrad("report", "--rejudge", folder)
-    assert f"failed -> {cell['verdict']}" in done.stdout and "1 of 2 verdicts changed" in done.stdout
-    (again,) = Sweep(folder).cells
-    assert causes(again) == causes(cell) and again["checks"] and Sweep(folder).results["format"] == 1
-    assert load(folder).cells[0].verdict == cell["verdict"]
+    assert "failed -> differs" in done.stdout and "1 of 2 verdicts changed" in done.stdout
+    assert causes(Sweep(folder).cells[0]) == causes(cell) == ["update_differs"]
 
 
 def test_a_key_that_is_added_to_cell_works_at_once_and_old_folders_still_open(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 import sweepgrad
 
 # Each still holds a circle. Once that is gone the test fails until the package is taken off this list.
-WITH_A_CIRCLE = {"sweepgrad.diagnosis", "sweepgrad.sandbox"}
+WITH_A_CIRCLE = {"sweepgrad.sandbox"}
 
 
 def test_no_module_lies_on_a_circle_of_imports():

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -32,7 +32,7 @@ class Forward:
     claimed: bool = False
 
 
-class Escort(Protocol):
+class ForwardHooks(Protocol):
     """A replay's way in."""
 
     def around_forward(self, module: nn.Module, arguments: Any) -> contextlib.AbstractContextManager[None]: ...
@@ -45,8 +45,9 @@ class Forwards:
         """`begin` is called before each outermost forward."""
         self.recorder, self.loaders, self.fact, self.begin = recorder, loaders, fact, begin
         self.depth = self._number = 0  # Only modules that have parameters, and those inside them, count.
-        self.models: dict[int, nn.Module] = {}  # that the script itself called in the first updates, by id
-        self.escort: Escort | None = None
+        self.models: dict[int, nn.Module] = {}  # that the script itself called and trained in the first updates, by id
+        self._met: dict[int, nn.Module] = {}  # likewise, trained or not
+        self.hooks: ForwardHooks | None = None
         self.tracer: Tracer | None = None
         self._thread = threading.get_ident()
         self._reached: list[Forward] = []  # the forwards that the running backward has passed through
@@ -55,15 +56,21 @@ class Forwards:
         self._loading: set[tuple[str | None, tuple[int, ...]]] = set()  # the backwards that have had a new batch
         wrap(nn.Module, "_call_impl", self._call)
 
-    def names(self) -> dict[int, str]:
-        """Of the parameters, by id. With several models, each name begins with its model's class."""
-        found: dict[int, str] = {}
+    def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
+        """Of the models that are trained. A tied one comes once for each name, and with several models, the names
+        of all but the largest begin with its class.
+        """
         models = sorted(self.models.values(), key=lambda model: -len(list(model.parameters())))
+        earlier: set[int] = set()
         for number, model in enumerate(models):
             prefix = f"{type(getattr(model, 'module', model)).__name__}." if number else ""
-            for name, parameter in model.named_parameters():
-                found.setdefault(id(parameter), prefix + plain_name(name))
-        return found
+            own = [pair for pair in model.named_parameters(remove_duplicate=False) if id(pair[1]) not in earlier]
+            earlier.update(id(parameter) for _, parameter in own)
+            yield from ((prefix + plain_name(name), parameter) for name, parameter in own)
+
+    def names(self) -> dict[int, str]:
+        """The first name of each parameter, by id."""
+        return {id(parameter): name for name, parameter in reversed(list(self.named_parameters()))}
 
     def _call(self, original: Call, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if self.recorder.in_backward or threading.get_ident() != self._thread or torch.jit.is_tracing():
@@ -75,7 +82,7 @@ class Forwards:
         if next(module.parameters(), None) is None:
             return original(module, *args, **kwargs)
         self.begin(module)
-        with self.escort.around_forward(module, [args, kwargs]) if self.escort else contextlib.nullcontext():
+        with self.hooks.around_forward(module, [args, kwargs]) if self.hooks else contextlib.nullcontext():
             return self._outermost(original, module, args, kwargs)
 
     def _run(self, original: Call, module: nn.Module, args: Any, kwargs: Any) -> Any:
@@ -92,8 +99,10 @@ class Forwards:
 
     def _outermost(self, original: Call, module: nn.Module, args: Any, kwargs: Any) -> Any:
         close = self.recorder.step < CLOSE_LOOK
-        if close and id(module) not in self.models:
+        if close and id(module) not in self._met:
             self._meet(module)
+        if close and torch.is_grad_enabled() and any(parameter.requires_grad for parameter in module.parameters()):
+            self.models[id(module)] = module
         forward = self._describe(module, tensors_within([args, kwargs])) if torch.is_grad_enabled() else None
         self._running, before = forward, randomness.state()[0] if close and forward else None
         try:
@@ -108,7 +117,7 @@ class Forwards:
         return output
 
     def _meet(self, model: nn.Module) -> None:
-        self.models[id(model)] = model
+        self._met[id(model)] = model
         frozen = [p for p in model.parameters() if not (p.requires_grad or p.is_meta or nn.parameter.is_lazy(p))]
         frozen = [p for p in frozen if not is_sharded(p)]
         if frozen and self.recorder.step == 0:

@@ -46,3 +46,8 @@ def stale_casts(roots: list[Tensor], step: int) -> list[Tensor]:
     casts = (node for node in _walk(roots) if node.name().startswith("ToCopyBackward"))
     sources = ((node, getattr(node.next_functions[0][0], "variable", None)) for node in casts)
     return [source for node, source in sources if source is not None and node.metadata.setdefault(MADE_IN, step) < step]
+
+
+def leaves(roots: list[Tensor]) -> list[Tensor]:
+    """The tensors that a backward would give a gradient."""
+    return [node.variable for node in _walk(roots) if hasattr(node, "variable")]

@@ -2,6 +2,7 @@
 script already does.
 """
 
+import traceback
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,21 +14,25 @@ from torch.utils.data import DistributedSampler
 from sweepgrad.ledger import Seen
 from sweepgrad.measure.patching import wrap
 from sweepgrad.measure.recorder import Recorder
+from sweepgrad.runtime.batches import tensors_within
 from sweepgrad.runtime.randomness import HALF
+from sweepgrad.runtime.shards import local
 
 Call = Callable[..., Any]
+FIRST_STATES = 8  # parameters whose state is looked at
 
 
 class Habits:
     def __init__(self, recorder: Recorder, fact: Callable[..., None]) -> None:
         self.recorder, self.fact = recorder, fact
-        self._scheduler_steps = 0
+        self._scheduler_steps, self._has_stepped = 0, False
         wrap(DistributedSampler, "__init__", partial(self._noting, Seen.USES, "DistributedSampler"))
         wrap(DistributedSampler, "set_epoch", partial(self._noting, Seen.USES, "set_epoch"))
         wrap(torch.nn.parallel.DistributedDataParallel, "__init__", partial(self._noting, Seen.USES, "DDP"))
         wrap(LRScheduler, "__init__", partial(self._noting, Seen.SCHEDULER, True))
         wrap(LRScheduler, "step", partial(self._scheduler_step, Seen.SCHEDULER_STEP))
         wrap(ReduceLROnPlateau, "step", partial(self._scheduler_step, Seen.SCHEDULE_FOLLOWS_A_METRIC))
+        wrap(torch.optim.Optimizer, "load_state_dict", self._load_optimizer)
         wrap(torch.autocast, "__enter__", self._autocast)
         for name in ("to", "half", "bfloat16"):
             wrap(torch.nn.Module, name, self._cast)
@@ -36,11 +41,27 @@ class Habits:
         self.fact(name, value)
         return original(*args, **kwargs)
 
-    def _scheduler_step(self, name: Seen, original: Call, *args: Any, **kwargs: Any) -> Any:
+    def _scheduler_step(self, name: Seen, original: Call, scheduler: Any, *args: Any, **kwargs: Any) -> Any:
         if self.recorder.tracks:  # A scheduler also steps once when it is built.
+            if not self._has_stepped and self.recorder.step <= 1 < getattr(scheduler, "last_epoch", 0):
+                self.fact(Seen.RESUMED, "scheduler")
+            self._has_stepped = True
             self.fact(name)
             self._scheduler_steps += self.recorder.step == 1
-        return original(*args, **kwargs)
+        return original(scheduler, *args, **kwargs)
+
+    def _load_optimizer(self, original: Call, optimizer: Any, state_dict: dict[str, Any]) -> Any:
+        """Frameworks also load an empty state, to move it to the device."""
+        held = (local(tensor) for tensor in tensors_within(list(state_dict.get("state", {}).values())[:FIRST_STATES]))
+        if self.recorder.step == 0 and any(tensor.dim() and tensor.any() for tensor in held):
+            self.fact(Seen.RESUMED, "optimizer")
+        return original(optimizer, state_dict)
+
+    def look_at_the_callers(self) -> None:
+        """The Hugging Face Trainer leaves the division by the micro-batches to a loss that it takes to do that."""
+        callers = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "training_step")
+        if any(getattr(frame.f_locals.get("self"), "model_accepts_loss_kwargs", False) is True for frame in callers):
+            self.fact(Seen.USES, "model_accepts_loss_kwargs")
 
     def _autocast(self, original: Call, context: torch.autocast) -> Any:
         if context._enabled:

@@ -27,6 +27,10 @@ STEPS_IN_A_BACKWARD = (
     "The script steps an optimizer inside the backward, so no whole gradient ever exists. Audit the same loop with the "
     "step after the backward."
 )
+IDLE_OPTIMIZER = (
+    "The script changes its weights by hand, and also builds an optimizer that it never steps. Take that optimizer out "
+    "for the audit, and clear the gradients with model.zero_grad()."
+)
 SEVERAL_GRADIENTS = "L-BFGS takes several gradients for one update. Audit the loop with SGD or Adam in its place."
 
 

@@ -56,7 +56,7 @@ class Batch:
     rows: list[int]  # a hash of each example's fields, all together
     contents: set[int]
     lengths: set[int]  # of its fields, along the axis that may be time
-    cargo: Any = None  # a replay's own
+    note: Any = None  # what a replay remembers about it
 
     def may_give(self, shape: Sequence[int]) -> bool:
         """Its examples may lie along the first axis, several rows to each, or along the second, with time first."""
@@ -74,7 +74,7 @@ class Pass:
     iterator: Callable[[], Any] = lambda: None  # a weak reference
 
 
-class Stagehand(Protocol):
+class LoaderHooks(Protocol):
     """A replay's way in."""
 
     def around_loader(self, current: Pass, beginning: bool) -> contextlib.AbstractContextManager[None]: ...
@@ -83,12 +83,12 @@ class Stagehand(Protocol):
 
 
 class Loaders:
-    def __init__(self, write: Callable[[Any], None], fetched: Callable[[], None]) -> None:
-        self.write, self.fetched = write, fetched
+    def __init__(self, write: Callable[[Any], None], fetching: Callable[[], None], fetched: Callable[[], None]) -> None:
+        self.write, self.fetching, self.fetched = write, fetching, fetched
         self.passes: deque[Pass] = deque(maxlen=PASSES_KEPT)
         self.taken: list[Batch] = []  # in the update in progress
         self.asked_since_claim = self.stepped = False  # since a batch was last taken
-        self.stagehand: Stagehand | None = None
+        self.hooks: LoaderHooks | None = None
         self._numbers = itertools.count()
         self._made_at: dict[int, str | None] = {}  # by a data set's id, since frameworks build a loader anew
         self.training: Pass | None = None  # that a batch was last taken from
@@ -104,11 +104,12 @@ class Loaders:
         self._made_at.setdefault(id(loader.dataset), user_site())
 
     def _around(self, current: Pass | None, beginning: bool) -> contextlib.AbstractContextManager[None]:
-        if self.stagehand and current:
-            return self.stagehand.around_loader(current, beginning)
+        if self.hooks and current:
+            return self.hooks.around_loader(current, beginning)
         return contextlib.nullcontext()
 
     def _begin(self, original: Call, loader: DataLoader) -> Any:
+        self.fetching()
         self.fetched()
         indexed = not isinstance(loader.dataset, IterableDataset) and hasattr(loader.dataset, "__len__")
         epoch = Epoch(
@@ -141,18 +142,19 @@ class Loaders:
 
     def _next(self, original: Call, iterator: Any) -> Any:
         current: Pass | None = vars(iterator).get("_sweepgrad_pass")
-        cargo = other_size = None
+        note = other_size = None
+        self.fetching()
         self.asked_since_claim = True
         with self._around(current, beginning=False):
             data = original(iterator)
-            if self.stagehand and current:
-                data, cargo, other_size = self.stagehand.exchange(current, data)
+            if self.hooks and current:
+                data, note, other_size = self.hooks.exchange(current, data)
         asked = vars(iterator).get("_sweepgrad_indices")
         index = asked.popleft() if asked else None
         fields = [tensor for tensor in tensors_within(data) if tensor.dim() and not tensor.is_nested]
         indexed = current and current.epoch.dataset_size and getattr(iterator, "_in_order", True)
         indices = _whole_numbers(index) if indexed and isinstance(index, list) and not other_size else None
-        if current is not None and (fields or indices or cargo):
+        if current is not None and (fields or indices or note):
             size = len(indices) if indices else (indexed and other_size) or (len(fields[0]) if fields else 1)
             by_example = sorted((tensor for tensor in fields[:8][::-1] if len(tensor) == size), key=Tensor.numel)
             hashes = [row_hashes(tensor) for tensor in by_example]
@@ -160,9 +162,7 @@ class Loaders:
             contents = set(map(content_of, fields[:8]))
             labels = hashes[0] if hashes else None
             lengths = {length for tensor in fields[:8] for length in tensor.shape[:2]} - {size}
-            current.waiting.append(
-                Batch(current.epoch, size, indices, labels, rows, contents, lengths or {size}, cargo)
-            )
+            current.waiting.append(Batch(current.epoch, size, indices, labels, rows, contents, lengths or {size}, note))
             current.fetched += 1
             if not any(current is known for known in self.passes):
                 self.passes.append(current)

@@ -24,11 +24,11 @@ def _held_by(optimizer: Any) -> list[Tensor]:
     return list({id(p): p for group in optimizer.param_groups for p in group["params"]}.values())
 
 
-def describe(optimizer: Optimizer) -> str:
-    """Its class, and its settings other than the learning rate."""
-    groups = optimizer.param_groups
-    plain = [{k: v for k, v in group.items() if isinstance(v, float | tuple) and "lr" not in k} for group in groups]
-    return f"{type(optimizer).__name__} {plain}"
+class ByHand(Optimizer):
+    """Stands for the optimizer of a script that has none. It holds the parameters, and never steps."""
+
+    def __init__(self, parameters: list[Tensor]) -> None:
+        super().__init__(parameters, {})
 
 
 class Optimizers:
@@ -42,10 +42,16 @@ class Optimizers:
         self._weights: dict[int, tuple[Tensor, list[Weight]]] = {}  # by the id of what an optimizer holds
         self._mastered: dict[int, list[masters.Mastered]] = {}  # likewise
         self._in_models: dict[int, Tensor] = {}  # the parameters of the modules that were called
+        self.by_hand: ByHand | None = None
         wrap(Optimizer, "__init__", self._new)
+        shards.watch()
 
     def _new(self, original: Callable[..., None], optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
         original(optimizer, *args, **kwargs)
+        if self.by_hand:  # The script has an optimizer after all, and its backwards so far were trials.
+            self._known, self.by_hand = [], None
+            for track in self.recorder.tracks:
+                track.events.clear()
         wiring.watch_inherited_step(type(optimizer))
         self.built_at[id(optimizer)] = user_site()
         builders = {id(frame.f_locals.get("self")) for frame, _ in traceback.walk_stack(None) if _builds(frame)}
@@ -60,13 +66,23 @@ class Optimizers:
     def parameters(self) -> list[Tensor]:
         return list({id(p): p for optimizer, _ in self._alive() for p in _held_by(optimizer)}.values())
 
+    def stand_in_if_none(self, leaves: Callable[[], list[Tensor]] = list) -> None:
+        """`leaves` are trained if the script has called no module."""
+        in_models = [p for p in self._in_models.values() if p.requires_grad]
+        if self.by_hand:
+            held = set(map(id, _held_by(self.by_hand)))
+            self.by_hand.param_groups[0]["params"] += [p for p in in_models if id(p) not in held]
+        elif not self._alive() and (trained := in_models or leaves()):
+            self.by_hand = ByHand(trained)
+
     def held(self, parameters: Iterable[Tensor] | None = None) -> list[Weight]:
         """What all optimizers hold, or these parameters, in an order that does not depend on how they are sharded."""
         parameters = self.parameters() if parameters is None else list(parameters)
         new = [p for p in parameters if id(p) not in self._weights]
+        self._weights |= {id(p): (p, []) for p in new}
         try:
             for weight in shards.weights_of(new):
-                self._weights.setdefault(id(weight.parameter), (weight.parameter, []))[1].append(weight)
+                self._weights[id(weight.parameter)][1].append(weight)
         except shards.OtherSharding as kind:
             self.give_up(limits.OTHER_SHARDING.format(kind))
         return sorted((w for p in parameters for w in self._weights[id(p)][1]), key=lambda weight: weight.order)
@@ -82,12 +98,16 @@ class Optimizers:
         """Before each of the first update's forwards. What none of them holds may be a master copy."""
         self._in_models |= {id(p): p for p in module.parameters()}
         held = {id(p): p for p in self.parameters()}
-        if any(shards.is_sharded(p) or nn.parameter.is_lazy(p) for p in (*held.values(), *self._in_models.values())):
+        if self.by_hand or any(
+            shards.is_sharded(p) or nn.parameter.is_lazy(p) for p in (*held.values(), *self._in_models.values())
+        ):
             return
         self._mastered = {key: own for key, own in self._mastered.items() if own and key not in self._in_models}
         known = held.keys() | {id(weight.model) for own in self._mastered.values() for weight in own}
         unheld = [p for key, p in self._in_models.items() if p.requires_grad and key not in known]
-        for key, parameter in held.items() if unheld else ():
+        if not unheld:
+            return
+        for key, parameter in held.items():
             if not (key in self._in_models or key in self._mastered) and parameter.layout == torch.strided:
                 self._mastered[key] = masters.pair(parameter, unheld)
 

@@ -1,7 +1,7 @@
 """Read the parameters of FSDP 1 and 2, of which each rank holds a part. No rank is asked for another's."""
 
 import gc
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,19 +12,37 @@ from torch.distributed.fsdp._flat_param import FlatParamHandle
 from torch.distributed.fsdp._fully_shard._fsdp_param import FSDPParam
 from torch.distributed.tensor import DTensor
 
+from sweepgrad.measure.patching import wrap
 from sweepgrad.measure.shards import OtherSharding, Shard, ranks_of
 from sweepgrad.measure.trace import plain_name
 from sweepgrad.measure.weights import Weight
+
+GATHERED = "_sweepgrad_gathered"
 
 
 def is_sharded(tensor: Tensor) -> bool:
     return isinstance(tensor, DTensor) or hasattr(tensor, "_fsdp_flattened") or hasattr(tensor, "_is_flat_param")
 
 
+def watch() -> None:
+    def gather(original: Callable[..., Any], owner: FSDPParam) -> None:
+        original(owner)
+        vars(owner._unsharded_param)[GATHERED] = True
+
+    wrap(FSDPParam, "init_unsharded_param", gather)
+
+
+def _is_a_gathered_copy(parameter: Tensor) -> bool:
+    """fully_shard puts one in the model during a forward. An optimizer that holds it never moves the model."""
+    return GATHERED in vars(parameter)
+
+
 def weights_of(parameters: Sequence[Tensor]) -> Iterator[Weight]:
     """An optimizer's parameters as the model's, in its order. FSDP 1 may have joined several into one."""
     owners, places = cache(_owners), cache(_places_of_modules)
     for parameter in parameters:
+        if _is_a_gathered_copy(parameter):
+            continue
         if not is_sharded(parameter):
             yield Weight(parameter)
         elif (owner := owners().get(id(parameter))) is None:

@@ -24,7 +24,7 @@ Call = Callable[..., Any]
 
 
 @dataclass
-class _Parcel:
+class _BatchWithExamples:
     """What a fetcher returns in place of its batch. It also makes the journey from a worker."""
 
     batch: Any
@@ -33,7 +33,7 @@ class _Parcel:
     collate_drew: bool
 
 
-class Collector:
+class ExampleRecorder:
     """The exact replay's side."""
 
     def __init__(self, holding: Holding, fact: Callable[..., None]) -> None:
@@ -64,10 +64,10 @@ class Collector:
             fetcher.collate_fn, self.wanted = collate, True
         after = map(generators.digest, randomness.every_generator())
         changed = [[number, new] for number, (old, new) in enumerate(zip(before, after, strict=True)) if old != new]
-        return _Parcel(batch, next(iter(packed), None), changed, any(in_collate))
+        return _BatchWithExamples(batch, next(iter(packed), None), changed, any(in_collate))
 
     def unwrap(self, data: Any) -> tuple[Any, Fetched | None]:
-        if not isinstance(data, _Parcel):
+        if not isinstance(data, _BatchWithExamples):
             return data, None
         if self._first and data.draws:
             self.fact(Seen.DATA_DRAWS, data.draws)
@@ -79,7 +79,7 @@ class Collector:
         return data.batch, None
 
 
-class Joiner:
+class ExampleFeeder:
     """The other replays' side."""
 
     def __init__(self, holding: Holding) -> None:

@@ -84,7 +84,9 @@ class Holding:
 
     def widen(self, some: Iterable[Tensor]) -> None:
         """Weights and inputs in half precision become fp32."""
-        for tensor in some if self.exact else ():
+        if not self.exact:
+            return
+        for tensor in some:
             if tensor.dtype in randomness.HALF and tensor.grad_fn is None:
                 tensor.data = tensor.data.float()
 
@@ -93,6 +95,8 @@ class Holding:
         self.begun = True
         if not self.order.dataset_size:  # A sampler's shuffle may be meant to be the same on all ranks.
             self._let_the_ranks_part()
+        if self.order.again and not self.order.passes:  # The script's own seed would give the same draws again.
+            randomness.seed_all("again", int(os.environ["RANK"]))
         self.frozen.__enter__()
         self.between_micro_batches()
 
@@ -108,7 +112,7 @@ class Holding:
 
     def _hold(self) -> None:
         self._own_states = self._own_states or [(g, generators.get_state(g)) for g in randomness.every_generator()]
-        randomness.seed_all("held", self.order.delay)
+        randomness.seed_all("held", int(self.order.again))
         self._seeded = randomness.state()
 
     def _note_draws(self, before_the_model: bool) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from sweepgrad.audit.observers.forwards import examples_among
-from sweepgrad.audit.replay.tape import Key
+from sweepgrad.audit.replay.tape import Key, MicroBatch
 from sweepgrad.ledger import Role, Seen
 from sweepgrad.measure.patching import user_site, users_frames
 from sweepgrad.runtime.batches import tensors, tensors_within
@@ -86,7 +86,7 @@ class Inputs:
                 self.meet(("operand", self._operations, number), tensor)
 
 
-class Keeper(Inputs):
+class InputRecorder(Inputs):
     """The exact replay's side. A tensor that was computed from its whole batch is not kept: the twin must compute it
     from its own, or the dependence would be hidden.
     """
@@ -94,7 +94,7 @@ class Keeper(Inputs):
     def __init__(self, fact: Callable[..., None]) -> None:
         super().__init__()
         self.fact = fact
-        self.kept: dict[Key, Tensor] = {}
+        self.kept: MicroBatch = {}
         self._mixed: Any = WeakIdKeyDictionary()  # tensor: {a number of rows that were mixed to make it: where}
 
     def follow(self, name: str, arguments: Any, result: Any) -> None:
@@ -108,8 +108,9 @@ class Keeper(Inputs):
                 mixed[len(given[0])] = user_site()
             elif name in JOINING:
                 mixed[len(made[0])] = user_site()
-        for tensor in made if mixed else ():
-            self._mixed[tensor] = mixed
+        if mixed:
+            for tensor in made:
+                self._mixed[tensor] = mixed
 
     def meet(self, key: Key, tensor: Tensor) -> None:
         if len(tensor) not in (mixed := self._mixed.get(tensor, {})):
@@ -122,15 +123,15 @@ class Keeper(Inputs):
             self.meet(key, tensor)
 
 
-class Giver(Inputs):
+class InputFeeder(Inputs):
     """The other replays' side."""
 
     def __init__(self, role: str, padded: bool) -> None:
         """`padded`: a DataLoader has given this script the same examples, so its tensors have the right padding."""
         super().__init__()
-        self.only_first, self.copies, self.padded = role == Role.PIECE, role == Role.COPIES, padded
-        self.micro_batches: list[dict[Key, Tensor]] = []  # to be joined into the next one
-        self.gave = False  # the input that holds the examples
+        self.only_first, self.copies, self.padded = role in (Role.PIECE, Role.LAST_PIECE), role == Role.COPIES, padded
+        self.micro_batches: list[MicroBatch] = []  # to be joined into the next one
+        self.fed = False  # the input that holds the examples
         self._axis = 0
 
     def meet(self, key: Key, tensor: Tensor) -> None:
@@ -144,7 +145,7 @@ class Giver(Inputs):
             parts = parts[:1]
         if (joined := self._join(tensor, parts, key == self.first)) is not None:
             tensor.data = (parts[0] if self.only_first else joined).to(tensor, copy=True)
-            self.gave |= key == self.first
+            self.fed |= key == self.first
 
     def _join(self, own: Tensor, parts: list[Tensor], first: bool) -> Tensor | None:
         """Only if the result has the shape of the script's own tensor."""

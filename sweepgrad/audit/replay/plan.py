@@ -1,6 +1,7 @@
 """Choose a script's replays, one after another, from what the runs so far have shown. It runs in the supervisor.
 
-Nearly every cell needs two: its own layout in fp32, and the twin that is fed from it. The rest only settle a doubt.
+Nearly every cell needs two: its own layout in fp32, and the twin that is fed from it. The rest only settle a doubt, or
+find where two runs part.
 """
 
 import shutil
@@ -8,26 +9,26 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from sweepgrad import ledger
+from sweepgrad.audit.replay import choosing
 from sweepgrad.diagnosis import tolerances
-from sweepgrad.diagnosis.causes import uneven_window
-from sweepgrad.diagnosis.evidence import Course, gradients, of_script, optimizers, precision, printed, samples
+from sweepgrad.diagnosis.checks.examples import steps
+from sweepgrad.diagnosis.evidence import chain, of_script, optimizers, parting, precision, samples
 from sweepgrad.diagnosis.evidence.comparison import Comparison
 from sweepgrad.folder.plan import Entry
 from sweepgrad.folder.store import CellFolder
 from sweepgrad.ledger import Epoch, Fact, Kept, Ledger, Replay, Role, Seen
 
-LATER_UPDATE = 20  # is compared too, or else the last. A replay must run all those before it.
-SHORT_EPOCH = 3  # full updates, at least
-
 
 class Replays:
-    def __init__(self, folder: CellFolder, entry: Entry, launch: Callable[[Replay], bool]) -> None:
-        """`launch` runs one, and says whether it finished."""
+    def __init__(self, folder: CellFolder, entry: Entry, launch: Callable[[Replay], str | None]) -> None:
+        """`launch` runs one, and returns its error if it did not finish."""
         self.folder, self.launch, self.ranks = folder, launch, entry.settings.world_size
         self.brief, self.accum_steps = entry.brief, entry.settings.accum_steps
         self.followed: int | None = None  # the optimizer, if there are several
         self.is_reference = entry.reference == folder.path.name
         self.has_twin = entry.reference is not None and not self.is_reference
+        self._read_last: tuple[dict[str, Ledger], chain.Chain] | None = None
 
     def run(self) -> None:
         self._forget()
@@ -42,23 +43,25 @@ class Replays:
             first = self._first_order(shorten=not self.is_reference and number == self.among[0])
             try:
                 if self.has_twin or first.skipped_updates or self.used in precision.EPSILONS:
-                    self._choose(first)
+                    self._find_a_way_to_feed(first)
             finally:
                 shutil.rmtree(self.folder.tape, ignore_errors=True)
 
     def _first_order(self, shorten: bool) -> Replay:
-        order = _first_order(self.main, shorten)
+        order = choosing.first_order(self.main, shorten)
         return order if self.followed is None else replace(order, optimizer=self.followed, joined=self.accum_steps)
 
-    def _choose(self, order: Replay) -> None:
+    # Ways to feed the twin
+
+    def _find_a_way_to_feed(self, order: Replay) -> None:
         self._attempt(order)
         if order.skipped_updates and self._trouble_at_the_end():
             order = self._confirm_the_end(order)
-        exact = self._read().get(Role.EXACT)
-        if not self.has_twin or exact is None or order.at_the_model or self._decided():
+        exact = self._finished().get(Role.EXACT)
+        if not self.has_twin or exact is None or order.at_the_model or self._decided() or self._error():
             return
         if self._on_noise_alone():  # It is held at one value beside a loader, but drawn and handed on without one.
-            self._better(_without_the_loader(order), self._decided)
+            self._better(choosing.without_the_loader(order), self._decided)
             return
         random_collate = any(fact.value == "in collate" for fact in exact.facts(Seen.DRAWS))
         if not (random_collate and self._better(replace(order, holds_collate=True), self._decided)):
@@ -66,19 +69,19 @@ class Replays:
 
     def _confirm_the_end(self, order: Replay) -> Replay:
         """The script may not have noticed the cut. It is at fault only if it fails with the other kind of cut too."""
-        first, counting = self._read(), replace(order, counts_on=True)
+        courses, error, counting = of_script.shortened(self._finished()), self._error(), replace(order, counts_on=True)
         own_length: list[Fact] = []
 
         def passes() -> bool:
-            own_length.extend(fact for ledger in self._read().values() for fact in ledger.facts(Seen.OWN_LENGTH))
+            own_length.extend(fact for run in self._finished().values() for fact in run.facts(Seen.OWN_LENGTH))
             return not self._trouble_at_the_end()
 
         if self._better(counting, passes):
             return counting
-        courses = of_script.shortened(first)
         stepped = any(update.window < order.window for course in courses for update in course.updates)
-        if not courses or (own_length and not stepped):
-            order = replace(self._first_order(shorten=False), end_in_doubt=bool(courses))
+        if error or not courses or (own_length and not stepped):
+            in_doubt = bool(courses) and not error
+            order = replace(self._first_order(shorten=False), end_in_doubt=in_doubt, error_at_the_end=error)
             self._attempt(order)
         return order
 
@@ -93,34 +96,71 @@ class Replays:
             path.write_bytes(content)
         return False
 
+    def _trouble_at_the_end(self) -> bool:
+        courses = of_script.shortened(self._finished())
+        if not courses or self._error():
+            return True
+        # Only the updates from the epoch's end on can be the cut's doing.
+        course, gradients = courses[0], self._chain().gradients
+        end = samples.epochs(course.updates, 0)[0][-1][0]
+        first = next((found.step for found in gradients if found.outcome != "agrees"), 0)
+        return first >= end - 1 > 0 or bool(course.weighed.short) or any(steps.differences(course))
+
+    def _decided(self) -> bool:
+        gradients = self._chain().gradients
+        outcome = gradients[0].outcome if gradients else None
+        return outcome == "differs" or (outcome == "agrees" and not self._on_noise_alone())
+
+    def _on_noise_alone(self) -> bool:
+        """The model's input had one value in all its rows, as a generator's has."""
+        inputs = [rows for found in self._chain().gradients if (rows := samples.inputs(found.update))]
+        return bool(inputs) and all(len(rows) > 1 and len(set(rows)) == 1 for rows in inputs)
+
+    # The replays of one way
+
     def _attempt(self, order: Replay) -> None:
         self._forget()
         if not self._launch(order):
             return
-        exact = self._read()[Role.EXACT]
+        exact = self._finished()[Role.EXACT]
         fed = replace(
             order,
             passes=[epoch.number for epoch in exact.of(Epoch)] if order.passes else [],
             batches=[kept.batches for kept in exact.of(Kept)],
         )
         if self.has_twin and self._launch(replace(fed, role=Role.TWIN)):
-            self._settle_the_gradient(fed)
+            self._look_again(fed)
         if self.used in precision.EPSILONS:
             self._measure_the_precision(fed, self.used)
 
-    def _settle_the_gradient(self, fed: Replay) -> None:
-        if not (out := [found.update.step for found in self._comparisons() if found.out]):
+    def _look_again(self, fed: Replay) -> None:
+        """At the gaps that chance could have made, up to the first that it could not."""
+        arrows = self._chain()
+        gradients, moves = _open_steps(arrows.gradients), _open_steps(arrows.moves)
+        if not (gradients or moves):
             return
-        again = replace(fed, role=Role.AGAIN, steps=max(out) + 1, watched_until=0, nudge=tolerances.NUDGE)
-        self._launch(again)
-        if any(not found.out and found.update.step in out for found in self._comparisons()):
-            self._launch(replace(again, role=Role.STEADY, steps=max(out)))
-        first = next((found for found in self._comparisons() if found.outcome == "differs"), None)
-        if first and not first.explained and first.update.intact:
-            piece = replace(fed, role=Role.PIECE, steps=first.update.step, watched_until=0)
-            self._launch(piece)
-            if any(found.same_code for found in self._comparisons()) and not gradients.first_parting(self._read()):
-                self._launch(replace(piece, role=Role.COPIES))
+        last = max(gradients + moves)
+        again = replace(
+            fed, steps=last, watched_until=0, nudge=tolerances.SECOND_LOOK, traced=min(gradients, default=1)
+        )
+        if not (
+            self._launch(replace(again, role=Role.EXACT_AGAIN)) and self._launch(replace(again, role=Role.TWIN_AGAIN))
+        ):
+            return
+        first = next((found for found in self._chain().gradients if found.outcome == "differs"), None)
+        if first and not first.explained and first.update.intact and not self.main.ledger.fact(Seen.BATCH_NORM):
+            self._find_where_they_part(first, replace(again, steps=first.step, traced=first.step))
+
+    def _find_where_they_part(self, found: Comparison, order: Replay) -> None:
+        self._launch(replace(order, role=Role.PIECE))
+        so_far = parting.find(found, self._finished())
+        if so_far.same_first and not so_far.mixes_at:
+            if self.followed is None:  # With several optimizers, the twin's backwards stand for several.
+                self._launch(replace(order, role=Role.LAST_PIECE))
+            if parting.find(found, self._finished()).same_micro_batches:
+                self._launch(replace(order, role=Role.COPIES))
+        elif so_far.same_first is False and min(found.update.window, self.ranks) > 1 and not order.at_the_model:
+            self._launch(replace(order, role=Role.SHARE))
 
     def _measure_the_precision(self, fed: Replay, used: str) -> None:
         compared = fed.compared[: precision.BATCHES]
@@ -129,94 +169,54 @@ class Replays:
         order = replace(fed, compared=compared, steps=compared[-1], watched_until=0)
         self._launch(replace(order, role=Role.LOW, scales=scales))
         for draw in range(1, precision.DRAWS + 1):
-            if precision.of_replays(used, self._read()).suspect:
+            if precision.of_replays(used, self._finished()).suspect:
                 self._launch(replace(order, role=Role.NUDGED, nudge=precision.EPSILONS[used], draw=draw))
 
-    def _trouble_at_the_end(self) -> bool:
-        courses = of_script.shortened(self._read())
-        if not courses:
-            return True
-        comparisons = self._comparisons()
-        late = any(found.outcome != "agrees" for found in comparisons) and comparisons[0].outcome == "agrees"
-        return late or any(uneven_window.in_course(courses[0]))
+    # Their ledgers
 
-    def _decided(self) -> bool:
-        outcomes = [found.outcome for found in self._comparisons()[:1]]
-        return outcomes == ["differs"] or (outcomes == ["agrees"] and not self._on_noise_alone())
+    def _launch(self, order: Replay) -> bool:
+        """Of a replay that did not finish, only its error is kept."""
+        error, self._read_last = self.launch(order), None
+        if error:
+            for path in self.folder.replay_files(order.name):
+                path.unlink()
+            entries = (order, Fact(Seen.REPLAY_FAILED, error))
+            self.folder.ledger(0, order.name).write_text("".join(ledger.encode(entry) + "\n" for entry in entries))
+        return not error
 
-    def _on_noise_alone(self) -> bool:
-        """The model's input had one value in all its rows, as a generator's has."""
-        counts = [(len(set(rows)), len(rows)) for one in self._comparisons() if (rows := samples.inputs(one.update))]
-        return bool(counts) and all(different == 1 < rows for different, rows in counts)
+    def _read(self) -> tuple[dict[str, Ledger], chain.Chain]:
+        if self._read_last is None:
+            every = {name: Ledger(run.ranks[: self.ranks]) for name, run in self.folder.read_replays().items()}
+            own = optimizers.replays_of(every, self.followed or 0, self.among)
+            self._read_last = own, chain.of_replays(of_script.finished(own))
+        return self._read_last
 
-    def _comparisons(self) -> list[Comparison]:
-        return gradients.compare(self._read())
+    def _finished(self) -> dict[str, Ledger]:
+        return of_script.finished(self._read()[0])
 
-    def _read(self) -> dict[str, Ledger]:
-        every = {name: Ledger(ledger.ranks[: self.ranks]) for name, ledger in self.folder.read_replays().items()}
-        return optimizers.replays_of(every, self.followed or 0, self.among)
+    def _chain(self) -> chain.Chain:
+        return self._read()[1]
+
+    def _error(self) -> str | None:
+        """Of the exact replay or the twin."""
+        runs = (run for name, run in self._read()[0].items() if name in (Role.EXACT, Role.TWIN))
+        return next((fact.value for run in runs if (fact := run.fact(Seen.REPLAY_FAILED))), None)
 
     def _files(self) -> list[Path]:
         return self.folder.replay_files("*" if self.followed is None else f"*.{self.followed}")
 
-    def _launch(self, order: Replay) -> bool:
-        finished = self.launch(order)
-        for path in () if finished else self.folder.replay_files(order.name):
-            path.unlink()
-        return finished
-
     def _forget(self) -> None:
+        self._read_last = None
         shutil.rmtree(self.folder.tape, ignore_errors=True)
         for path in self._files():
             path.unlink()
 
 
-def _first_order(main: Course, shorten: bool) -> Replay:
-    ledger, updates = main.ledger, main.updates
-    from_a_loader = all(piece.epoch is not None for piece in samples.pieces(updates[0])) and bool(ledger.of(Epoch))
-    passes = ledger.of(Epoch) if from_a_loader else []
-    watched = min((step for step in printed.by_step(ledger) if step), default=0)
-    compared, skipped = _updates_to_compare(main), 0
-    steps = max(*compared, watched)
-    if shorten and len(passes) == 1 and passes[0].batches and not ledger.facts(Seen.ENDED):
-        whole, rest = divmod(passes[0].batches, main.window)
-        one_each = len(samples.epochs(updates, 0)[0]) == sum(len(update.backwards[0]) for update in updates)
-        kept = max(SHORT_EPOCH, *_updates_to_compare(main, later=1))
-        if one_each and whole > max(kept, len(updates) - 1):
-            skipped, end = whole - kept, kept + bool(rest)
-            compared, steps = sorted({*_updates_to_compare(main, later=1), end, end + 1}), end + 2
-            watched = steps if ledger.facts(Seen.WATCH) else 0
-    return Replay(
-        Role.EXACT,
-        steps,
-        compared,
-        watched_until=watched,
-        passes=[epoch.number for epoch in passes],
-        at_the_model=not passes,
-        ranks=ledger.world_size,
-        skipped_updates=skipped,
-        window=main.window,
-        dataset_size=passes[0].dataset_size if passes else None,
-    )
-
-
-def _without_the_loader(order: Replay) -> Replay:
-    compared = order.compared[: tolerances.FIRST_UPDATES] if order.skipped_updates else order.compared
-    watched = 0 if order.skipped_updates else order.watched_until
-    order = replace(order, compared=compared, watched_until=watched, steps=max(*compared, watched))
-    return replace(order, passes=[], at_the_model=True, skipped_updates=0, counts_on=False, dataset_size=None)
-
-
-def _updates_to_compare(main: Course, later: int = LATER_UPDATE) -> list[int]:
-    """The first few, an uneven one, and later ones: where the loss changes, and where an epoch begins or ranks part."""
-    updates = main.updates
-    size = samples.typical([samples.examples(update) for update in updates])
-    uneven = (u.step for u in updates if u.window != main.window or samples.examples(u) != size)
-    outlines = [(update.step, backward.outline) for update in updates for backward in update.backwards[0][:1]]
-    known = {outline for _, outline in outlines[: tolerances.FIRST_UPDATES]}
-    changed = (step for step, outline in outlines if outline not in known)
-    wrong = (update.step for update in updates[tolerances.FIRST_UPDATES :] if not update.synced and updates[0].synced)
-    next_epoch = (pairs[0][0] for pairs in samples.epochs(updates, 0)[1:2])
-    turning = next(wrong, None) or next(next_epoch, 1)
-    chosen = (*range(1, tolerances.FIRST_UPDATES + 1), next(uneven, 1), next(changed, 1), turning, later)
-    return sorted({min(step, len(updates)) for step in chosen})
+def _open_steps(arrow: list[Comparison]) -> list[int]:
+    found = []
+    for comparison in arrow:
+        if comparison.outcome == "differs":
+            break
+        if comparison.outcome == "open":
+            found.append(comparison.step)
+    return found

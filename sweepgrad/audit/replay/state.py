@@ -14,7 +14,6 @@ from sweepgrad.measure.patching import users_frames
 from sweepgrad.measure.sketch import sketch_of
 from sweepgrad.measure.trace import plain_name
 from sweepgrad.measure.weights import Weight
-from sweepgrad.runtime.batches import tensors
 
 SAMPLED = 4096  # elements of each tensor
 
@@ -34,15 +33,12 @@ class State:
         names = [self._name(holder, variables) for holder in holders]
         counts = Counter(names)  # Two that cannot be told apart cannot be matched with another process's.
         self.holders = {name: holder for name, holder in zip(names, holders, strict=True) if counts[name] == 1}
-        self._addresses = {t.data_ptr() for h in self.holders.values() for _, t, _ in self._tensors(h) if _is_dense(t)}
+        self.addresses = {t.data_ptr() for h in self.holders.values() for _, t, _ in self._tensors(h) if _is_dense(t)}
+        self.addresses_of_weights = {values.data_ptr() for values in parameters if _is_dense(values)}
 
     @property
     def stepped(self) -> set[int]:
         return {id(tensor) for weight in self.weights for tensor in (weight.parameter, weight.leaf())}
-
-    def is_changed_by(self, operation: str, arguments: Sequence[Any]) -> bool:
-        in_place = operation in ("__iadd__", "__isub__", "__imul__") or (operation[-1:] == "_" != operation[-2:-1])
-        return in_place and any(_is_dense(t) and t.data_ptr() in self._addresses for t in tensors(arguments[:1])[:1])
 
     def _name(self, holder: Any, variables: dict[int, str]) -> str:
         if not isinstance(holder, nn.Module):

@@ -1,4 +1,4 @@
-"""The weights and examples that a cell's exact replay puts aside for the other replays. The supervisor deletes them."""
+"""The weights, examples and gradients that a cell's exact replay puts aside. The supervisor deletes them."""
 
 import io
 import pickle
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 Key = tuple[str | int, ...]  # where in a micro-batch's code a tensor turned up
+MicroBatch = dict[Key, Tensor]
 
 
 @dataclass
@@ -25,10 +26,10 @@ class Share:
     """What one rank had in one update."""
 
     batches: list[Fetched] = field(default_factory=list)
-    micro_batches: list[dict[Key, Tensor]] = field(default_factory=list)  # one for each backward
+    micro_batches: list[MicroBatch] = field(default_factory=list)  # one for each backward
     reaches: list[tuple[int, ...]] = field(default_factory=list)  # the optimizers that each of those reached
 
-    def for_the_twin(self, joined: int) -> list[list[dict[Key, Tensor]]]:
+    def for_the_twin(self, joined: int) -> list[list[MicroBatch]]:
         """With several optimizers: for each backward of the twin, the `joined` backwards that it stands for."""
         groups = []
         for kind in set(self.reaches):

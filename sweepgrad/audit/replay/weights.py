@@ -1,4 +1,4 @@
-"""Give every replay the exact one's weights and buffers, and keep them still while an update is in progress."""
+"""Give every replay the exact one's weights and buffers."""
 
 import contextlib
 from collections.abc import Iterable, Mapping
@@ -19,35 +19,34 @@ from sweepgrad.runtime.numerics import nudge
 class Weights:
     def __init__(self, order: Replay, tape: Tape, optimizers: Optimizers, rank: int) -> None:
         self.order, self.tape, self.optimizers, self.rank = order, tape, optimizers, rank
-        self.keeps = order.role == Role.EXACT
-        self._resting: list[tuple[dict[str, Any], Any]] = []  # parameter groups, and their learning rates
+        self.records = order.role == Role.EXACT
         self._before: dict[Weight, Tensor] = {}  # the step of an optimizer that is not followed
         self._held_back: dict[Weight, Tensor] = {}  # what such steps gave
 
     def _stepped(self) -> dict[Any, Weight]:
         return {place: weight for place, weight in enumerate(self.optimizers.held()) if weight.built}
 
-    def save(self, source: int) -> None:
-        if self.keeps and source in self.order.compared:
-            self._save(f"weights-{source}", self._stepped())
+    def save(self, step: int) -> None:
+        if self.records and step in self.order.compared:
+            self._save(f"weights-{step}", self._stepped())
 
-    def load(self, source: int) -> None:
-        if not self.keeps:
-            self._load(f"weights-{source}", self._stepped(), self.order.nudge)
+    def load(self, step: int) -> None:
+        if not self.records:
+            self._load(f"weights-{step}", self._stepped(), self.order.nudge)
         self.optimizers.copy_masters_to_the_model()
 
-    def hand_on_the_rest(self, module: nn.Module, number: int, source: int) -> None:
+    def hand_on_the_rest(self, module: nn.Module, number: int, step: int) -> None:
         """Buffers, and frozen shards: a rank may draw its own first values for those."""
         buffers = {plain_name(key): Weight(buffer) for key, buffer in module.named_buffers()}
         rest = {name: weight for name, weight in buffers.items() if weight.built}
-        if source == self.order.compared[0]:
+        if step == self.order.compared[0]:
             names = {id(p): plain_name(name) for name, p in module.named_parameters()}
             frozen = self.optimizers.held(p for p in module.parameters() if not p.requires_grad)
-            rest |= {w.name(names) or "": w for w in frozen if w.built and (w.shared_with or not self.keeps)}
-        if not self.keeps:
-            self._load(f"module-{source}-{number}", rest)
-        elif source in self.order.compared:
-            self._save(f"module-{source}-{number}", rest)
+            rest |= {w.name(names) or "": w for w in frozen if w.built and (w.shared_with or not self.records)}
+        if not self.records:
+            self._load(f"module-{step}-{number}", rest)
+        elif step in self.order.compared:
+            self._save(f"module-{step}-{number}", rest)
         self.optimizers.copy_masters_to_the_model()
 
     def _save(self, name: str, weights: Mapping[Any, Weight]) -> None:
@@ -67,22 +66,12 @@ class Weights:
                 with contextlib.suppress(RuntimeError):  # An expanded view cannot be written to.
                     weight.load(whole[key])
 
-    def rest(self, optimizer: torch.optim.Optimizer) -> None:
-        """For one step."""
-        if not self._resting:
-            self._resting = [(group, group["lr"]) for group in optimizer.param_groups if group.get("lr") is not None]
-            for group, rate in self._resting:
-                group["lr"] = rate * 0
-
     def hold_back(self, weights: Iterable[Weight]) -> None:
         """Another optimizer's step takes effect with the followed one's next, so that an update sees one model."""
         self._before = self._before or {weight: weight.values().clone() for weight in weights if weight.built}
 
     def after_step(self, followed: bool) -> None:
-        while self._resting:
-            group, rate = self._resting.pop()
-            group["lr"] = rate
-        if self.keeps:
+        if self.records:
             self._held_back |= {weight: weight.values().clone() for weight in self._before}
         wanted = self._held_back if followed else self._before
         while wanted:

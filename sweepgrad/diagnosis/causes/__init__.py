@@ -1,4 +1,4 @@
-"""A file for each cause: what it means, how it is found, and what to change."""
+"""A file for each cause: what it means, which differences it explains, and what to change. No verdict rests on one."""
 
 from sweepgrad.diagnosis.causes import (
     batch_dependent,
@@ -9,12 +9,14 @@ from sweepgrad.diagnosis.causes import (
     compile_differs,
     duplicated_samples,
     effective_batch,
+    forward_differs,
     gradient_scale,
     gradients_dropped,
     gradients_not_cleared,
     lr_schedule,
     mean_of_means,
     metric_mismatch,
+    parameters_differ,
     precision_loss,
     ranks_not_synced,
     same_order_each_epoch,
@@ -22,12 +24,14 @@ from sweepgrad.diagnosis.causes import (
     state_differs,
     uneven_window,
     unexplained,
+    update_differs,
     updates_rounded_away,
     write_lost,
 )
 
 # Upstream first: a result lists its causes in this order.
 CAUSES = [
+    parameters_differ.CAUSE,
     effective_batch.CAUSE,
     samples_dropped.CAUSE,
     duplicated_samples.CAUSE,
@@ -43,10 +47,12 @@ CAUSES = [
     clip_before_sync.CAUSE,
     clip_of_a_shard.CAUSE,
     batch_dependent.CAUSE,
+    forward_differs.CAUSE,
     precision_loss.CAUSE,
     compile_differs.CAUSE,
     updates_rounded_away.CAUSE,
     write_lost.CAUSE,
+    update_differs.CAUSE,
     state_differs.CAUSE,
     lr_schedule.CAUSE,
     metric_mismatch.CAUSE,

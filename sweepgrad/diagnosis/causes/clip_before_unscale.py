@@ -3,26 +3,18 @@
 import math
 from collections.abc import Iterator
 
-from sweepgrad.diagnosis.evidence import Course, Evidence
+from sweepgrad.diagnosis import tolerances
+from sweepgrad.diagnosis.answers import Difference
+from sweepgrad.diagnosis.checks.gradient import OffTheTwin
+from sweepgrad.diagnosis.checks.loss_terms import ScaledTerm
+from sweepgrad.diagnosis.checks.step import (
+    A_LOSS_SCALE,
+    ClippedScaled,
+)
+from sweepgrad.diagnosis.evidence import Evidence
 from sweepgrad.diagnosis.evidence.sketches import length
-from sweepgrad.diagnosis.evidence.update import Update, real_clips
-from sweepgrad.diagnosis.verdict import Cause, Finding
-
-
-def find(evidence: Evidence) -> Iterator[Finding]:
-    for update, meant in evidence.flows:
-        for clip in () if update.clipped_early else real_clips(update.rows[0]):
-            if clip.scale <= 2 or not math.isfinite(clip.norm) or clip.how == "bucket":
-                continue
-            # With no reference to say what was meant: a threshold that allows for the scale is nowhere near this low.
-            if math.isclose(clip.threshold, meant, rel_tol=1e-3) if meant else clip.threshold < 1e-3 * clip.norm:
-                text = (
-                    f"the clip met gradients that still carried the loss scale of {clip.scale:.0f}: it saw a norm of "
-                    f"{clip.norm:.0f} in place of {clip.norm / clip.scale:.3g}"
-                )
-                yield Finding(text, update.step, clip.site)
-    for course in evidence.courses[:1]:
-        yield from _by_hand(course)
+from sweepgrad.diagnosis.evidence.update import Update
+from sweepgrad.diagnosis.findings import Cause, Finding, plainly
 
 
 def _kept(update: Update) -> float | None:
@@ -31,16 +23,17 @@ def _kept(update: Update) -> float | None:
     return length(update.rows[0].gradient) * last.scale / length(last.after) if last and last.after.any() else None
 
 
-def _by_hand(course: Course) -> Iterator[Finding]:
+def _by_hand(evidence: Evidence, _: Difference) -> Iterator[Finding]:
     """No call gives it away. The gradient shrinks far more than the twin's, and by no constant factor."""
-    both = zip(course.updates, course.twin_updates, strict=False)
+    both = zip(evidence.courses[0].updates, evidence.courses[0].twin_updates, strict=False)
     pairs = [(u, kept / meant) for u, twin in both if (kept := _kept(u)) and (meant := _kept(twin))]
     if not pairs or pairs[0][0].rows[0].clips:
         return
     (update, ratio), shares = pairs[0], [_kept(update) or 0.0 for update, _ in pairs]
     scale = update.loss_scale
-    constant = len(shares) > 1 and math.isclose(shares[0], shares[1], rel_tol=1e-4)
-    if scale > 2 and not constant and ratio <= min(scale**-0.5, 0.5 / (update.window * update.ranks)):
+    constant = len(shares) > 1 and math.isclose(shares[0], shares[1], rel_tol=tolerances.ROUNDING)
+    beyond_a_division = 1 / (2 * update.window * update.ranks)
+    if scale > A_LOSS_SCALE and not constant and ratio <= min(1 / math.sqrt(scale), beyond_a_division):
         text = (
             f"the gradient was cut down by hand while it carried the loss scale of {scale:.0f}, to {ratio:.2g} times "
             "what the twin keeps"
@@ -55,5 +48,5 @@ CAUSE = Cause(
     symptom="fp16 barely learns.",
     meaning=__doc__,
     fix="Call scaler.unscale_(optimizer) before the clip.",
-    find=find,
+    explains={ClippedScaled: plainly(), OffTheTwin: _by_hand, ScaledTerm: _by_hand},
 )

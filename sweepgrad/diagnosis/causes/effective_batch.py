@@ -2,28 +2,16 @@
 
 from collections.abc import Iterator
 
+from sweepgrad.diagnosis.checks.examples import OtherBatch
 from sweepgrad.diagnosis.evidence import Evidence
-from sweepgrad.diagnosis.verdict import Cause, Finding
-from sweepgrad.ledger import Epoch
+from sweepgrad.diagnosis.findings import Cause, Finding, as_measured
 
 
-def find(evidence: Evidence) -> Iterator[Finding]:
-    if evidence.other_batch is None or evidence.data_parallel:
-        return
-    size, meant = evidence.other_batch
-    if evidence.courses:
-        ranks, window = evidence.cell.world_size, evidence.courses[0].window
-        layout = f"{ranks} x {window} micro-batches of {size / ranks / window:g}"
-        fix = "Divide the batch by ranks and accumulation steps only once: {micro_batch} is already each piece's."
-        site = next((epoch.made_at for epoch in evidence.cell.of(Epoch)), None)
-        text = f"an update holds {size} examples ({layout}), and the twin's {meant}"
-        yield Finding(text, 1, site, fix if size < meant else "")
-        return
-    text = f"an update holds {size} examples, and the reference's {meant}"
-    if (own := evidence.batches) and (other := evidence.reference_batches):
-        text += f": {own.seen} examples were seen in {own.updates} updates, against {other.seen} in {other.updates}"
+def _explain(evidence: Evidence, batch: OtherBatch) -> Iterator[Finding]:
     fix = "Leave micro_batch unset, so that it follows from effective_batch, or lower effective_batch to match."
-    yield Finding(text, 1, fix=fix if size < meant else "")
+    if evidence.main:
+        fix = "Divide the batch by ranks and accumulation steps only once: {micro_batch} is already each piece's."
+    yield as_measured(batch, fix if batch.smaller else "")
 
 
 CAUSE = Cause(
@@ -34,5 +22,5 @@ CAUSE = Cause(
     meaning=__doc__,
     fix="Divide the per-device batch by ranks x accumulation steps. If the larger batch is meant, retune the "
     "learning rate and the number of updates for it.",
-    find=find,
+    explains={OtherBatch: _explain},
 )

@@ -3,27 +3,42 @@
 from collections.abc import Iterator
 
 from sweepgrad.diagnosis import wording
+from sweepgrad.diagnosis.checks.gradient import OffTheReplay, OffTheTwin
+from sweepgrad.diagnosis.checks.loss_terms import UnevenTerm, uneven_term
+from sweepgrad.diagnosis.checks.splitting import NotTheWhole
 from sweepgrad.diagnosis.evidence import Evidence
-from sweepgrad.diagnosis.evidence.weighting import Weighting, adds_up, equal_counts, equal_despite_counts, weightings
-from sweepgrad.diagnosis.verdict import Cause, Finding
-from sweepgrad.ledger import Gap
+from sweepgrad.diagnosis.evidence.weighting import adds_up, equal_counts, weightings
+from sweepgrad.diagnosis.findings import Cause, Finding, as_measured, inferred
+
+FIXES = {
+    "ranks": "All-reduce the count before dividing by it, and multiply by the world size to undo DDP's mean.",
+    "micro-steps": "Count over all micro-batches of the update before the first backward, and divide by that.",
+}
 
 
-def find(evidence: Evidence) -> Iterator[Finding]:
-    for course in evidence.courses[:1]:
-        for update, weighting in course.weighed.uneven:
-            yield from _from_the_counts(weighting, update.step)
-    for comparison in evidence.suspects:
-        update = comparison.update
-        if comparison.twin is None and comparison.threshold is None and update.finite:
-            for weighting in weightings(update).values():
-                yield from _from_the_counts(weighting, update.step, comparison.gap)
-        elif comparison.twin and comparison.factor is None and comparison.shares and not equal_counts(update):
-            least, most = min(comparison.shares), max(comparison.shares)
-            text = f"the micro-batches weighed the same, where the twin's gradient gives them {least:.1%} to {most:.1%}"
-            yield Finding(text, update.step, update.backward_site, gap=comparison.gap, inferred=True)
-    split = evidence.split
-    if split and evidence.split_fails and split.fitted and adds_up(split):
+def _from_the_counts(evidence: Evidence, term: UnevenTerm) -> Iterator[Finding]:
+    yield as_measured(term, FIXES.get(term.groups, ""))
+
+
+def _in_a_trial(evidence: Evidence, off: OffTheReplay) -> Iterator[Finding]:
+    if off.found.threshold is None and off.found.update.finite:
+        for weighting in weightings(off.found.update).values():
+            if term := uneven_term(weighting, off.step, off.gap):
+                yield from _from_the_counts(evidence, term)
+
+
+def _from_the_shares(evidence: Evidence, off: OffTheTwin) -> Iterator[Finding]:
+    found = off.found
+    if found.factor is None and found.shares and not equal_counts(found.update) and not found.update.edited:
+        least, most = min(found.shares), max(found.shares)
+        yield inferred(
+            off, f"the micro-batches weighed the same, where the twin's gradient gives them {least:.1%} to {most:.1%}"
+        )
+
+
+def _in_the_split_check(evidence: Evidence, apart: NotTheWhole) -> Iterator[Finding]:
+    split = apart.split
+    if split.fitted and adds_up(split):
         ratios = [
             max(0.0, round(fitted / weight, 6)) for fitted, weight in zip(split.fitted, split.weights, strict=True)
         ]
@@ -37,18 +52,6 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(text, split.step, fix=fix, gap=split.gap)
 
 
-def _from_the_counts(weighting: Weighting, step: int, gap: Gap | None = None) -> Iterator[Finding]:
-    if found := equal_despite_counts(weighting):
-        groups, least, most = found
-        effect = f"one unit weighs up to {most / least:.3g} times another" if least else "an empty one dilutes the rest"
-        text = f"{groups} with counts from {least:.4g} to {most:.4g} weighed the same, so {effect}"
-        fixes = {
-            "ranks": "All-reduce the count before dividing by it, and multiply by the world size to undo DDP's mean.",
-            "micro-steps": "Count over all micro-batches of the update before the first backward, and divide by that.",
-        }
-        yield Finding(text, step, weighting.terms[0].site, fixes.get(groups, ""), gap)
-
-
 CAUSE = Cause(
     id="mean_of_means",
     kind="bug",
@@ -57,5 +60,10 @@ CAUSE = Cause(
     meaning=__doc__,
     fix="Sum each micro-batch's loss, divide by the update's count over all micro-batches and ranks, and multiply"
     " by the world size to undo DDP's mean.",
-    find=find,
+    explains={
+        UnevenTerm: _from_the_counts,
+        OffTheReplay: _in_a_trial,
+        OffTheTwin: _from_the_shares,
+        NotTheWhole: _in_the_split_check,
+    },
 )

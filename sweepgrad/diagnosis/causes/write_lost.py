@@ -2,19 +2,14 @@
 
 from collections.abc import Iterator
 
+from sweepgrad.diagnosis.checks.state import LostWrite
 from sweepgrad.diagnosis.evidence import Evidence
-from sweepgrad.diagnosis.verdict import Cause, Finding
-from sweepgrad.ledger import Seen
+from sweepgrad.diagnosis.findings import Cause, Finding, as_measured
 
 
-def find(evidence: Evidence) -> Iterator[Finding]:
-    for fact in evidence.cell.facts(Seen.WRITE_LOST):
-        step, name = fact.value
-        if name is None:
-            yield Finding("other values were assigned to a DTensor's .data, and it kept its old ones", step, fact.site)
-        else:
-            text = f"the forward changed {name}, but only in the gathered copy, which FSDP then throws away"
-            yield Finding(text, step, fix="Make that change after the optimizer's step, in place, or use DDP.")
+def _explain(evidence: Evidence, write: LostWrite) -> Iterator[Finding]:
+    fix = "Make that change after the optimizer's step, in place, or use DDP."
+    yield as_measured(write, fix if write.in_a_forward else "")
 
 
 CAUSE = Cause(
@@ -24,6 +19,6 @@ CAUSE = Cause(
     symptom="Under FSDP, a hand-written optimizer, a clamp or an averaged copy of the model has no effect.",
     meaning=__doc__,
     fix="Change the tensor in place under torch.no_grad(), as in p.copy_(new), and do not assign to its .data.",
-    find=find,
+    explains={LostWrite: _explain},
     changes_the_gradient=False,
 )

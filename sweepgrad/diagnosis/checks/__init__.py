@@ -1,18 +1,45 @@
-"""The questions that a verdict rests on. `equivalent` needs each to agree or not to apply.
+"""The questions that a verdict rests on. `equivalent` needs each to agree or not to apply."""
 
-A check says whether its subject was observed and compared. A cause that belongs to it turns its answer into `differs`.
-"""
+from collections.abc import Iterable
+from typing import Protocol
 
-from sweepgrad.diagnosis.checks import examples, gradient, metrics, precision, ranks, schedule, splitting, state, step
+from sweepgrad.diagnosis.answers import Answer, Difference
+from sweepgrad.diagnosis.checks import (
+    examples,
+    gradient,
+    metrics,
+    parameters,
+    precision,
+    ranks,
+    schedule,
+    splitting,
+    state,
+    step,
+    update,
+)
+from sweepgrad.diagnosis.evidence import Evidence
 
-CHECKS = {
-    "gradient": gradient.check,
-    "splitting": splitting.check,
-    "precision": precision.check,
-    "examples": examples.check,
-    "ranks": ranks.check,
-    "step": step.check,
-    "state": state.check,
-    "schedule": schedule.check,
-    "metrics": metrics.check,
+
+class Check(Protocol):
+    """A module with these two functions."""
+
+    def differences(self, evidence: Evidence) -> Iterable[Difference]:
+        """Any one makes the check differ. It is asked even if the evidence holds an obstacle."""
+
+    def otherwise(self, evidence: Evidence) -> Answer:
+        """With no difference: was its subject observed and compared?"""
+
+
+CHECKS: dict[str, Check] = {
+    "parameters": parameters,
+    "examples": examples,
+    "gradient": gradient,
+    "splitting": splitting,
+    "precision": precision,
+    "step": step,
+    "update": update,
+    "ranks": ranks,
+    "state": state,
+    "schedule": schedule,
+    "metrics": metrics,
 }

@@ -1,26 +1,90 @@
-"""Does the optimizer get the gradient that an independent computation gives, in every parameter?"""
+"""From the same weights and examples, is the gradient what an independent computation gives, in every parameter?"""
 
 import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from sweepgrad.diagnosis import tolerances, wording
-from sweepgrad.diagnosis.evidence import Evidence, gradients
+from sweepgrad.diagnosis.answers import OWN_REFERENCE, Answer, Difference, Remark, unknown
+from sweepgrad.diagnosis.checks import loss_terms
+from sweepgrad.diagnosis.evidence import Evidence
+from sweepgrad.diagnosis.evidence.bundle import FirstGradient
 from sweepgrad.diagnosis.evidence.comparison import Comparison
-from sweepgrad.diagnosis.evidence.compiled import gaps
+from sweepgrad.diagnosis.evidence.compiled import CompiledStep, gaps
 from sweepgrad.diagnosis.evidence.sketches import alike
-from sweepgrad.diagnosis.verdict import Answer, Remark, unknown
 from sweepgrad.ledger import Gap, Seen
 
 
-def check(evidence: Evidence) -> Answer:
+@dataclass(frozen=True, kw_only=True)
+class OffTheTwin(Difference):
+    """A script's gradient, in the first update in which it differs."""
+
+    found: Comparison
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffTheReplay(Difference):
+    """A task's, in one trial of that update."""
+
+    found: Comparison
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffTheReference(Difference):
+    """A task's first, which agreed with the replay in its own process."""
+
+    first: FirstGradient
+
+
+class OffWhenCompiled(Difference):
+    pass
+
+
+def differences(evidence: Evidence) -> Iterator[Difference]:
+    for found in evidence.suspects:
+        if found.twin:
+            text = f"at the same weights and examples, the gradient is {wording.how_far(found)}"
+            yield OffTheTwin(text, found.step, found.update.backward_site, found.gap, found=found)
+        else:
+            yield OffTheReplay(_off_the_replay(found), found.step, gap=found.gap, found=found)
+    yield from loss_terms.differences(evidence)
+    if (first := evidence.first_gradient) and first.gap.score > 1:
+        text = f"at the same weights and examples, the task's own gradient is {first.gap.error:.1%} from one process's"
+        yield OffTheReference(text, 1, gap=first.gap, first=first)
+    for compiled in evidence.compiled:
+        if compiled.outcome == "differs":
+            yield OffWhenCompiled(_off_when_compiled(compiled), compiled.step, gap=compiled.out[0])
+
+
+def _off_the_replay(found: Comparison) -> str:
+    if not math.isfinite(found.gap.error):
+        return "the step's gradient overflowed where the replay's did not"
+    if not found.got.any():
+        return "the step's gradient is zero, and the replay's is not"
+    return (
+        f"in {found.precision}, with clipping {'on' if found.threshold else 'off'}, the gradient is "
+        f"{found.gap.error:.2g} from its replay, where rounding explains {found.gap.tolerance:.2g}; "
+        f"{found.worst.tensor} is furthest out"
+    )
+
+
+def _off_when_compiled(found: CompiledStep) -> str:
+    gap, others = found.out[0], [str(gap.tensor) for gap in found.out[1:]]
+    how = f"at least {wording.share(gap.error)} from the uncompiled one" if math.isfinite(gap.error) else "not finite"
+    text = (
+        f"at the weights of update {found.step}, the compiled gradient of {gap.tensor} is {how}, in each of "
+        f"{len(found.batches)} batches, where rounding explains {wording.share(gap.tolerance)}"
+    )
+    return text + (f"; {wording.listed(others)} {wording.is_or_are(others)} out too" if others else "")
+
+
+def otherwise(evidence: Evidence) -> Answer:
     if evidence.own_reference:
-        return Answer("does not apply", "the script is its own reference")
-    if evidence.differing:
-        first = evidence.differing[0]
-        return Answer("differs", f"in update {first.update.step}", first.gap)
+        return OWN_REFERENCE
     own = [found for found in evidence.comparisons if found.own_precision]
     if not own:
         return Answer("unknown", doubts=[evidence.not_compared] if evidence.not_compared else [])
-    return _of_a_script(evidence, own) if own[0].twin else _of_a_task(evidence, own)
+    return _of_a_script(evidence, own) if evidence.main else _of_a_task(evidence, own)
 
 
 def _of_a_task(evidence: Evidence, own: list[Comparison]) -> Answer:
@@ -31,92 +95,71 @@ def _of_a_task(evidence: Evidence, own: list[Comparison]) -> Answer:
             "Start from weights further from a minimum, and draw random numbers only from torch's default generator."
         )
         return unknown("too_noisy", text, own[0].precision, own[0].gap)
-    unjudged = []
-    if evidence.cell.facts(Seen.NO_FP32_PROBE):
-        text = "Faults smaller than this precision's noise: the model did not run in fp32."
-        unjudged.append(Remark("no_fp32_probe", text))
-    for fact in evidence.cell.facts(Seen.NO_ROOM_TO_PROBE)[:1]:  # Uneven micro-batches may come only later.
+    if fact := evidence.cell.fact(Seen.NO_ROOM_TO_PROBE):  # Uneven micro-batches may come only later.
         text = f"Update {fact.value['step']} was to be probed too, and too little memory was free. Use fewer ranks."
         return unknown("no_room_to_probe", text)
-    for gap in (fact.value for fact in evidence.cell.facts(Seen.STEP_OF_SHARDS)[:1]):
-        if gap is None:
-            text = "Whether the optimizer moves shards as it moves whole weights: its step does not repeat."
-            unjudged.append(Remark("step_of_shards_is_random", text))
-        elif gap.error > tolerances.LEAST_FACTOR:
-            text = (
-                f"Why the optimizer moves the shards of {gap.tensor} {wording.share(gap.error)} otherwise than the "
-                "whole: that is within what products in bf16 do, as Muon's are."
-            )
-            unjudged.append(Remark("step_of_shards_is_coarse", text))
-    detail = f"every parameter, in {_updates(sharp)}, against a replay"
-    if evidence.cell.facts(Seen.GRAPHS):
-        if doubt := _doubt_of_the_compiled(evidence):
+    unjudged = []
+    if evidence.cell.fact(Seen.NO_FP32_PROBE):
+        text = "Faults smaller than this precision's noise: the model did not run in fp32."
+        unjudged.append(Remark("no_fp32_probe", text))
+    detail = f"every parameter, in {wording.updates(found.step for found in sharp)}, against a replay"
+    if evidence.cell.fact(Seen.GRAPHS):
+        if doubt := _doubt_of_the_compiled(evidence.compiled):
             return doubt
-        steps = wording.listed([str(found.step) for found in evidence.compiled], 8)
-        worst = max((gap for found in evidence.compiled for gap in gaps(found.batches[-1])), key=_within_its_limit)
+        every = [gap for found in evidence.compiled for gap in gaps(found.batches[-1])]
+        worst = max(every, key=lambda gap: gap.score if gap.score <= 1 else 0.0)
         detail += (
-            f"; compiled against uncompiled at update {steps}: off by {worst.error:.1g} in {worst.tensor}, with a "
-            f"limit of {worst.tolerance:.1g}"
+            f"; compiled against uncompiled at {wording.updates(found.step for found in evidence.compiled)}: off by "
+            f"{worst.error:.1g} in {worst.tensor}, with a limit of {worst.tolerance:.1g}"
         )
     # The first has clipping off. A clip adds the rounding of its norm to the limit.
     return Answer("agrees", detail, sharp[0].gap, unjudged=unjudged)
 
 
-def _within_its_limit(gap: Gap) -> float:
-    return gap.score if gap.score <= 1 else 0.0
-
-
-def _doubt_of_the_compiled(evidence: Evidence) -> Answer | None:
-    if not evidence.compiled:
+def _doubt_of_the_compiled(compiled: Sequence[CompiledStep]) -> Answer | None:
+    if not compiled:
         text = "The compiled gradient was not held against the uncompiled one, which was zero or not finite."
         return unknown("compiled_not_compared", text)
-    for found in (found for found in evidence.compiled if found.outcome != "agrees"):
-        gap = found.worst
-        text = f"The compiled gradient of {gap.tensor} is {wording.share(gap.error)} from the uncompiled one"
-        if found.by_chance:
-            text += ", but the two may draw other random numbers. Run it again with dropout and noise turned off."
-            return unknown("compiled_draws_otherwise", text, gap=gap)
-        return unknown("compiled_within_luck", f"{text}, but only in one batch. Run it with another seed.", gap=gap)
-    return None
+    found = next((found for found in compiled if found.outcome != "agrees"), None)
+    if found is None:
+        return None
+    gap = found.worst
+    text = f"The compiled gradient of {gap.tensor} is {wording.share(gap.error)} from the uncompiled one"
+    if found.by_chance:
+        text += ", but the two may draw other random numbers. Run it again with dropout and noise turned off."
+        return unknown("compiled_draws_otherwise", text, gap=gap)
+    return unknown("compiled_within_luck", f"{text}, but only in one batch. Run it with another seed.", gap=gap)
 
 
 def _of_a_script(evidence: Evidence, every: list[Comparison]) -> Answer:
-    open_ = [found for found in every if found.outcome != "agrees"]
-    agreeing = [found for found in every if found.outcome == "agrees"]
-    for found in open_:
-        if found.outcome == "unsure" or found.update.step <= tolerances.FIRST_UPDATES or not agreeing:
-            return _not_told(found)
-    clipped = _clipped_by_hand(agreeing)
-    if clipped and (factor := _hidden_by_a_clip(evidence, agreeing[0])):
-        return unknown(
-            "scale_hidden_by_a_clip",
-            f"The backwards add up to {wording.times(factor, agreeing[0].update)}, and a clip written by hand then "
-            "hides that in every update that was compared. Divide the loss, or clip with clip_grad_norm_.",
-        )
-    text = "The gradient's scale between the backwards and a clip written by hand, which fired in every update."
-    unjudged = [Remark("clip_by_hand", text)] if clipped else []
-    if open_:
-        text = f"The gradient of {_updates(open_)}: the twin's did not repeat there, so it depends on earlier updates."
-        unjudged.append(Remark("later_update_unrepeatable", text))
-    clear = [found for found in agreeing if not found.out] or agreeing
-    gap = max((found.whole for found in clear), key=lambda gap: gap.score)
-    if not clear[0].parts:
-        unjudged.append(Remark("whole_gradient_only", "Each parameter's own gradient: only the whole was recorded."))
-        return Answer("agrees", f"the whole gradient, in {_updates(clear)}, against the twin", gap, unjudged=unjudged)
-    whole = math.hypot(*(part.size for part in clear[0].parts))
-    telling = [part for part in clear[0].parts if part.size > gradients.NEGLIGIBLE * whole]
-    loosest = max(telling, key=lambda part: part.gap.tolerance).gap
+    if unsettled := next((found for found in every if found.outcome != "agrees"), None):
+        return _not_told(unsettled)
+    unjudged = []
+    if _clipped_by_hand(every):
+        if factor := _hidden_by_a_clip(evidence, every[0]):
+            return unknown(
+                "scale_hidden_by_a_clip",
+                f"The backwards add up to {wording.times(factor, every[0].update)}, and a clip written by hand then "
+                "hides that in every update that was compared. Divide the loss, or clip with clip_grad_norm_.",
+            )
+        text = "The gradient's scale between the backwards and a clip written by hand, which fired in every update."
+        unjudged.append(Remark("clip_by_hand", text))
+    loosest = max((part.gap for found in every for part in found.telling), key=lambda gap: gap.tolerance)
     detail = (
-        f"every parameter, in {_updates(clear)}, against the fed twin; the loosest limit is {loosest.tolerance:.1g}, "
-        f"for {loosest.tensor}"
+        f"every parameter, in {wording.updates(found.step for found in every)}, against the fed twin; the loosest "
+        f"limit is {loosest.tolerance:.1g}, for {loosest.tensor}"
     )
-    return Answer("agrees", detail, gap, unjudged=unjudged)
+    return Answer("agrees", detail, max((found.whole for found in every), key=_score), unjudged=unjudged)
 
 
-def _clipped_by_hand(agreeing: list[Comparison]) -> bool:
+def _score(gap: Gap) -> float:
+    return gap.score
+
+
+def _clipped_by_hand(every: list[Comparison]) -> bool:
     """No clip was called, and yet every gradient was brought to one norm."""
-    rows = [found.update.rows[0] for found in agreeing]
-    kept = [found.twin.fit.factors[0] for found in agreeing if found.twin and found.twin.intact]
+    rows = [found.update.rows[0] for found in every]
+    kept = [found.twin.fit.factors[0] for found in every if found.twin and found.twin.intact]
     one_norm = alike([row.norm or 0.0 for row in rows], tolerances.LEAST_FACTOR)
     varies = len(kept) == len(rows) and not alike(kept, tolerances.LEAST_FACTOR)
     return one_norm and varies and not any(row.clips for row in rows)
@@ -128,26 +171,13 @@ def _hidden_by_a_clip(evidence: Evidence, first: Comparison) -> float | None:
     seen = evidence.exact.facts(Seen.RESCALED) if evidence.exact else []
     constants = [1.0, *(fact.value[1] for fact in seen if fact.value[0] == "gradient")]
     products = [a * b for a in constants for b in constants]
-    return None if any(math.isclose(own / meant, c, rel_tol=0.01) for c in products) else meant / own
+    return None if any(math.isclose(own / meant, c, rel_tol=tolerances.SAME_FACTOR) for c in products) else meant / own
 
 
 def _not_told(found: Comparison) -> Answer:
-    gap = max(found.whole, found.worst, key=lambda gap: gap.error) if found.outcome == "unsure" else found.whole
-    where = f"In update {found.update.step} the gradient{f' of {gap.tensor}' if gap.tensor else ''}"
-    if found.outcome == "blind":
-        text = (
-            f"{where} is {wording.share(gap.error)} from the twin's, but the twin's own changes as much on the "
-            "same weights and examples. If a weight in the loss changes with time, let it count updates, not "
-            "micro-batches. Otherwise turn off what is drawn at random after the loader, and use one DataLoader."
-        )
-        return unknown("gradient_does_not_repeat", text, gap=gap)
     text = (
-        f"{where} is {wording.share(gap.error)} from the twin's, which one flipped ReLU or maximum could explain. Run "
-        "it again with another seed or effective_batch, and enough steps for four updates: luck does not repeat."
+        f"In update {found.step} the gradient is {wording.how_far(found)}, but that could not be told from chance. "
+        "Turn off what is drawn at random after the loader, and use one DataLoader. If the loss keeps state from one "
+        "update to the next, audit a smaller model, for which no update is left out."
     )
-    return unknown("gradient_within_luck", text, gap=gap)
-
-
-def _updates(comparisons: list[Comparison]) -> str:
-    steps = list(dict.fromkeys(str(found.update.step) for found in comparisons))
-    return f"update{'s' if len(steps) > 1 else ''} {wording.listed(steps, 8)}"
+    return unknown("gradient_does_not_repeat", text, gap=found.gap)

@@ -1,13 +1,63 @@
 """Are the metrics those that one process gets from the same weights?"""
 
-from sweepgrad.diagnosis import wording
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sweepgrad.diagnosis import tolerances, wording
+from sweepgrad.diagnosis.answers import Answer, Difference, unknown
 from sweepgrad.diagnosis.evidence import Evidence
-from sweepgrad.diagnosis.verdict import Answer, unknown
-from sweepgrad.ledger import Printed, Seen
+from sweepgrad.ledger import Evaluation, Gap, Printed, Seen
+
+ABOUT = 0.2  # Two runs on other examples, with the same training loss, have metrics this close.
+NO_METRIC = 1e-9
 
 
-def check(evidence: Evidence) -> Answer:
-    if evidence.courses:
+@dataclass(frozen=True, kw_only=True)
+class OtherMetric(Difference):
+    own: float
+    meant: float
+
+
+def differences(evidence: Evidence) -> Iterator[Difference]:
+    if evidence.evaluation:
+        yield from _in_the_first_evaluation(evidence.evaluation)
+    if (watched := evidence.watched) is None:
+        return
+    if found := next((found for found in watched.compared if found.gap.score > 1), None):
+        yield _printed(watched.name, found.own, found.other, found.when, found.gap)
+    elif watched.pairs and watched.same_training_loss:
+        ranks = evidence.cell.world_size
+        if all(is_off_by(ranks, own.value, other.value) for own, other in watched.pairs):
+            yield _printed(watched.name, *watched.pairs[-1], "with about the same training loss", None)
+
+
+def is_off_by(factor: float, own: float, meant: float) -> bool:
+    """Either way, and roughly."""
+    return factor > 1 and bool(own) and any(math.isclose(own * f, meant, rel_tol=ABOUT) for f in (factor, 1 / factor))
+
+
+def _printed(name: str, own: Printed, other: Printed, when: str, gap: Gap | None) -> Difference:
+    text = f"{when}, the script prints {name} {own.value:g} and its twin {other.value:g}"
+    return OtherMetric(text, own.step, own.site, gap, own=own.value, meant=other.value)
+
+
+def _in_the_first_evaluation(evaluation: Evaluation) -> Iterator[Difference]:
+    wrong = []
+    for name, exact in evaluation.exact.items():
+        own = evaluation.reported.get(name, math.nan)
+        if math.isfinite(exact) and not math.isclose(own, exact, rel_tol=tolerances.METRIC, abs_tol=NO_METRIC):
+            wrong.append((name, own, exact))
+    if wrong:
+        shown, (_, own, exact) = wrong[:2], wrong[0]
+        text = "before the first update, the cell reports " + " and ".join(f"{n} {own:.6g}" for n, own, _ in shown)
+        text += f"; one process gets {' and '.join(f'{exact:.6g}' for _, _, exact in shown)} from the same weights"
+        gap = Gap(abs(own - exact) / (abs(exact) or abs(own)), tolerances.METRIC)
+        yield OtherMetric(text, 0, gap=gap, own=own, meant=exact)
+
+
+def otherwise(evidence: Evidence) -> Answer:
+    if evidence.main:
         return _of_a_script(evidence)
     if evidence.evaluation:
         return Answer("agrees", f"{wording.listed(list(evidence.evaluation.exact))}, before the first update")
@@ -28,7 +78,7 @@ def check(evidence: Evidence) -> Answer:
 
 def _of_a_script(evidence: Evidence) -> Answer:
     watched = evidence.watched
-    asked = any(run.facts(Seen.WATCH) or run.first(Printed) for run in (evidence.cell, *evidence.replays.values()))
+    asked = any(run.facts(Seen.WATCH) or run.first(Printed) for run in evidence.runs)
     if not asked or evidence.own_reference:
         return Answer("does not apply", "no printed number is compared")
     if watched is None:

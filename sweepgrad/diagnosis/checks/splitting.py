@@ -1,21 +1,90 @@
 """Do the micro-batches add up to the whole batch?"""
 
-from sweepgrad.diagnosis import tolerances
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sweepgrad.diagnosis import tolerances, wording
+from sweepgrad.diagnosis.answers import Answer, Difference, Remark, unknown
 from sweepgrad.diagnosis.evidence import Evidence, samples
-from sweepgrad.diagnosis.verdict import Answer, Remark, unknown
-from sweepgrad.ledger import Replay, Seen, Split
+from sweepgrad.ledger import Epoch, Fed, Replay, Role, Seen, Split
 
 QUESTION = "Whether the objective splits into pieces could not be judged"
 
 
-def check(evidence: Evidence) -> Answer:
-    if evidence.courses:
+@dataclass(frozen=True, kw_only=True)
+class BatchNorm(Difference):
+    accumulates: bool
+
+
+class CollatedTogether(Difference):
+    """What the collate function makes of an example depends on the others."""
+
+
+class CarriedState(Difference):
+    """A task's forward changes its model."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NotTheWhole(Difference):
+    """A task's micro-batches, each weighted by its count."""
+
+    split: Split
+
+
+class PartsAreRight(Difference):
+    """Each of a script's micro-batches, or each rank's share, is computed as in one process, and their sum is not."""
+
+
+def differences(evidence: Evidence) -> Iterator[Difference]:
+    yield from _batch_norm(evidence)
+    if evidence.main and evidence.suspects:
+        yield from _parts_are_right(evidence)
+    fed = evidence.replays[Role.TWIN].of(Fed) if Role.TWIN in evidence.replays else []
+    if any(entry and entry.collate_uses_the_batch for entry in (evidence.split, *fed)):
+        text = "under one seed, the collate function gives an example other values when its companions change"
+        yield CollatedTogether(text, 1, next((epoch.made_at for epoch in evidence.cell.of(Epoch)), None))
+    if (split := evidence.split) is None:
+        return
+    if (state := split.state) and evidence.carries_state:
+        felt = state.felt if state.felt.score > 1 else None
+        effect = "from one rank's examples alone"
+        if felt and evidence.pieces > evidence.cell.world_size:
+            effect = f"which moves the next micro-batch's gradient by {felt.error:.1%}"
+        yield CarriedState(f"each forward changes {state.names[0]}, {effect}", split.step, gap=felt)
+    elif evidence.split_fails:
+        text = f"in {split.precision}, with dropout off, the pieces' gradient is {split.gap.error:.1%} from the whole"
+        yield NotTheWhole(f"{text} batch's", split.step, gap=split.gap, split=split)
+
+
+def _batch_norm(evidence: Evidence) -> Iterator[Difference]:
+    """Unless the gradient was the twin's all the same."""
+    if evidence.main is None or evidence.agreeing_steps:
+        return
+    update = evidence.main.updates[0]
+    for fact in evidence.cell.facts(Seen.BATCH_NORM):
+        if update.window > 1 or (update.ranks > 1 and fact.value != "SyncBatchNorm"):
+            text = f"{fact.value} normalises over each micro-batch alone"
+            yield BatchNorm(text, 1, fact.site, accumulates=update.window > 1)
+
+
+def _parts_are_right(evidence: Evidence) -> Iterator[Difference]:
+    found, parting = evidence.suspects[0], evidence.parting
+    if found.explained or not (parting.same_micro_batches or parting.same_share):
+        return
+    part, gap = "micro-batch" if parting.same_micro_batches else "rank's share", found.gap
+    text = f"each {part} is computed as in one process, yet together they are {wording.share(gap.error)} from "
+    text += f"the whole batch's gradient{f' in {gap.tensor}' if gap.tensor else ''}"
+    yield PartsAreRight(text, found.step, gap=gap)
+
+
+def otherwise(evidence: Evidence) -> Answer:
+    if evidence.main:
         return _of_a_script(evidence)
     if not evidence.comparisons:
         return Answer("unknown")
     if evidence.pieces == 1 and evidence.split is None:
         return Answer("does not apply", "an update is one batch")
-    for fact in evidence.cell.facts(Seen.SPLIT_UNJUDGED):
+    if fact := evidence.cell.fact(Seen.SPLIT_UNJUDGED):
         text = f"{QUESTION}: {fact.value}. Try a version of the task without that, or a smaller one."
         return unknown("split_unjudged", text, fact.value)
     if evidence.split:
@@ -51,8 +120,6 @@ def _of_a_script(evidence: Evidence) -> Answer:
 
 
 def _of_a_task(evidence: Evidence, split: Split) -> Answer:
-    if evidence.split_fails:
-        return Answer("differs", f"in {split.precision}", split.gap)
     if not split.repeatable:
         text = f"{QUESTION}: the loss draws random numbers that could not be held still. Turn them off."
         return unknown("split_is_random", text)

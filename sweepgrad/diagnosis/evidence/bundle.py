@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from sweepgrad.diagnosis.answers import Remark
 from sweepgrad.diagnosis.evidence import windows
+from sweepgrad.diagnosis.evidence.compare import Compared
 from sweepgrad.diagnosis.evidence.comparison import Comparison
 from sweepgrad.diagnosis.evidence.compiled import CompiledStep
 from sweepgrad.diagnosis.evidence.loss_weights import Weighed, weigh
+from sweepgrad.diagnosis.evidence.parting import Parting
 from sweepgrad.diagnosis.evidence.precision import LowPrecision
 from sweepgrad.diagnosis.evidence.printed import Watched
-from sweepgrad.diagnosis.evidence.state import StateGap
 from sweepgrad.diagnosis.evidence.update import Update, real_clips
 from sweepgrad.diagnosis.tolerances import KINK_IN_A_TASK
-from sweepgrad.diagnosis.verdict import Remark
 from sweepgrad.ledger import Batches, Evaluation, Gap, Ledger, Role, Seen, Split
 
 
@@ -27,6 +29,11 @@ class Course:
     twin: Ledger | None
     twin_updates: list[Update]
     shortened: bool = False  # the middle of each epoch was cut out
+
+    @property
+    def how_seen(self) -> str:
+        """The end of a sentence."""
+        return "; seen with the middle of the epoch cut out" if self.shortened else ""
 
     @cached_property
     def window(self) -> int:
@@ -59,6 +66,8 @@ class Evidence:
     obstacle: Remark | None = None  # why nothing can be judged
     comparisons: list[Comparison] = field(default_factory=list)  # of the gradient with an independent one
     not_compared: Remark | None = None  # why there are none, if there are none
+    moves: Sequence[Compared] = ()  # of the weights, against the reference's from the same weights and gradient
+    failed_runs: dict[str, Remark] = field(default_factory=dict)  # by the check that rests on one
     precision: LowPrecision = field(default_factory=LowPrecision)
     pieces: int = 1  # micro-batches in an update, over all ranks
     other_batch: tuple[int, int] | None = None  # examples in an update, and in the reference's, if they differ
@@ -67,10 +76,12 @@ class Evidence:
     # A script
     courses: list[Course] = field(default_factory=list)  # its main run, and a replay with short epochs if there is one
     replays: dict[str, Ledger] = field(default_factory=dict)
+    clipped: list[Comparison] = field(default_factory=list)  # what the optimizer got, where the gradients agreed
+    parting: Parting = field(default_factory=Parting)  # in the first update whose gradient differs
     own_reference: bool = False
     never_joined: bool = False  # its ranks each trained alone
     data_parallel: bool = False
-    state: list[StateGap] | None = None  # None if it could not be compared
+    state: list[Compared] | None = None  # None if it could not be compared
     watched: Watched | None = None
     optimizer: str | None = None  # in words, if it has several. All else here is then about this one.
     others: list[Evidence] = field(default_factory=list)  # the same for each further optimizer
@@ -82,6 +93,15 @@ class Evidence:
     evaluation: Evaluation | None = None
     first_gradient: FirstGradient | None = None
     compiled: list[CompiledStep] = field(default_factory=list)
+
+    @property
+    def main(self) -> Course | None:
+        """A script's main run; None for a task."""
+        return self.courses[0] if self.courses else None
+
+    @property
+    def runs(self) -> list[Ledger]:
+        return [self.cell, *self.replays.values()]
 
     @property
     def exact(self) -> Ledger | None:
@@ -99,8 +119,8 @@ class Evidence:
 
     @cached_property
     def suspects(self) -> list[Comparison]:
-        """The comparisons to explain: those of the first update that differs."""
-        return [found for found in self.differing if found.update.step == self.differing[0].update.step]
+        """The comparisons of the first update that differs. A task has one for each trial."""
+        return [found for found in self.differing if found.step == self.differing[0].step]
 
     @cached_property
     def flows(self) -> list[tuple[Update, float | None]]:
@@ -111,11 +131,6 @@ class Evidence:
         if not self.courses:
             return [(comparison.update, comparison.threshold) for comparison in self.suspects]
         return [(update, course.threshold) for course in self.courses for update in course.updates]
-
-    @property
-    def followed(self) -> list[Update]:
-        """A script's updates, or a task's trials."""
-        return self.courses[0].updates if self.courses else [comparison.update for comparison in self.comparisons]
 
     @property
     def carries_state(self) -> bool:
@@ -146,4 +161,4 @@ class Evidence:
 
     def site(self, name: Seen) -> str | None:
         """Of the first such fact, in the main run or in a replay."""
-        return next((fact.site for run in (self.cell, *self.replays.values()) for fact in run.facts(name)), None)
+        return next((fact.site for run in self.runs for fact in run.facts(name)), None)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sweepgrad.diagnosis import tolerances
-from sweepgrad.diagnosis.evidence.comparison import Outcome
+from sweepgrad.diagnosis.evidence.compare import Outcome
 from sweepgrad.ledger import Compiled, Gap
 
 
@@ -58,16 +58,16 @@ class CompiledStep:
     @property
     def outcome(self) -> Outcome:
         if self.out:
-            return "differs" if len(self.batches) > 1 and not self.by_chance else "unsure"
+            return "differs" if len(self.batches) > 1 and not self.by_chance else "open"
         # Another batch may have run another graph, so it does not clear a gap that is too large for a flipped ReLU.
         large = any(gap.error > tolerances.FLIP for batch in self.batches for gap in out(batch).values())
-        return "unsure" if large else "agrees"
+        return "open" if large else "agrees"
 
 
 def _beyond_chance(batch: Compiled, chance: list[float]) -> bool:
     eager, compiled, other_seed = batch.losses
     same_draws = abs(compiled - eager) < tolerances.EXACT * abs(other_seed - eager)
-    return same_draws or math.hypot(*batch.errors) > tolerances.REPEATS * math.hypot(*chance)
+    return same_draws or math.hypot(*batch.errors) > tolerances.PRECISION * math.hypot(*chance)
 
 
 def by_update(entries: Sequence[Compiled]) -> list[CompiledStep]:

@@ -12,10 +12,12 @@ from sweepgrad.diagnosis.evidence import windows
 from sweepgrad.diagnosis.evidence.sketches import alike
 from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.diagnosis.evidence.weighting import Weighting, equal_despite_counts, weightings
-from sweepgrad.diagnosis.tolerances import LEAST_FACTOR
+from sweepgrad.diagnosis.tolerances import LEAST_FACTOR, SAME_FACTOR
 from sweepgrad.ledger import Gap
 
 Series = list[tuple[Update, Weighting]]  # one term, update after update
+SHORT_WINDOW = 0.01  # A short window may weigh this much less than a full one.
+STEADY = 0.75  # of the updates must show one factor
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ def _compare_with_twin(found: Weighed, pairs: list[tuple[Update, Weighting, Weig
     for ratios in candidates:
         factor = statistics.median(ratios)
         near = sum(abs(ratio / factor - 1) <= tolerance for ratio in ratios)
-        steady = near >= max(0.75 * len(ratios), min(2, len(ratios)))
+        steady = near >= max(STEADY * len(ratios), min(2, len(ratios)))
         if steady and abs(factor - 1) > tolerance and (len(ratios) > 1 or math.isclose(*_ratios(*pairs[0][1:]))):
             found.scaled.append(Scaled(update, factor, Gap(abs(factor - 1), tolerance), weighting if several else None))
             return
@@ -125,10 +127,10 @@ def _short_window(series: Series, full: int, twin: dict[int, Weighting]) -> tupl
         share = weighting.total / totals[0]
         if update.step in twin:  # A sum, or a mean over a fixed number, is rightly smaller in the twin too.
             meant, usual = twin[update.step].total, max(other.total for other in twin.values())
-            wrong = not math.isclose(weighting.total, meant, rel_tol=0.02)
+            wrong = not math.isclose(weighting.total, meant, rel_tol=SAME_FACTOR)
             wrong &= math.isclose(meant, usual, rel_tol=LEAST_FACTOR)
         else:
             wrong = weighting.terms[0].reduction == "mean"
-        if wrong and share < 1 - 10 * LEAST_FACTOR:
+        if wrong and share < 1 - SHORT_WINDOW:
             return update, share
     return None

@@ -5,80 +5,90 @@ from dataclasses import replace
 
 import numpy as np
 
-from sweepgrad.diagnosis.evidence import gradients, optimizers, precision, printed, state, unfed, windows
+from sweepgrad.diagnosis.answers import Remark
+from sweepgrad.diagnosis.evidence import chain, optimizers, parting, precision, printed, state, windows
 from sweepgrad.diagnosis.evidence.batch_size import other_batch
 from sweepgrad.diagnosis.evidence.bundle import Course, Evidence
+from sweepgrad.diagnosis.evidence.sketches import distance
 from sweepgrad.diagnosis.evidence.update import real_clips
-from sweepgrad.diagnosis.verdict import Remark
-from sweepgrad.ledger import Ledger, Replay, Role, Row, Seen
+from sweepgrad.diagnosis.tolerances import SAME_WEIGHTS
+from sweepgrad.ledger import Ledger, Model, Replay, Role, Row, Seen
 
-QUIET = "quiet"  # format 1's second run of a cell or a twin: in fp32, with the same order and no random draws
 BLIND_WITHOUT_TWIN = "the effective batch, the gradient's scale, hand-written losses, the schedule and printed metrics"
 
 
-def gather(
-    cell: Ledger,
-    replays: Mapping[str, Ledger],
-    twin: Ledger | None,
-    twin_replays: Mapping[str, Ledger],
-    twin_failed: bool,
-) -> Evidence:
+def gather(cell: Ledger, replays: Mapping[str, Ledger], twin: Ledger | None, twin_error: str | None = None) -> Evidence:
+    """`twin_error`: what ended the twin's own run, if it failed."""
     if twin and (twin.facts(Seen.UNJUDGEABLE) or not twin.of(Row)):
-        twin, twin_failed = None, True
+        why = twin.fact(Seen.UNJUDGEABLE)
+        twin, twin_error = None, why.value if why else "It made no update."
     if obstacle := find_obstacle(cell, twin):
         return Evidence(cell, twin, obstacle, never_joined=obstacle.id == "never_joined")
     among, each = optimizers.stepped(cell), []
     for number in among:
         own = optimizers.only(cell, number, among)
         other = own if twin is cell else twin and optimizers.only(twin, number, among)
-        found = _of_one_optimizer(own, optimizers.replays_of(replays, number, among), other, twin_replays, twin_failed)
-        each.append(
-            replace(found, optimizer=optimizers.names(cell).get(number, "an optimizer") if len(among) > 1 else None)
-        )
+        found = _of_one_optimizer(own, optimizers.replays_of(replays, number, among), other, twin_error)
+        name = optimizers.names(cell).get(number, "an optimizer")
+        each.append(replace(found, optimizer=name if len(among) > 1 else None))
     return replace(each[0], others=each[1:])
 
 
 def _of_one_optimizer(
-    cell: Ledger,
-    replays: Mapping[str, Ledger],
-    twin: Ledger | None,
-    twin_replays: Mapping[str, Ledger],
-    twin_failed: bool,
+    cell: Ledger, every_replay: Mapping[str, Ledger], twin: Ledger | None, twin_error: str | None
 ) -> Evidence:
+    replays = finished(every_replay)
     if data_parallel := trains_alone(cell):
         cell, replays = Ledger(cell.ranks[:1]), {name: Ledger(ledger.ranks[:1]) for name, ledger in replays.items()}
-
-    main, used = course(cell, twin), used_precision(cell)
+    main, used, arrows = course(cell, twin), used_precision(cell), chain.of_replays(replays)
     pieces = cell.world_size * main.window
-    by_chance = next(unfed.compare(cell, twin), None)
-    comparisons, quiet = gradients.compare(replays), None
-    if before_replays := not cell.facts(Seen.LINE):
-        quiet = (replays[QUIET], twin_replays[QUIET]) if QUIET in replays and QUIET in twin_replays else None
-        comparisons = list(unfed.compare(*quiet or (cell, twin)))
-        comparisons = comparisons if all(found.outcome != "unsure" for found in comparisons) else []
-    # Equal gradients from equal examples show an equal batch, however a script counts.
-    same_batch = twin is None or (by_chance and by_chance.outcome == "agrees" and by_chance.update.step == 1)
-    watch = next((fact.value for fact in cell.facts(Seen.WATCH)), None)
+    differing = next((found for found in arrows.gradients if found.outcome == "differs"), None)
+    watch = cell.fact(Seen.WATCH)
     clips = [real_clips(update.rows[0]) for update in main.updates]
     fired = sum(any(clip.norm > clip.threshold for clip in row) for row in clips)
     return Evidence(
         cell,
         twin,
-        comparisons=comparisons,
-        not_compared=_why_not_compared(main, replays, twin_failed, before_replays),
+        comparisons=arrows.gradients,
+        clipped=arrows.clipped,
+        moves=arrows.moves,
+        parting=parting.find(differing, replays) if differing else parting.Parting(),
+        not_compared=_why_not_compared(main, replays, twin_error),
+        failed_runs=_failed_runs(every_replay),
         precision=precision.of_replays(used, replays),
         pieces=pieces,
-        other_batch=None if same_batch else other_batch(main.updates, main.twin_updates),
+        other_batch=other_batch(main.updates, main.twin_updates) if main.twin_updates else None,
         clip_rate=f"; the clip fired in {fired} of {len(clips)} updates" if any(clips) else "",
         courses=[main, *shortened(replays)],
-        replays=dict(replays),
-        own_reference=pieces == 1 and not twin_failed and (twin is None or twin is cell),
+        replays=replays,
+        own_reference=pieces == 1 and not twin_error and (twin is None or twin is cell),
         data_parallel=data_parallel,
-        state=state.compare(replays),
-        watched=printed.watch(watch, cell, twin, replays, used in precision.EPSILONS, quiet if comparisons else None)
-        if watch and twin
-        else None,
+        state=state.of_replays(replays),
+        watched=printed.watch(watch.value, cell, twin, replays, used in precision.EPSILONS) if watch and twin else None,
     )
+
+
+def finished(replays: Mapping[str, Ledger]) -> dict[str, Ledger]:
+    return {name: ledger for name, ledger in replays.items() if not ledger.fact(Seen.REPLAY_FAILED)}
+
+
+def _failed_runs(replays: Mapping[str, Ledger]) -> dict[str, Remark]:
+    """By the check that such a replay was run for."""
+    found = {}
+    for name, ledger in replays.items():
+        order, failure = ledger.first(Replay), ledger.fact(Seen.REPLAY_FAILED)
+        if order and failure:
+            check = "precision" if order.role in (Role.LOW, Role.NUDGED) else "gradient"
+            text = f'A short rerun of the script for the {check} check did not finish: "{failure.value}"'
+            found[check] = Remark("replay_failed", f"{text} See {order.name}-rank0.log in the cell's folder.", name)
+        if order and order.error_at_the_end:
+            text = (
+                "To reach the end of an epoch, the script was rerun with the middle of the epoch cut out, and that did "
+                f'not finish: "{order.error_at_the_end}" If it is only the cut that it cannot stand, raise steps '
+                "beyond one epoch, or audit it on less data."
+            )
+            found["examples"] = Remark("end_failed", text)
+    return found
 
 
 def trains_alone(cell: Ledger) -> bool:
@@ -89,8 +99,8 @@ def trains_alone(cell: Ledger) -> bool:
 def find_obstacle(cell: Ledger, twin: Ledger | None) -> Remark | None:
     if reasons := cell.facts(Seen.UNJUDGEABLE):
         return Remark("cannot_follow", reasons[0].value, about=reasons[0].value)
-    if len({fact.value for run in (cell, twin or cell) for fact in run.facts(Seen.SHAPES)}) > 1:
-        text = "Ranks, or the twin, hold parameters of other shapes. Only data parallelism can be judged."
+    if _splits_the_model(cell, twin):
+        text = "Each rank holds its own part of the model. Only data parallelism can be judged."
         return Remark("other_shapes", text)
     if trains_alone(cell) and not cell.facts(Seen.DATA_PARALLEL):
         return Remark("never_joined", "Nothing else can be judged until the ranks train together.")
@@ -113,6 +123,18 @@ def find_obstacle(cell: Ledger, twin: Ledger | None) -> Remark | None:
     return None
 
 
+def _splits_the_model(cell: Ledger, twin: Ledger | None) -> bool:
+    """The ranks hold other shapes than each other, or than the twin and with other values than each other."""
+    shapes = [model.shapes for rank in range(cell.world_size) for model in cell.of(Model, rank) if model.shapes]
+    if any(own != shapes[0] for own in shapes):
+        return True
+    meant = twin.first(Model) if twin else None
+    if not (shapes and meant and sorted(meant.shapes) != sorted(shapes[0])):
+        return False
+    rows = next(iter(cell.across(Row)), ())
+    return any(distance(row.weights, rows[0].weights) > SAME_WEIGHTS for row in rows)
+
+
 def used_precision(cell: Ledger) -> str | None:
     used = {fact.value for fact in cell.facts(Seen.PRECISION)}
     return next((name for name in ("bf16", "fp16", "fp32", "fp64") if name in used), None)
@@ -130,30 +152,32 @@ def shortened(replays: Mapping[str, Ledger]) -> list[Course]:
     return [replace(found, shortened=True)] if found and found.updates else []
 
 
-def _why_not_compared(main: Course, replays: Mapping[str, Ledger], twin_failed: bool, old: bool) -> Remark:
+def _why_not_compared(main: Course, replays: Mapping[str, Ledger], twin_error: str | None) -> Remark:
     if main.twin is None:
         why = "there is no twin. Put {micro_batch} and {accum_steps} among the script's arguments to get one."
-        why = "its single-process twin did not run. Mend that first." if twin_failed else why
+        if twin_error:
+            why = f'its single-process twin did not run: "{twin_error}" Mend that first.'
         return Remark("no_twin", f"Left unjudged are {BLIND_WITHOUT_TWIN}, as {why}", about=why)
     if windows.accumulates_alike(main.updates, main.twin_updates):
         return Remark(
             "twin_accumulates",
-            "The twin accumulates as many micro-batches as this cell, so a wrong division by them would not show. "
-            "Let {accum_steps} set their number.",
+            "No setting was found that turns the script's accumulation off, so the single process that it is held "
+            "against accumulates too, and would share a mistake in that. Put {accum_steps} into the command in place "
+            "of that number.",
         )
     if main.twin is main.ledger:
         why = f"the script is its own twin, and makes {main.window} backwards in an update. Audit another layout."
-    elif old:
-        why = "the release that ran this cell did not give the twin its examples. Run it again in a new folder."
-    elif missing := [role for role in (Role.EXACT, Role.TWIN) if role not in replays]:
-        why = f"a replay of the script did not finish. See {missing[0]}-rank0.log in the cell's folder."
+    elif Role.EXACT not in replays or Role.TWIN not in replays:
+        why = "the script was not rerun for it."
     elif facts := replays[Role.EXACT].facts(Seen.BATCH_STATISTICS):
         why = (
             f"the model's input is computed from its whole micro-batch ({facts[0].site}), and no DataLoader gives the "
             "examples before that. Take them from a DataLoader."
         )
-    elif not any(update.fit.unclipped.any() for update in gradients.by_source(replays[Role.EXACT]).values()):
+    elif not any(update.fit.unclipped.any() for update in chain.fed_updates(replays[Role.EXACT]).values()):
         why = "it was zero or not finite in fp32, with random numbers held still."
+    elif chain.of_replays(replays).moves:
+        why = "the script changes its weights between an update's first forward and its step, and the twin otherwise."
     else:
         why = (
             "the twin could not be given this cell's examples. Let one DataLoader make each micro-batch from single "

@@ -1,16 +1,19 @@
 """The evidence on a task's cell: its trials against their replays, its split check, and its reference."""
 
-import numpy as np
+from dataclasses import replace
 
+from sweepgrad.diagnosis import tolerances
+from sweepgrad.diagnosis.answers import Remark
 from sweepgrad.diagnosis.evidence import compiled
 from sweepgrad.diagnosis.evidence.bundle import Evidence, FirstGradient
-from sweepgrad.diagnosis.evidence.comparison import Comparison, Outcome
-from sweepgrad.diagnosis.evidence.precision import EPSILONS, Batch, LowPrecision
+from sweepgrad.diagnosis.evidence.chain import CANCELLING
+from sweepgrad.diagnosis.evidence.compare import Compared, Outcome, Tensors, compare
+from sweepgrad.diagnosis.evidence.comparison import Comparison
+from sweepgrad.diagnosis.evidence.precision import Batch, LowPrecision
 from sweepgrad.diagnosis.evidence.sketches import distance, length, multiple
 from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.diagnosis.tolerances import BLIND, EXACT, KINK_IN_A_TASK, ROUNDING
-from sweepgrad.diagnosis.verdict import Remark
-from sweepgrad.ledger import Batches, Compiled, Evaluation, Gap, Ledger, Precision, Probe, Seen, Split, Start
+from sweepgrad.ledger import Batches, Compiled, Evaluation, Gap, Ledger, Precision, Probe, Seen, Split, Start, Steps
 
 UNREPEATABLE = Remark(
     "unrepeatable",
@@ -36,6 +39,7 @@ def gather(cell: Ledger, reference: Ledger | None) -> Evidence:
         cell,
         reference,
         comparisons=comparisons,
+        moves=_moves(cell, reference),
         not_compared=_why_not_compared(cell),
         precision=_precision(cell),
         pieces=sum(map(len, first.backwards)) if first else 1,
@@ -83,12 +87,13 @@ def _comparison(trial: tuple[Probe, ...]) -> Comparison:
     worst = max((own.worst_tensor for own in trial), key=lambda gap: gap.score)
     outcome: Outcome = "blind" if whole.tolerance > BLIND else "agrees"
     return Comparison(
-        update,
-        np.mean([row.gradient for row in update.rows], axis=0),
-        probe.expected,
-        whole,
-        worst,
-        "differs" if max(whole.score, worst.score) > 1 else outcome,
+        step=update.step,
+        update=update,
+        got=update.gradient,
+        expected=probe.expected,
+        whole=whole,
+        worst=worst,
+        outcome="differs" if max(whole.score, worst.score) > 1 else outcome,
         precision=probe.precision,
         own_precision=probe.own_precision,
         threshold=probe.threshold,
@@ -99,22 +104,35 @@ def _precision(cell: Ledger) -> LowPrecision:
     if measured := cell.of(Precision):
         return LowPrecision(measured[0].precision, [Batch(entry) for entry in measured])
     own = next((probe for probe in cell.of(Probe) if probe.own_precision), None)
-    if own is None or own.precision_error is None:
-        return LowPrecision(own.precision if own else None)
-    # Format 1 measured the distance alone, which is enough where it is small.
-    error, epsilon = own.precision_error, EPSILONS[own.precision]
-    return LowPrecision(own.precision, [Batch(Precision(own.precision, epsilon, [""], [1.0], [1.0], [error], [1.0]))])
+    return LowPrecision(own.precision if own else None)
+
+
+def _moves(cell: Ledger, reference: Ledger | None) -> list[Compared]:
+    """Of every rank's optimizer against the reference's, from the same made-up weights and gradients."""
+    meant = reference.first(Steps) if reference else None
+    every = [own for ranks in cell.across(Steps) for own in ranks]
+    if meant is None or any((own.names, own.sizes) != (meant.names, meant.sizes) for own in every):
+        return []
+    tensors, found = Tensors(meant.names, meant.sizes, len(meant.weights) // len(meant.names)), []
+    for own in every:
+        limit = tolerances.STEP_OF_SHARDS if own.sharded else ROUNDING
+        noise = tolerances.EPSILONS_OF_A_SUM * max(own.epsilon, meant.epsilon) * tensors.lengths(meant.weights)
+        for step, (got, expected) in enumerate(zip(own.moves, meant.moves, strict=True), 1):
+            one = compare(step, got, expected, tensors, limit, noise, tensors.lengths(got))
+            by_chance = own.draws and own.sharded  # A shard gets other draws than its part of the whole.
+            found.append(replace(one, outcome="blind" if by_chance else "differs") if one.out else one)
+    return found
 
 
 def _why_not_compared(cell: Ledger) -> Remark:
-    for fact in cell.facts(Seen.NO_ROOM_TO_PROBE):
+    if fact := cell.fact(Seen.NO_ROOM_TO_PROBE):
         needed, free = (f"{fact.value[name] / 2**20:,.0f} MiB" for name in ("needed", "free"))
         return Remark(
             "no_room_to_probe",
             f"No update was probed: that takes {needed} of host memory for each rank, and {free} was free. Use fewer "
             "ranks on a machine, more memory, or a model with fewer layers.",
         )
-    for fact in cell.facts(Seen.UNUSABLE_GRADIENT):
+    if fact := cell.fact(Seen.UNUSABLE_GRADIENT):
         found = fact.value
         return Remark(
             "no_usable_gradient",
@@ -127,7 +145,7 @@ def _why_not_compared(cell: Ledger) -> Remark:
 
 
 def same_weights(start: Start, other: Start) -> bool:
-    return start.weights.shape == other.weights.shape and distance(start.weights, other.weights) <= 1e-9
+    return start.weights.shape == other.weights.shape and distance(start.weights, other.weights) <= tolerances.SAME_BITS
 
 
 def _first_gradient(cell: Ledger, reference: Ledger, update: Update) -> FirstGradient | None:
@@ -137,7 +155,7 @@ def _first_gradient(cell: Ledger, reference: Ledger, update: Update) -> FirstGra
     same_data = all(start.data == meant.data for starts in cell.across(Start) for start in starts)
     if not (same_data and _splits(cell) and _splits(reference) and same_weights(own, meant)):
         return None
-    size = max(length(meant.gradient), 0.1 * own.magnitude)
+    size = max(length(meant.gradient), CANCELLING * own.magnitude)
     error = length(own.gradient - meant.gradient) / size if size else 0.0
     factor, rest = multiple(own.gradient, meant.gradient)
     if error > ROUNDING and rest < EXACT * error:

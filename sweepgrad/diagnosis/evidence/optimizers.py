@@ -53,7 +53,7 @@ def names(ledger: Ledger) -> dict[int, str]:
     """By number. Two that were built alike on one line are told apart by the order in which they were."""
     found = {}
     for fact in sorted(ledger.facts(Seen.OPTIMIZER), key=lambda fact: fact.optimizer or 0):
-        kind = fact.value.partition(" ")[0]
+        kind = fact.value
         found[fact.optimizer or 0] = f"{kind} of {fact.site.partition(' > ')[0]}" if fact.site else kind
     every = list(found.values())
     return {
@@ -127,7 +127,7 @@ def _with_batches(events: list[Event], batches: list[list[Piece]]) -> list[Event
     sizes = {piece.shape[0] / (batch[0].size or 1) for own, batch in pairs for piece in own.pieces}
     if len(backwards) == len(batches) and len(sizes) <= 1 and all(size.is_integer() for size in sizes):
         for backward, batch in pairs:
-            backward.pieces = [replace(batch[0], inputs=own.inputs) for own in backward.pieces[:1]] or batch
+            backward.pieces = [replace(batch[0], inputs=backward.pieces[0].inputs)] if backward.pieces else batch
     return events
 
 

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from sweepgrad.diagnosis.evidence.gradients import by_source, places
+from sweepgrad.diagnosis.evidence.chain import fed_updates, tensors_of
 from sweepgrad.diagnosis.evidence.sketches import length
 from sweepgrad.diagnosis.tolerances import LEAST_FLOOR, LOST_PARAMETER, PRECISION, ROUNDING_OF_THE_WHOLE, VANISHED
-from sweepgrad.ledger import Gap, Ledger, Parameters, Precision, Role, Trace
+from sweepgrad.ledger import Gap, Ledger, Precision, Role, Trace
 
 EPSILONS = {"bf16": 2.0**-7, "fp16": 2.0**-10}
 BATCHES = DRAWS = 3  # One flipped ReLU can spoil a batch's ratio, but not that of three.
+ABOVE_THE_NOISE = 100  # times: a parameter's gradient that is smaller may vanish by right
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Batch:
         found = {
             name: Gap(error / norm, max(LOST_PARAMETER, PRECISION * floor / norm), name)
             for name, norm, noise, error, floor in zip(own.names, own.norms, own.noise, own.errors, floors, strict=True)
-            if norm > 100 * noise
+            if norm > ABOVE_THE_NOISE * noise
         }
         return {name: gap for name, gap in found.items() if gap.score > 1}
 
@@ -48,10 +49,8 @@ class LowPrecision:
     @cached_property
     def lost_parameters(self) -> list[str]:
         """In every batch."""
-        return [name for b in self.batches[:1] for name in b.lost_parameters if self._always_lost(name)]
-
-    def _always_lost(self, name: str) -> bool:
-        return all(name in batch.lost_parameters for batch in self.batches)
+        each = [batch.lost_parameters for batch in self.batches]
+        return [name for name in each[0] if all(name in own for own in each)] if each else []
 
     @cached_property
     def gap(self) -> Gap | None:
@@ -65,6 +64,12 @@ class LowPrecision:
     def suspect(self) -> bool:
         """No batch has cleared it so far. A floor can only grow with further draws."""
         return self.gap is not None and self.gap.score > 1
+
+    @property
+    def vanished(self) -> list[str]:
+        """The parameters whose gradient became zero."""
+        own = self.batches[0].measured
+        return [name for name, kept, norm in zip(own.names, own.kept, own.norms, strict=True) if kept == 0 < norm]
 
     @property
     def lost(self) -> bool:
@@ -89,23 +94,23 @@ class LowPrecision:
 
 def of_replays(used: str | None, replays: Mapping[str, Ledger]) -> LowPrecision:
     exact, low = replays.get(Role.EXACT), replays.get(Role.LOW)
-    parameters = exact.first(Parameters) if exact else None
-    if exact is None or low is None or parameters is None or used not in EPSILONS:
+    tensors = tensors_of(exact)
+    if exact is None or low is None or tensors is None or used not in EPSILONS:
         return LowPrecision(used)
     nudged = [ledger for name, ledger in replays.items() if name.startswith(Role.NUDGED)]
-    own, moved, batches = by_source(exact), [by_source(ledger) for ledger in nudged], []
-    for step, update in by_source(low, overflowed=True).items():
+    own, moved, batches = fed_updates(exact), [fed_updates(ledger) for ledger in nudged], []
+    for step, update in fed_updates(low, overflowed=True).items():
         if step not in own or not (meant := own[step].fit.unclipped).any():
             continue
         got = update.fit.unclipped if update.finite else meant * math.inf
         if got.shape != meant.shape:
             continue
-        parts = places(parameters, meant)
+        parts = tensors.places(meant)
         changes = [run[step].fit.unclipped - meant for run in moved if step in run]
         measured = Precision(
             used,
             EPSILONS[used],
-            parameters.names[: len(parts)],
+            list(tensors.names[: len(parts)]),
             norms=[length(meant[part]) for part in parts],
             noise=[ROUNDING_OF_THE_WHOLE * length(meant)] * len(parts),
             errors=[length(got[part] - meant[part]) for part in parts],

@@ -8,14 +8,18 @@ from dataclasses import dataclass
 from sweepgrad.diagnosis.evidence import samples, windows
 from sweepgrad.diagnosis.evidence.sketches import distance
 from sweepgrad.diagnosis.evidence.update import Update
-from sweepgrad.diagnosis.tolerances import PRINTED, PRINTED_WITH_DRIFT, SAME_WEIGHTS
+from sweepgrad.diagnosis.tolerances import PRINTED, PRINTED_WITH_DRIFT, SAME_VALUES, SAME_WEIGHTS
 from sweepgrad.ledger import Coverage, Epoch, Fed, Gap, Ledger, Printed, Replay, Role, Row, Seen
 
 Pair = tuple[Printed, Printed]  # the cell's and the twin's
+ONE_DIGIT = 1.01  # Two numbers that are equal may be printed one unit apart.
+SHARDED = 1.5  # A rank that draws less than its data set by this factor has a share of it.
+PADDING_WEIGHS = 4  # at most this many times its share of the examples, as when they are the worst
+RECENT, ABOUT_THE_SAME_LOSS = 8, 0.15  # updates, and how far their summed losses may be apart
 
 
 @dataclass(frozen=True)
-class Compared:
+class Numbers:
     own: Printed
     other: Printed
     gap: Gap
@@ -27,7 +31,7 @@ class Watched:
     name: str
     printed: bool  # by both
     pairs: list[Pair]  # after the same update of the main runs
-    compared: list[Compared]  # where the weights were close enough to tell
+    compared: list[Numbers]  # where the weights were close enough to tell
     same_training_loss: bool  # about, before the last pair
 
 
@@ -51,9 +55,7 @@ def watch(
     twin: Ledger,
     replays: Mapping[str, Ledger],
     low_precision: bool,
-    quiet: tuple[Ledger, Ledger] | None,
 ) -> Watched:
-    """`quiet`: format 1's second runs of both, in which the weights never moved."""
     pairs, runs = _pairs(cell, twin), (windows.updates_of(cell), windows.updates_of(twin))
     chance = {fact.value for run in (cell, twin) for fact in run.facts(Seen.RANDOM_EVALUATION)}
     compared = []
@@ -61,17 +63,24 @@ def watch(
         allowed = [(pair, _allowance(*pair, *runs)) for pair in pairs]
         compared = [_compared(pair, limit, "at the same weights") for pair, limit in allowed if limit]
     if "outside" not in chance and (not pairs or len(compared) < len(pairs)):
-        fed = [pair for pair in (_pairs(*quiet) if quiet else _fed_pairs(replays)) if pair[0].step or not chance]
+        fed = [pair for pair in _fed_pairs(replays) if pair[0].step or not chance]
         compared += [_compared(pair, PRINTED, "at the same weights and examples") for pair in fed]
+    compared = [found for found in compared if not _ranks_have_parted(runs[0], found.own.step)]
     same_loss = bool(pairs) and _losses_agree(pairs[-1][0].step, *runs)
     return Watched(name, bool(by_step(cell) and by_step(twin)), pairs, compared, same_loss)
 
 
-def _compared(pair: Pair, limit: float, when: str) -> Compared:
+def _ranks_have_parted(updates: Sequence[Update], step: int) -> bool:
+    """A number is compared at rank 0's weights, and may then come from others too."""
+    rows = [update.rows for update in updates[: step + 1]]
+    return any(distance(row.weights, own[0].weights) > SAME_WEIGHTS for own in rows for row in own)
+
+
+def _compared(pair: Pair, limit: float, when: str) -> Numbers:
     own, other = pair
     size = abs(other.value) or abs(own.value) or 1.0
-    rounding = 1.01 * max(own.resolution, other.resolution) * (own.resolution < 1)
-    return Compared(own, other, Gap(abs(own.value - other.value) / size, limit + rounding / size), when)
+    rounding = ONE_DIGIT * max(own.resolution, other.resolution) * (own.resolution < 1)
+    return Numbers(own, other, Gap(abs(own.value - other.value) / size, limit + rounding / size), when)
 
 
 def _fed_pairs(replays: Mapping[str, Ledger]) -> list[Pair]:
@@ -85,10 +94,9 @@ def _fed_pairs(replays: Mapping[str, Ledger]) -> list[Pair]:
     # A sampler's padding reaches the twin as examples, and only the cell knows to leave it out.
     passes = [samples.epochs(windows.updates_of(exact), rank)[:1] for rank in range(exact.world_size)]
     indices = [i for own in passes for epoch in own for _, piece in epoch for i in piece.indices or ()]
-    padded = len(indices) > len(set(indices)) or any(
-        sum(own.drawn for own in ranks) > ranks[0].dataset_size >= ranks[0].drawn * 1.5
-        for ranks in exact.across(Coverage)[:1]
-    )
+    padded = len(indices) > len(set(indices))
+    if ranks := next(iter(exact.across(Coverage)), None):
+        padded |= sum(own.drawn for own in ranks) > ranks[0].dataset_size >= ranks[0].drawn * SHARDED
     fed = {entry.step for entry in twin.of(Fed)}
     return [
         (own, other)
@@ -116,7 +124,7 @@ def _within_padding(own: Printed, other: Printed, exact: Ledger) -> bool:
     cut = order.skipped_updates * order.window * sum(own.batch for own in epochs) if order else 0
     drawn = sum(own.drawn for own in epochs)
     share = (drawn - epochs[0].dataset_size) / (drawn - cut) if epochs else 1.0
-    return abs(own.value - other.value) <= 4 * abs(share) * abs(other.value)
+    return abs(own.value - other.value) <= PADDING_WEIGHS * abs(share) * abs(other.value)
 
 
 def _allowance(own: Printed, other: Printed, updates: Sequence[Update], twin: Sequence[Update]) -> float | None:
@@ -125,13 +133,13 @@ def _allowance(own: Printed, other: Printed, updates: Sequence[Update], twin: Se
         return PRINTED
     # Adam moves weights that have no effect by whole steps. Equal gradients show that two models still act alike.
     last = [run[own.step - 1] for run in (updates, twin) if 0 < own.step <= len(run)]
-    alike = len(last) == 2 and all(u.finite for u in last) and distance(*(u.fit.unclipped for u in last)) < 1e-3
+    alike = len(last) == 2 and all(u.finite for u in last) and distance(*(u.fit.unclipped for u in last)) < SAME_VALUES
     return PRINTED_WITH_DRIFT if alike else None
 
 
 def _losses_agree(step: int, updates: Sequence[Update], twin: Sequence[Update]) -> bool:
     def recent(run: Sequence[Update]) -> float:
-        window = run[max(0, step - 8) : max(step, 1)]
+        window = run[max(0, step - RECENT) : max(step, 1)]
         return sum((b.loss or 0.0) / u.ranks for u in window for rank in u.backwards for b in rank)
 
-    return math.isclose(recent(updates), recent(twin), rel_tol=0.15)
+    return math.isclose(recent(updates), recent(twin), rel_tol=ABOUT_THE_SAME_LOSS)

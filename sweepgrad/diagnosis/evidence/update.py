@@ -9,15 +9,17 @@ from functools import cached_property
 import numpy as np
 
 from sweepgrad.diagnosis.evidence.sketches import distance, length, mixture, multiple
-from sweepgrad.diagnosis.tolerances import NEVER_FIRES, SAME_SUM
+from sweepgrad.diagnosis.tolerances import EPSILONS_OF_A_SUM, NEGLIGIBLE, NEVER_FIRES, SAME_SUM
 from sweepgrad.ledger import Backward, Clip, Mark, Row, Sketch
+
+NEAR_THE_NORM = 100  # times. A threshold that is no further above it is meant, however high.
 
 
 def real_clips(row: Row) -> list[Clip]:
     return [
         clip
         for clip in row.clips
-        if clip.threshold / clip.scale < NEVER_FIRES or clip.threshold < 100 * clip.norm < math.inf
+        if clip.threshold / clip.scale < NEVER_FIRES or clip.threshold < NEAR_THE_NORM * clip.norm < math.inf
     ]
 
 
@@ -38,6 +40,22 @@ def last_clearing(row: Row) -> int:
 def between(row: Row, first: Backward, second: Backward | None) -> list[Backward | Clip | Mark]:
     rest = list(itertools.dropwhile(lambda event: event is not first, row.events))[1:]
     return list(itertools.takewhile(lambda event: event is not second, rest))
+
+
+@dataclass(frozen=True)
+class Unclipped:
+    gradient: Sketch  # what one rank's optimizer would have got without the final clip
+    after: float = 1.0  # a factor that was applied between the clip and the step
+    stray: float = 0.0  # the share of the optimizer's gradient that this factor leaves unexplained
+    threshold: float | None = None  # in the optimizer's units
+
+
+def _without_the_clip(row: Row) -> Unclipped:
+    if not (clips := after_last_backward(row)):
+        return Unclipped(row.gradient)
+    after, stray = multiple(row.gradient, clips[-1].after / clips[-1].scale)
+    threshold = min(clip.threshold / clip.scale for clip in clips) * after if real_clips(row) else None
+    return Unclipped(after * clips[0].before / clips[0].scale, after, stray, threshold)
 
 
 @dataclass(frozen=True)
@@ -79,7 +97,7 @@ class Update:
     @property
     def tolerance(self) -> float:
         """For sums of the same numbers in another order. Faults in clearing, syncing or clipping are near 1."""
-        return max(SAME_SUM, 8 * max(row.epsilon for row in self.rows))
+        return max(SAME_SUM, 2 * EPSILONS_OF_A_SUM * max(row.epsilon for row in self.rows))
 
     @cached_property
     def own_sums(self) -> list[Sketch]:
@@ -89,24 +107,30 @@ class Update:
     def magnitude(self) -> float:
         return sum(length(b.own) / b.scale for rank in self.backwards for b in rank) / self.ranks
 
+    @property
+    def by_hand(self) -> bool:
+        return self.rows[0].by_hand
+
+    @cached_property
+    def gradient(self) -> Sketch:
+        """The mean of what the ranks' optimizers got. An optimizer may take that mean itself."""
+        mean: Sketch = np.mean([row.gradient for row in self.rows], axis=0)
+        return mean
+
     @cached_property
     def fit(self) -> GradientFit:
-        row, mean = self.rows[0], np.mean(self.own_sums, axis=0)
-        unclipped, after_clip, threshold, stray = row.gradient, 1.0, None, 0.0
-        if clips := after_last_backward(row):
-            after_clip, stray = multiple(row.gradient, clips[-1].after / clips[-1].scale)
-            unclipped = after_clip * clips[0].before / clips[0].scale
-            threshold = min(clip.threshold / clip.scale for clip in clips) * after_clip
-            threshold = threshold if real_clips(row) else None
+        each = [_without_the_clip(row) for row in self.rows]
+        clip, unclipped = each[0], np.mean([own.gradient for own in each], axis=0)
+        mean = np.mean(self.own_sums, axis=0)
         factor, residual = multiple(unclipped, mean)
         # Where pieces cancel, rounding is large against their sum. Measure it against the pieces.
         cancelling = min(1.0, length(mean) / self.magnitude) if self.magnitude and unclipped.any() else 1.0
         factors = [factor] * self.ranks
         if residual * cancelling > self.tolerance and self.ranks > 1:
             mixed = mixture(unclipped, self.own_sums)
-            if mixed and mixed[1] * cancelling <= self.tolerance and min(mixed[0]) > 1e-4 * max(mixed[0]):
+            if mixed and mixed[1] * cancelling <= self.tolerance and min(mixed[0]) > NEGLIGIBLE * max(mixed[0]):
                 factors, residual = [weight * self.ranks for weight in mixed[0]], mixed[1]
-        return GradientFit(unclipped, factors, max(residual * cancelling, stray), after_clip, threshold)
+        return GradientFit(unclipped, factors, max(residual * cancelling, clip.stray), clip.after, clip.threshold)
 
     @cached_property
     def synced(self) -> bool:
@@ -125,15 +149,16 @@ class Update:
 
     @property
     def intact(self) -> bool:
-        return self.finite and self.synced and not self.edited and self.fit.factors[0] != 0
+        return self.finite and not self.edited and self.fit.factors[0] != 0
 
     @cached_property
     def clipped_early(self) -> tuple[Row, Clip] | None:
         """The first clip that a backward of the same update followed."""
         for row, backwards in zip(self.rows, self.backwards, strict=True):
             places = {id(event): place for place, event in enumerate(row.events)}
-            for clip in real_clips(row) if len(backwards) > 1 else ():
-                if (clip.how != "bucket" or self.ranks == 1) and places[id(clip)] < places[id(backwards[-1])]:
+            for clip in real_clips(row):
+                comes_early = len(backwards) > 1 and places[id(clip)] < places[id(backwards[-1])]
+                if comes_early and (clip.how != "bucket" or self.ranks == 1):
                     return row, clip
         return None
 

@@ -1,7 +1,7 @@
 """The clip's threshold is multiplied by the world size."""
 
 # keys: watch=accuracy
-# expect: differs unexplained
+# expect: differs update_differs
 
 import sys
 from contextlib import nullcontext

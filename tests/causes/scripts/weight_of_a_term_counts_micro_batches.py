@@ -1,8 +1,8 @@
 """A second term weighs more with every micro-batch, and so grows twice as fast as in one process."""
 
 # keys: steps=3
-# expect: inconclusive
-# says: let it count updates
+# expect: differs unexplained
+# says: a count of micro-batches
 
 import sys
 

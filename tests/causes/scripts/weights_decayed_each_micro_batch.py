@@ -1,6 +1,6 @@
 """The script decays its weights by hand, once for each micro-batch."""
 
-# expect: differs state_differs
+# expect: differs update_differs
 
 import sys
 
@@ -27,7 +27,7 @@ for epoch in range(2):
         loss = F.cross_entropy(model(x), y)
         (loss / accum).backward()
         for parameter in net.parameters():
-            parameter.data.mul_(0.99)
+            parameter.data.mul_(0.99)  # <- the fault
         if i % accum == 0:
             optimizer.step()
             optimizer.zero_grad()

@@ -1,7 +1,7 @@
 """The step is divided by the size of this rank's part of the gradient, which under DDP is all of it."""
 
 # keys: parallel=ddp,fsdp amp=fp32
-# expect: differs unexplained if parallel=fsdp
+# expect: differs update_differs if parallel=fsdp
 # expect: equivalent
 
 import torch

@@ -1,6 +1,7 @@
 """One parameter is frozen, one layer is never used, and one only by rare examples."""
 
 # expect: equivalent
+# says: never.bias and never.weight never got a gradient
 
 from mlp import Net, accuracy, cross_entropy, examples
 from torch import nn

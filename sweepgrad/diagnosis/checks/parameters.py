@@ -1,0 +1,142 @@
+"""Are the same parameters trained as in the reference, and do they start alike?"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from sweepgrad.diagnosis import tolerances, wording
+from sweepgrad.diagnosis.answers import OWN_REFERENCE, Answer, Difference, Remark, blind_spot
+from sweepgrad.diagnosis.evidence import Evidence
+from sweepgrad.ledger import Gap, Ledger, Model, Seen, Steps
+
+LEAST_SAMPLE = 16  # Fewer values say nothing about their spread.
+MOST_SAMPLE = 4096  # More are not taken to say more, since a few large ones may make up most of it.
+
+
+class OtherParameters(Difference):
+    """In number, shape, tying, or in which of them are trained."""
+
+
+class OtherFirstWeights(Difference):
+    """By more than another draw would explain."""
+
+
+def differences(evidence: Evidence) -> Iterator[Difference]:
+    if evidence.obstacle or evidence.reference is None:
+        return
+    own, meant = (_model(run) for run in (evidence.cell, evidence.reference))
+    if own is None or meant is None:
+        return
+    site = evidence.site(Seen.OPTIMIZER)
+    if _train_the_same(own, meant):
+        yield from _other_first_weights(evidence.cell, evidence.reference)
+    else:
+        texts = [*_missing(own, meant, "here", "in one process"), *_missing(meant, own, "in one process", "here")]
+        yield OtherParameters("; ".join([*texts, *_reshaped(own, meant)]), 1, site)
+
+
+def otherwise(evidence: Evidence) -> Answer:
+    if evidence.own_reference or evidence.reference is evidence.cell:
+        return OWN_REFERENCE if evidence.main else Answer("does not apply", "it is the reference")
+    if evidence.reference is None:  # The gradient or the examples check tells of that.
+        return Answer("unknown", required=False)
+    own, meant = (_model(run) for run in (evidence.cell, evidence.reference))
+    if own is None or meant is None:
+        return blind_spot(
+            "parameters_unseen", "Whether the reference trains the same parameters: it did not list them."
+        )
+    pairs = zip(own.names, meant.names, strict=True)
+    renamed = [
+        f"{name} is {other} there" for name, other in pairs if name not in meant.names and other not in own.names
+    ]
+    text = (
+        f"Parameters have other names in one process, and were matched by order and shape: {wording.listed(renamed)}."
+    )
+    return Answer("agrees", f"{len(own.names)} tensors", unjudged=[Remark("renamed", text)] if renamed else [])
+
+
+def _model(ledger: Ledger) -> Model | None:
+    """A task's parameters are listed with its optimizer's steps."""
+    if steps := ledger.first(Steps):
+        return Model(steps.names, [[size] for size in steps.sizes], [], [], {}, [], [])
+    return ledger.first(Model)
+
+
+def _train_the_same(own: Model, meant: Model) -> bool:
+    """A wrapper may change every name. So a name counts only if the other model has it too."""
+    if Counter(map(tuple, own.shapes)) != Counter(map(tuple, meant.shapes)):
+        return False
+    retied = any(meant.tied.get(name, first) != first and first in meant.names for name, first in own.tied.items())
+    return not (retied or _idle(own).intersection(meant.names) or _idle(meant).intersection(own.names))
+
+
+def _idle(model: Model) -> set[str]:
+    return {*model.frozen, *model.not_stepped}.difference(model.names)
+
+
+def _missing(has: Model, lacks: Model, where: str, elsewhere: str) -> Iterator[str]:
+    groups: dict[str, list[str]] = {}
+    for name in has.names:
+        if name not in lacks.names:
+            groups.setdefault(_what_it_is(name, lacks), []).append(name)
+    for what, names in groups.items():
+        yield f"{wording.listed(names)} {wording.is_or_are(names)} trained {where}, and {elsewhere} {what}"
+    for name, first in has.tied.items():
+        if where == "here" and lacks.tied.get(name, first) != first:
+            yield f"{name} is tied to {first} {where}, and {elsewhere} to {lacks.tied[name]}"
+
+
+def _what_it_is(name: str, model: Model) -> str:
+    if name in model.tied:
+        return f"tied to {model.tied[name]}"
+    if name in model.frozen:
+        return "frozen"
+    return "held by no optimizer" if name in model.not_stepped else "missing"
+
+
+def _reshaped(own: Model, meant: Model) -> Iterator[str]:
+    shapes = dict(zip(meant.names, meant.shapes, strict=True))
+    names = [name for name, shape in zip(own.names, own.shapes, strict=True) if shapes.get(name, shape) != shape]
+    if names:
+        shape = own.shapes[own.names.index(names[0])]
+        more = f", and {wording.listed(names[1:])} {wording.is_or_are(names[1:])} of another too" if names[1:] else ""
+        yield f"{names[0]} has the shape {shape} here and {shapes[names[0]]} in one process{more}"
+
+
+def _other_first_weights(cell: Ledger, reference: Ledger) -> Iterator[Difference]:
+    own, meant = _first_weights(cell), _first_weights(reference)
+    gaps = {name: _apart(own[name], meant[name], name) for name in own if name in meant}
+    names = sorted((name for name, gap in gaps.items() if gap.score > 1), key=lambda name: -gaps[name].score)
+    if names:
+        (_, mean, spread), (_, other_mean, other_spread) = own[names[0]], meant[names[0]]
+        text = (
+            f"{names[0]} starts with a mean of {mean:.3g} and a spread of {spread:.3g}, and in one process with "
+            f"{other_mean:.3g} and {other_spread:.3g}"
+        )
+        text += f"; {wording.listed(names[1:])} {wording.is_or_are(names[1:])} off too" if names[1:] else ""
+        yield OtherFirstWeights(text, 1, gap=gaps[names[0]])
+
+
+def _first_weights(ledger: Ledger) -> dict[str, tuple[float, float, float]]:
+    """By name: how many values were read, their mean and their spread. Shards and copies alike add up."""
+    ranks, found = next(iter(ledger.across(Model)), ()), {}
+    for place, name in enumerate(ranks[0].names if ranks else ()):
+        count, total, squares = np.sum([model.moments[place] for model in ranks], axis=0)
+        read = max(model.moments[place][0] for model in ranks)
+        if read >= LEAST_SAMPLE and math.isfinite(squares):
+            found[name] = read, total / count, math.sqrt(max(0.0, squares / count - (total / count) ** 2))
+    return found
+
+
+def _apart(own: tuple[float, float, float], meant: tuple[float, float, float], name: str) -> Gap:
+    (count, mean, spread), (other_count, other_mean, other_spread) = own, meant
+    size = max(math.hypot(mean, spread), math.hypot(other_mean, other_spread))
+    if not size:
+        return Gap(0.0, tolerances.FIRST_WEIGHTS, name)
+    by_chance = (
+        tolerances.STANDARD_ERRORS * (spread + other_spread) / 2 / math.sqrt(min(count, other_count, MOST_SAMPLE))
+    )
+    error = max(abs(mean - other_mean) / math.sqrt(2), abs(spread - other_spread))
+    return Gap(error / size, tolerances.FIRST_WEIGHTS + by_chance / size, name)

@@ -1,0 +1,30 @@
+"""A layer is trained only in one process."""
+
+# expect: differs parameters_differ
+# says: 0.weight and 0.bias are trained in one process, and here frozen
+
+import sys
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, DistributedSampler
+from toys import classifier, labelled_points, windows
+
+batch, accum = int(sys.argv[1]), int(sys.argv[2])
+dist.init_process_group("gloo")
+world = dist.get_world_size()
+torch.manual_seed(0)
+rows = labelled_points(128)
+net = classifier()
+net[0].requires_grad_(world == 1)
+model = DistributedDataParallel(net)
+optimizer = torch.optim.AdamW(net.parameters(), lr=0.01)
+loader = DataLoader(rows, batch, sampler=DistributedSampler(rows))
+
+for window in windows(loader, accum):
+    for x, y in window:
+        (F.cross_entropy(model(x), y) / accum).backward()
+    optimizer.step()
+    optimizer.zero_grad()

@@ -1,0 +1,30 @@
+"""Adam in one process and AdamW on several, with the same numbers."""
+
+# expect: differs update_differs
+# says: the optimizer is AdamW, and the twin's Adam
+
+import sys
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, DistributedSampler
+from toys import classifier, labelled_points, windows
+
+batch, accum = int(sys.argv[1]), int(sys.argv[2])
+dist.init_process_group("gloo")
+world = dist.get_world_size()
+torch.manual_seed(0)
+rows = labelled_points(128)
+net = classifier()
+model = DistributedDataParallel(net)
+kind = torch.optim.AdamW if world > 1 else torch.optim.Adam
+optimizer = kind(net.parameters(), lr=0.01, weight_decay=0.1)  # <- the fault
+loader = DataLoader(rows, batch, sampler=DistributedSampler(rows))
+
+for window in windows(loader, accum):
+    for x, y in window:
+        (F.cross_entropy(model(x), y) / accum).backward()
+    optimizer.step()
+    optimizer.zero_grad()

@@ -1,0 +1,31 @@
+"""No optimizer. The division by the micro-batches is part of the update."""
+
+# keys: steps=5
+# expect: equivalent
+# has: examples_seen=80
+
+import sys
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, DistributedSampler
+from toys import classifier, labelled_points, windows
+
+batch, accum = int(sys.argv[1]), int(sys.argv[2])
+dist.init_process_group("gloo")
+torch.manual_seed(0)
+rows = labelled_points(128)
+net = classifier()
+model = DistributedDataParallel(net)
+velocities = [torch.zeros_like(parameter) for parameter in net.parameters()]
+loader = DataLoader(rows, batch, sampler=DistributedSampler(rows))
+
+for window in windows(loader, accum):
+    for x, y in window:
+        F.cross_entropy(model(x), y).backward()
+    with torch.no_grad():
+        for parameter, velocity in zip(net.parameters(), velocities, strict=True):
+            parameter -= 0.1 * velocity.mul_(0.9).add_(parameter.grad / accum)
+    net.zero_grad()

@@ -1,0 +1,33 @@
+"""From update 6 on, a decay by hand that grows with the ranks."""
+
+# expect: differs update_differs
+# says: changed outside it
+# has: first_step=6
+
+import sys
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, DistributedSampler
+from toys import classifier, labelled_points, windows
+
+batch, accum = int(sys.argv[1]), int(sys.argv[2])
+dist.init_process_group("gloo")
+world = dist.get_world_size()
+torch.manual_seed(0)
+rows = labelled_points(128)
+net = classifier()
+model = DistributedDataParallel(net)
+optimizer = torch.optim.AdamW(net.parameters(), lr=0.01)
+loader = DataLoader(rows, batch, sampler=DistributedSampler(rows))
+
+for step, window in enumerate(windows(loader, accum), 1):
+    for x, y in window:
+        (F.cross_entropy(model(x), y) / accum).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    if step >= 6:
+        for parameter in net.parameters():
+            parameter.data = parameter.data * (1 - 0.001 * world)  # <- the fault
