@@ -18,6 +18,9 @@ from sweepgrad.sandbox.kernel import libc
 
 PR_SET_CHILD_SUBREAPER = 36
 NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
+# How long an idle thread of a script's twin waits before it sleeps. With OpenMP's own 300,000, two threads are far
+# slower than one as soon as another program wants a core.
+SPINS = "3000"
 
 
 def import_torch(threads: int, script: bool) -> None:
@@ -26,15 +29,16 @@ def import_torch(threads: int, script: bool) -> None:
         return
     os.environ["OMP_NUM_THREADS"] = str(threads)
     # Imports ask whether there is a GPU. NVML answers without starting CUDA, but says yes where CUDA could not start.
-    own_check = NVML_CHECK not in os.environ
-    os.environ.setdefault(NVML_CHECK, "1")
+    while_importing = {NVML_CHECK: "1"} | ({"GOMP_SPINCOUNT": SPINS} if script and threads == 1 else {})
+    ours = while_importing.keys() - os.environ.keys()
+    os.environ.update({name: while_importing[name] for name in ours})
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     gc.disable()
     import torch._dynamo  # noqa: F401  The first optimizer would import it, in every rank.
 
     importlib.import_module(entry)
-    if own_check:
-        del os.environ[NVML_CHECK]
+    for name in ours:
+        del os.environ[name]
     gc.freeze()
     gc.enable()
 

@@ -14,14 +14,14 @@ from sweepgrad.spec.cell import Cell
 
 @pytest.fixture(autouse=True)
 def library(tmp_path, monkeypatch):
-    """The file of a made-up `timm`."""
+    """The file of a made-up `peft`."""
     (installed := tmp_path / "site-packages").mkdir()
-    (installed / "timm.py").touch()
+    (installed / "peft.py").touch()
     (project := tmp_path / "project").mkdir()
     monkeypatch.chdir(project)
     monkeypatch.syspath_prepend(installed)
     monkeypatch.setattr(libraries, "FOLDERS", (*libraries.FOLDERS, f"{installed}/"))
-    return installed / "timm.py"
+    return installed / "peft.py"
 
 
 def ordered(tmp_path, **files):
@@ -32,19 +32,19 @@ def ordered(tmp_path, **files):
 
 def test_only_imports_that_are_sure_to_run_are_ordered(tmp_path):
     train = "import os\nos.environ['A'] = '1'\nimport model\nos.environ['B'] = '2'\ndef f():\n    import pandas"
-    found = ordered(tmp_path, train=train, model="from timm import create\nimport scipy as sp\nsp.optimize.minimize")
-    assert found.imports == (Import("timm", ("create",)), Import("scipy"), Import("scipy", ("optimize",), on_use=True))
+    found = ordered(tmp_path, train=train, model="from peft import create\nimport scipy as sp\nsp.optimize.minimize")
+    assert found.imports == (Import("peft", ("create",)), Import("scipy"), Import("scipy", ("optimize",), on_use=True))
     assert found.variables["A"] == "1" and "B" not in found.variables
 
 
 def test_a_module_of_the_users_is_no_library(tmp_path):
-    assert ordered(tmp_path, train="import timm", timm="") is None
+    assert ordered(tmp_path, train="import peft", peft="") is None
 
 
 def refusal(library, code):
     def load(_):
         try:
-            recording.load(Order((Import("timm"),), {}, stand_in=True))
+            recording.load(Order((Import("peft"),), {}, stand_in=True))
         except recording.Refused as refused:
             return refused.why
         return "none"
@@ -67,9 +67,8 @@ def refusal(library, code):
         ("import os\nos.remove('mine.txt')", "called os.remove"),
         ("import subprocess\nsubprocess.run(['rm', 'mine.txt'])", "called subprocess.Popen"),
         ("import threading, time\nthreading.Thread(target=time.sleep, args=[60]).start()", "started a thread"),
-        ("import random\nrandom.seed(1)", "seeded or drew random numbers"),
+        ("import random\nrandom.seed(1)", "set a seed"),
         ("import torch\ntorch.cuda.get_device_capability()", "called torch's get_device_capability"),
-        ("import torch\nCUDA = torch.version.cuda", "read torch.version.cuda"),
         ("import torch\nf = torch.compile(abs)", "called torch's compile"),
         ("import os\nos.getenv('LOCAL_RANK')", "read LOCAL_RANK"),
         ("1 / 0", "raised ZeroDivisionError"),
@@ -90,7 +89,7 @@ def test_an_import_reaches_no_server(library):
 
 
 def test_an_import_runs_no_code_of_the_users(tmp_path, library, monkeypatch):
-    (plugin := tmp_path / "project" / "timm_plugin.py").write_text("print('ran')")
+    (plugin := tmp_path / "project" / "peft_plugin.py").write_text("print('ran')")
     monkeypatch.syspath_prepend(plugin.parent)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    assert refusal(library, "import timm_plugin") == f"imported {plugin}"
+    assert refusal(library, "import peft_plugin") == f"imported {plugin}"

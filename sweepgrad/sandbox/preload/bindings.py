@@ -46,7 +46,9 @@ def find(earlier: Collection[str], objects: list[Any]) -> list[Binding]:
     # Of all tuples, only defaults and a module's own count. The others are constants, annotations and typing's caches.
     objects = [one for one in objects if type(one) is not tuple]
     owners = _owners(objects)
-    holders = [one for one in objects if type(one) is not types.FunctionType]
+    holders = [one for one in objects if type(one) not in (types.FunctionType, types.FrameType)]
+    # transformers keeps sys.stderr.flush, which flushes the same file whatever has taken that name since.
+    holders = [one for one in holders if not (type(one) is types.BuiltinMethodType and one.__name__ == "flush")]
     holders += [owner.__defaults__ for owner in owners.values() if type(owner) is types.FunctionType]
     holders += [value for variables in modules for value in variables.values() if type(value) is tuple]
     # A class also stands among bases and in annotations, where it is never called.
@@ -104,6 +106,8 @@ def _setters(holder: Any, value: Any, owners: dict[int, Any]) -> Iterator[Setter
             yield partial(_set_in_a_class, owner, key) if owner else partial(dict.__setitem__, holder, key)
     elif type(holder) is list:
         yield from (partial(holder.__setitem__, place) for place, held in enumerate(holder) if held is value)
+    elif type(holder) is set:
+        yield partial(_replace_in_a_set, holder, value)
     elif type(holder) is types.CellType:
         yield partial(setattr, holder, "cell_contents")
     elif owner:
@@ -117,6 +121,11 @@ def _setters(holder: Any, value: Any, owners: dict[int, Any]) -> Iterator[Setter
 
 def _set_in_a_class(kind: type, name: str, new: Any) -> None:
     type.__setattr__(kind, name, new)
+
+
+def _replace_in_a_set(holder: set[Any], old: Any, new: Any) -> None:
+    holder.discard(old)
+    holder.add(new)
 
 
 def _set_default(function: types.FunctionType, old: Any, new: Any) -> None:

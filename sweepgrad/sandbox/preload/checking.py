@@ -5,11 +5,16 @@ import contextlib
 import functools
 import importlib
 import os
+import pickle
+import random
 import sys
 from collections.abc import Callable, Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, NoReturn
+
+import numpy as np
+import torch
 
 from sweepgrad.folder.files import write_json
 from sweepgrad.folder.round import Heartbeat
@@ -38,6 +43,7 @@ class Checking:
         self.loaded, self.heartbeat = loaded, heartbeat
         self._checked: set[str] = set()
         self._searched: set[tuple[str, ...]] = set()
+        self._unseeded = generators()
         self._libraries = {wanted.library for wanted in loaded.order.imports}
         self._set_by_imports: set[str] = set()  # variables
         for tensor in loaded.tensors:
@@ -83,6 +89,8 @@ class Checking:
         if name := next(self._found_elsewhere(conditions.modules), None):
             self._give_up(conditions, f"there is another module called {name}")
         self._check_variables(conditions)
+        if conditions.drew and generators() != self._unseeded:
+            self._give_up(conditions, "the import draws random numbers, after the script's seed")
         for about, (question, answer) in conditions.questions.items():
             if question() != answer:
                 self._give_up(conditions, f"it got another answer for {about}")
@@ -130,6 +138,10 @@ class Checking:
 
 
 _exit = os._exit  # While the script runs, os._exit only unwinds it.
+
+
+def generators() -> tuple[object, ...]:
+    return random.getstate(), pickle.dumps(np.random.get_state()), torch.default_generator.get_state().numpy().tobytes()
 
 
 @functools.cache

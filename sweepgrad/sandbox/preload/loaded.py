@@ -24,6 +24,7 @@ class Conditions:
     modules: set[str] = field(default_factory=set)  # that it looked for, whether or not it found them
     questions: dict[str, tuple[Callable[[], object], object]] = field(default_factory=dict)  # by what they are about
     sets: dict[str, str | None] = field(default_factory=dict)  # the variables that it changed
+    drew: bool = False  # random numbers, which shows only in a script that has set its seed by then
 
 
 @dataclass

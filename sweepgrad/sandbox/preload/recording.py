@@ -25,8 +25,10 @@ import torch
 from sweepgrad.measure.patching import wrap
 from sweepgrad.sandbox.files import libraries
 from sweepgrad.sandbox.preload import bindings, loaded
+from sweepgrad.sandbox.preload.checking import generators
 from sweepgrad.sandbox.preload.loaded import Conditions, Loaded
 from sweepgrad.sandbox.preload.order import Import, Order
+from sweepgrad.sandbox.standin.cuda import CUDA_VERSION
 from sweepgrad.sandbox.standin.views import is_outside
 from sweepgrad.spec import environment, inputs
 
@@ -96,7 +98,7 @@ class Recording:
         self._hook = partial(self._on_event)
 
     def take(self, wanted: Import) -> None:
-        threads, generators = _threads(), _generators()
+        threads, states = _threads(), generators()
         self._wanted = wanted
         try:
             for folder in libraries.FOLDERS:  # A script may install another release before it imports one.
@@ -115,8 +117,8 @@ class Recording:
             raise self._refused
         if _threads() - threads:
             raise Refused(wanted.library, "started a thread")
-        if _generators() != generators:
-            raise Refused(wanted.library, "seeded or drew random numbers")
+        if generators() != states:
+            self.loaded.packages[wanted.library].drew = True
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -141,6 +143,8 @@ class Recording:
         self._wrap(os, "stat", self._stat)
         for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
             abilities.add(os.stat)
+        for owner, name in ((random, "seed"), (np.random, "seed"), (torch, "manual_seed")):
+            self._wrap(owner, name, lambda *_, **__: self._refuse("set a seed"))
         self._wrap(atexit, "register", self._register_exit_handler)
         for name in ("load_verify_locations", "set_default_verify_paths"):
             self._wrap(ssl.SSLContext, name, self._trust_certificates)
@@ -158,9 +162,11 @@ class Recording:
         self._wrap(torch.cuda, "_lazy_init", lambda _: self._refuse("started CUDA"))
 
         def cuda_version(module: types.ModuleType) -> Any:
-            if self._wanted and is_outside(sys._getframe(1).f_code.co_filename):
-                self._refuse("read torch.version.cuda")
-            return vars(module)["cuda"]
+            true = vars(module)["cuda"]
+            if not (self._wanted and is_outside(sys._getframe(1).f_code.co_filename)):
+                return true
+            expected = (true or CUDA_VERSION) if self.loaded.order.stand_in else None
+            return self._ask("torch.version.cuda", partial(bindings.as_a_library, getattr, module, "cuda"), expected)
 
         self._undo.callback(setattr, torch.version, "__class__", type(torch.version))
         torch.version.__class__ = type("module", (type(torch.version),), {"cuda": property(cuda_version)})
@@ -331,7 +337,3 @@ def _names_in(folder: str) -> set[str]:
 def _threads() -> set[str]:
     native = {task.name for task in Path("/proc/self/task").iterdir() if (task / "comm").read_text() != SURVIVES_A_FORK}
     return native | {str(thread.native_id) for thread in threading.enumerate()}
-
-
-def _generators() -> tuple[object, ...]:
-    return random.getstate(), repr(np.random.get_state()), bytes(torch.get_rng_state().numpy())

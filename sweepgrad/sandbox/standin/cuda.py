@@ -14,6 +14,7 @@ from sweepgrad.sandbox.standin.gpus import Gpus
 from sweepgrad.sandbox.standin.views import show, show_wrapped
 
 NAME, CAPABILITY, MEMORY = "sweepgrad's stand-in for a GPU", (8, 0), 80 * 2**30
+CUDA_VERSION, CUDNN_VERSION = "12.8", 91000
 MODULES = (torch.cuda, torch.cuda.memory, torch.accelerator)
 SET_DEVICE = ("set_device", "set_device_index", "set_device_idx")
 GET_DEVICE = ("current_device", "current_device_index", "current_device_idx")
@@ -153,9 +154,9 @@ def pretend(gpus: Gpus) -> None:
     show(torch, "Stream", Stream)
     show(torch, "Event", Event)
     show_wrapped(torch, "get_device_module", lambda original, device=None: original(device or "cuda"))
-    show(torch.version, "cuda", torch.version.cuda or "12.8")
+    show(torch.version, "cuda", torch.version.cuda or CUDA_VERSION)
     show(torch.backends.cuda, "is_built", _always(True))
-    for name, answer in (("is_available", True), ("version", 91000)):
+    for name, answer in (("is_available", True), ("version", CUDNN_VERSION)):
         setattr(torch.backends.cudnn, name, getattr(torch.backends.cudnn, name))  # It keeps them in an inner module.
         show(torch.backends.cudnn, name, _always(answer))
     # A script may allow only kernels that a GPU has. The plain one computes the same.
