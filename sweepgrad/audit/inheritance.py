@@ -52,31 +52,31 @@ class Inheritance:
     def receive(self, arguments: Any, parent: int, forked: bool) -> Any:
         """The `parent` rank's arguments. This process is left as that rank's child would start."""
         main = vars(sys.modules["__main__"])
-        parcel = {"arguments": arguments}
+        inherited = {"arguments": arguments}
         if forked:  # A forked child has all of its parent's memory.
-            parcel["variables"] = {name: value for name, value in main.items() if self._is_data(name, value)}
-            parcel["generators"] = (torch.get_rng_state(), np.random.get_state())
-        parcel["environment"] = {k: v for k, v in os.environ.items() if self._environment.get(k) != v}
+            inherited["variables"] = {name: value for name, value in main.items() if self._is_data(name, value)}
+            inherited["generators"] = (torch.get_rng_state(), np.random.get_state())
+        inherited["environment"] = {k: v for k, v in os.environ.items() if self._environment.get(k) != v}
         if forked and self.rendezvous.seat.world_size == 1:
             return arguments
-        pickled = self._from_the_parent(self._pickle(parcel), parent)
+        pickled = self._from_the_parent(self._pickle(inherited), parent)
         parents_optimizers = _optimizers()
         if not forked:
             self._start_afresh()
         before = _optimizers()
-        parcel = _Unpickler(pickled, self._kept).load()
-        os.environ.update(parcel["environment"])
+        inherited = _Unpickler(pickled, self._kept).load()
+        os.environ.update(inherited["environment"])
         if forked:
-            main.update(parcel["variables"])
-            torch.set_rng_state(parcel["generators"][0])
-            np.random.set_state(parcel["generators"][1])
+            main.update(inherited["variables"])
+            torch.set_rng_state(inherited["generators"][0])
+            np.random.set_state(inherited["generators"][1])
         for optimizer in _optimizers() - before:
             _announce(optimizer)
         for optimizer in parents_optimizers:  # They are never stepped, so the recorder must not follow their weights.
             optimizer.param_groups = []
         for thing in self._kept:
             self._cut_off(thing)
-        return parcel["arguments"]
+        return inherited["arguments"]
 
     def restore_launch_environment(self) -> None:
         os.environ.update({name: self._environment[name] for name in OF_THE_LAUNCH})

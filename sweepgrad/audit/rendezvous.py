@@ -17,6 +17,9 @@ from sweepgrad.measure.patching import wrap
 from sweepgrad.runtime.meeting import NEVER, Seat, meet
 
 Call = Callable[..., Any]
+# Another rank usually comes within milliseconds, and may take minutes.
+FIRST_PAUSE_S, PAUSE_GROWTH, LONGEST_PAUSE_S = 0.001, 1.2, 0.1
+CLOSING_PAUSE_S = 0.005  # The next run waits for this one's end.
 
 
 class Rendezvous:
@@ -80,11 +83,11 @@ class Rendezvous:
 
     def wait_until(self, done: Callable[[], bool]) -> None:
         """For another rank, unless that has given up."""
-        pause = 0.001
+        pause = FIRST_PAUSE_S
         while not done():
             if reason := self.why_another_left():
                 self.give_up(reason)
-            time.sleep(pause := min(1.2 * pause, 0.1))
+            time.sleep(pause := min(PAUSE_GROWTH * pause, LONGEST_PAUSE_S))
 
     def give_up(self, reason: str) -> NoReturn:
         self.leave(reason)
@@ -109,8 +112,8 @@ class Rendezvous:
         if dist.is_initialized() and not self.left_early and self.backend != "nccl":
             dist.destroy_process_group()
         while self.store.add("connected", 0) < self.seat.world_size:
-            time.sleep(0.02)
+            time.sleep(CLOSING_PAUSE_S)
         if self.left_early or (stopped and len(self.round.read("stepped")) < self.seat.world_size):
             return
         while len(self.round.read("done")) < self.seat.world_size and not self.why_another_left():
-            time.sleep(0.02)
+            time.sleep(CLOSING_PAUSE_S)

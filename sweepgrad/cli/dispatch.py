@@ -31,11 +31,13 @@ FOLDER_COMMANDS = {
 }
 COMMANDS = ("audit", "tune", "doctor", "compare", *FOLDER_COMMANDS)
 INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
+INTERRUPTED = 128 + signal.SIGINT  # the exit status, as a shell gives it
+OBJECTS_PER_COLLECTION = 100_000  # Imports and configs make many objects, and little garbage.
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def main() -> int:
-    gc.set_threshold(100_000)  # Imports and configs make many objects, and little garbage.
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
     atexit.register(gc.freeze)  # To collect them all at exit would only keep the user waiting.
     for number in STOP_SIGNALS:  # SIGINT too: a shell ignores it for a command that was started with &.
         signal.signal(number, _stop)
@@ -45,7 +47,7 @@ def main() -> int:
         print(f"sweepgrad: {values.printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        return 130
+        return INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 1

@@ -54,15 +54,24 @@ def _nodes(path: Path) -> Iterator[ast.AST]:
 def _divisions(path: Path, about: str) -> Iterator[tuple[int, ast.expr]]:
     """The line and the divisor of each, in statements that hold such a word. `* 0.25` divides by 4."""
     simple = (ast.Assign, ast.AugAssign, ast.Expr, ast.Return)
-    for statement in (node for node in _nodes(path) if isinstance(node, simple)):
-        for node in (node for node in ast.walk(statement) if isinstance(node, ast.BinOp | ast.AugAssign)):
-            sides = [node.right, node.left] if isinstance(node, ast.BinOp) else [node.value]
-            below = sides[:1] if isinstance(node.op, ast.Div | ast.FloorDiv) else []
-            if isinstance(node.op, ast.Mult):
-                factors = (s.value for s in sides if isinstance(s, ast.Constant) and isinstance(s.value, float))
-                below = [ast.Constant(1 / factor) for factor in factors if factor and (1 / factor).is_integer()]
-            if below and re.search(about, ast.unparse(statement).lower()):
-                yield node.lineno, below[0]
+    for statement in _nodes(path):
+        if not isinstance(statement, simple):
+            continue
+        for node in ast.walk(statement):
+            if not isinstance(node, ast.BinOp | ast.AugAssign):
+                continue
+            if (divisor := _divisor(node)) and re.search(about, ast.unparse(statement).lower()):
+                yield node.lineno, divisor
+
+
+def _divisor(node: ast.BinOp | ast.AugAssign) -> ast.expr | None:
+    sides = [node.right, node.left] if isinstance(node, ast.BinOp) else [node.value]
+    if isinstance(node.op, ast.Div | ast.FloorDiv):
+        return sides[0]
+    if not isinstance(node.op, ast.Mult):
+        return None
+    factors = (side.value for side in sides if isinstance(side, ast.Constant) and isinstance(side.value, float))
+    return next((ast.Constant(1 / factor) for factor in factors if factor and (1 / factor).is_integer()), None)
 
 
 def _batch_size(node: ast.AST) -> list[ast.expr]:

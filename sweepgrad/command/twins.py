@@ -14,7 +14,8 @@ from sweepgrad.command.settings import Setting
 from sweepgrad.spec import placeholders
 from sweepgrad.spec.cell import Cell
 
-MOST_TRIALS = 8
+MOST_TRIALS = 8  # Each is a run of the script.
+LONGEST_LINE = 70  # of changes. More get a line each.
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Twin:
         keys = {"micro_batch": self.examples, "accum_steps": 1, "world_size": 1, "nodes": 1, "amp": "fp32"}
         texts = {setting: placeholders.fill(text, keys) for setting, text in self.changes.items()}
         changed = [s.shown(text) if text else f"no {s.value}" for s, text in texts.items() if s.value != text]
-        gap = " " if len(", ".join(changed)) < 70 else "\n    "
+        gap = " " if len(", ".join(changed)) < LONGEST_LINE else "\n    "
         return f"one process with{gap}{f',{gap}'.join(changed)}" if changed else "the same command in one process"
 
 

@@ -74,8 +74,10 @@ class Checkup:
         """`asked` gives the launcher, `world_size`, `device`, W&B's keys and the folder."""
         given = asked.cells[0]
         flags = [f"{key}=true" for key in ("detach", "strict") if getattr(asked.options, key)]
-        for line in overrides(replace(given, world_size=1, device="auto")) + flags:
-            raise BadInput(f"{line}: doctor runs cells of its own. It takes world_size, device, wandb.* and hydra.*.")
+        if lines := overrides(replace(given, world_size=1, device="auto")) + flags:
+            raise BadInput(
+                f"{lines[0]}: doctor runs cells of its own. It takes world_size, device, wandb.* and hydra.*."
+            )
         self.asked, self.wait_s, self.store = asked, wait_s, Store(asked.folder)
         if self.store.plan_file.exists():
             raise BadInput(
@@ -178,8 +180,8 @@ class Checkup:
 
     def _gpus(self, cell: CellResult, found: list[Json]) -> Point:
         surveys = self._surveys()
-        for survey in (survey for survey in surveys if survey.problem):
-            if survey.unused or cell.error or self.device == "cuda":
+        for survey in surveys:
+            if survey.problem and (survey.unused or cell.error or self.device == "cuda"):
                 what, _, fix = str(survey.problem).partition(". ")
                 fix = fix or "Install a build of torch for CUDA, on nodes whose GPUs nvidia-smi lists."
                 return Point("FAIL", "GPUs", f"{what.rstrip('.')}.", f"{fix} For CPUs, use device=cpu.")

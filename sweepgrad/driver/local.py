@@ -32,7 +32,8 @@ from sweepgrad.spec.request import Request
 
 MOST_RANKS = 256
 NO_TIME_LIMIT_MIN = 10**7
-STOP_WAIT_S = 15
+STOP_WAIT_S, PAUSE_S = 15, 0.05  # for the jobs to end, and between signals to them
+CRASH_LINES = 4  # of submitit's own log
 
 
 class Local:
@@ -135,7 +136,7 @@ class Local:
         if job.slurm or job.state().get("state") == "interrupted":
             return None
         submitted = self.submitted[job.name]
-        return "" if isinstance(submitted, Standby) else tail(submitted.paths.stdout, 4)
+        return "" if isinstance(submitted, Standby) else tail(submitted.paths.stdout, CRASH_LINES)
 
     def close(self) -> None:
         if self._idle:
@@ -150,7 +151,7 @@ class Local:
             for job in running:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(int(job.job_id), signal.SIGTERM)  # our own child, not yet reaped; it passes the signal on
-            time.sleep(0.05)
+            time.sleep(PAUSE_S)
         return f"Stopped. Finished cells are kept. {jobs[0].store.how_to_go_on()}" if jobs else "Stopped."
 
 

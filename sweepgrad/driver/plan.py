@@ -27,6 +27,7 @@ ALWAYS_IN_THE_ID = frozenset(
     "task task_args script watch world_size accum_steps amp clip max_norm sync loss_norm metrics effective_batch "  # noqa: SIM905
     "micro_batch steps epochs eval_every seed lr optimizer schedule warmup_steps device probe save_weights".split()
 )
+ID_LENGTH = 12  # hex digits. Existing folders hold ids of this length.
 NO_WANDB = {"mode": "disabled", "project": None, "entity": None}
 
 
@@ -88,7 +89,7 @@ def _environment(earlier: dict[str, str], new: dict[str, str]) -> dict[str, str]
 
 def _cell_id(cell: Cell, fingerprint: str, versions: list[str]) -> str:
     keys = {key: value for key, value in vars(cell).items() if key in ALWAYS_IN_THE_ID or value != KEYS[key].default}
-    return hashlib.sha256(json.dumps([keys, fingerprint, versions], sort_keys=True).encode()).hexdigest()[:12]
+    return hashlib.sha256(json.dumps([keys, fingerprint, versions], sort_keys=True).encode()).hexdigest()[:ID_LENGTH]
 
 
 def _command(cell: Cell, request: Request) -> str:
@@ -118,7 +119,7 @@ def _out_of_reach(cell: Cell) -> list[str]:
 def _check_placeholders(cells: Sequence[Cell], varying: list[str]) -> None:
     swept_keys = {key.partition(".")[0] for key in varying}
     for cell in cells:
-        for key in swept_keys.intersection(_out_of_reach(cell)):
+        if key := min(swept_keys.intersection(_out_of_reach(cell)), default=None):
             swept = ",".join(dict.fromkeys(show(getattr(other, key)) for other in cells))
             placeholder = "micro_batch" if key == "effective_batch" else key
             fix = "It is for tasks only." if KEYS[key].script == "never" else f"Put {{{placeholder}}} into script=."

@@ -79,8 +79,9 @@ class Shape:
             "cpus_per_task": None if self._cpus_by_gpu else self.cpus,
             "mem": None if gigabytes is None else f"{round(gigabytes * 1024)}M",
             "time": keys.timeout_min,
-            # B: sends the signal to the supervisor alone. A delay as long as the limit would fire at once.
-            "signal": f"B:USR2@{min(keys.signal_delay_s, keys.timeout_min * 20)}",
+            # B: sends the signal to the supervisor alone. A delay as long as the limit would fire at once, so it is
+            # at most a third of that.
+            "signal": f"B:USR2@{min(keys.signal_delay_s, 60 * keys.timeout_min // 3)}",
             "requeue": True,
         }
         if self.gpus:

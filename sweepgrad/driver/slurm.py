@@ -23,6 +23,7 @@ from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import tail
 from sweepgrad.folder.plan import Plan
 from sweepgrad.jobs import failures, slurm, watch
+from sweepgrad.jobs.failures import LOG_LINES
 from sweepgrad.jobs.job import Job
 from sweepgrad.jobs.supervisor import supervise
 from sweepgrad.spec import environment
@@ -32,6 +33,7 @@ from sweepgrad.spec.values import counted
 
 MOST_PER_ARRAY = 1000  # Slurm's default MaxArraySize is 1001.
 AFTER_A_FULL_QUEUE = 4  # jobs in one array, since places then come free a few at a time
+WAIT_GROWTH = 1.5  # from one wait to the next
 FIRST_WAIT_S, LONGEST_WAIT_S = 3.0, 60.0  # between two calls of squeue
 QUEUE_IS_FULL = re.compile(r"(Max|Grp)Submit|temporarily un", re.IGNORECASE)
 ARRAY_TOO_LONG = "Invalid job array specification"
@@ -65,11 +67,11 @@ class Slurm:
             )
         for warning in self.keys.unused():
             warn(warning)
-        for command in () if request.options.dry_run else ("sbatch", "srun", "squeue"):
-            if shutil.which(command) is None:
-                raise BadInput(
-                    f"hydra/launcher=slurm needs {command} on the PATH. Use a login node, or hydra/launcher=local."
-                )
+        missing = [command for command in ("sbatch", "srun", "squeue") if shutil.which(command) is None]
+        if missing and not request.options.dry_run:
+            raise BadInput(
+                f"hydra/launcher=slurm needs {missing[0]} on the PATH. Use a login node, or hydra/launcher=local."
+            )
 
     def group(self, plan: Plan, cells: list[str], new_job: NewJob) -> list[Job]:
         jobs, size = [], self.keys.cells_per_job
@@ -176,7 +178,9 @@ class Slurm:
             with environment.changed(dict.fromkeys(shape.not_inherited())), contextlib.redirect_stderr(io.StringIO()):
                 submitted = executor.map_array(supervise, [job.folder for job in array], [job.name for job in array])
         except REFUSALS as error:
-            for job in () if slurm.UNREACHABLE.search(str(error)) else array:  # Unanswered, it may still have arrived.
+            if slurm.UNREACHABLE.search(str(error)):  # Unanswered, it may still have arrived.
+                raise
+            for job in array:
                 job.slurm, job.held_by = None, driver
                 job.save()
             raise
@@ -215,7 +219,7 @@ class Slurm:
         with contextlib.suppress(slurm.SlurmError):  # A busy controller is no reason to give up.
             self._states = watch.active(jobs)
             self._gone.update(job.name for job in jobs if job.name not in self._states)
-        self._wait, self._asked = min(1.5 * self._wait, LONGEST_WAIT_S), time.monotonic()
+        self._wait, self._asked = min(WAIT_GROWTH * self._wait, LONGEST_WAIT_S), time.monotonic()
         try:
             self._release()
         except BadInput as error:
@@ -229,7 +233,7 @@ class Slurm:
         return getattr(self._last_words.get(job.name), "state", None)
 
     def _log(self, job: Job) -> str:
-        return tail(Path((job.slurm or {}).get("log", job.log)), 6)
+        return tail(Path((job.slurm or {}).get("log", job.log)), LOG_LINES)
 
     def ended_well(self, job: Job) -> bool:
         """A setup line that says `exit 0` completes too, but then the log is there without submitit's first line."""

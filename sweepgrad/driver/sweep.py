@@ -24,7 +24,7 @@ from sweepgrad.folder.files import delete, tail
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
 from sweepgrad.jobs import slurm, watch
-from sweepgrad.jobs.failures import Failure
+from sweepgrad.jobs.failures import LOG_LINES, Failure
 from sweepgrad.jobs.job import Job, load_jobs
 from sweepgrad.report.formats import short
 from sweepgrad.report.progress import Progress
@@ -37,6 +37,8 @@ from sweepgrad.spec.values import counted
 
 PAUSE_S = 0.05  # between checks on the jobs
 PAUSE_IN_A_LOOK_S = 0.01  # The next run of the script waits for the driver.
+SHORT_LOOK_S = 5  # After this long, the longer pause no longer matters.
+JOBS_THAT_DOUBLE_THE_PAUSE = 100  # between two calls to Slurm, whose answers grow with the jobs
 FILES_WAIT_S = 120  # for the files of a job that has ended well. NFS may hide them for a minute.
 
 
@@ -319,26 +321,30 @@ class Sweep:
             self.placement.submit(self.plan, jobs)
 
     def _follow(self, until: Callable[[], bool] = lambda: False) -> None:
-        states, next_look = {job.name: "starting" for job in self.jobs}, 0.0
+        states, next_check, began = {job.name: "starting" for job in self.jobs}, 0.0, time.monotonic()
         with self.listener.progress(self.reader) as progress:
             while self.jobs and not until():
-                if time.monotonic() > next_look:
+                if time.monotonic() > next_check:
                     states = self.placement.active(self.jobs)
                     for job in list(self.jobs):
                         self._warn_of_unused_gpus(job)
                         if job.name not in states:
                             self.jobs.remove(job)
                             self._settle(job)
-                    next_look = time.monotonic() + self.placement.poll_seconds * (1 + len(self.jobs) / 100)
+                    next_check = time.monotonic() + self.placement.poll_seconds * (
+                        1 + len(self.jobs) / JOBS_THAT_DOUBLE_THE_PAUSE
+                    )
                 progress.update(functools.partial(watch.activity, self.jobs, states), force=not self.jobs)
                 if self.jobs:
-                    time.sleep(PAUSE_IN_A_LOOK_S if self.jobs[0].waits_for_another else PAUSE_S)
+                    is_short = self.jobs[0].waits_for_another and time.monotonic() - began < SHORT_LOOK_S
+                    time.sleep(PAUSE_IN_A_LOOK_S if is_short else PAUSE_S)
 
     def _warn_of_unused_gpus(self, job: Job) -> None:
         """At once, since a long cell would train on CPUs for hours. On Slurm, such a job fails instead."""
         if job.local and any(self.plan.entries[cell].settings.device == "auto" for cell in job.cells):
-            for survey in (survey for survey in job.surveys() if survey.unused):
-                self._warn_once(f"device=auto falls back to the CPU. {survey.problem}")
+            for survey in job.surveys():
+                if survey.unused:
+                    self._warn_once(f"device=auto falls back to the CPU. {survey.problem}")
 
     def _unfinished(self, cells: list[str]) -> list[str]:
         return [cell for cell in cells if self.store.cell(cell).record() is None]
@@ -366,7 +372,7 @@ class Sweep:
             lost, exception = [running], "The job died while it ran this cell."
         else:  # A job that finished no cell would only die the same way again.
             lost, exception = left if len(left) == len(job.cells) else [], "The job died before it ran this cell."
-        failure = Failure(running, None, exception, "\n".join(filter(None, [output, tail(job.log, 8)])))
+        failure = Failure(running, None, exception, "\n".join(filter(None, [output, tail(job.log, LOG_LINES)])))
         record = failure.as_record(self.store, job.log)
         self._wait_for_files([cell for cell in lost if not self.store.cell(cell).fail_unless_finished(record)])
         self._submit([cell for cell in self._todo(retry=False) if cell in left and cell not in lost])

@@ -26,6 +26,11 @@ TAKEN = re.compile(  # what a cell may lack because another has it
     re.IGNORECASE,
 )
 RAISE_THE_TIMEOUT = "If it is only slow, raise hang_timeout_s."
+# How much a failure quotes. The rest is in the log that it names.
+LOG_LINES, OUTPUT_LINES = 8, 10  # of a job's log, and of what a script printed
+SEARCHED_LINES = 200  # from the end of a script's log, for the start of its traceback
+MOST_FRAMES, MOST_FRAMES_OF_A_HANG = 12, 8
+LONGEST_MESSAGE, LONGEST_TRACEBACK = 2000, 8000  # characters
 MORE_MEMORY = "To ask Slurm for more memory, set hydra.launcher.mem_gb."
 OURS = (str(Path(__file__).parents[1]), "<frozen ")
 WAITING = re.compile(
@@ -71,13 +76,13 @@ def report(heartbeat: Heartbeat, error: BaseException) -> None:
     cause = error.__cause__ if isinstance(error, TaskError) and error.__cause__ else error
     frames = [frame for frame in traceback.extract_tb(cause.__traceback__) if not frame.filename.startswith(OURS)]
     frames = list(itertools.dropwhile(lambda frame: "-packages/torch/" in frame.filename, frames))
-    lines = traceback.format_list(frames[-12:]) + traceback.format_exception_only(cause)
+    lines = traceback.format_list(frames[-MOST_FRAMES:]) + traceback.format_exception_only(cause)
     own_words = isinstance(error, TaskError)
     failure = {
         "time": time.time(),
         "cell": heartbeat.state["cell"],
-        "exception": (str(error) if own_words else f"{type(error).__name__}: {error}")[:2000],
-        "traceback": "".join(lines)[-8000:] if cause is not error or (frames and not own_words) else "",
+        "exception": (str(error) if own_words else f"{type(error).__name__}: {error}")[:LONGEST_MESSAGE],
+        "traceback": "".join(lines)[-LONGEST_TRACEBACK:] if cause is not error or (frames and not own_words) else "",
         "of_the_task": own_words and heartbeat.state["phase"] == "setup",
         "echo": echo,
         "out_of_memory": out_of_memory(error),
@@ -97,7 +102,7 @@ def may_lack_room(failure: Failure) -> bool:
 
 def with_output(failure: Failure, log: Path) -> Failure:
     """Adds the last lines that a script printed before it failed."""
-    output = tail(log, 200).split("Traceback (most recent call last):")[0].splitlines()[-10:]
+    output = tail(log, SEARCHED_LINES).split("Traceback (most recent call last):")[0].splitlines()[-OUTPUT_LINES:]
     return replace(failure, traceback="\n".join([*output, failure.traceback]).strip("\n"))
 
 
@@ -117,9 +122,9 @@ def _earliest(round: Round, heartbeats: dict[int, Json], log: Path) -> Failure:
             heartbeat.get("cell"),
             None,
             exception if heartbeat else "The ranks could not start.",
-            tail(log, 8),
+            tail(log, LOG_LINES),
             phase=heartbeat.get("phase"),
-            killed=bool(heartbeat or OUT_OF_MEMORY.search(tail(log, 8))),
+            killed=bool(heartbeat or OUT_OF_MEMORY.search(tail(log, LOG_LINES))),
         )
     rank, first = min(reports.items(), key=lambda item: (item[1].get("echo", False), item[1]["time"]))
     heartbeat = heartbeats.get(rank, {})
@@ -153,7 +158,7 @@ def hang(round: Round, ranks: int, seconds: float) -> Failure:
         for frame in stacks[stuck or 0]
         if not any(f'"{ours}' in frame for ours in OURS) and "submitit" not in frame
     ]
-    return Failure(heartbeat.get("cell"), stuck, exception, "\n".join(reversed(frames[:8])))
+    return Failure(heartbeat.get("cell"), stuck, exception, "\n".join(reversed(frames[:MOST_FRAMES_OF_A_HANG])))
 
 
 def _main_thread(path: Path) -> list[str]:

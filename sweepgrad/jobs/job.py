@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import uuid
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -28,7 +29,7 @@ class Job:
     looks: dict[str, str] = field(default_factory=dict)  # by cell: the folder of a look that is its main run
     variable_stamps: dict[str, str] = field(default_factory=dict)  # of the driver's environment, as in spec/inputs.py
 
-    @property
+    @functools.cached_property
     def store(self) -> Store:
         return Store(self.folder)
 

@@ -16,6 +16,7 @@ from sweepgrad.jobs.signals import Interrupted
 from sweepgrad.sandbox.kernel import libc
 
 PR_SET_PDEATHSIG = 1
+PAUSE_S = 0.01  # between checks on a lane that is ending
 STOP_S = 10  # for a lane to end its ranks and delete their temporary files
 
 
@@ -64,7 +65,7 @@ class Lane:
         os.kill(self.pid, signal.SIGTERM)
         deadline = time.monotonic() + STOP_S
         while not self._has_ended() and time.monotonic() < deadline:
-            time.sleep(0.01)
+            time.sleep(PAUSE_S)
 
     def close(self) -> None:
         os.kill(self.pid, signal.SIGKILL)

@@ -15,6 +15,7 @@ from sweepgrad.jobs.schedule import Need, Room, Ticket
 from sweepgrad.jobs.signals import Signals
 from sweepgrad.spec import machine
 
+PAUSE_S = 0.2  # between checks for a signal
 SURVEY_S = 120  # for CUDA to start on every GPU
 
 
@@ -70,7 +71,7 @@ class Needs:
             return None
         lane, deadline = Lane(lambda _: [hardware.interchangeable()]), time.monotonic() + SURVEY_S
         try:
-            while not lane.connection.poll(0.2) and time.monotonic() < deadline:
+            while not lane.connection.poll(PAUSE_S) and time.monotonic() < deadline:
                 signals.check()
             return found[0] if isinstance(found := lane.receive(), list) else []
         finally:

@@ -17,7 +17,7 @@ from sweepgrad.sandbox.preload import order as orders
 from sweepgrad.sandbox.preload.order import Order
 
 MOST_FORKS = 3  # Each costs an import. After these, every run imports for itself.
-LOOK_S = 0.2  # between looks at whether the fork has died
+PAUSE_S = 0.2  # between checks on whether the fork has died
 LOADED, DONE = "loaded", "done"  # what the fork says
 
 Supervise = Callable[[Job], Job | None]  # runs a job, and gives the next for the same process
@@ -66,7 +66,7 @@ def _in_a_fork(job: Job, order: Order, supervise: Supervise) -> Again | None:
 
 def _next_message(lane: Lane) -> object:
     while not lane.has_news():
-        wait([lane.connection], LOOK_S)
+        wait([lane.connection], PAUSE_S)
     return lane.receive()
 
 

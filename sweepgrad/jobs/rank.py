@@ -24,6 +24,7 @@ from sweepgrad.sandbox.files import libraries
 from sweepgrad.spec import inputs, machine
 from sweepgrad.spec.request import INSIDE_A_RANK
 
+PAUSE_S = 0.05  # between checks on a rank under Slurm
 MOST_OF_A_KIND = 500  # files with one suffix. More are a data set.
 
 
@@ -128,7 +129,7 @@ def _host_one_rank(round: Round) -> int:
         usage.sample()
         while forwarded:
             child.signal(forwarded.pop())
-        time.sleep(0.05)
+        time.sleep(PAUSE_S)
     child.stop()
     if orders["script"]:  # The last of this node's ranks to end clears its temporary folders.
         round.file(f"ended{node}", rank).touch()

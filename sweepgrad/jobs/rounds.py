@@ -33,7 +33,8 @@ from sweepgrad.spec.cell import Cell
 
 STARTING_S = 60  # added to the hang timeout while ranks are still importing
 LEAVING_S = 5  # the time that a script's ranks get to exit, once all are done
-LOOK_S = 0.5  # between looks at the heartbeats
+STACKS_S, STACKS_ON_SLURM_S = 0.5, 2  # for hung ranks to write their stacks
+CHECK_S = 0.5  # between checks on the heartbeats
 
 
 @dataclass(frozen=True)
@@ -180,14 +181,14 @@ class Rounds:
     ) -> Failure | None:
         heartbeats: dict[int, Json] = {}
         copied = 0  # how often a tracer has said that it is copying a file
-        looked = heard = time.monotonic()
+        checked = heard = time.monotonic()
         while (code := ranks.poll()) is None:
-            ranks.wait(LOOK_S)
+            ranks.wait(CHECK_S)
             now = time.monotonic()
             self.signals.check(grace=GRACE_S if self.job.slurm else 0)
-            if now - looked < LOOK_S:
+            if now - checked < CHECK_S:
                 continue
-            looked = now
+            checked = now
             usage.sample()
             output.pass_on()
             if self.signals.out_of_time or self.signals.terminated_at:
@@ -201,6 +202,6 @@ class Rounds:
                 return None
             elif now - heard > patience + STARTING_S * (len(heartbeats) < settings.world_size):
                 ranks.signal(signal.SIGUSR1)
-                time.sleep(2 if self.job.slurm else 0.5)
+                time.sleep(STACKS_ON_SLURM_S if self.job.slurm else STACKS_S)
                 return failures.hang(round, settings.world_size, patience)
         return failures.first_failure(round, self.job.log) if code else None

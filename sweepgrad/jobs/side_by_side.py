@@ -20,7 +20,7 @@ from sweepgrad.jobs.signals import Interrupted, Signals
 from sweepgrad.spec import machine
 from sweepgrad.spec.environment import set_variables
 
-LOOK_S = 0.2  # between looks at the memory
+CHECK_S = 0.2  # between checks on the memory
 HEADROOM = 1.25  # A rank is taken to need this much more than the largest so far.
 RESERVE = 0.05  # of the memory that was free with no cell running. With less than that left, a cell is stopped.
 NEXT = "next"  # Rank 0 sends this after each cell, and is told the index of another.
@@ -56,7 +56,7 @@ class SideBySide:
             while self.queue or self.lanes:
                 self.signals.check()
                 self._start_what_fits()
-                wait([lane.connection for lane in self.lanes], LOOK_S)
+                wait([lane.connection for lane in self.lanes], CHECK_S)
                 for lane in [lane for lane in self.lanes if lane.has_news()]:
                     self._hear(lane)
                 if len(self.lanes) > 1 and machine.free_memory() < RESERVE * self.budget:
@@ -117,7 +117,9 @@ class SideBySide:
         running.since, running.crowded = time.monotonic(), False
         self.store.cell(running.cell).forget_neighbours()
         others = [other for other in self.lanes.values() if other is not running and not other.leaving]
-        for one in [running, *others] if others else []:
+        if not others:
+            return
+        for one in [running, *others]:
             if not one.crowded:
                 one.crowded = True
                 self.store.cell(one.cell).note_a_neighbour()
@@ -135,7 +137,9 @@ class SideBySide:
         elif running.crowded:
             self._try_alone(running.cell)
         elif not self.store.cell(running.cell).record():
-            failure = Failure(running.cell, None, "The job died while it ran this cell.", tail(self.job.log, 8))
+            failure = Failure(
+                running.cell, None, "The job died while it ran this cell.", tail(self.job.log, failures.LOG_LINES)
+            )
             failure.record(self.store, running.cell, self.job.log)
 
     def _next_for(self, lane: Lane, running: Running) -> int:

@@ -16,6 +16,8 @@ from sweepgrad.spec.environment import current
 
 UNREACHABLE = re.compile(r"did not answer|Unable to contact|Socket timed out|Connection refused")
 
+COMMAND_S = 60  # for one of Slurm's commands to answer or to end, on a busy cluster
+
 
 class SlurmError(Exception):
     pass
@@ -34,7 +36,7 @@ def run(*command: str, stdin: str | None = None) -> str:
     environment = {name: value for name, value in current().items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
     try:
         done = subprocess.run(
-            command, input=stdin, capture_output=True, text=True, timeout=60, env=environment, check=False
+            command, input=stdin, capture_output=True, text=True, timeout=COMMAND_S, env=environment, check=False
         )
     except FileNotFoundError:
         raise SlurmError(f"{command[0]} is not on the PATH") from None
@@ -122,7 +124,7 @@ class Step:
     def stop(self) -> None:
         self.process.terminate()  # srun answers SIGTERM by killing its tasks.
         try:
-            self.process.wait(60)
+            self.process.wait(COMMAND_S)
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()

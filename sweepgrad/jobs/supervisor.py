@@ -29,6 +29,7 @@ from sweepgrad.spec.cell import CHECKUP
 from sweepgrad.spec.environment import set_variables
 
 LOCAL_LOCK = "local-job"
+PAUSE_S = 0.01  # between checks for the next job, or for a signal
 
 
 def supervise(folder: str, name: str) -> None:
@@ -50,7 +51,7 @@ def _successor(job: Job, signals: Signals) -> Job | None:
             signals.check()
             if named := read_json(job.successor_file):
                 return load_job(Store(named["folder"]), named["name"])
-            time.sleep(0.01)
+            time.sleep(PAUSE_S)
     return None
 
 
@@ -131,5 +132,5 @@ def _requeue(job: Job, signals: Signals, provenance: Json) -> None:
     slurm.run("scontrol", "requeue", submitit.JobEnvironment().job_id)
     deadline = time.monotonic() + GRACE_S
     while signals.terminated_at is None and time.monotonic() < deadline:  # To exit first could count as finishing.
-        time.sleep(0.1)
+        time.sleep(PAUSE_S)
     raise Interrupted

@@ -13,7 +13,7 @@ from sweepgrad.folder.round import Round
 from sweepgrad.folder.store import Store
 
 EVERY_S = 5.0
-LOOK_S = 0.5  # between looks for a cell that has just started
+CHECK_S = 0.5  # between checks for a cell that has just started
 OF_A_GPU = {  # by nvidia-smi's name: ours, and the factor between their units
     "utilization.gpu": ("gpu_percent", 1),
     "memory.used": ("gpu_memory_bytes", 2**20),
@@ -28,13 +28,13 @@ class Usage:
         self.ranks = {rank: psutil.Process(pid) for rank, pid in pids.items()}
         self._cpu = dict.fromkeys(pids, (time.monotonic(), 0.0))  # when it was last read, and the seconds used by then
         self._sampled: dict[int, tuple[str, float]] = {}  # the cell, and when
-        self._looked = 0.0
+        self._checked = 0.0
 
     def sample(self) -> None:
         """Call it often. A cell is sampled once it trains, and then every few seconds."""
-        if (now := time.monotonic()) - self._looked < LOOK_S:
+        if (now := time.monotonic()) - self._checked < CHECK_S:
             return
-        self._looked, gpus = now, None
+        self._checked, gpus = now, None
         for rank in self.ranks:
             with contextlib.suppress(OSError, psutil.Error):  # A full disk, or a rank that has just ended
                 pulse = read_json(self.round.file("pulse", rank)) or {}

@@ -10,6 +10,7 @@ from sweepgrad.folder.round import Activity
 from sweepgrad.jobs import slurm
 from sweepgrad.jobs.job import Job
 
+CLOCK_ERROR_S = 2  # A start time is worked out from the time of booting, which moves when the clock is set.
 HELD = "waits for a place in the queue"
 
 
@@ -17,7 +18,7 @@ def alive(pid: int, started: float) -> bool:
     """Ids are reused, so a process is its id and its start time."""
     try:
         process = psutil.Process(pid)
-        return abs(process.create_time() - started) < 2 and process.status() != psutil.STATUS_ZOMBIE
+        return abs(process.create_time() - started) < CLOCK_ERROR_S and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
 
@@ -61,7 +62,9 @@ def activity(jobs: Sequence[Job], states: dict[str, str]) -> dict[str, Activity]
             heartbeats = job.heartbeats() if running else []
             waiting = "queued" if heartbeats else _before_its_ranks(job) if running else states[job.name]
             found |= dict.fromkeys(job.cells, Activity(waiting))
-            for heartbeat in (heartbeat for heartbeat in heartbeats if heartbeat["cell"]):
+            for heartbeat in heartbeats:
+                if not heartbeat["cell"]:
+                    continue
                 progress = (
                     f"{heartbeat['step']}/{heartbeat['steps']}" if heartbeat["phase"] == "train" else heartbeat["phase"]
                 )

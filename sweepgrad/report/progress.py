@@ -33,7 +33,7 @@ class Progress:
         self.counts: Counter[str] = Counter()
         self.live = Live(console=terminal, auto_refresh=False, transient=True) if terminal else None
         self.started = self.spoke = time.monotonic()
-        self.next_look = 0.0
+        self.next_check = 0.0
         self._collect(announce=False)
 
     def __enter__(self) -> Progress:
@@ -47,14 +47,14 @@ class Progress:
 
     def update(self, activity: Callable[[], Activities], force: bool = False) -> None:
         began = time.monotonic()
-        if began < self.next_look and not force:
+        if began < self.next_check and not force:
             return
         self._collect(announce=self.live is None)
         if self.live:
             self.live.update(self._drawn(activity(), began - self.started), refresh=True)
         elif began - self.spoke > self.quiet_seconds:
             self._announce("; ".join(self._now(activity())))
-        self.next_look = time.monotonic() + max(REDRAW_SECONDS, (time.monotonic() - began) / SHARE_OF_A_CORE)
+        self.next_check = time.monotonic() + max(REDRAW_SECONDS, (time.monotonic() - began) / SHARE_OF_A_CORE)
 
     def _drawn(self, activity: Activities, seconds: float) -> Group:
         done = self.counts.total()

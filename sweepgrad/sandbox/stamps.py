@@ -49,6 +49,8 @@ def _looked_at(sandbox: Sandbox) -> dict[str, str]:
 
 
 def _variables_named_in(paths: Iterable[str]) -> Iterator[str]:
-    for path in (path for path in paths if path.endswith((".py", ".sh"))):
+    for path in paths:
+        if not path.endswith((".py", ".sh")):
+            continue
         with contextlib.suppress(OSError):
             yield from (match[1] or match[2] for match in VARIABLE.finditer(Path(path).read_text(errors="replace")))

@@ -19,6 +19,7 @@ from sweepgrad.spec.source import is_library_file
 SUFFIXES = (".py", ".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".conf", ".gin", ".env", ".txt")
 HASHED_BYTES = 2**20  # A larger file or folder is known by its size and time.
 MOST_HASHED = 1000  # files of one run. Further ones are a data set's, and are known by their size and time too.
+DIGITS, DIGITS_OF_A_VARIABLE = 16, 6  # of a hash
 WORKDIR = ""  # the name under which the stamps hold the run's working directory
 ABSENT, OUTLINE = "absent", "seen: "
 EVERY_VARIABLE = "*"  # stands for all of them, for a script that goes through the environment
@@ -80,7 +81,7 @@ def may_be_a_setting(variable: str) -> bool:
 def stamps_of_variables() -> dict[str, str]:
     """Too short to give a value away. A secret has none, since a new token changes no training."""
     found = {
-        f"${name}": "secret" if credentials.is_secret(name, value) else _hash(os.fsencode(value))[:6]
+        f"${name}": "secret" if credentials.is_secret(name, value) else _hash(os.fsencode(value))[:DIGITS_OF_A_VARIABLE]
         for name, value in sorted(environment.current().items())
         if may_be_a_setting(name)
     }
@@ -88,7 +89,7 @@ def stamps_of_variables() -> dict[str, str]:
 
 
 def _hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
+    return hashlib.sha256(content).hexdigest()[:DIGITS]
 
 
 def _is_a_hash(stamp: str) -> bool:

@@ -23,6 +23,7 @@ from sweepgrad.sandbox.kernel.libc import failure
 
 AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_SYMLINK_FOLLOW = 0x100, 0x200, 0x400
 RENAME_NOREPLACE = 1
+STATX_INODE, STATX_DEVICE = 32, 136  # places in struct statx
 LONGEST_FIRST_LINE = 256
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 
@@ -281,8 +282,8 @@ def _keep_identity(call: Call, address: int, folder: Place, result: int) -> int:
     if result == 0:
         status = os.stat(folder.path)
         if call.name == "statx":
-            call.write(address + 32, struct.pack("Q", status.st_ino))
-            call.write(address + 136, struct.pack("II", os.major(status.st_dev), os.minor(status.st_dev)))
+            call.write(address + STATX_INODE, struct.pack("Q", status.st_ino))
+            call.write(address + STATX_DEVICE, struct.pack("II", os.major(status.st_dev), os.minor(status.st_dev)))
         else:
             call.write(address, struct.pack("QQ", status.st_dev, status.st_ino))
     return result

@@ -29,6 +29,7 @@ Call = Callable[..., Any]
 LIKE = ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
 OTHER_FACTORIES = ("normal", "frombuffer", "sparse_csr_tensor", "sparse_csc_tensor", *(f"{n}_like" for n in LIKE))
 METHODS = ("new", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_tensor", "new_zeros")
+BEFORE_CUDA = 11  # torch.load tries its ways to restore a storage by number: the CPU's is 10, and CUDA's 20.
 ON_GPU = "_sweepgrad_on_gpu"  # set on a storage whose place is known
 # Set on a storage that torch may yet move unseen, so it decides only whose random numbers fill it.
 MADE_ON_HOST = "_sweepgrad_made_on_host"
@@ -49,7 +50,7 @@ def install(gpus: Gpus) -> None:
     show_wrapped(torch, "get_default_device", lambda original: _default_gpu() or original())
     for storage in (torch.UntypedStorage, torch.TypedStorage):
         wrap(storage, "cuda", partial(_move_storage, gpus))
-    torch.serialization.register_package(11, lambda _: None, partial(_restore, gpus))  # torch.load asks it before CUDA
+    torch.serialization.register_package(BEFORE_CUDA, lambda _: None, partial(_restore, gpus))
     show(torch, "Generator", look_alike(torch.Generator, lambda device="cpu": torch.Generator(gpus.place(device))))
     gpus.on_first_use.append(partial(_claim_tensors, gpus))
 
