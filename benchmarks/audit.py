@@ -10,17 +10,27 @@ import subprocess
 import sys
 from pathlib import Path
 
-from timing import HERE, SWEEPGRAD, cells, python, run_parts
+from timing import HERE, SWEEPGRAD, Timed, cells, python, run_parts
 
 PAIRS = 3
 LAUNCH = ["--nproc_per_node=2", "--master_addr=127.0.0.1"]
 TRAINER = [str(HERE / "trainer_script.py"), "--batch", "4", "--accum", "2"]
 
 
+def launch(folder: Path, script: list[str]) -> Timed:
+    """Now and then gloo aborts a rank while its Python exits. That launch is made again."""
+    try:
+        return python("-m", "torch.distributed.run", *LAUNCH, *script, cwd=folder)
+    except SystemExit as failure:
+        if "terminate called without an active exception" not in str(failure):
+            raise
+        return launch(folder, script)
+
+
 def compare(folder: Path, script: list[str], verdict: str) -> None:
     ratios = []
     for pair in range(PAIRS):
-        plain = python("-m", "torch.distributed.run", *LAUNCH, *script, cwd=folder)
+        plain = launch(folder, script)
         audit = python(*SWEEPGRAD, "audit", "--dir", f"sweep{pair}", "torchrun", *LAUNCH, *script, cwd=folder)
         (cell,) = cells(folder / f"sweep{pair}")
         if cell["verdict"] != verdict:

@@ -1,10 +1,13 @@
 """A script's libraries are imported once, ahead of its runs, and it cannot tell. A made-up `peft` is the library."""
 
 import json
+import os
+import signal
+import subprocess
 import textwrap
 
 import pytest
-from driving import sweep
+from driving import command, marked_processes, sweep, wait_for
 
 LOOP = """
 import json, torch, torch.distributed as dist
@@ -164,3 +167,17 @@ def test_an_import_that_writes_does_so_only_in_the_sandbox(tmp_path):
 def test_a_run_that_writes_in_place_is_never_started_twice(tmp_path):
     audit = Audit(tmp_path, "MODE = 1", PLAIN, keys=["files=in_place"])
     assert audit.ranks_imported and "IMPORTED" not in audit.job_log
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.thorough)])
+def test_no_process_outlives_an_audit_that_is_stopped_while_its_command_is_read(tmp_path, number):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages" / "peft.py").touch()
+    (tmp_path / "train.py").write_text("import peft, time\ntime.sleep(600)")
+    variables = os.environ | {"PYTHONPATH": str(tmp_path / "site-packages"), "SWEEPGRAD_TEST_MARK": str(tmp_path)}
+    words = command("audit", "--dir=sweep", "torchrun", "--nproc_per_node=2", "train.py")
+    with subprocess.Popen(words, cwd=tmp_path, env=variables, stdout=subprocess.DEVNULL) as audit:
+        wait_for(lambda: any(tmp_path.glob("sweep/cells/looks/cells/*/ledger1.jsonl")))
+        audit.send_signal(number)
+        assert audit.wait(30) in (130, -signal.SIGKILL)
+    wait_for(lambda: not marked_processes(str(tmp_path)), seconds=10)
