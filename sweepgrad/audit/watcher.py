@@ -9,6 +9,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, NoReturn
@@ -169,9 +170,8 @@ class Watcher:
                 named = [parameters.name_of(weight, place, names) for place, weight in enumerate(track.weights)]
                 self._write(Parameters(named, [weight.size for weight in track.weights], EACH, track.number))
         else:
-            self._write(
-                parameters.describe(self._first_moments, self.recorder.tracks, self.forwards.named_parameters())
-            )
+            model = parameters.describe(self._first_moments, self.recorder.tracks, self.forwards.named_parameters())
+            self._write(replace(model, buffers=self.forwards.buffers()))
         for line in list(LINES.items()):
             self._write(Fact(Seen.LINE, line))
         if self.recorder.step or any(name == Seen.UNJUDGEABLE for name, _ in self._facts):

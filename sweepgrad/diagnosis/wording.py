@@ -66,6 +66,8 @@ def updates(steps: Iterable[int]) -> str:
 def how_far(found: Compared) -> str:
     """ "12% from the reference's, and 80% in head.bias"."""
     text, names = f"{share(found.whole.error)} from the reference's", [part.name for part in found.out]
+    if not math.isfinite(found.whole.error):
+        return f"not finite in {listed(names)}, and the reference's is"
     if names:
         text += f", and {share(found.out[0].gap.error)} in {names[0]}"
     if 1 < len(names) < len(found.parts):

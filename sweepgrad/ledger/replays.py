@@ -109,7 +109,7 @@ class Kept:
 class Held:
     """What a script holds beside its optimizer's parameters: buffers, frozen layers and copies of the model."""
 
-    step: int  # just before this update's optimizer step; 0 is before the first forward
+    step: int  # after this update; 0 is before the first forward
     names: list[str]
     buffers: list[bool]  # and not a weight or a copy of one
     sketches: list[Sketch]

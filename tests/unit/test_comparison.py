@@ -54,3 +54,10 @@ def test_a_gap_stays_open_without_a_second_look():
     (found,) = look_again([compare(1, expected + 0.1, expected, tensors, 1e-4)], {})
     assert found.outcome == "open" and not found.is_a_multiple
     assert compare(1, 3 * expected, expected, tensors, 1e-4).factor == pytest.approx(3)
+
+
+def test_what_is_not_finite_differs_unless_the_reference_has_it_too():
+    tensors, right = Tensors(["weight"], [WIDTH], WIDTH), np.ones(WIDTH)
+    wrong = right * np.nan
+    assert compare(1, wrong, right, tensors, 1e-4, least_size=tensors.lengths(wrong)).outcome == "differs"
+    assert compare(1, wrong, wrong, tensors, 1e-4, least_size=tensors.lengths(wrong)).outcome == "agrees"

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from sweepgrad.audit.observers.loaders import Batch, Loaders, content_of, row_hashes
+from sweepgrad.audit.observers.parameters import moments
 from sweepgrad.audit.observers.shards import is_sharded
 from sweepgrad.ledger import Backward, Piece, Seen
 from sweepgrad.measure.patching import wrap
@@ -18,6 +20,7 @@ from sweepgrad.measure.recorder import Recorder
 from sweepgrad.measure.trace import Tracer, plain_name
 from sweepgrad.runtime import randomness
 from sweepgrad.runtime.batches import tensors_within
+from sweepgrad.runtime.shards import local
 
 CLOSE_LOOK = 2  # The slower checks run in this many updates, from the first.
 Call = Callable[..., Any]
@@ -47,6 +50,7 @@ class Forwards:
         self.depth = self._number = 0  # Only modules that have parameters, and those inside them, count.
         self.models: dict[int, nn.Module] = {}  # that the script itself called and trained in the first updates, by id
         self._met: dict[int, nn.Module] = {}  # likewise, trained or not
+        self.first_buffers: dict[int, tuple[Tensor, list[float]]] = {}  # with their moments, by id
         self.hooks: ForwardHooks | None = None
         self.tracer: Tracer | None = None
         self._thread = threading.get_ident()
@@ -67,6 +71,16 @@ class Forwards:
             own = [pair for pair in model.named_parameters(remove_duplicate=False) if id(pair[1]) not in earlier]
             earlier.update(id(parameter) for _, parameter in own)
             yield from ((prefix + plain_name(name), parameter) for name, parameter in own)
+
+    def buffers(self) -> dict[str, list[float]]:
+        """The first moments of the trained models' buffers. Two of one name cannot be told apart, and are left out."""
+        named = {id(b): plain_name(name) for model in self.models.values() for name, b in model.named_buffers()}
+        counts = Counter(named.values())
+        return {
+            name: self.first_buffers[key][1]
+            for key, name in named.items()
+            if key in self.first_buffers and counts[name] == 1
+        }
 
     def names(self) -> dict[int, str]:
         """The first name of each parameter, by id."""
@@ -118,6 +132,9 @@ class Forwards:
 
     def _meet(self, model: nn.Module) -> None:
         self._met[id(model)] = model
+        for buffer in model.buffers():
+            if buffer.is_floating_point() and not (buffer.is_meta or nn.parameter.is_lazy(buffer)):
+                self.first_buffers.setdefault(id(buffer), (buffer, moments(local(buffer.detach()))))
         frozen = [p for p in model.parameters() if not (p.requires_grad or p.is_meta or nn.parameter.is_lazy(p))]
         frozen = [p for p in frozen if not is_sharded(p)]
         if frozen and self.recorder.step == 0:

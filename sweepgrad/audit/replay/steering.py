@@ -215,8 +215,6 @@ class Steering:
             self.weights.hold_back(weight for weight in track.weights if weight not in followed)
         elif self.backwards:
             row.begun = self._first_weights
-            if self.state and row.step <= self.order.consecutive:
-                self.write(self.state.now(row.step))
             self.end_update(row.step)
             self._has_begun, self._modules, self.backwards, self._first_weights = False, [], 0, None
             self.inputs.on = False
@@ -235,7 +233,9 @@ class Steering:
         if followed and self._moves_are_compared(row.step):
             row.stepped, self._last_row = self._sketch_the_weights(), row
             if row.by_hand:  # It was noticed only as the next one began.
-                row.ended, self._last_row = row.stepped, None
+                self._end_the_move()
+            elif self.state and row.step == 1:  # in case there is no other
+                self.write(self.state.now(1))
         if followed and self._last_row is None:  # Or else the script may not be done with the weights yet.
             self.weights.load(self.step)
         self.holding.between_micro_batches()
@@ -244,8 +244,12 @@ class Steering:
         return self.order.optimizer in (None, row.optimizer)
 
     def _end_the_move(self) -> None:
+        """The script is done with the last update, and the tape has not yet overwritten anything."""
         if self._last_row:
-            self._last_row.ended, self._last_row = self._sketch_the_weights(), None
+            row, self._last_row = self._last_row, None
+            row.ended = self._sketch_the_weights()
+            if self.state:
+                self.write(self.state.now(row.step))
 
     def _measure_the_first_weights(self) -> None:
         for track in self.recorder.followed:

@@ -71,9 +71,15 @@ class Weights:
         self._before = self._before or {weight: weight.values().clone() for weight in weights if weight.built}
 
     def after_step(self, followed: bool) -> None:
-        if self.records:
+        if followed:
+            _put_back(self._held_back)
+            return
+        if self.records:  # The others get these from the tape.
             self._held_back |= {weight: weight.values().clone() for weight in self._before}
-        wanted = self._held_back if followed else self._before
-        while wanted:
-            weight, values = wanted.popitem()
-            weight.values().data.copy_(values)
+        _put_back(self._before)
+
+
+def _put_back(saved: dict[Weight, Tensor]) -> None:
+    while saved:
+        weight, values = saved.popitem()
+        weight.values().data.copy_(values)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sweepgrad.diagnosis import wording
-from sweepgrad.diagnosis.checks.gradient import OffTheReference, OffTheReplay, OffTheTwin
+from sweepgrad.diagnosis.checks.gradient import NotFinite, OffTheReference, OffTheReplay, OffTheTwin
 from sweepgrad.diagnosis.checks.step import Edited
 from sweepgrad.diagnosis.evidence import Evidence
 from sweepgrad.diagnosis.evidence.weighting import by_rank, equal_counts
@@ -15,6 +15,7 @@ REPLACED = (
 )
 
 
+NO_COUNT = "Look for a division, a logarithm or a spread that fails on a small batch, such as a mean over no labels."
 EDITS = "Find what changes .grad between the last backward and this step, and let it do the same in every layout."
 
 
@@ -57,6 +58,7 @@ CAUSE = Cause(
     explains={
         OffTheTwin: _against_the_twin,
         Edited: lambda _, edit: [inferred(edit, edit.text, fix=EDITS)],
+        NotFinite: plainly(NO_COUNT),
         OffTheReplay: _in_a_trial,
         OffTheReference: plainly(unless=ANY),
     },

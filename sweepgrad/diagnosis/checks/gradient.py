@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from sweepgrad.diagnosis import tolerances, wording
 from sweepgrad.diagnosis.answers import OWN_REFERENCE, Answer, Difference, Remark, unknown
 from sweepgrad.diagnosis.checks import loss_terms
@@ -12,7 +14,7 @@ from sweepgrad.diagnosis.evidence.bundle import FirstGradient
 from sweepgrad.diagnosis.evidence.comparison import Comparison
 from sweepgrad.diagnosis.evidence.compiled import CompiledStep, gaps
 from sweepgrad.diagnosis.evidence.sketches import alike
-from sweepgrad.ledger import Gap, Seen
+from sweepgrad.ledger import Replay, Row, Seen
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,10 @@ class OffTheReference(Difference):
     first: FirstGradient
 
 
+class NotFinite(Difference):
+    pass
+
+
 class OffWhenCompiled(Difference):
     pass
 
@@ -47,6 +53,13 @@ def differences(evidence: Evidence) -> Iterator[Difference]:
             yield OffTheTwin(text, found.step, found.update.backward_site, found.gap, found=found)
         else:
             yield OffTheReplay(_off_the_replay(found), found.step, gap=found.gap, found=found)
+    if update := evidence.not_finite:
+        places = [f"rank {rank}" for rank, own in enumerate(update.own_sums) if not np.isfinite(own).all()]
+        text = "at the same weights and examples, the gradient is not finite, and the twin's is"
+        text += (
+            f"; it begins in a backward of {wording.listed(places)}" if places else "; the backwards gave finite ones"
+        )
+        yield NotFinite(text, update.step, update.backward_site if places else update.rows[0].site)
     yield from loss_terms.differences(evidence)
     if (first := evidence.first_gradient) and first.gap.score > 1:
         text = f"at the same weights and examples, the task's own gradient is {first.gap.error:.1%} from one process's"
@@ -134,7 +147,7 @@ def _doubt_of_the_compiled(compiled: Sequence[CompiledStep]) -> Answer | None:
 def _of_a_script(evidence: Evidence, every: list[Comparison]) -> Answer:
     if unsettled := next((found for found in every if found.outcome != "agrees"), None):
         return _not_told(unsettled)
-    unjudged = []
+    unjudged = _left_out(evidence)
     if _clipped_by_hand(every):
         if factor := _hidden_by_a_clip(evidence, every[0]):
             return unknown(
@@ -149,11 +162,16 @@ def _of_a_script(evidence: Evidence, every: list[Comparison]) -> Answer:
         f"every parameter, in {wording.updates(found.step for found in every)}, against the fed twin; the loosest "
         f"limit is {loosest.tolerance:.1g}, for {loosest.tensor}"
     )
-    return Answer("agrees", detail, max((found.whole for found in every), key=_score), unjudged=unjudged)
+    return Answer("agrees", detail, max((found.whole for found in every), key=lambda gap: gap.score), unjudged=unjudged)
 
 
-def _score(gap: Gap) -> float:
-    return gap.score
+def _left_out(evidence: Evidence) -> list[Remark]:
+    """Updates that the replays were to compare. One that the loss scale skipped is no update."""
+    order = evidence.exact.first(Replay) if evidence.exact else None
+    made = {row.step for row in evidence.exact.of(Row) if not row.skipped} if evidence.exact else set()
+    missing = made.intersection(order.compared if order else ()) - {found.step for found in evidence.comparisons}
+    text = f"The gradient of {wording.updates(missing)}: the twin could not be given the same, or had no usable one."
+    return [Remark("updates_left_out", text)] if missing else []
 
 
 def _clipped_by_hand(every: list[Comparison]) -> bool:

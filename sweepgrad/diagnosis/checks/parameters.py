@@ -1,10 +1,9 @@
 """Are the same parameters trained as in the reference, and do they start alike?"""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-
-import numpy as np
+from dataclasses import dataclass
 
 from sweepgrad.diagnosis import tolerances, wording
 from sweepgrad.diagnosis.answers import OWN_REFERENCE, Answer, Difference, Remark, blind_spot
@@ -31,7 +30,7 @@ def differences(evidence: Evidence) -> Iterator[Difference]:
         return
     site = evidence.site(Seen.OPTIMIZER)
     if _train_the_same(own, meant):
-        yield from _other_first_weights(evidence.cell, evidence.reference)
+        yield from _other_first_weights(evidence.cell, evidence.reference, _other_names(own, meant))
     else:
         texts = [*_missing(own, meant, "here", "in one process"), *_missing(meant, own, "in one process", "here")]
         yield OtherParameters("; ".join([*texts, *_reshaped(own, meant)]), 1, site)
@@ -47,10 +46,7 @@ def otherwise(evidence: Evidence) -> Answer:
         return blind_spot(
             "parameters_unseen", "Whether the reference trains the same parameters: it did not list them."
         )
-    pairs = zip(own.names, meant.names, strict=True)
-    renamed = [
-        f"{name} is {other} there" for name, other in pairs if name not in meant.names and other not in own.names
-    ]
+    renamed = [f"{name} is {other} there" for name, other in _other_names(own, meant).items()]
     text = (
         f"Parameters have other names in one process, and were matched by order and shape: {wording.listed(renamed)}."
     )
@@ -70,6 +66,11 @@ def _train_the_same(own: Model, meant: Model) -> bool:
         return False
     retied = any(meant.tied.get(name, first) != first and first in meant.names for name, first in own.tied.items())
     return not (retied or _idle(own).intersection(meant.names) or _idle(meant).intersection(own.names))
+
+
+def _other_names(own: Model, meant: Model) -> dict[str, str]:
+    pairs = zip(own.names, meant.names, strict=True)
+    return {name: other for name, other in pairs if name not in meant.names and other not in own.names}
 
 
 def _idle(model: Model) -> set[str]:
@@ -105,38 +106,52 @@ def _reshaped(own: Model, meant: Model) -> Iterator[str]:
         yield f"{names[0]} has the shape {shape} here and {shapes[names[0]]} in one process{more}"
 
 
-def _other_first_weights(cell: Ledger, reference: Ledger) -> Iterator[Difference]:
-    own, meant = _first_weights(cell), _first_weights(reference)
-    gaps = {name: _apart(own[name], meant[name], name) for name in own if name in meant}
+@dataclass(frozen=True)
+class Spread:
+    count: float
+    mean: float
+    deviation: float
+
+    def __str__(self) -> str:
+        return f"a mean of {self.mean:.3g} and a spread of {self.deviation:.3g}"
+
+    @property
+    def size(self) -> float:
+        return math.hypot(self.mean, self.deviation)
+
+
+def _other_first_weights(cell: Ledger, reference: Ledger, renamed: dict[str, str]) -> Iterator[Difference]:
+    own, theirs = _first_values(cell), _first_values(reference)
+    meant = {name: theirs[renamed.get(name, name)] for name in own if renamed.get(name, name) in theirs}
+    gaps = {name: _apart(own[name], meant[name], name) for name in meant}
     names = sorted((name for name, gap in gaps.items() if gap.score > 1), key=lambda name: -gaps[name].score)
     if names:
-        (_, mean, spread), (_, other_mean, other_spread) = own[names[0]], meant[names[0]]
-        text = (
-            f"{names[0]} starts with a mean of {mean:.3g} and a spread of {spread:.3g}, and in one process with "
-            f"{other_mean:.3g} and {other_spread:.3g}"
-        )
+        text = f"{names[0]} starts with {own[names[0]]}, and in one process with {meant[names[0]]}"
         text += f"; {wording.listed(names[1:])} {wording.is_or_are(names[1:])} off too" if names[1:] else ""
         yield OtherFirstWeights(text, 1, gap=gaps[names[0]])
 
 
-def _first_weights(ledger: Ledger) -> dict[str, tuple[float, float, float]]:
-    """By name: how many values were read, their mean and their spread. Shards and copies alike add up."""
-    ranks, found = next(iter(ledger.across(Model)), ()), {}
-    for place, name in enumerate(ranks[0].names if ranks else ()):
-        count, total, squares = np.sum([model.moments[place] for model in ranks], axis=0)
-        read = max(model.moments[place][0] for model in ranks)
-        if read >= LEAST_SAMPLE and math.isfinite(squares):
-            found[name] = read, total / count, math.sqrt(max(0.0, squares / count - (total / count) ** 2))
+def _first_values(ledger: Ledger) -> dict[str, Spread]:
+    """Of parameters and buffers, by name. Shards and copies alike add up."""
+    by_name: dict[str, list[list[float]]] = defaultdict(list)
+    for model in next(iter(ledger.across(Model)), ()):
+        for name, moments in (*zip(model.names, model.moments, strict=True), *model.buffers.items()):
+            by_name[name].append(moments)
+    found = {}
+    for name, ranks in by_name.items():
+        count, total, squares = (sum(column) for column in zip(*ranks, strict=True))
+        if count:
+            variance = squares / count - (total / count) * (total / count)
+            found[name] = Spread(max(moments[0] for moments in ranks), total / count, math.sqrt(abs(variance)))
     return found
 
 
-def _apart(own: tuple[float, float, float], meant: tuple[float, float, float], name: str) -> Gap:
-    (count, mean, spread), (other_count, other_mean, other_spread) = own, meant
-    size = max(math.hypot(mean, spread), math.hypot(other_mean, other_spread))
-    if not size:
+def _apart(own: Spread, meant: Spread, name: str) -> Gap:
+    size, count = max(own.size, meant.size), min(own.count, meant.count, MOST_SAMPLE)
+    if not math.isfinite(meant.size) or not size:  # A mask may hold infinities.
         return Gap(0.0, tolerances.FIRST_WEIGHTS, name)
-    by_chance = (
-        tolerances.STANDARD_ERRORS * (spread + other_spread) / 2 / math.sqrt(min(count, other_count, MOST_SAMPLE))
-    )
-    error = max(abs(mean - other_mean) / math.sqrt(2), abs(spread - other_spread))
-    return Gap(error / size, tolerances.FIRST_WEIGHTS + by_chance / size, name)
+    if not math.isfinite(own.size) or (not own.size and count > 1):  # No draw gives that, and to_empty() may.
+        return Gap(1.0, tolerances.FIRST_WEIGHTS, name)
+    by_chance = tolerances.STANDARD_ERRORS * (own.deviation + meant.deviation) / 2 / math.sqrt(count)
+    error = max(abs(own.mean - meant.mean) / math.sqrt(2), abs(own.deviation - meant.deviation))
+    return Gap(error / size if count >= LEAST_SAMPLE else 0.0, tolerances.FIRST_WEIGHTS + by_chance / size, name)

@@ -74,11 +74,11 @@ def otherwise(evidence: Evidence) -> Answer:
 
 def _compared(evidence: Evidence) -> Answer:
     low = evidence.precision
-    if evidence.diverged_alone and evidence.batches:
+    if (step := evidence.diverged_alone) is not None:
         return unknown(
             "diverged_alone",
-            f"The loss has not been finite since update {evidence.batches.diverged_at}, while the reference's stayed "
-            "finite. The probes came earlier. Try bf16 or fp32, or a lower learning rate.",
+            f"The run has not been finite since update {step}, while the reference's stayed finite. The updates that "
+            "were compared do not show why. Try bf16 or fp32, or a lower learning rate.",
         )
     for movement in evidence.cell.of(Movement):
         if not movement.plain and movement.stuck > tolerances.STUCK:

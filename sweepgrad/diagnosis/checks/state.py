@@ -104,7 +104,12 @@ def otherwise(evidence: Evidence) -> Answer:
     unjudged = []
     if evidence.exact and any(held.sharded for held in evidence.exact.of(Held)):
         unjudged = [Remark("state_sharded", "Sharded weights that no optimizer steps, such as an averaged copy's.")]
+    held = evidence.exact.first(Held) if evidence.exact else None
+    compared = {part.name for found in evidence.state for part in found.parts}
+    if names := [name for name in held.names if name not in compared] if held else []:
+        text = f"How {wording.listed(names)} may change: the twin has none that starts with the same values."
+        unjudged.append(Remark("state_unmatched", text))
     if not evidence.state:
-        return Answer("agrees", "it holds no buffer and no whole copy of the model", unjudged=unjudged)
+        return Answer("agrees", "no buffer or copy of the model was found to compare", unjudged=unjudged)
     worst = max((found.worst for found in evidence.state), key=lambda gap: gap.score)
     return Answer("agrees", f"{len(evidence.state[-1].parts)} tensors beside the parameters", worst, unjudged=unjudged)

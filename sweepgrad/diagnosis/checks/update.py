@@ -143,29 +143,30 @@ def otherwise(evidence: Evidence) -> Answer:
     if evidence.own_reference:
         return OWN_REFERENCE
     if unsettled := next((found for found in evidence.moves if found.outcome != "agrees"), None):
-        text = (
-            f"In update {unsettled.step} the weights' move is {wording.how_far(unsettled)}, which chance could explain."
-        )
-        if not evidence.main:
-            return blind_spot(
-                "update_is_random", "Whether the optimizer moves shards rightly: it draws random numbers."
-            )
-        fix = "Turn off what is drawn at random in or after the optimizer's step."
-        return unknown("update_does_not_repeat", f"{text} {fix}", gap=unsettled.gap)
+        return _not_told(evidence, unsettled)
     if not evidence.moves:
         return _not_compared(evidence)
-    gap = max((found.whole for found in evidence.moves), key=lambda gap: gap.score)
+    gap, unjudged = max((found.whole for found in evidence.moves), key=lambda gap: gap.score), _coarse(evidence)
+    if min(found.whole.tolerance for found in evidence.moves) > tolerances.BLIND:
+        text = "The size of the optimizer's steps: in the compared updates, they were within the weights' rounding."
+        unjudged.append(Remark("steps_too_small", text))
     if not evidence.main:
-        return Answer("agrees", "every parameter, from made-up gradients", gap, unjudged=_coarse(evidence))
-    detail = f"every parameter, in {wording.updates(found.step for found in evidence.moves)}"
-    unjudged = []
-    if not any(found.expected.any() for found in evidence.moves):
-        unjudged.append(Remark("never_moved", "The optimizer: it did not move the weights in the compared updates."))
+        return Answer("agrees", "every parameter, from made-up gradients", gap, unjudged=unjudged)
     if any(update.rows[0].settings is None for update in evidence.main.twin_updates):
-        unjudged.append(
-            Remark("settings_unseen", "The optimizer's settings in later updates: the twin's were not noted.")
-        )
+        text = "The optimizer's settings in later updates: the twin's were not noted."
+        unjudged.append(Remark("settings_unseen", text))
+    detail = f"every parameter, in {wording.updates(found.step for found in evidence.moves)}"
     return Answer("agrees", detail, gap, unjudged=unjudged)
+
+
+def _not_told(evidence: Evidence, found: Compared) -> Answer:
+    if not evidence.main:
+        return blind_spot("update_is_random", "Whether the optimizer moves shards rightly: it draws random numbers.")
+    text = (
+        f"In update {found.step} the weights' move is {wording.how_far(found)}, which chance could explain. Turn off "
+        "what is drawn at random in or after the optimizer's step."
+    )
+    return unknown("update_does_not_repeat", text, gap=found.gap)
 
 
 def _coarse(evidence: Evidence) -> list[Remark]:

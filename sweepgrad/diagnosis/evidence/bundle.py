@@ -62,7 +62,7 @@ class FirstGradient:
 @dataclass(frozen=True)
 class Evidence:
     cell: Ledger
-    reference: Ledger | None
+    reference: Ledger | None  # its own run. What is compared at the same weights comes from `replays`.
     obstacle: Remark | None = None  # why nothing can be judged
     comparisons: list[Comparison] = field(default_factory=list)  # of the gradient with an independent one
     not_compared: Remark | None = None  # why there are none, if there are none
@@ -77,6 +77,7 @@ class Evidence:
     courses: list[Course] = field(default_factory=list)  # its main run, and a replay with short epochs if there is one
     replays: dict[str, Ledger] = field(default_factory=dict)
     clipped: list[Comparison] = field(default_factory=list)  # what the optimizer got, where the gradients agreed
+    not_finite: Update | None = None  # the first of the exact replay whose gradient is not, while the twin's is
     parting: Parting = field(default_factory=Parting)  # in the first update whose gradient differs
     own_reference: bool = False
     never_joined: bool = False  # its ranks each trained alone
@@ -152,9 +153,15 @@ class Evidence:
         )
 
     @property
-    def diverged_alone(self) -> bool:
+    def diverged_alone(self) -> int | None:
+        """The update since which the cell's run has not been finite, if the reference's stayed so."""
+        if self.main:
+            last, twin = self.main.updates[-1], self.main.twin_updates
+            if last.has_finite_weights or not (twin and twin[-1].has_finite_weights):
+                return None
+            return next(update.step for update in self.main.updates if not update.has_finite_weights) - 1
         own, other = self.batches, self.reference_batches
-        return bool(own and other and own.diverged_at and not other.diverged_at)
+        return own.diverged_at if own and other and not other.diverged_at else None
 
     def uses(self, tool: str) -> bool:
         return any(fact.value == tool for fact in self.cell.facts(Seen.USES))

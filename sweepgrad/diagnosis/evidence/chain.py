@@ -29,6 +29,7 @@ class Chain:
     gradients: list[Comparison] = field(default_factory=list)
     clipped: list[Comparison] = field(default_factory=list)
     moves: list[Comparison] = field(default_factory=list)
+    not_finite: Update | None = None  # the first whose gradient is not, while the reference's is
 
 
 def of_replays(replays: Mapping[str, Ledger]) -> Chain:
@@ -40,16 +41,19 @@ def of_replays(replays: Mapping[str, Ledger]) -> Chain:
     again = {one.step: one for one in second.gradients}
     gradients = look_again(first.gradients, again)
     moves = look_again(first.moves, {one.step: one for one in second.moves})
-    followed = followed_until(twin)
+    fed = fed_until(twin)
     for place, one in enumerate(gradients):
         unexplained = one.outcome == "differs" and not one.explained and not _was_edited(one)
-        if unexplained and (one.step > followed or _left_to_chance(one, again.get(one.step), exact)):
+        if unexplained and (one.step > fed or _left_to_chance(one, again.get(one.step), exact)):
             gradients[place] = replace(one, outcome="blind")
-    return Chain(gradients, first.clipped, moves)
+    tensors = tensors_of(exact)
+    right = [one for one in gradients if one.outcome == "agrees" and not one.update.by_hand]
+    clipped = [_clipped(one, one.twin, tensors) for one in right if one.twin and tensors]
+    return Chain(gradients, clipped, moves, _first_not_finite(exact, twin))
 
 
 def between(own: Ledger | None, reference: Ledger | None) -> Chain:
-    """One look. A gap that chance could have made is left open."""
+    """One look at the gradients and the moves. A gap that chance could have made is left open."""
     tensors = tensors_of(own)
     if tensors is None:
         return Chain()
@@ -62,11 +66,18 @@ def between(own: Ledger | None, reference: Ledger | None) -> Chain:
         gradient = _gradient(update, other, tensors, step <= in_step) if _at_the_same_weights(update, other) else None
         if gradient:
             chain.gradients.append(gradient)
-        if gradient and not gradient.out and not update.by_hand:
-            chain.clipped.append(_clipped(gradient, other, tensors))
         if step <= in_step and (move := _move(update, other, tensors, gradient)):
             chain.moves.append(move)
     return chain
+
+
+def _first_not_finite(own: Ledger, reference: Ledger) -> Update | None:
+    """With a loss scale, an overflow is part of the method."""
+    others = fed_updates(reference)
+    for step, update in fed_updates(own, overflowed=True).items():
+        if step in others and not np.isfinite(update.gradient).all() and _at_the_same_weights(update, others[step]):
+            return update
+    return None
 
 
 def tensors_of(ledger: Ledger | None) -> Tensors | None:
@@ -89,7 +100,7 @@ def fed_updates(ledger: Ledger | None, overflowed: bool = False) -> dict[int, Up
     return {u.step: u for u in updates if u.finite or (overflowed and u.loss_scale <= 1)}
 
 
-def followed_until(ledger: Ledger) -> int:
+def fed_until(ledger: Ledger) -> int:
     """Up to this update it has had all of the cell's. After a gap, its own variables may hold other state."""
     order, fed = ledger.first(Replay), {entry.step for entry in ledger.of(Fed)}
     steps = range(1, order.consecutive + 1 if order else 1)
@@ -155,7 +166,7 @@ def _unclipped(update: Update, other: Update, tensors: Tensors, factor: float) -
     got, expected = update.fit.unclipped * factor, other.fit.unclipped
     owns = sum(tensors.lengths(backward.own / backward.scale) for rank in update.backwards for backward in rank)
     least = np.asarray(owns) * CANCELLING * abs(other.fit.factors[0]) / update.ranks
-    least *= min(1.0, length(expected) / (CANCELLING * length(least) or 1.0))  # A hand's clip may have shrunk the sum.
+    least *= min(1.0, length(expected) / (length(least) or 1.0))  # A clip by hand may have shrunk the sum.
     sizes = np.maximum(tensors.lengths(expected), least)
     rounding = tolerances.ROUNDING_OF_THE_WHOLE * length(sizes)
     noise = np.where(sizes < tolerances.ALL_NOISE * rounding, rounding, rounding * tolerances.NOISE_OF_THE_REST)

@@ -115,6 +115,9 @@ def compare(
     least_size: Sketch | float = 0.0,
 ) -> Compared:
     """Each tensor may be off by `limit` times its size, and by its `noise` besides."""
+    known = np.isfinite(expected)  # What is not finite in the reference says nothing.
+    got, expected = np.where(known, got, 0.0), np.where(known, expected, 0.0)
+    noise, least_size = (np.nan_to_num(numbers, posinf=0.0) for numbers in (noise, least_size))
     sizes = np.maximum(np.maximum(tensors.lengths(expected), least_size), np.finfo(float).tiny)
     with np.errstate(over="ignore", invalid="ignore"):
         errors = np.nan_to_num(tensors.lengths(got - expected) / sizes, nan=math.inf, posinf=math.inf)
@@ -132,8 +135,10 @@ def compare(
 def _of_parts(compared: C, parts: list[Part]) -> C:
     size = math.hypot(*(part.size for part in parts))
     limit = math.hypot(*(part.gap.tolerance * part.size for part in parts))
-    whole = Gap(length(compared.got - compared.expected) / size, limit / size)
     worst = max((part.gap for part in parts), key=lambda gap: gap.score)
+    if not np.isfinite(compared.got).all():
+        return replace(compared, parts=parts, whole=Gap(math.inf, limit / size), worst=worst, outcome="differs")
+    whole = Gap(length(compared.got - compared.expected) / size, limit / size)
     return replace(compared, parts=parts, whole=whole, worst=worst, outcome="open" if worst.score > 1 else "agrees")
 
 
@@ -179,6 +184,8 @@ def _with_the_noise(one: C, again: Compared) -> C:
 
 
 def _factor(got: Sketch, expected: Sketch) -> float | None:
+    if not np.isfinite(got).all():
+        return None
     if not got.any():
         return 0.0 if expected.any() else None
     factor, rest = multiple(got, expected)

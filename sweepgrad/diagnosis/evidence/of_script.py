@@ -52,8 +52,9 @@ def _of_one_optimizer(
         comparisons=arrows.gradients,
         clipped=arrows.clipped,
         moves=arrows.moves,
+        not_finite=arrows.not_finite,
         parting=parting.find(differing, replays) if differing else parting.Parting(),
-        not_compared=_why_not_compared(main, replays, twin_error),
+        not_compared=_why_not_compared(main, replays, arrows, twin_error),
         failed_runs=_failed_runs(every_replay),
         precision=precision.of_replays(used, replays),
         pieces=pieces,
@@ -107,7 +108,8 @@ def find_obstacle(cell: Ledger, twin: Ledger | None) -> Remark | None:
     among = optimizers.stepped(cell)
     if cell.facts(Seen.NEVER_STEPPED) or any(optimizers.stepped(Ledger([own])) != among for own in cell.ranks):
         return Remark("steps_by_rank", "The ranks do not step the same optimizers. Let every rank step every one.")
-    if twin and len(among + optimizers.stepped(twin)) > 2 and sorted(among) != sorted(optimizers.stepped(twin)):
+    its_own = optimizers.stepped(twin) if twin else among
+    if max(len(among), len(its_own)) > 1 and sorted(among) != sorted(its_own):
         text = "The script and its twin did not step the same optimizers. Raise steps, so that both reach all."
         return Remark("other_optimizers", text)
     for updates in (windows.updates_of(optimizers.only(cell, number, among)) for number in among or [0]):
@@ -152,7 +154,9 @@ def shortened(replays: Mapping[str, Ledger]) -> list[Course]:
     return [replace(found, shortened=True)] if found and found.updates else []
 
 
-def _why_not_compared(main: Course, replays: Mapping[str, Ledger], twin_error: str | None) -> Remark:
+def _why_not_compared(
+    main: Course, replays: Mapping[str, Ledger], arrows: chain.Chain, twin_error: str | None
+) -> Remark:
     if main.twin is None:
         why = "there is no twin. Put {micro_batch} and {accum_steps} among the script's arguments to get one."
         if twin_error:
@@ -176,7 +180,7 @@ def _why_not_compared(main: Course, replays: Mapping[str, Ledger], twin_error: s
         )
     elif not any(update.fit.unclipped.any() for update in chain.fed_updates(replays[Role.EXACT]).values()):
         why = "it was zero or not finite in fp32, with random numbers held still."
-    elif chain.of_replays(replays).moves:
+    elif arrows.moves:
         why = "the script changes its weights between an update's first forward and its step, and the twin otherwise."
     else:
         why = (

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sweepgrad.diagnosis.evidence.bundle import Course, Evidence
-from sweepgrad.diagnosis.evidence.chain import followed_until
+from sweepgrad.diagnosis.evidence.chain import fed_until
 from sweepgrad.diagnosis.tolerances import NO_SETTING, SAME_SETTING, WITHIN_AN_UPDATE
 from sweepgrad.ledger import Role, Row
 
@@ -59,9 +59,9 @@ def _other_counts(evidence: Evidence, course: Course) -> list[list[int]]:
 def _follows_the_data(evidence: Evidence, read: Callable[[Row], list[float]], step: int) -> bool:
     """Given the cell's weights and examples, the twin has the cell's number in this update and in all others."""
     twin = evidence.replays.get(Role.TWIN)
-    if twin is None or evidence.exact is None or len(evidence.courses) > 1 or not 1 < step <= followed_until(twin):
+    if twin is None or evidence.exact is None or not 1 < step <= fed_until(twin):
         return False
-    own, meant = ([read(row) for row in run.of(Row)[: followed_until(twin)]] for run in (evidence.exact, twin))
+    own, meant = ([read(row) for row in run.of(Row)[: fed_until(twin)]] for run in (evidence.exact, twin))
     return _first_difference(own, meant, range(len(own))) is None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from sweepgrad.diagnosis.evidence.chain import followed_until
+from sweepgrad.diagnosis.evidence.chain import fed_until
 from sweepgrad.diagnosis.evidence.compare import Compared, Tensors, compare
 from sweepgrad.diagnosis.evidence.sketches import distance
 from sweepgrad.diagnosis.tolerances import BUFFER_NOISE, ROUNDING_OF_A_WEIGHT, SAME_WEIGHTS, STATE
@@ -16,7 +16,7 @@ def of_replays(replays: Mapping[str, Ledger]) -> list[Compared] | None:
     if Role.EXACT not in replays or Role.TWIN not in replays:
         return None
     own, other = ({held.step: held for held in replays[role].of(Held)} for role in (Role.EXACT, Role.TWIN))
-    steps = [step for step in range(1, followed_until(replays[Role.TWIN]) + 1) if step in own and step in other]
+    steps = [step for step in range(1, fed_until(replays[Role.TWIN]) + 1) if step in own and step in other]
     if not steps or 0 not in own or 0 not in other:
         return None
     return [found for step in steps if (found := _moved(own[0], own[step], other[0], other[step]))]

@@ -95,6 +95,10 @@ class Update:
         return not any(row.skipped for row in self.rows) and bool(np.isfinite(sketches).all())
 
     @property
+    def has_finite_weights(self) -> bool:
+        return bool(np.isfinite([row.weights for row in self.rows]).all())
+
+    @property
     def tolerance(self) -> float:
         """For sums of the same numbers in another order. Faults in clearing, syncing or clipping are near 1."""
         return max(SAME_SUM, 2 * EPSILONS_OF_A_SUM * max(row.epsilon for row in self.rows))
