@@ -78,6 +78,7 @@ class Watcher:
         self._backwards = 0  # since the last step
         self._first_weights: list[Sketch] = []  # of each optimizer
         self._first_moments: dict[Weight, list[float]] = {}
+        self._first_groups: list[list[int]] = []
         self._facts: set[tuple[str, str]] = set()
         self._roots: list[torch.Tensor] = []
         self._rows: dict[int, Row] = {}  # not yet written: an optimizer may still call an inner optimizer's step
@@ -171,7 +172,7 @@ class Watcher:
                 self._write(Parameters(named, [weight.size for weight in track.weights], EACH, track.number))
         else:
             model = parameters.describe(self._first_moments, self.recorder.tracks, self.forwards.named_parameters())
-            self._write(replace(model, buffers=self.forwards.buffers()))
+            self._write(replace(model, groups=self._first_groups, buffers=self.forwards.buffers()))
         for line in list(LINES.items()):
             self._write(Fact(Seen.LINE, line))
         if self.recorder.step or any(name == Seen.UNJUDGEABLE for name, _ in self._facts):
@@ -264,6 +265,8 @@ class Watcher:
         if self.optimizers.assign_tracks(SketchOfEach if self.replayer else Sketcher) and self.recorder.step == 0:
             weights = self.optimizers.weights()
             self._first_moments = {w: parameters.moments(w.values()) for w in weights if w.parameter.requires_grad}
+            groups = self.optimizers.groups()
+            self._first_groups = [groups[weight] for weight in self._first_moments]
             self.device = weights[0].values().device
             self.fact(Seen.DEVICE, self.device.type)
             self.fact(Seen.GROUP, dist.get_world_size() if dist.is_initialized() else 0)

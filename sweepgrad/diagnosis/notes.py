@@ -34,6 +34,9 @@ def take(evidence: Evidence) -> Iterator[Remark]:
         yield from _on_ranks(evidence, main.updates)
         yield from _on_steps(evidence, main)
         yield from _on_the_rate([max(u.rows[0].lr) for u in main.updates if u.rows[0].lr], "the schedule's length")
+    if evidence.made_up_for != 1:
+        text = f"The gradient is {evidence.made_up_for:.3g} times the twin's, and the learning rate makes up for that."
+        yield Remark("made_up_for", f"{text} With Adam, a clip or weight decay it would not.")
     if fact := evidence.cell.fact(Seen.RESUMED):
         yield Remark(
             "resumed",

@@ -256,6 +256,7 @@ class Model:
     tied: dict[str, str]  # each further name of a parameter, and its first
     frozen: list[str]
     not_stepped: list[str]  # They require a gradient, and no optimizer holds them.
+    groups: list[list[int]] = field(default_factory=list)  # each one's optimizer and parameter group, by number
     buffers: dict[str, list[float]] = field(default_factory=dict)  # the moments of each, before the first forward
 
 

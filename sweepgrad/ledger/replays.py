@@ -15,6 +15,7 @@ class Role(StrEnum):
     TWIN = "twin"  # one process, with each update's examples as one batch
     EXACT_AGAIN = "exact_again"  # These two once more, with nudged weights and other seeds: does a gap repeat?
     TWIN_AGAIN = "twin_again"
+    OWN_STEPS = "own_steps"  # the twin with its own gradient and rate: does the cell's rate make up for a factor?
     PIECE = "piece"  # the twin with rank 0's first micro-batch: does it compute what that rank does?
     LAST_PIECE = "last_piece"  # likewise with the last rank's last
     COPIES = "copies"  # the twin with a batch of copies of the first: does the batch's size alone matter?
@@ -65,7 +66,7 @@ class Replay:
     @property
     def again(self) -> bool:
         """It belongs to the second look, which has other seeds."""
-        return self.role not in (Role.EXACT, Role.TWIN, Role.LOW, Role.NUDGED)
+        return self.role not in (Role.EXACT, Role.TWIN, Role.OWN_STEPS, Role.LOW, Role.NUDGED)
 
     @property
     def consecutive(self) -> int:

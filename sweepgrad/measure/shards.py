@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 
 from sweepgrad.measure.trace import plain_name
 from sweepgrad.measure.weights import Weight
@@ -36,6 +36,9 @@ class Shard(Weight):
     def name(self, names: dict[int, str]) -> str | None:
         own = self.owner._param_fqn  # None if it was unsharded before the first forward
         return plain_name(own) if own else names.get(id(self.owner.sharded_param)) or names.get(id(self.leaf()))
+
+    def holder(self) -> tuple[nn.Module, str]:
+        return self.owner._module_info.module, self.owner._module_info.param_name
 
     def dtypes(self) -> list[torch.dtype]:
         policy = self.owner.mp_policy

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 class Weight:
     """An ordinary parameter. shards.py and audit/observers/ have sharded ones, and those with a master copy."""
 
-    order = 0  # sorts weights that FSDP 1 has joined back into the model's order
     start = 0  # where this rank's part begins in the flattened whole
     shared_with: tuple[int, ...] = ()  # the ranks whose parts make up the whole, if it is sharded
 
@@ -31,6 +30,10 @@ class Weight:
     def name(self, names: dict[int, str]) -> str | None:
         """`names` are those of the model's own tensors, by id."""
         return names.get(id(self.parameter))
+
+    def holder(self) -> tuple[nn.Module, str] | None:
+        """Its module and its name there, if that module may hold another tensor in its place."""
+        return None
 
     def dtypes(self) -> list[torch.dtype]:
         """That its gradient is summed in."""

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from generated_loops import Loop
-from loop_truth import SAME_UP_TO, Truth
+from loop_truth import DIFFERS_ABOVE, SAME_UP_TO, Truth
 
 MOST_UNANSWERED = 0.05  # The share of loops that may be inconclusive, or fail.
 TRUTHS = ("same", "tiny", "differs")
 VERDICTS = ("equivalent", "differs", "inconclusive", "failed")
 FALSE_VERDICTS = ("false equivalent", "false alarm")
+# These need no reference. The weights then agree only because the edit breaks one process in the same way.
+WRONG_IN_ANY_LAYOUT = {"gradients_not_cleared", "gradients_dropped", "same_order_each_epoch"}
 UNANSWERED = ("inconclusive", "failed")
 
 
@@ -32,6 +34,9 @@ class Outcome:
         if self.truth.answer == "tiny":
             return "tiny"
         if self.truth.answer == "same":
+            named = {cause["id"] for cause in self.cell["causes"]}
+            if self.truth.shared_change > DIFFERS_ABOVE and named & WRONG_IN_ANY_LAYOUT:
+                return "shared fault"
             return "right" if self.verdict == "equivalent" else "false alarm"
         return "right" if self.verdict == "differs" else "false equivalent"
 
@@ -47,7 +52,7 @@ def passes(outcomes: list[Outcome]) -> bool:
 
 def report(outcomes: list[Outcome]) -> str:
     lines, totals = [], []
-    for kind in (*FALSE_VERDICTS, *UNANSWERED, "tiny"):
+    for kind in (*FALSE_VERDICTS, *UNANSWERED, "shared fault", "tiny"):
         own = [outcome for outcome in outcomes if outcome.kind == kind]
         if own:
             lines += [f"== {kind}: {len(own)} ==", "", *map(_described, own)]

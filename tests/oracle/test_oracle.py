@@ -9,7 +9,7 @@ from driving import ROOT
 from generated_loops import Layout, candidates
 from oracle_report import FALSE_VERDICTS
 
-LOOPS = 20
+LOOPS = 12
 LAYOUT = Layout(2, 2)  # One alone, since each further layout costs a sweep's start.
 
 

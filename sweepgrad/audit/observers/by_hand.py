@@ -25,6 +25,8 @@ class StepsByHand:
         if self._before is None or self.optimizers.by_hand is None or self.recorder.in_backward:
             return
         sample, weights = self._before
+        if not self.recorder.tracks[0].backwards:  # Something has stepped since.
+            return
         if not np.array_equal(self._sample(), sample, equal_nan=True):
             self._before = None
             self.recorder.stepped_by_hand(self.optimizers.by_hand, weights)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from sweepgrad.audit.observers import limits, masters, shards
+from sweepgrad.audit.observers import limits, masters, ordering, shards
 from sweepgrad.measure import wiring
 from sweepgrad.measure.patching import user_site, wrap
 from sweepgrad.measure.recorder import Recorder
@@ -40,6 +40,7 @@ class Optimizers:
         self.built_at: dict[int, str | None] = {}  # by each optimizer's id
         self._known: list[tuple[weakref.ref[Optimizer], Track | None]] = []
         self._weights: dict[int, tuple[Tensor, list[Weight]]] = {}  # by the id of what an optimizer holds
+        self._places: dict[Weight, int] = {}
         self._mastered: dict[int, list[masters.Mastered]] = {}  # likewise
         self._in_models: dict[int, Tensor] = {}  # the parameters of the modules that were called
         self.by_hand: ByHand | None = None
@@ -76,16 +77,27 @@ class Optimizers:
             self.by_hand = ByHand(trained)
 
     def held(self, parameters: Iterable[Tensor] | None = None) -> list[Weight]:
-        """What all optimizers hold, or these parameters, in an order that does not depend on how they are sharded."""
+        """What all optimizers hold, or these parameters, in the model's order. Those added later come last."""
         parameters = self.parameters() if parameters is None else list(parameters)
         new = [p for p in parameters if id(p) not in self._weights]
-        self._weights |= {id(p): (p, []) for p in new}
         try:
-            for weight in shards.weights_of(new):
-                self._weights[id(weight.parameter)][1].append(weight)
+            found = list(shards.weights_of(new))
         except shards.OtherSharding as kind:
             self.give_up(limits.OTHER_SHARDING.format(kind))
-        return sorted((w for p in parameters for w in self._weights[id(p)][1]), key=lambda weight: weight.order)
+        self._weights |= {id(p): (p, []) for p in new}
+        for weight in ordering.in_the_models_order(found):
+            self._weights[id(weight.parameter)][1].append(weight)
+            self._places[weight] = len(self._places)
+        return sorted((w for p in parameters for w in self._weights[id(p)][1]), key=self._places.__getitem__)
+
+    def groups(self) -> dict[Weight, list[int]]:
+        """For each weight, the number of its optimizer and that of its parameter group there."""
+        found: dict[Weight, list[int]] = {}
+        for optimizer, track in self._alive():
+            for number, group in enumerate(optimizer.param_groups):
+                for weight in self.weights(group["params"]):
+                    found.setdefault(weight, [track.number if track else 0, number])
+        return found
 
     def weights(self, parameters: Iterable[Tensor] | None = None) -> list[Weight]:
         """The same, with the model's parameters in place of their master copies."""

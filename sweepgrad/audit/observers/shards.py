@@ -6,8 +6,7 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.distributed.fsdp import FullyShardedDataParallel
+from torch import Tensor, nn
 from torch.distributed.fsdp._flat_param import FlatParamHandle
 from torch.distributed.fsdp._fully_shard._fsdp_param import FSDPParam
 from torch.distributed.tensor import DTensor
@@ -39,7 +38,7 @@ def _is_a_gathered_copy(parameter: Tensor) -> bool:
 
 def weights_of(parameters: Sequence[Tensor]) -> Iterator[Weight]:
     """An optimizer's parameters as the model's, in its order. FSDP 1 may have joined several into one."""
-    owners, places = cache(_owners), cache(_places_of_modules)
+    owners = cache(_owners)
     for parameter in parameters:
         if _is_a_gathered_copy(parameter):
             continue
@@ -51,10 +50,7 @@ def weights_of(parameters: Sequence[Tensor]) -> Iterator[Weight]:
             yield Shard(parameter, owner)
         else:
             own = owner.flat_param._params or [parameter] * owner.flat_param._num_params
-            for weight in (FlatShard(parameter, owner, n) for n, other in enumerate(own) if other is parameter):
-                if not owner.flat_param._params:
-                    weight.order = places().get(id(weight.flat._param_infos[weight.number].module), 0)
-                yield weight
+            yield from (FlatShard(parameter, owner, n) for n, other in enumerate(own) if other is parameter)
 
 
 def _owners() -> dict[int, Any]:
@@ -65,12 +61,6 @@ def _owners() -> dict[int, Any]:
         elif issubclass(type(thing), FlatParamHandle):
             found |= dict.fromkeys(map(id, thing.flat_param._params or [thing.flat_param]), thing)
     return found
-
-
-def _places_of_modules() -> dict[int, int]:
-    """In the outermost FSDP 1 wrapper, by id."""
-    trees = [list(thing.modules()) for thing in gc.get_objects() if issubclass(type(thing), FullyShardedDataParallel)]
-    return {id(module): place for tree in sorted(trees, key=len) for place, module in enumerate(tree)}
 
 
 def put_together(ranks: Iterable[dict[Any, tuple[torch.Size, int, Tensor]]]) -> dict[Any, Tensor]:
@@ -106,6 +96,10 @@ class FlatShard(Weight):
         if self.flat._params:
             return names.get(id(self.parameter)) or plain_name(self.flat._fqns[self.number])
         return names.get(id(self.flat), "").removesuffix("_flat_param") + plain_name(self.flat._fqns[self.number])
+
+    def holder(self) -> tuple[nn.Module, str]:
+        info = self.flat._param_infos[self.number]
+        return info.module, info.param_name
 
     def dtypes(self) -> list[torch.dtype]:
         return [self.handle._orig_param_dtype, self.handle._fwd_bwd_param_dtype, self.handle._reduce_dtype]

@@ -30,6 +30,10 @@ def _is_data(tensor: Tensor) -> bool:
     return plain and tensor.dim() > 0 and tensor.grad_fn is None
 
 
+def _version(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
 def _within(value: Any, depth: int) -> Iterator[tuple[Key, Tensor]]:
     if issubclass(type(value), Tensor):
         yield (), value
@@ -95,6 +99,7 @@ class InputRecorder(Inputs):
         super().__init__()
         self.fact = fact
         self.kept: MicroBatch = {}
+        self.variables: dict[Key, tuple[Tensor, int]] = {}  # seen in the update in progress, with their versions
         self._mixed: Any = WeakIdKeyDictionary()  # tensor: {a number of rows that were mixed to make it: where}
 
     def follow(self, name: str, arguments: Any, result: Any) -> None:
@@ -119,7 +124,11 @@ class InputRecorder(Inputs):
             self.fact(Seen.BATCH_STATISTICS, True, mixed[len(tensor)])
 
     def meet_variable(self, key: Key, tensor: Tensor, shape: Sequence[int]) -> None:
-        if set(tensor.shape[:2]) & set(shape):
+        """One that is as it was for the micro-batch before, such as a batch still to come, is not this one's."""
+        earlier, version = self.variables.get(key, (None, 0))
+        self.variables[key] = (tensor, _version(tensor))
+        unchanged = earlier is tensor and version == _version(tensor)
+        if not unchanged and set(tensor.shape[:2]) & set(shape):
             self.meet(key, tensor)
 
 

@@ -130,6 +130,8 @@ class Replays:
         )
         if self.has_twin and self._launch(replace(fed, role=Role.TWIN)):
             self._look_again(fed)
+            if chain.factor_against_the_rate(self._chain()):
+                self._launch(replace(fed, role=Role.OWN_STEPS, steps=max(fed.compared), watched_until=0))
         if self.used in precision.EPSILONS:
             self._measure_the_precision(fed, self.used)
 

@@ -55,7 +55,7 @@ class RecordingReplay(Steering):
             self._share.batches = batches if all(batches) else []
             self.tape.save_share(step, self.rank, self._share)
         self.write(Kept(step, len(batches)))
-        self._share = Share()
+        self._share, self.inputs.variables = Share(), {}
 
     def _before_operation(self, name: str, arguments: Any) -> None:
         if self.recorder.in_backward:

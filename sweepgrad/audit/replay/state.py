@@ -16,6 +16,7 @@ from sweepgrad.measure.trace import plain_name
 from sweepgrad.measure.weights import Weight
 
 SAMPLED = 4096  # elements of each tensor
+ROUNDING = 1e-5  # An average of the weights with themselves may have been taken already.
 
 
 class State:
@@ -92,6 +93,6 @@ def _holds_a_copy(thing: Any, parameters: Sequence[Tensor]) -> bool:
         and not value.is_meta
         and value.data_ptr() != weight.data_ptr()
         and bool(weight.any())
-        and torch.equal(value.to(weight), weight)
+        and torch.allclose(value.to(weight), weight, rtol=ROUNDING, atol=0)
         for value in values
     )

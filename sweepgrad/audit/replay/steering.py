@@ -29,7 +29,8 @@ from sweepgrad.measure.sketch import SketchOfEach
 from sweepgrad.measure.trace import Tracer, names_of
 from sweepgrad.runtime.batches import tensors_within
 
-FOLLOW_THE_CHAIN = (Role.EXACT, Role.TWIN, Role.EXACT_AGAIN, Role.TWIN_AGAIN)  # The others stop at the gradient.
+# The others stop at the gradient.
+FOLLOW_THE_CHAIN = (Role.EXACT, Role.TWIN, Role.EXACT_AGAIN, Role.TWIN_AGAIN, Role.OWN_STEPS)
 
 
 @dataclass(frozen=True)
@@ -218,7 +219,7 @@ class Steering:
             self.end_update(row.step)
             self._has_begun, self._modules, self.backwards, self._first_weights = False, [], 0, None
             self.inputs.on = False
-        if row.skipped or row.by_hand:
+        if row.skipped or row.by_hand or self.order.role == Role.OWN_STEPS:
             return
         step = row.step if self._is_followed(row) else self.step
         if self._is_followed(row) and self._moves_are_compared(step):

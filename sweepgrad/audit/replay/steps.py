@@ -1,6 +1,7 @@
 """Give the twin's optimizer the cell's gradient and learning rate, so that the weights must move alike in both."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +21,7 @@ class Step:
 
     gradients: dict[int, tuple[torch.Size, int, Tensor]]  # by each parameter's place: its shape, start and values
     sharded: set[int]  # those places
-    lr: list[float]
+    lr: dict[int, float]  # by the same places
     calls: int  # An optimizer may hand its step on to another. This is what the innermost got.
 
 
@@ -39,10 +40,11 @@ class Steps:
         if self.order.alone:
             self._load(name, row, optimizer, weights, 1.0 if scale is None else float(scale))
         else:
-            self._save(name, row, weights, 1.0 if scale is None else float(scale))
+            self._save(name, optimizer, weights, 1.0 if scale is None else float(scale))
 
-    def _save(self, name: str, row: Row, weights: Sequence[Weight], scale: float) -> None:
-        step = Step({}, {place for place, weight in enumerate(weights) if weight.shared_with}, row.lr, self._calls)
+    def _save(self, name: str, optimizer: torch.optim.Optimizer, weights: Sequence[Weight], scale: float) -> None:
+        rates = {place: float(group["lr"]) for group, places in _groups(optimizer, weights) for place in places}
+        step = Step({}, {place for place, weight in enumerate(weights) if weight.shared_with}, rates, self._calls)
         for place, weight in enumerate(weights):
             gradient = weight.gradient()
             is_news = self.rank == 0 or weight.shared_with or self.order.ranks_differ
@@ -59,7 +61,10 @@ class Steps:
         ranks: list[Step] = [self.tape.load(f"{name}-{rank}") for rank in range(self.tape.ranks)]
         if not all(ranks):
             return
-        self._set_rates(optimizer, ranks[0].lr)
+        for group, places in _groups(optimizer, weights):
+            rates = {ranks[0].lr[place] for place in places if place in ranks[0].lr}
+            if len(rates) == 1:  # Or else the cell groups them otherwise, and the move shows what comes of that.
+                self._set_rate(group, rates.pop())
         if self._calls < ranks[0].calls and not _is_torchs_own(optimizer):
             return
         whole = self._mean(ranks)
@@ -81,26 +86,29 @@ class Steps:
 
     def rest(self, optimizer: torch.optim.Optimizer) -> None:
         """Keeps the weights still for one step, in which the twin is not given the cell's gradient."""
-        self._set_rates(optimizer, [0.0] * len(_with_a_rate(optimizer)))
+        for group, _ in _groups(optimizer, []):
+            self._set_rate(group, 0.0)
 
-    def _set_rates(self, optimizer: torch.optim.Optimizer, rates: list[float]) -> None:
+    def _set_rate(self, group: dict[str, Any], rate: float) -> None:
         """Until the step is over: many schedulers work out the next rate from the last."""
-        groups = _with_a_rate(optimizer)
-        if self._own_rates or len(groups) != len(rates):
-            return
-        for group, rate in zip(groups, rates, strict=True):
-            if float(group["lr"]) != rate:
-                self._own_rates.append((group, group["lr"]))
-                group["lr"] = group["lr"] * 0 + rate  # It may be a tensor.
+        if float(group["lr"]) != rate:
+            self._own_rates.append((group, group["lr"]))
+            group["lr"] = group["lr"] * 0 + rate  # It may be a tensor.
 
     def after_step(self) -> None:
-        for group, rate in self._own_rates:
+        for group, rate in reversed(self._own_rates):
             group["lr"] = rate
         self._calls, self._own_gradient, self._own_rates = 0, None, []
 
 
-def _with_a_rate(optimizer: torch.optim.Optimizer) -> list[dict[str, Any]]:
-    return [group for group in optimizer.param_groups if group.get("lr") is not None]
+def _groups(optimizer: torch.optim.Optimizer, weights: Sequence[Weight]) -> Iterator[tuple[dict[str, Any], list[int]]]:
+    """Each that has a learning rate, with the places of its weights."""
+    places = defaultdict(list)
+    for place, weight in enumerate(weights):
+        places[id(weight.parameter)].append(place)
+    for group in optimizer.param_groups:
+        if group.get("lr") is not None:
+            yield group, [place for parameter in group["params"] for place in places[id(parameter)]]
 
 
 def _is_torchs_own(optimizer: torch.optim.Optimizer) -> bool:

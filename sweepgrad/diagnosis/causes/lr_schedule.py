@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from sweepgrad.diagnosis import tolerances, wording
+from sweepgrad.diagnosis.causes.update_differs import SAME_GROUPS
 from sweepgrad.diagnosis.checks.schedule import OtherRate, RateByRank
 from sweepgrad.diagnosis.evidence import Course, Evidence, series
 from sweepgrad.diagnosis.evidence.sketches import alike
@@ -13,18 +14,19 @@ EVERY_RANK = "Step the scheduler on every rank, and give it a metric that is the
 
 
 def _explain(evidence: Evidence, rate: OtherRate) -> Iterator[Finding]:
-    if (course := rate.course) is None:
+    course, apart = rate.course, rate.apart
+    if course is None or apart is None:
         yield as_measured(rate)
         return
-    own, meant = ([update.rows[0].lr for update in run] for run in (course.updates, course.twin_updates))
-    ratios = [max(a) / max(b) for a, b in zip(own, meant, strict=False) if a and any(b)]
+    ratios = [own / meant for own, meant in zip(apart.own_series, apart.meant_series, strict=False) if meant > 0]
     if ratios and alike(ratios, tolerances.ROUNDING) and (len(ratios) > 1 or rate.step == 1):
         fix = "Let the learning rate follow the effective batch, not the per-device batch or the number of ranks."
+        if apart.parameters and not wording.meanings(ratios[0], course.updates[0]):
+            fix = SAME_GROUPS
         text = f"{rate.text}; in every update it is {wording.times(ratios[0], course.updates[0])}"
         yield Finding(text, rate.step, evidence.site(Seen.OPTIMIZER), fix)
         return
-    now = own[rate.step - 1]
-    reached = next((step for step, rates in enumerate(meant, 1) if all(map(series.same, rates, now))), 0)
+    reached = next((step for step, meant in enumerate(apart.meant_series, 1) if series.same(meant, apart.own)), 0)
     text = rate.text + (f"; the twin gets there at update {reached}" if reached > rate.step else "")
     yield Finding(text, rate.step, *_advice(evidence, course), unless=OTHER_EPOCHS if rate.step > 1 else ())
 

@@ -40,6 +40,9 @@ def _in_a_trial(evidence: Evidence, off: OffTheReplay) -> Iterator[Finding]:
 def _other_gradients(evidence: Evidence, update: Update) -> Finding:
     text, last = f"the {update.ranks} ranks stepped with different gradients: ", update.backwards[0][-1:]
     site, fix = next((backward.site for backward in last), None), ""
+    if update.edited and update.rows[0].syncs and not _unsynced_parameters(evidence):
+        fix = "Let whatever changes .grad after the all-reduce do the same on every rank: noise needs one seed on all."
+        return Finding(f"{text}each changed its own after the backwards", update.step, update.rows[0].site, fix)
     if update.rows[0].syncs:
         names = _unsynced_parameters(evidence)
         text += f"the all-reduce left out {wording.listed(names) or 'a part of the gradient'}"

@@ -16,12 +16,18 @@ from sweepgrad.ledger import Seen
 
 SAME_CLIP = "Clip the same parameters, in the same way and at the same norm, in every layout."
 WHOLE_NORM = "Take the norm of the whole gradient, with each element counted once: replicas hold the same ones."
+SAME_GROUPS = (
+    "Put each parameter into the same group in every layout. If groups go by name, mind that a wrapper such as DDP "
+    "puts `module.` in front."
+)
 BY_HAND = "Let this change the weights once for each update, and by an amount that no layout changes."
 OTHER_CLIP = (*CLIPS, "gradient_scale")
 
 
 def _setting(evidence: Evidence, setting: OtherSetting) -> Iterator[Finding]:
     fix = f"Give the optimizer the same {setting.name} in every layout."
+    if setting.of_some:
+        fix += f" {SAME_GROUPS}"
     if setting.step > 1:
         fix = f"Let {setting.name} follow the number of updates, which no layout changes."
     yield as_measured(setting, fix, (*OTHER_EPOCHS, "lr_schedule") if setting.step > 1 else ())
@@ -43,12 +49,24 @@ def _move(evidence: Evidence, move: OtherMove) -> Iterator[Finding]:
         site, fix = evidence.site(Seen.WEIGHTS_CHANGED) or site, BY_HAND
     elif not found.update.synced:
         fix = "The optimizer gets each rank's own gradient. Let it step with their mean, as one process would."
+    elif found.update.rows[0].sharded:
+        fix = "If the optimizer takes a norm or a mean of a parameter, let it take that of the whole, not of its shard."
+    else:
+        names = wording.listed([part.name for part in found.out])
+        fix = f"See what the step does to {names} in this layout alone. A .grad of zeros moves a weight; None does not."
     own, meant = (run.fact(Seen.OPTIMIZER) for run in (evidence.cell, evidence.reference or evidence.cell))
-    if own and meant and own.value != meant.value and not fix:
+    if own and meant and own.value != meant.value and fix != BY_HAND:
+        fix = "Use the same optimizer in every layout."
         text, site = f"{text}; the optimizer is {own.value}, and the twin's {meant.value}", own.site
     # A script with no optimizer is not given the gradient, so any fault before the step shows here too.
     yield Finding(
-        text, move.step, site, fix, move.gap, (*OTHER_EPOCHS, "parameters_differ"), inferred=found.update.by_hand
+        text,
+        move.step,
+        site,
+        fix,
+        move.gap,
+        (*OTHER_EPOCHS, "parameters_differ", "lr_schedule"),
+        inferred=found.update.by_hand,
     )
 
 

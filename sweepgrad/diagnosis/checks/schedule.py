@@ -15,14 +15,16 @@ class RateByRank(Difference):
 @dataclass(frozen=True, kw_only=True)
 class OtherRate(Difference):
     course: Course | None = None  # of a script
+    apart: series.Apart | None = None
 
 
 def differences(evidence: Evidence) -> Iterator[Difference]:
     for course in evidence.courses:
         yield from _between_ranks(evidence, course)
         judged = replace(course, updates=course.updates[:1]) if _follows_a_metric(course) else course
-        if apart := series.first_apart(evidence, judged, lambda row: row.lr):
-            yield OtherRate(f"at update {apart.step} the learning rate is {apart}", apart.step, course=course)
+        if apart := series.first_apart(evidence, judged, lambda row: row.lr, evidence.made_up_for):
+            text = f"at update {apart.step} the learning rate{apart.of_which} is {apart}"
+            yield OtherRate(text, apart.step, course=course, apart=apart)
     if evidence.batches and evidence.reference_batches and not evidence.other_batch:
         for step, (own, meant) in enumerate(zip(evidence.batches.lr, evidence.reference_batches.lr, strict=False), 1):
             if not series.same(own, meant):

@@ -38,6 +38,7 @@ class OtherThreshold(Difference):
 @dataclass(frozen=True, kw_only=True)
 class OtherSetting(Difference):
     name: str
+    of_some: bool = False  # of the parameters
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +47,8 @@ class OtherMove(Difference):
 
 
 def differences(evidence: Evidence) -> Iterator[Difference]:
-    can_fire = evidence.main is not None and not _never_fires(evidence.main)
+    # A clip of a gradient that the learning rate makes up for has another threshold by right, and the move judges it.
+    can_fire = evidence.main is not None and evidence.made_up_for == 1 and not _never_fires(evidence.main)
     if can_fire and (norm := next(filter(None, map(_other_norm, evidence.clipped)), None)):
         yield norm
     if clipped := next((found for found in evidence.clipped if found.outcome == "differs"), None):
@@ -71,9 +73,9 @@ def _other_threshold(course: Course) -> Iterator[Difference]:
         limit = max(tolerances.LEAST_FACTOR, update.tolerance)
         if own == meant or (own and meant and (follows_the_norm or math.isclose(own, meant, rel_tol=limit))):
             continue
-        words = [f"clipped at {threshold:.3g}" if threshold else "not clipped" for threshold in (own, meant)]
+        words = [f"a clip at {threshold:.3g}" if threshold else "no clip" for threshold in (own, meant)]
         site = next((clip.site for run in (update, twin) for clip in run.rows[0].clips), None)
-        text = f"the gradient is {words[0]}, and the twin's is {words[1]}"
+        text = f"the gradient meets {words[0]}, and the twin's {words[1]}"
         yield OtherThreshold(text, update.step, site, update=update, twin=twin)
         return
 
@@ -102,26 +104,20 @@ def _other_norm(found: Comparison) -> Difference | None:
 def _other_settings(evidence: Evidence, course: Course) -> Iterator[Difference]:
     for name in _settings_of_both(course):
         if apart := series.first_apart(evidence, course, partial(_setting, name)):
-            text = f"at update {apart.step} the optimizer's {name} is {apart}"
-            yield OtherSetting(text, apart.step, evidence.site(Seen.OPTIMIZER) if apart.step == 1 else None, name=name)
+            text = f"at update {apart.step} the optimizer's {name}{apart.of_which} is {apart}"
+            site = evidence.site(Seen.OPTIMIZER) if apart.step == 1 else None
+            yield OtherSetting(text, apart.step, site, name=name, of_some=bool(apart.parameters))
 
 
 def _settings_of_both(course: Course) -> list[str]:
-    """The names that all their groups have in every update. Groups that cannot be paired are left to the moves."""
+    """One that the optimizer changes itself is missing from the row of that update."""
     rows = [update.rows[0] for update in (*course.updates, *course.twin_updates)]
-    first = rows[0].settings or []
-    if not all(row.settings is not None and len(row.settings) >= len(first) for row in rows):
-        return []
-    if course.twin_updates and len(course.twin_updates[0].rows[0].settings or ()) != len(first):
-        return []
-    names = dict.fromkeys(name for group in first for name in group)
-    holders = {name: [place for place, group in enumerate(first) if name in group] for name in names}
-    groups = [row.settings or [] for row in rows]
-    return [name for name in names if all(name in own[place] for own in groups for place in holders[name])]
+    each = [{name for group in row.settings or () for name in group} for row in rows]
+    return sorted(set.intersection(*each))
 
 
 def _setting(name: str, row: Row) -> list[float]:
-    return [group.get(name, 0.0) for group in row.settings or ()]
+    return [group.get(name, math.nan) for group in row.settings or ()]
 
 
 def _other_settings_of_a_task(evidence: Evidence) -> Iterator[Difference]:

@@ -78,6 +78,7 @@ class Evidence:
     replays: dict[str, Ledger] = field(default_factory=dict)
     clipped: list[Comparison] = field(default_factory=list)  # what the optimizer got, where the gradients agreed
     not_finite: Update | None = None  # the first of the exact replay whose gradient is not, while the twin's is
+    made_up_for: float = 1.0  # a factor on the gradient that the learning rate takes out again
     parting: Parting = field(default_factory=Parting)  # in the first update whose gradient differs
     own_reference: bool = False
     never_joined: bool = False  # its ranks each trained alone

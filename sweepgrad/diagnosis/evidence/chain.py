@@ -30,6 +30,7 @@ class Chain:
     clipped: list[Comparison] = field(default_factory=list)
     moves: list[Comparison] = field(default_factory=list)
     not_finite: Update | None = None  # the first whose gradient is not, while the reference's is
+    made_up_for: float = 1.0  # a factor on the gradient that the learning rate takes out again
 
 
 def of_replays(replays: Mapping[str, Ledger]) -> Chain:
@@ -37,6 +38,10 @@ def of_replays(replays: Mapping[str, Ledger]) -> Chain:
     if exact is None or twin is None:
         return Chain()
     first = between(exact, twin)
+    if factor := factor_against_the_rate(first):
+        outcome = between(exact, replays.get(Role.OWN_STEPS), factor)
+        if outcome.moves and all(one.outcome == "agrees" for one in (*outcome.gradients, *outcome.moves)):
+            return replace(outcome, made_up_for=factor)
     second = between(replays.get(Role.EXACT_AGAIN), replays.get(Role.TWIN_AGAIN))
     again = {one.step: one for one in second.gradients}
     gradients = look_again(first.gradients, again)
@@ -52,8 +57,26 @@ def of_replays(replays: Mapping[str, Ledger]) -> Chain:
     return Chain(gradients, clipped, moves, _first_not_finite(exact, twin))
 
 
-def between(own: Ledger | None, reference: Ledger | None) -> Chain:
-    """One look at the gradients and the moves. A gap that chance could have made is left open."""
+def factor_against_the_rate(chain: Chain) -> float | None:
+    """The gradient is a multiple of the reference's, and the learning rate as many times smaller."""
+    first = chain.gradients[0] if chain.gradients else None
+    if not (first and first.twin and first.out and first.factor):
+        return None
+    rates = [
+        (max(one.update.rows[0].lr), max(one.twin.rows[0].lr))
+        for one in chain.gradients
+        if one.twin and one.update.rows[0].lr and one.twin.rows[0].lr
+    ]
+    cancel = all(math.isclose(own * first.factor, meant, rel_tol=tolerances.LEAST_FACTOR) for own, meant in rates)
+    own, meant = max(rates, default=(0.0, 0.0))
+    return meant / own if cancel and own else None
+
+
+def between(own: Ledger | None, reference: Ledger | None, factor: float = 1.0) -> Chain:
+    """One look at the gradients and the moves. A gap that chance could have made is left open.
+
+    `factor`: by which the gradient is meant to be larger than the reference's.
+    """
     tensors = tensors_of(own)
     if tensors is None:
         return Chain()
@@ -63,7 +86,9 @@ def between(own: Ledger | None, reference: Ledger | None) -> Chain:
         update, other = updates[step], others[step]
         if not _on_the_same_examples(update, other):
             continue
-        gradient = _gradient(update, other, tensors, step <= in_step) if _at_the_same_weights(update, other) else None
+        gradient = (
+            _gradient(update, other, tensors, factor, step <= in_step) if _at_the_same_weights(update, other) else None
+        )
         if gradient:
             chain.gradients.append(gradient)
         if step <= in_step and (move := _move(update, other, tensors, gradient)):
@@ -146,9 +171,9 @@ def _with(compared: Compared, update: Update, other: Update) -> Comparison:
     return Comparison(**fields, update=update, twin=other)
 
 
-def _gradient(update: Update, other: Update, tensors: Tensors, move_is_compared: bool) -> Comparison:
+def _gradient(update: Update, other: Update, tensors: Tensors, factor: float, move_is_compared: bool) -> Comparison:
     """Before the clip. Where the step itself may rescale the gradient, that factor is left for the move to judge."""
-    found = _unclipped(update, other, tensors, 1.0)
+    found = _unclipped(update, other, tensors, 1 / factor)
     if found.out and update.by_hand and move_is_compared and found.factor:
         found = _unclipped(update, other, tensors, 1 / found.factor)
     elif not update.synced and tolerances.is_a_sum_over(update.ranks, length(found.got) / length(found.expected)):

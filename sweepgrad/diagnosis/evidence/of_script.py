@@ -52,6 +52,7 @@ def _of_one_optimizer(
         comparisons=arrows.gradients,
         clipped=arrows.clipped,
         moves=arrows.moves,
+        made_up_for=arrows.made_up_for,
         not_finite=arrows.not_finite,
         parting=parting.find(differing, replays) if differing else parting.Parting(),
         not_compared=_why_not_compared(main, replays, arrows, twin_error),
@@ -143,8 +144,7 @@ def used_precision(cell: Ledger) -> str | None:
 
 
 def course(cell: Ledger, twin: Ledger | None) -> Course:
-    twin_updates = windows.updates_of(twin)
-    return Course(cell, windows.updates_of(cell, twin_updates), twin, twin_updates)
+    return Course(cell, windows.updates_of(cell, twin), twin, windows.updates_of(twin))
 
 
 def shortened(replays: Mapping[str, Ledger]) -> list[Course]:

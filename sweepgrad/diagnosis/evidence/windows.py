@@ -23,7 +23,7 @@ def _kept_part(row: Row) -> Row:
 def _other_batch(row: Row) -> bool:
     """What was thrown away came from another batch of the loader than what was kept."""
     batches = [[piece.indices for piece in backward.pieces] for backward in row.backwards]
-    lost, kept = batches[0], batches[-1]
+    lost, kept = batches[0], batches[last_clearing(row)]
     return bool(lost and kept and lost[0] and kept[0]) and lost != kept
 
 
@@ -32,14 +32,14 @@ def accumulates_alike(updates: Sequence[Update], twin: Sequence[Update]) -> bool
     return usual(updates) == usual(twin) > 1 and distinct > 1
 
 
-def updates_of(ledger: Ledger | None, twin: Sequence[Update] | None = None) -> list[Update]:
+def updates_of(ledger: Ledger | None, twin: Ledger | None = None) -> list[Update]:
     """Without `twin`, the ledger is taken as its own."""
     updates = [Update(rows) for rows in ledger.across(Row)] if ledger else []
-    return _without_meant_drops(updates, updates if twin is None else twin)
+    return _without_meant_drops(updates, [Update(rows) for rows in twin.across(Row)] if twin else updates)
 
 
 def _without_meant_drops(updates: Sequence[Update], twin: Sequence[Update]) -> list[Update]:
-    """A backward that one process also throws away is meant to go: a trial before training, an adversarial step."""
+    """A backward that one process also throws away is meant to go: a trial before training, or SAM's first."""
     kept = []
     for place, update in enumerate(updates):
         model = twin[min(place, len(twin) - 1)].rows[0] if twin else None

@@ -1,6 +1,6 @@
 """In one update a micro-batch has nothing to count, and its mean is 0 / 0."""
 
-# expect: differs unexplained
+# expect: differs mean_of_means unexplained
 # says: the gradient is not finite, and the twin's is
 # has: first_step=1
 
