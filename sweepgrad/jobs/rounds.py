@@ -35,6 +35,7 @@ STARTING_S = 60  # added to the hang timeout while ranks are still importing
 LEAVING_S = 5  # the time that a script's ranks get to exit, once all are done
 STACKS_S, STACKS_ON_SLURM_S = 0.5, 2  # for hung ranks to write their stacks
 CHECK_S = 0.5  # between checks on the heartbeats
+REPLAY_S = 20  # A replay has stalled after this long with no progress, plus all that the main run took.
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class Rounds:
         if not reports:
             return Outcome(failure or self._no_result(cell), self.provenance)
         # With frozen random numbers, a rejection-sampling loop never ends.
-        patience, finished = min(self.job.hang_timeout_s, 20 + time.monotonic() - started), []
+        patience, finished = min(self.job.hang_timeout_s, REPLAY_S + time.monotonic() - started), []
 
         def launch(replay: Replay) -> str | None:
             failure, reports = self._round([cell], patience, replay)

@@ -16,6 +16,7 @@ WIDTH, WIDE = 61, 4093
 SAMPLED = 2**17  # elements read per sketch, shared among the tensors, so its cost does not grow with the model
 EACH = 19  # numbers in the sketch of a single tensor
 ROWS = 2**14  # of that many elements, read at once
+STRIDE = 7919  # rows of SIGNS between two blocks' first. A prime, so that no two begin alike.
 SIGNS = np.random.default_rng(0).integers(2, size=(2 * ROWS, EACH)) * 2.0 - 1  # made once, before ranks are forked
 
 
@@ -70,14 +71,18 @@ def _stride(size: int, most: int) -> int:
 
 
 @past_the_modes
-def sketch_of(tensor: Tensor) -> Tensor:
+def sketch_of(tensor: Tensor) -> Sketch:
     """EACH numbers that depend on every element of one tensor. A tensor of no more than that is kept exactly."""
     dense = tensor.detach().to_dense() if tensor.is_sparse else tensor.detach()
-    flat = (dense.real + dense.imag if dense.is_complex() else dense).reshape(-1)
-    sketch = torch.zeros(EACH, dtype=torch.float64, device=flat.device)
-    for number, block in enumerate(flat.split(EACH * ROWS)):
-        rows = torch.nn.functional.pad(block.double(), (0, -len(block) % EACH)).view(-1, EACH)
-        sketch += (rows * _signs(flat.device)[number * 7919 % ROWS :][: len(rows)]).sum(0)
+    real = dense.real + dense.imag if dense.is_complex() else dense
+    flat = (real.float() if real.element_size() < 4 else real).numpy(force=True).reshape(-1)
+    sketch = np.zeros(EACH)
+    with np.errstate(invalid="ignore"):  # after an overflow
+        for number, start in enumerate(range(0, len(flat), EACH * ROWS)):
+            block, signs = flat[start : start + EACH * ROWS], SIGNS[number * STRIDE % ROWS :]
+            rows, rest = divmod(len(block), EACH)
+            sketch += np.einsum("ij,ij->j", block[: rows * EACH].reshape(rows, EACH), signs[:rows])
+            sketch[:rest] += block[rows * EACH :] * signs[rows, :rest]
     return sketch
 
 
@@ -91,18 +96,16 @@ class SketchOfEach(Sketcher):
 
     def __init__(self, elements: Sequence[int], device: torch.device | None) -> None:
         self.on = False
-        self._sums = torch.zeros(len(elements), EACH, dtype=torch.float64, device=device)
+        self._sums = np.zeros((len(elements), EACH))
 
-    @past_the_modes
     def add(self, index: int, tensor: Tensor, start: int = 0) -> None:
         if self.on:
             placed = torch.nn.functional.pad(tensor.detach().reshape(-1), (start, 0)) if start else tensor
-            self._sums[index] += sketch_of(placed).to(self._sums.device)
+            with np.errstate(invalid="ignore"):
+                self._sums[index] += sketch_of(placed)
 
-    @past_the_modes
     def take(self) -> Sketch:
-        sketch = self._sums.flatten().cpu().numpy().copy()
-        self._sums.zero_()
+        sketch, self._sums = self._sums.reshape(-1), np.zeros_like(self._sums)
         return sketch
 
 
@@ -117,7 +120,7 @@ class WideSketch:
     def add(self, index: int, flat: Tensor) -> None:
         signs, start = _signs(flat.device).flatten(), self._starts[index]
         for block in flat.split(len(signs) // 2):
-            signed = block * signs[start * 7919 % (len(signs) // 2) :][: len(block)]
+            signed = block * signs[start * STRIDE % (len(signs) // 2) :][: len(block)]
             rows = torch.nn.functional.pad(signed, (start % WIDE, -(start + len(block)) % WIDE))
             self._sums += rows.view(-1, WIDE).sum(0).to(self._sums.device)
             start += len(block) + WIDE  # the next place in the row, and other signs

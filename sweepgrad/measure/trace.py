@@ -55,5 +55,5 @@ class Tracer:
             self.trace.places.append(place)
             self.trace.sites.append(site)
             self.trace.heads.append(tensor.detach()[(0,) * (tensor.dim() - 1)][:HEAD].double().cpu().numpy().copy())
-            self.trace.sketches.append(sketch_of(tensor).cpu().numpy())
+            self.trace.sketches.append(sketch_of(tensor))
             self.trace.sizes.append(float(tensor.detach().float().square().mean().sqrt()))

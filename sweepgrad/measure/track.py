@@ -10,6 +10,7 @@ from torch import Tensor
 from sweepgrad.ledger import Backward, Clip, Mark, Sketch
 from sweepgrad.measure.sketch import WIDTH, Sketcher
 from sweepgrad.measure.weights import Weight
+from sweepgrad.runtime.modes import without_our_modes
 
 
 def sketch_of_values(weights: Sequence[Weight]) -> Sketch | None:
@@ -41,6 +42,7 @@ class Track:
         kinds = {kind for weight in weights if weight.parameter.requires_grad for kind in weight.dtypes()}
         self.epsilon = max((torch.finfo(kind).eps for kind in kinds), default=0.0)
 
+    @without_our_modes()
     def hook(self, on_gradient: Callable[..., None]) -> None:
         """Before each backward, since a parameter may have been unfrozen. `on_gradient` gets the index too."""
         for index, weight in enumerate(self.weights):
@@ -60,6 +62,7 @@ class Track:
         """The dense ones."""
         return [g for weight in self.weights if (g := weight.gradient()) is not None and not g.is_sparse]
 
+    @without_our_modes()
     def sketch(self, what: str, unreduced: bool = False) -> Sketch:
         """Of a Weight's `values`, `used`, `gradient` or `accumulated`. If some are sharded, it is the sketch of this
         rank's shards followed by that of the rest, and ledger/shards.py puts the ranks' together.
@@ -76,6 +79,7 @@ class Track:
             halves.append(self.sketcher.take())
         return np.concatenate(halves)
 
+    @without_our_modes()
     def norm(self) -> float:
         """Of the gradient. If it is sharded, the squares of the ranks' norms add up to the square of the whole's."""
         parts: dict[bool, list[Tensor]] = {True: [], False: []}

@@ -1,11 +1,14 @@
 """Keep sweepgrad's own measuring out of torch's modes, which cost a replay two Python calls for each operation."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import _get_current_function_mode, _pop_mode_temporarily
+from torch.utils import _python_dispatch
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -22,3 +25,18 @@ def past_the_modes(measure: Callable[P, T]) -> Callable[P, T]:
             return measure(*args, **kwargs)
 
     return wrapper
+
+
+@contextlib.contextmanager
+def without_our_modes() -> Iterator[None]:
+    """For code that meets tensors of any kind. A mode of the script's own stays, as does one of ours beneath it."""
+    with contextlib.ExitStack() as stack:
+        if _is_ours(_get_current_function_mode()):
+            stack.enter_context(_pop_mode_temporarily())
+        if _is_ours(_python_dispatch._get_current_dispatch_mode()):
+            stack.enter_context(_python_dispatch._pop_mode_temporarily())
+        yield
+
+
+def _is_ours(mode: object) -> bool:
+    return type(mode).__module__.startswith("sweepgrad.")

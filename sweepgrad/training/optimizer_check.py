@@ -5,6 +5,7 @@ It runs once training is over and the weights are saved, since it overwrites the
 
 import itertools
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, distribute_tensor
@@ -66,7 +67,7 @@ def _made_up(like: Tensor, generator: torch.Generator) -> Tensor:
 
 
 def _sketch(parameters: list[Tensor]) -> Sketch:
-    return torch.cat([sketch_of(gathered(parameter.detach())).cpu() for parameter in parameters]).numpy()
+    return np.concatenate([sketch_of(gathered(parameter.detach())) for parameter in parameters])
 
 
 def _settings(trials: Trials, updates: int) -> list[list[dict[str, float]]]:

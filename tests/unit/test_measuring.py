@@ -79,7 +79,7 @@ def test_a_sketch_of_one_tensor_feels_every_element():
     tensor = torch.zeros(3 * EACH * ROWS + 5)
     for place in (0, EACH * ROWS, len(tensor) - 1):
         tensor[place] = 2.0
-        assert float(sketch_of(tensor).norm()) == 2.0
+        assert math.hypot(*sketch_of(tensor)) == 2.0
         tensor[place] = 0.0
 
 

@@ -20,6 +20,7 @@ from sweepgrad.measure.recorder import Recorder
 from sweepgrad.measure.trace import Tracer, plain_name
 from sweepgrad.runtime import randomness
 from sweepgrad.runtime.batches import tensors_within
+from sweepgrad.runtime.modes import without_our_modes
 from sweepgrad.runtime.shards import local
 
 CLOSE_LOOK = 2  # The slower checks run in this many updates, from the first.
@@ -147,6 +148,7 @@ class Forwards:
         if isinstance(module, nn.DataParallel):
             self.fact(Seen.DATA_PARALLEL)
 
+    @without_our_modes()
     def _describe(self, module: nn.Module, inputs: list[Tensor]) -> Forward | None:
         first = examples_among([tensor for tensor in inputs if tensor.dim() and not tensor.is_nested])
         if first is None or first.grad_fn is not None or torch._C._functorch.is_functorch_wrapped_tensor(first):

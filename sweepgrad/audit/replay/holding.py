@@ -24,6 +24,7 @@ from sweepgrad.ledger import Replay, Role, Seen
 from sweepgrad.measure.patching import users_frames, wrap
 from sweepgrad.runtime import generators, randomness
 from sweepgrad.runtime.batches import tensors
+from sweepgrad.runtime.modes import without_our_modes
 from sweepgrad.runtime.numerics import without_tf32
 
 FIRST_SEED = 0x5EED5EED  # no script's choice
@@ -82,6 +83,7 @@ class Holding:
         original(*args, **kwargs)
         self.frozen.gathered = gathered
 
+    @without_our_modes()
     def widen(self, some: Iterable[Tensor]) -> None:
         """Weights and inputs in half precision become fp32."""
         if not self.exact:

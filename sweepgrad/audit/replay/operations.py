@@ -15,6 +15,7 @@ from sweepgrad.runtime.shards import local
 MULTIPLYING = {"mul", "mul_", "__mul__", "__rmul__", "__imul__"}
 ASSIGNING = {"__iadd__", "__isub__", "__imul__", "__itruediv__", "__setitem__", "set data"}
 DIVIDING = {"div", "div_", "true_divide", "__truediv__", "__itruediv__"}
+RESCALING = MULTIPLYING | DIVIDING
 
 
 class Operations(TorchFunctionMode):
@@ -34,7 +35,7 @@ class Operations(TorchFunctionMode):
 
 def rescaling(name: str, arguments: Sequence[Any], tracks: Sequence[Track]) -> tuple[str, float] | None:
     """("loss" or "gradient", the factor), if this call multiplies or divides one of those by a number."""
-    if name not in MULTIPLYING | DIVIDING or len(arguments) < 2 or not isinstance(arguments[0], Tensor):
+    if name not in RESCALING or len(arguments) < 2 or not isinstance(arguments[0], Tensor):
         return None
     subject, number = arguments[:2]
     if type(number) is Tensor and not number.requires_grad and number.numel() == 1 and not number.is_complex():
@@ -51,7 +52,9 @@ def rescaling(name: str, arguments: Sequence[Any], tracks: Sequence[Track]) -> t
 def written_to(name: str, arguments: Sequence[Any]) -> int | None:
     """The address of the tensor that this call changes in place, or of the first if there are several."""
     in_place = name in ASSIGNING or (name.endswith("_") and not name.endswith("__"))
-    found = tensors(arguments[:1]) if in_place and name != "requires_grad_" else []
+    if not in_place or name == "requires_grad_":
+        return None
+    found = tensors(arguments[:1])
     if not found or found[0].layout != torch.strided or found[0].is_nested:
         return None
     with contextlib.suppress(RuntimeError):  # It may have no storage.

@@ -60,9 +60,10 @@ class RecordingReplay(Steering):
     def _before_operation(self, name: str, arguments: Any) -> None:
         if self.recorder.in_backward:
             return
-        if not self.forwards.depth:
+        if self.inputs.on and not self.forwards.depth:
             self.inputs.operation(arguments)
-        if self.step == 1 and (found := operations.rescaling(name, arguments, self.recorder.tracks)):
+        rescales = name in operations.RESCALING and self.step == 1
+        if rescales and (found := operations.rescaling(name, arguments, self.recorder.tracks)):
             self.fact(Seen.RESCALED, list(found), each_site=True)
         if self.state and (address := operations.written_to(name, arguments)):
             if address in self.state.addresses:

@@ -14,6 +14,7 @@ from sweepgrad.measure.patching import users_frames
 from sweepgrad.measure.sketch import sketch_of
 from sweepgrad.measure.trace import plain_name
 from sweepgrad.measure.weights import Weight
+from sweepgrad.runtime.modes import without_our_modes
 
 SAMPLED = 4096  # elements of each tensor
 ROUNDING = 1e-5  # An average of the weights with themselves may have been taken already.
@@ -60,6 +61,7 @@ class State:
                 if name.rpartition(".")[2] not in getattr(module, "_non_persistent_buffers_set", ()):
                     yield name, buffer, True
 
+    @without_our_modes()
     def now(self, step: int) -> Held:
         held = Held(step, [], [], [])
         for prefix, holder in self.holders.items():
@@ -69,7 +71,7 @@ class State:
                     held.names.append(f"{prefix}.{plain_name(name)}")
                     held.buffers.append(buffer)
                     sample = tensor.detach().reshape(-1)[:: tensor.numel() // SAMPLED | 1]
-                    held.sketches.append(sketch_of(sample).cpu().numpy())
+                    held.sketches.append(sketch_of(sample))
         return held
 
 

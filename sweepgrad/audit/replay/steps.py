@@ -13,6 +13,7 @@ from sweepgrad.audit.replay.tape import Tape
 from sweepgrad.diagnosis.tolerances import is_a_sum_over
 from sweepgrad.ledger import Replay, Row, Sketch
 from sweepgrad.measure.weights import Weight
+from sweepgrad.runtime.modes import without_our_modes
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Steps:
         self._own_gradient: Sketch | None = None  # once it has been replaced
         self._own_rates: list[tuple[dict[str, Any], Any]] = []  # parameter groups, and their learning rates
 
+    @without_our_modes()
     def hand_over(self, row: Row, optimizer: torch.optim.Optimizer, weights: Sequence[Weight]) -> None:
         """The cell's layout saves, and the twin loads. A fused optimizer gets its gradient with the loss scale."""
         self._calls += 1
@@ -49,7 +51,11 @@ class Steps:
             gradient = weight.gradient()
             is_news = self.rank == 0 or weight.shared_with or self.order.ranks_differ
             if is_news and gradient is not None and gradient.layout == torch.strided:
-                step.gradients[place] = (weight.shape, weight.start, gradient.detach() / scale)
+                step.gradients[place] = (
+                    weight.shape,
+                    weight.start,
+                    (gradient.detach() if scale == 1 else gradient / scale).cpu(),
+                )
         self.tape.save(f"{name}-{self.rank}", step)
 
     def _load(
@@ -73,7 +79,7 @@ class Steps:
         if self.order.ranks_differ and is_a_sum_over(len(ranks), _factor(whole, weights, scale)):
             scale *= len(ranks)
         for place, gradient in whole.items():
-            weights[place].load_gradient(gradient * scale)
+            weights[place].load_gradient(gradient if scale == 1 else gradient * scale)
         self._own_gradient, row.given_the_gradient = row.gradient, True
 
     def _mean(self, ranks: list[Step]) -> dict[int, Tensor]:

@@ -1,5 +1,6 @@
 """The weights, examples and gradients that a cell's exact replay puts aside. The supervisor deletes them."""
 
+import contextlib
 import io
 import pickle
 from dataclasses import dataclass, field
@@ -9,8 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sweepgrad.runtime.modes import without_our_modes
+
 Key = tuple[str | int, ...]  # where in a micro-batch's code a tensor turned up
 MicroBatch = dict[Key, Tensor]
+IN_NUMPY = (torch.float32, torch.float64, torch.int64, torch.int32, torch.uint8, torch.bool)
 
 
 @dataclass
@@ -41,13 +45,26 @@ class Share:
 
 class _Packer(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """A row of a large tensor would take all of that tensor with it."""
-        dense = isinstance(value, Tensor) and value.layout == torch.strided
-        if dense and value.untyped_storage().nbytes() > value.nbytes:
+        """An array is pickled far faster than a tensor. A row of a large tensor would take all of that with it."""
+        if not isinstance(value, Tensor) or value.layout != torch.strided:
+            return NotImplemented
+        if (
+            type(value) is Tensor
+            and value.is_cpu
+            and value.dtype in IN_NUMPY
+            and not (value.requires_grad or vars(value))
+        ):
+            return _from_an_array, (value.numpy(force=True),)
+        if value.untyped_storage().nbytes() > value.nbytes:
             return value.detach().clone().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
         return NotImplemented
 
 
+def _from_an_array(array: Any) -> Tensor:
+    return torch.from_numpy(array)
+
+
+@without_our_modes()
 def pack(value: Any) -> bytes:
     buffer = io.BytesIO()
     _Packer(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
@@ -57,23 +74,25 @@ def pack(value: Any) -> bytes:
 class Tape:
     def __init__(self, path: Path, ranks: int) -> None:
         self.path, self.ranks = path, ranks
-        self.written = 0  # bytes, by this rank
+        self.written = 0  # bytes of examples, by this rank
 
     def save(self, name: str, value: Any) -> None:
         self.path.mkdir(exist_ok=True)
-        torch.save(value, self.path / name)
-        self.written += (self.path / name).stat().st_size
+        with open(self.path / name, "wb") as file:
+            _Packer(file, pickle.HIGHEST_PROTOCOL).dump(value)
 
     def load(self, name: str) -> Any:
         """None if it was not saved."""
-        path = self.path / name
-        return torch.load(path, "cpu", weights_only=False) if path.exists() else None
+        with contextlib.suppress(FileNotFoundError), open(self.path / name, "rb") as file:
+            return pickle.load(file)
+        return None
 
+    @without_our_modes()
     def save_share(self, step: int, rank: int, share: Share) -> None:
-        self.path.mkdir(exist_ok=True)
-        self.written += (self.path / f"examples-{step}-{rank}").write_bytes(pack(share))
+        self.save(f"examples-{step}-{rank}", share)
+        self.written += (self.path / f"examples-{step}-{rank}").stat().st_size
 
     def shares(self, step: int, rank: int | None) -> list[Share]:
         """One rank's, or with None every rank's. Empty unless all of those were saved."""
-        paths = [self.path / f"examples-{step}-{own}" for own in (range(self.ranks) if rank is None else [rank])]
-        return [pickle.loads(path.read_bytes()) for path in paths] if all(map(Path.exists, paths)) else []
+        found = [self.load(f"examples-{step}-{own}") for own in (range(self.ranks) if rank is None else [rank])]
+        return found if all(found) else []

@@ -13,6 +13,7 @@ from sweepgrad.audit.replay.tape import Tape
 from sweepgrad.ledger import Replay, Role
 from sweepgrad.measure.trace import plain_name
 from sweepgrad.measure.weights import Weight
+from sweepgrad.runtime.modes import without_our_modes
 from sweepgrad.runtime.numerics import nudge
 
 
@@ -26,15 +27,18 @@ class Weights:
     def _stepped(self) -> dict[Any, Weight]:
         return {place: weight for place, weight in enumerate(self.optimizers.held()) if weight.built}
 
+    @without_our_modes()
     def save(self, step: int) -> None:
         if self.records and step in self.order.compared:
             self._save(f"weights-{step}", self._stepped())
 
+    @without_our_modes()
     def load(self, step: int) -> None:
         if not self.records:
             self._load(f"weights-{step}", self._stepped(), self.order.nudge)
         self.optimizers.copy_masters_to_the_model()
 
+    @without_our_modes()
     def hand_on_the_rest(self, module: nn.Module, number: int, step: int) -> None:
         """Buffers, and frozen shards: a rank may draw its own first values for those."""
         buffers = {plain_name(key): Weight(buffer) for key, buffer in module.named_buffers()}
@@ -52,9 +56,7 @@ class Weights:
     def _save(self, name: str, weights: Mapping[Any, Weight]) -> None:
         """Each rank saves its own shards, and rank 0 all that is whole."""
         own = {key: weight for key, weight in weights.items() if weight.shared_with or self.rank == 0}
-        if parts := {
-            key: (w.shape, w.start, w.values().clone() if w.shared_with else w.values()) for key, w in own.items()
-        }:
+        if parts := {key: (w.shape, w.start, w.values().cpu()) for key, w in own.items()}:
             self.tape.save(f"{name}-{self.rank}", parts)
 
     def _load(self, name: str, weights: Mapping[Any, Weight], epsilon: float = 0.0) -> None:
