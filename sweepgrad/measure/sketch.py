@@ -47,7 +47,7 @@ class Sketcher:
         if sample.is_complex():
             sample = sample.real + sample.imag
         slot = slot if len(sample) == len(slot) else slot[-(-start // stride) :][: len(sample)]
-        slot.add_(sample.to(self._sample.device))
+        slot.add_(sample if sample.is_cpu and slot.is_cpu else sample.to(slot.device))
 
     def take(self) -> Sketch:
         """The sketch of all that was added since the last take."""

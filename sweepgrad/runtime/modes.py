@@ -28,12 +28,12 @@ def past_the_modes(measure: Callable[P, T]) -> Callable[P, T]:
 
 
 @contextlib.contextmanager
-def without_our_modes() -> Iterator[None]:
+def without_our_modes(keep_the_dispatch_mode: bool = False) -> Iterator[None]:
     """For code that meets tensors of any kind. A mode of the script's own stays, as does one of ours beneath it."""
     with contextlib.ExitStack() as stack:
         if _is_ours(_get_current_function_mode()):
             stack.enter_context(_pop_mode_temporarily())
-        if _is_ours(_python_dispatch._get_current_dispatch_mode()):
+        if not keep_the_dispatch_mode and _is_ours(_python_dispatch._get_current_dispatch_mode()):
             stack.enter_context(_python_dispatch._pop_mode_temporarily())
         yield
 

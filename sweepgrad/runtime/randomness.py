@@ -170,6 +170,19 @@ class FrozenRandomness(TorchDispatchMode):
             self.escaped = True
 
 
+class FrozenInEagerMode(FrozenRandomness):
+    """For a process that compiles nothing. To hide a mode from the compiler costs more than most operations."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not kwargs and _is_ordinary(func):
+            return func(*args)
+        return super().__torch_dispatch__(func, types, args, kwargs)
+
+
 def _without_dropout(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Calls a fused kernel, which takes its rate of dropout as an argument, forward and backward."""
     rates, schema = ("dropout_p", "dropout"), func._schema.arguments

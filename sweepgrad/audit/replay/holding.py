@@ -35,7 +35,7 @@ class Holding:
         self.fact = fact
         self._seeded = (0, 0)  # the generators' state when they were last held
         self.order, self.exact, self.begun = order, order.role != Role.LOW, False
-        self.frozen = randomness.FrozenRandomness()
+        self.frozen = randomness.FrozenInEagerMode()
         self.frozen.keep_fp32 = self.exact
         self._own_states: list[tuple[Any, Any]] = []  # of the script's generators, while they are held
         randomness.seed_all(FIRST_SEED)

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from torch import nn
+
 from sweepgrad.audit.observers.loaders import Pass
 from sweepgrad.audit.replay import operations
 from sweepgrad.audit.replay.examples import ExampleRecorder
@@ -11,6 +13,7 @@ from sweepgrad.audit.replay.inputs import InputRecorder
 from sweepgrad.audit.replay.steering import Observers, Steering
 from sweepgrad.audit.replay.tape import Share, Tape
 from sweepgrad.ledger import Backward, Kept, Replay, Seen
+from sweepgrad.runtime.modes import without_our_modes
 
 MOST_BYTES = 2**30  # that one rank keeps of the updates that only the watched number needs
 
@@ -35,6 +38,14 @@ class RecordingReplay(Steering):
                 yield
             finally:
                 self.examples.wanted = earlier
+
+    @contextlib.contextmanager
+    def around_forward(self, module: nn.Module, arguments: Any) -> Iterator[None]:
+        """The lines within a model have been seen in the first update."""
+        with super().around_forward(module, arguments), contextlib.ExitStack() as stack:
+            if self.step > 1:
+                stack.enter_context(without_our_modes(keep_the_dispatch_mode=True))
+            yield
 
     def exchange(self, current: Pass, data: Any) -> tuple[Any, Any, int | None]:
         if self.trains(current):
