@@ -57,7 +57,7 @@ class Inheritance:
             inherited["variables"] = {name: value for name, value in main.items() if self._is_data(name, value)}
             inherited["generators"] = (torch.get_rng_state(), np.random.get_state())
         inherited["environment"] = {k: v for k, v in os.environ.items() if self._environment.get(k) != v}
-        if forked and self.rendezvous.seat.world_size == 1:
+        if forked and self.rendezvous.rank_info.world_size == 1:
             return arguments
         pickled = self._from_the_parent(self._pickle(inherited), parent)
         parents_optimizers = _optimizers()
@@ -111,7 +111,7 @@ class Inheritance:
     def _from_the_parent(self, own: bytes, parent: int) -> bytes:
         self._handovers += 1
         file = self.rendezvous.round.file(f"arguments{self._handovers}", parent)
-        if self.rendezvous.seat.rank == parent:
+        if self.rendezvous.rank_info.rank == parent:
             file.write_bytes(own)
             self.rendezvous.store.set(file.name, "")
             return own

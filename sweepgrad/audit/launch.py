@@ -18,7 +18,7 @@ from sweepgrad.folder.round import Heartbeat
 from sweepgrad.ledger import Replay
 from sweepgrad.runtime import hardware
 from sweepgrad.runtime.group import sharing
-from sweepgrad.runtime.meeting import Seat
+from sweepgrad.runtime.meeting import RankInfo
 from sweepgrad.sandbox import standin
 from sweepgrad.sandbox.entry import Sandbox
 from sweepgrad.sandbox.preload import checking
@@ -27,35 +27,37 @@ from sweepgrad.sandbox.standin.gpus import Gpus
 from sweepgrad.spec import source
 
 
-def run_script(sandbox: Sandbox, fingerprint: str, seat: Seat, heartbeat: Heartbeat, replay: Replay | None) -> None:
+def run_script(
+    sandbox: Sandbox, fingerprint: str, rank_info: RankInfo, heartbeat: Heartbeat, replay: Replay | None
+) -> None:
     """The main run, unless it is a `replay`."""
     cell, folder = sandbox.cell, sandbox.folder
     source.require_unchanged(cell, fingerprint)
     own_files = source.own_files(source.locate(cell))
     layout = (cell.reference() if replay and replay.alone else None) or cell
     rewriting.set_variables(layout)
-    found = hardware.choose(cell.device, seat.local_size, heartbeat.round)
+    found = hardware.choose(cell.device, rank_info.local_size, heartbeat.round)
     real = len(found.names)
-    claimed = max(seat.local_size, cell.gpus_shown or 0) if cell.stand_in else real
+    claimed = max(rank_info.local_size, cell.gpus_shown or 0) if cell.stand_in else real
     _set_gpu_variables(found.names, claimed)
     forked_as = os.getpid()
-    sandbox.enter(seat.rank, on_one_node=seat.local_size == seat.world_size)
-    rendezvous = Rendezvous(seat, heartbeat.round)
+    sandbox.enter(rank_info.rank, on_one_node=rank_info.local_size == rank_info.world_size)
+    rendezvous = Rendezvous(rank_info, heartbeat.round)
     os.environ.update(
         MASTER_ADDR=rendezvous.host,
         MASTER_PORT=str(rendezvous.port),
-        ROLE_RANK=str(seat.rank),
-        ROLE_WORLD_SIZE=str(seat.world_size),
+        ROLE_RANK=str(rank_info.rank),
+        ROLE_WORLD_SIZE=str(rank_info.world_size),
         ROLE_NAME="default",
         TORCHELASTIC_RUN_ID=heartbeat.round.path.name,
         TORCHELASTIC_RESTART_COUNT="0",
         TORCHELASTIC_MAX_RESTARTS="0",
         WANDB_MODE="disabled",  # The script's own runs would mix with the sweep's.
     )
-    torch.set_num_threads(seat.threads)
+    torch.set_num_threads(rank_info.threads)
     heartbeat.announce(phase="probe" if replay else "train", steps=cell.steps, traced=os.getpid() != forked_as)
-    baseline, journal = _peak_resident(), heartbeat.round.journal(seat.rank)
-    with open(folder.ledger(seat.rank, replay.name if replay else None), "w") as file:
+    baseline, journal = _peak_resident(), heartbeat.round.journal(rank_info.rank)
+    with open(folder.ledger(rank_info.rank, replay.name if replay else None), "w") as file:
         os.register_at_fork(before=lambda: None if file.closed else file.flush())  # Or a child would write it again.
         watcher = Watcher(file, replay.steps if replay else cell.steps, cell.watch, heartbeat)
         if replay:
@@ -79,8 +81,8 @@ def run_script(sandbox: Sandbox, fingerprint: str, seat: Seat, heartbeat: Heartb
     device = watcher.device or torch.device("cuda:0" if gpus else "cpu")
     gpu = device.index if device.type == "cuda" else None
     ran_on = found.ran_on(gpu, rendezvous.backend and ("gloo" if gpu is None else rendezvous.backend))
-    report = {"memory": memory, "shared": sharing(seat, gpus), "ran_on": ran_on}
-    write_json(heartbeat.round.file("done", seat.rank), report, durable=False)
+    report = {"memory": memory, "shared": sharing(rank_info, gpus), "ran_on": ran_on}
+    write_json(heartbeat.round.file("done", rank_info.rank), report, durable=False)
     rendezvous.close(stopped=watcher.recorder.step >= watcher.steps)
 
 

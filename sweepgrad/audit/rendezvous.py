@@ -14,7 +14,7 @@ from torch.distributed import distributed_c10d as c10d
 from sweepgrad.folder.files import write_json
 from sweepgrad.folder.round import Round
 from sweepgrad.measure.patching import wrap
-from sweepgrad.runtime.meeting import NEVER, Seat, meet
+from sweepgrad.runtime.meeting import NEVER, RankInfo, meet
 
 Call = Callable[..., Any]
 # Another rank usually comes within milliseconds, and may take minutes.
@@ -23,9 +23,9 @@ CLOSING_PAUSE_S = 0.005  # The next run waits for this one's end.
 
 
 class Rendezvous:
-    def __init__(self, seat: Seat, round: Round) -> None:
-        self.seat, self.round = seat, round
-        meeting = meet(seat, round)
+    def __init__(self, rank_info: RankInfo, round: Round) -> None:
+        self.rank_info, self.round = rank_info, round
+        meeting = meet(rank_info, round)
         self.store, self.host, self.port = meeting.store, meeting.host, meeting.port
         self.backend: str | None = None  # that the script's groups really run on
         self.store.add("connected", 1)
@@ -62,13 +62,13 @@ class Rendezvous:
             stated = given.get(name, -1)
             return int(in_the_address.get(name, os.environ.get(name.upper(), otherwise)) if stated == -1 else stated)
 
-        rank, size = read("rank", self.seat.rank), read("world_size", self.seat.world_size)
+        rank, size = read("rank", self.rank_info.rank), read("world_size", self.rank_info.world_size)
         if size == 1:  # A script may leave each process to itself.
             return original(**given | {"store": dist.HashStore(), "rank": rank, "world_size": 1})
-        if size != self.seat.world_size:
+        if size != self.rank_info.world_size:
             self.give_up(
-                f"The script sets up a group of {size} ranks, in a run with {self.seat.world_size}. Let it take the "
-                "number from WORLD_SIZE or torch.cuda.device_count(), or pass it as {world_size}."
+                f"The script sets up a group of {size} ranks, in a run with {self.rank_info.world_size}. "
+                "Let it take the number from WORLD_SIZE or torch.cuda.device_count(), or pass it as {world_size}."
             )
         self.groups += 1
         store = dist.PrefixStore(f"group {self.groups}", self.store)
@@ -96,7 +96,7 @@ class Rendezvous:
     def leave(self, reason: str) -> None:
         """The other ranks will lose their connection to this one, which is not the script's fault either."""
         self.left_early = True
-        write_json(self.round.file("left", self.seat.rank), {"reason": reason}, durable=False)
+        write_json(self.round.file("left", self.rank_info.rank), {"reason": reason}, durable=False)
 
     def why_another_left(self) -> str | None:
         return next((str(note["reason"]) for note in self.round.read("left").values()), None)
@@ -106,14 +106,14 @@ class Rendezvous:
 
         They are if it left early, or if it was `stopped` after its last update and one of them never steps.
         """
-        if self.seat.rank > 0:
+        if self.rank_info.rank > 0:
             return
         # This ends a rank that waits for one collective too many. NCCL would wait here for all ranks to do the same.
         if dist.is_initialized() and not self.left_early and self.backend != "nccl":
             dist.destroy_process_group()
-        while self.store.add("connected", 0) < self.seat.world_size:
+        while self.store.add("connected", 0) < self.rank_info.world_size:
             time.sleep(CLOSING_PAUSE_S)
-        if self.left_early or (stopped and len(self.round.read("stepped")) < self.seat.world_size):
+        if self.left_early or (stopped and len(self.round.read("stepped")) < self.rank_info.world_size):
             return
-        while len(self.round.read("done")) < self.seat.world_size and not self.why_another_left():
+        while len(self.round.read("done")) < self.rank_info.world_size and not self.why_another_left():
             time.sleep(CLOSING_PAUSE_S)

@@ -34,7 +34,7 @@ class Spawning:
     def __init__(
         self, rendezvous: Rendezvous, inheritance: Inheritance, fact: Callable[..., None], trained: Callable[[], bool]
     ) -> None:
-        self.rendezvous, self.seat, self.fact, self.trained = rendezvous, rendezvous.seat, fact, trained
+        self.rendezvous, self.rank_info, self.fact, self.trained = rendezvous, rendezvous.rank_info, fact, trained
         self.inheritance = inheritance
         self._in_child = False
         self._started: list[Any] = []  # the Processes of a loop, until there is one for each rank
@@ -71,7 +71,7 @@ class Spawning:
         index = self._own_index(config.nproc_per_node)
         entrypoint, args = self._become_child((entrypoint, args), index, config.start_method)
         self.inheritance.restore_launch_environment()
-        return {self.seat.rank: self._run(lambda: entrypoint(*args))}
+        return {self.rank_info.rank: self._run(lambda: entrypoint(*args))}
 
     def _start(self, original: Call, process: Any) -> Any:
         """A Process is a rank if the script itself starts it, and its code joins a process group."""
@@ -81,7 +81,7 @@ class Spawning:
             return original(process)
         self._started.append(process)
         process.join = process.is_alive = lambda *_, **__: self._started and self._refuse(len(self._started))
-        if len(self._started) < self.seat.local_size:
+        if len(self._started) < self.rank_info.local_size:
             return None
         started, self._started = self._started, []
         index = self._own_index(len(started))
@@ -93,21 +93,21 @@ class Spawning:
         self._run(child.run)
 
     def _own_index(self, processes: int) -> int:
-        if processes not in (self.seat.local_size, self.seat.world_size):
+        if processes not in (self.rank_info.local_size, self.rank_info.world_size):
             self._refuse(processes)
         self.fact(Seen.SPAWNS, processes)
-        return self.seat.local_rank if processes == self.seat.local_size else self.seat.rank
+        return self.rank_info.local_rank if processes == self.rank_info.local_size else self.rank_info.rank
 
     def _refuse(self, processes: int) -> NoReturn:
         self.fact(Seen.SPAWNS, processes)
         self.rendezvous.give_up(
-            f"The script starts {processes} of its own ranks, in a run with {self.seat.world_size}. Let it take the "
-            "number from torch.cuda.device_count(), or pass it as {world_size}."
+            f"The script starts {processes} of its own ranks, in a run with {self.rank_info.world_size}. "
+            "Let it take the number from torch.cuda.device_count(), or pass it as {world_size}."
         )
 
     def _become_child(self, arguments: Any, index: int, start_method: str) -> Any:
         self._in_child = True
-        return self.inheritance.receive(arguments, self.seat.rank - index, forked=start_method == "fork")
+        return self.inheritance.receive(arguments, self.rank_info.rank - index, forked=start_method == "fork")
 
     def _run(self, child: Callable[[], Any]) -> Any:
         """Once a child has trained, the script ends: what follows would look for the results of real processes."""

@@ -4,7 +4,7 @@ from sweepgrad.analysis.reader import Reader
 from sweepgrad.driver import sweep
 from sweepgrad.report import terminal
 from sweepgrad.report.progress import Progress
-from sweepgrad.results import SweepResult as Results
+from sweepgrad.results import SweepResult
 from sweepgrad.spec.request import Request
 
 
@@ -21,7 +21,7 @@ def progress(reader: Reader) -> Progress:
     return Progress(reader, terminal.say, console if console.is_terminal else None)
 
 
-def exit_status(results: Results, strict: bool) -> int:
+def exit_status(results: SweepResult, strict: bool) -> int:
     verdicts = {cell.verdict for cell in results.cells}
     if verdicts & {"failed", None}:
         return 1

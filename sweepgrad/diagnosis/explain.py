@@ -6,13 +6,13 @@ from sweepgrad.diagnosis.answers import Difference
 from sweepgrad.diagnosis.causes import CAUSES, unexplained
 from sweepgrad.diagnosis.evidence import Evidence
 from sweepgrad.diagnosis.findings import ANY, Cause, Finding, as_measured
-from sweepgrad.diagnosis.verdict import Named
+from sweepgrad.diagnosis.verdict import NamedCause
 from sweepgrad.ledger import Gap, Seen
 
 Found = tuple[Cause, Finding]
 
 
-def causes(evidence: Evidence, differences: list[Difference]) -> list[Named]:
+def causes(evidence: Evidence, differences: list[Difference]) -> list[NamedCause]:
     """Upstream first. Where no cause fits, the first difference is given as it was measured."""
     if not differences:
         return []
@@ -28,7 +28,7 @@ def causes(evidence: Evidence, differences: list[Difference]) -> list[Named]:
     return [_named(evidence, cause, finding) for cause, finding in standing]
 
 
-def merged(by_optimizer: dict[str, list[Named]]) -> list[Named]:
+def merged(by_optimizer: dict[str, list[NamedCause]]) -> list[NamedCause]:
     """Each cause once. One that not all optimizers have says whose it is."""
     kept = []
     for id in dict.fromkeys(cause.id for cause in (*CAUSES, unexplained.CAUSE)):
@@ -69,11 +69,11 @@ def _gap(evidence: Evidence, cause: Cause, finding: Finding) -> Gap | None:
     return next((found.gap for found in evidence.differing if found.update.step >= finding.step), None)
 
 
-def _named(evidence: Evidence, cause: Cause, finding: Finding) -> Named:
+def _named(evidence: Evidence, cause: Cause, finding: Finding) -> NamedCause:
     texts = dict(fact.value for run in evidence.runs for fact in run.facts(Seen.LINE))
     sites = finding.site.split(" > ") if finding.site else []
     text = finding.evidence + (evidence.clip_rate if cause.id.startswith("clip_") else "")
-    return Named(
+    return NamedCause(
         cause.id,
         cause.kind,
         f"{text} ({sites[0]})" if sites else text,

@@ -11,7 +11,7 @@ STATUSES = ("differs", "unknown", "agrees", "does not apply")  # the worst first
 
 
 @dataclass(frozen=True)
-class Named:
+class NamedCause:
     """A cause as the result gives it."""
 
     id: str
@@ -27,7 +27,7 @@ class Named:
 @dataclass(frozen=True)
 class Verdict:
     answers: dict[str, Answer]
-    causes: list[Named]
+    causes: list[NamedCause]
     precision_error: float | None
     notes: list[Remark]
 

@@ -28,7 +28,7 @@ from sweepgrad.jobs.failures import LOG_LINES, Failure
 from sweepgrad.jobs.job import Job, load_jobs
 from sweepgrad.report.formats import short
 from sweepgrad.report.progress import Progress
-from sweepgrad.results import SweepResult as Results
+from sweepgrad.results import SweepResult
 from sweepgrad.spec import inputs
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.launchers import SlurmKeys
@@ -53,7 +53,7 @@ class Listener:
 
 @dataclass(frozen=True)
 class Outcome:
-    results: Results  # After a dry run or with `detach`, the cells that are still to run have no verdict.
+    results: SweepResult  # After a dry run or with `detach`, the cells that are still to run have no verdict.
     links: list[str]  # lines that say where the W&B runs are
 
 
@@ -104,7 +104,7 @@ def check(request: Request, warn: Callable[[str], None]) -> Plan:
     return make_plan(request, store, NO_WANDB)
 
 
-def run_quietly(request: Request, listener: Listener) -> Results:
+def run_quietly(request: Request, listener: Listener) -> SweepResult:
     """Runs cells that only serve another sweep, with no report and no W&B."""
     store, plan = Store(request.folder), check(request, listener.warn)
     with as_the_only_driver(store):

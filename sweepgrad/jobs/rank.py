@@ -30,17 +30,17 @@ MOST_OF_A_KIND = 500  # files with one suffix. More are a data set.
 
 def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size: int, node: int = 0) -> int:
     """Returns the exit status."""
-    from sweepgrad.runtime.meeting import Seat
+    from sweepgrad.runtime.meeting import RankInfo
 
     heartbeat = Heartbeat(round, rank)
-    seat = Seat(rank, orders["world_size"], local_rank, local_size, orders["threads"], orders["cores"], node)
+    rank_info = RankInfo(rank, orders["world_size"], local_rank, local_size, orders["threads"], orders["cores"], node)
     try:
         _settle_in(heartbeat)
-        if seat.cores and seat.world_size > 1 and local_size * seat.threads >= seat.cores:
+        if rank_info.cores and rank_info.world_size > 1 and local_size * rank_info.threads >= rank_info.cores:
             machine.take_turns()
         os.environ.update(
             RANK=str(rank),
-            WORLD_SIZE=str(seat.world_size),
+            WORLD_SIZE=str(rank_info.world_size),
             LOCAL_RANK=str(local_rank),
             LOCAL_WORLD_SIZE=str(local_size),
             GROUP_RANK=str(node),
@@ -52,14 +52,14 @@ def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size
             name, entry = cells[0]
             replay = Replay(**orders["replay"]) if orders["replay"] else None
             heartbeat.enter(name, store.cell(name).log(rank, replay.name if replay else None))
-            run_script(_sandbox(round, orders), entry.source, seat, heartbeat, replay)
+            run_script(_sandbox(round, orders), entry.source, rank_info, heartbeat, replay)
         else:
             from sweepgrad.training.job import run_cells
 
             # Preemption sends SIGTERM, and SIGKILL a little later: there may be time for a checkpoint.
             signal.signal(signal.SIGTERM, lambda *_: setattr(heartbeat, "told_to_pause", True))
             _note_files_that_may_hold_secrets(round.journal(rank), store)
-            run_cells(store, cells, seat, heartbeat, orders["checkpoint_every_s"], orders.get("choose_next"))
+            run_cells(store, cells, rank_info, heartbeat, orders["checkpoint_every_s"], orders.get("choose_next"))
         return 0
     except BaseException as error:
         failures.report(heartbeat, error)

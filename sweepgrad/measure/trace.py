@@ -25,7 +25,7 @@ def names_of(model: nn.Module) -> dict[int, str]:
     return {id(module): plain_name(name) for name, module in model.named_modules()}
 
 
-class Tracer:
+class ForwardTracer:
     def __init__(self, step: int, names: Mapping[int, str]) -> None:
         self.trace, self.names = Trace(step, [], [], [], [], []), dict(names)
         self._running: list[str] = []

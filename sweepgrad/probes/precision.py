@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sweepgrad.diagnosis.evidence.precision import DRAWS, EPSILONS, Batch, LowPrecision
+from sweepgrad.diagnosis.evidence.precision import DRAWS, EPSILONS, LowPrecision, PrecisionBatch
 from sweepgrad.ledger import Precision, Trace
-from sweepgrad.measure.trace import Tracer, names_of
+from sweepgrad.measure.trace import ForwardTracer, names_of
 from sweepgrad.probes.replay import Expected, Replay, Total, norms
 from sweepgrad.runtime.numerics import nudge
 from sweepgrad.runtime.randomness import FrozenRandomness, Tape
@@ -26,7 +26,7 @@ def _entry(precision: str, names: list[str], exact: Total, low: Total, noise: Te
 
 
 def _suspect(entries: list[Precision]) -> bool:
-    return LowPrecision(entries[0].precision, [Batch(entry) for entry in entries]).suspect
+    return LowPrecision(entries[0].precision, [PrecisionBatch(entry) for entry in entries]).suspect
 
 
 def first_look(precision: str, names: list[str], exact: Expected, low: Expected) -> Precision:
@@ -81,7 +81,7 @@ class _Trials:
         return replace(entry, traces=self.traces if not earlier and _suspect([entry]) else [])
 
     def _gradient(self, precision: str, scale: float, epsilon: float = 0.0, draw: int = 0) -> Total | None:
-        tracer, parameters = Tracer(1, names_of(self.model)), list(self.replay.parameters)
+        tracer, parameters = ForwardTracer(1, names_of(self.model)), list(self.replay.parameters)
 
         def reset() -> None:
             self.replay.reset()
@@ -101,7 +101,7 @@ class _Trials:
 
 
 @contextlib.contextmanager
-def _traced(model: nn.Module, tracer: Tracer) -> Iterator[None]:
+def _traced(model: nn.Module, tracer: ForwardTracer) -> Iterator[None]:
     def enter(module: nn.Module, *arguments: Any) -> None:
         tracer.enter(module, arguments)
 

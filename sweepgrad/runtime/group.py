@@ -10,7 +10,7 @@ from sweepgrad.folder import provenance
 from sweepgrad.folder.files import Json
 from sweepgrad.folder.round import SIDE_BY_SIDE, Round
 from sweepgrad.runtime import hardware
-from sweepgrad.runtime.meeting import NEVER, Seat, meet
+from sweepgrad.runtime.meeting import NEVER, RankInfo, meet
 from sweepgrad.runtime.sums import start_sum
 from sweepgrad.spec.values import counted
 
@@ -19,7 +19,7 @@ from sweepgrad.spec.values import counted
 class Group:
     """torch's default group. Tensors on GPUs go through NCCL if each rank has its own, and all else through gloo."""
 
-    seat: Seat
+    rank_info: RankInfo
     device: torch.device
     ranks_share: str | None  # cores or GPUs, if there are too few
     ran_on: Json  # hardware, backend, cpu_fallback and provenance, as in a cell's result
@@ -40,36 +40,36 @@ class Group:
         return start_sum(torch.tensor(numbers, dtype=torch.float64))().tolist()
 
 
-def sharing(seat: Seat, gpus: int) -> str | None:
+def sharing(rank_info: RankInfo, gpus: int) -> str | None:
     if gpus:
-        return f"{seat.local_size} ranks shared {counted(gpus, 'GPU')}" if seat.local_size > gpus else None
-    if seat.cores and seat.local_size * seat.threads > seat.cores:
-        return f"{seat.local_size} ranks shared {counted(seat.cores, 'core')}"
+        return f"{rank_info.local_size} ranks shared {counted(gpus, 'GPU')}" if rank_info.local_size > gpus else None
+    if rank_info.cores and rank_info.local_size * rank_info.threads > rank_info.cores:
+        return f"{rank_info.local_size} ranks shared {counted(rank_info.cores, 'core')}"
     return None
 
 
-def join(seat: Seat, round: Round, device: str, crowded: Callable[[], bool]) -> Group:
-    gpus = hardware.choose(device, seat.local_size, round)
-    own = torch.device("cuda", seat.local_rank % len(gpus.names)) if gpus.names else torch.device("cpu")
+def join(rank_info: RankInfo, round: Round, device: str, crowded: Callable[[], bool]) -> Group:
+    gpus = hardware.choose(device, rank_info.local_size, round)
+    own = torch.device("cuda", rank_info.local_rank % len(gpus.names)) if gpus.names else torch.device("cpu")
     if gpus.names:
         torch.cuda.set_device(own)
         _warm_up(own)
-    store, ranks = meet(seat, round).store, seat.world_size
+    store, ranks = meet(rank_info, round).store, rank_info.world_size
     # By identity, since a scheduler may show each rank only its own GPU. NCCL refuses two ranks on one.
-    store.set(f"card {seat.rank}", hardware.card(own) if gpus.names else "none")
+    store.set(f"card {rank_info.rank}", hardware.card(own) if gpus.names else "none")
     cards = set(store.multi_get([f"card {rank}" for rank in range(ranks)]))
     nccl = b"none" not in cards and len(cards) == ranks
     backend = "cpu:gloo,cuda:nccl" if nccl else "gloo"
-    dist.init_process_group(backend, store=store, rank=seat.rank, world_size=ranks, timeout=NEVER)
+    dist.init_process_group(backend, store=store, rank=rank_info.rank, world_size=ranks, timeout=NEVER)
     if nccl:
         shared = None
     elif gpus.names:
         shared = f"{ranks} ranks shared {counted(len(cards), 'GPU')}"
     else:
-        shared = sharing(seat, gpus=0)
+        shared = sharing(rank_info, gpus=0)
     ran_on = gpus.ran_on(own.index, "nccl" if nccl else "gloo")
-    ran_on["provenance"] = provenance.of_round(round) if seat.rank == 0 else None
-    return Group(seat, own, shared, ran_on, crowded)
+    ran_on["provenance"] = provenance.of_round(round) if rank_info.rank == 0 else None
+    return Group(rank_info, own, shared, ran_on, crowded)
 
 
 def _warm_up(device: torch.device) -> None:

@@ -24,8 +24,8 @@ BACKLOG = 4096  # All ranks connect at once.
 
 
 @dataclass(frozen=True)
-class Seat:
-    """Where a rank sits."""
+class RankInfo:
+    """A rank's place among the others, and its share of the machine."""
 
     rank: int
     world_size: int
@@ -43,14 +43,14 @@ class Meeting:
     port: int
 
 
-def meet(seat: Seat, round: Round) -> Meeting:
+def meet(rank_info: RankInfo, round: Round) -> Meeting:
     """Rank 0 listens on a port that the system picks, and tells the others through the round's folder.
 
     It also points gloo at the interface that leads there. By itself gloo takes whatever the host's name resolves to,
     which on many nodes is loopback.
     """
-    one_node = seat.local_size == seat.world_size
-    if seat.rank == 0:
+    one_node = rank_info.local_size == rank_info.world_size
+    if rank_info.rank == 0:
         store, port = _serve(LOOPBACK if one_node else "")
         host = LOOPBACK
         write_json(round.address_file, {"port": port, "hosts": [] if one_node else _own_addresses()}, durable=False)
@@ -58,9 +58,9 @@ def meet(seat: Seat, round: Round) -> Meeting:
         while (address := read_json(round.address_file)) is None:
             time.sleep(POLL_S)
         port = address["port"]
-        host = _first_to_answer(address["hosts"], port) if seat.node else LOOPBACK
+        host = _first_to_answer(address["hosts"], port) if rank_info.node else LOOPBACK
         store = dist.TCPStore(host, port, None, False, NEVER)
-        if seat.node:
+        if rank_info.node:
             store.compare_set("host", "", host)
     if not one_node:
         host = store.get("host").decode()

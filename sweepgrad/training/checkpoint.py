@@ -28,7 +28,7 @@ def save(
     alike: bool,
 ) -> None:
     """`own` is this rank's state. If ranks are `alike`, only rank 0 writes the model and the optimizer."""
-    rank, place = group.seat.rank, folder.checkpoints / str(step)
+    rank, place = group.rank_info.rank, folder.checkpoints / str(step)
     attributes = plain_attributes(model)
     on_the_cpu = [key for key, value in attributes.items() if getattr(value, "is_cpu", False)]
     trained = [p.requires_grad for p in model.parameters()]
@@ -65,10 +65,10 @@ def load(folder: CellFolder, group: Group, model: nn.Module) -> tuple[dict[str, 
     if latest is not None:
         place = folder.checkpoints / str(latest["step"])
         whole = _sizes(place) == latest["files"]
-        whole = whole and (group.seat.rank > 0 or any(row["step"] == latest["step"] for row in folder.history()))
+        whole = whole and (group.rank_info.rank > 0 or any(row["step"] == latest["step"] for row in folder.history()))
     if group.sum([float(not whole)])[0]:
         return None
-    rank = group.seat.rank
+    rank = group.rank_info.rank
     file = place / f"model{rank if (place / f'model{rank}.pt').exists() else 0}.pt"
     own, bulky = (torch.load(path, "cpu", weights_only=False) for path in (place / f"own{rank}.pt", file))
     bulky = sharded_checkpoint.load(bulky, place, model)

@@ -85,7 +85,7 @@ class CompileCheck:
                     total.add(index, local(parameter.grad), 1.0)
 
         scaler = torch.amp.GradScaler(self.group.device.type, init_scale=scale, enabled=self.cell.amp == "fp16")
-        seed_all(self.cell.seed + seed, "update", update.step, self.group.seat.rank)
+        seed_all(self.cell.seed + seed, "update", update.step, self.group.rank_info.rank)
         own, replica.compiled = replica.compiled, replica.compiled if compiled else None
         measured, _ = training_step.step(self.cell, replica, StandIn(parameters, look), scaler, update)
         replica.compiled = own

@@ -58,7 +58,7 @@ class Feed:
         self.source = (
             StreamSource(data, seed, cell.batch, beat) if is_stream(data) else ShuffledSource(data, seed, cell.batch)
         )
-        self.loader = Loader(task, self.source, cell, group.seat)
+        self.loader = Loader(task, self.source, cell, group.rank_info)
         # Each further worker would only read the whole stream again.
         self.workers = min(cell.num_workers, 1) if is_stream(data) else cell.num_workers
         self._from_workers: Iterator[Loaded] | None = None
@@ -80,7 +80,7 @@ class Feed:
 
     def _mean_over_ranks(self, number: int) -> int:
         """All ranks must go by one number, even if the task gave each another."""
-        return round(self.group.sum([float(number)])[0] / self.group.seat.world_size)
+        return round(self.group.sum([float(number)])[0] / self.group.rank_info.world_size)
 
     def too_few_examples(self, cell: Cell) -> Skip | None:
         """No update is larger than the data set. A few empty micro-batches do no harm, but each of them takes time."""
@@ -166,7 +166,7 @@ class Feed:
 
     def _complete(self, loaded: Loaded, sums: list[float]) -> GlobalBatch:
         *plain, named, examples, seconds, size = sums
-        ranks, counts = self.group.seat.world_size, [{UNNAMED: count} for count in plain]
+        ranks, counts = self.group.rank_info.world_size, [{UNNAMED: count} for count in plain]
         if named:
             gathered: list[Any] = [None] * ranks
             dist.all_gather_object(gathered, [micro.counts for micro in loaded.micro_batches])

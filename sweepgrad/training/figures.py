@@ -53,10 +53,10 @@ class Figures:
 
     def exchange(self, clip: Clipper) -> None:
         """Starts to sum one vector: the loss, a norm for each rank, two flags, and who used each parameter."""
-        replica, seat = self.replica, self.replica.group.seat
+        replica, rank_info = self.replica, self.replica.group.rank_info
         used = [float(index in replica.used) for index in range(len(replica.trainable))]
         flags = [self.signals, float(compiling.attempts() > self.attempts)]
-        vector = torch.tensor([0.0] * (1 + seat.world_size) + flags + used).to(self.loss, non_blocking=True)
+        vector = torch.tensor([0.0] * (1 + rank_info.world_size) + flags + used).to(self.loss, non_blocking=True)
         vector[0] = self.loss
         if clip.site == "before_sync" and clip.norm is not None:
             self.own_norm = clip.norm
@@ -64,7 +64,7 @@ class Figures:
             norms = replica.traffic.norms
             norm = torch.linalg.vector_norm(torch.stack(norms)) if norms else get_total_norm(clip.gradients())
             self.own_norm = norm.to(self.loss) / clip.scale
-        vector[1 + seat.rank] = self.own_norm
+        vector[1 + rank_info.rank] = self.own_norm
         self.summed = functools.cache(replica.stopwatch("communication")(start_sum(vector)))
         if not all(used):
             # In one process an unused parameter has grad=None, and so gets no weight decay. DDP gives it zeros.
@@ -73,7 +73,7 @@ class Figures:
                     parameter.grad = None
 
     def read(self, clip: Clipper, scaler: torch.amp.GradScaler) -> tuple[Measured, int]:
-        ranks, zero = self.replica.group.seat.world_size, torch.zeros_like(self.loss)
+        ranks, zero = self.replica.group.rank_info.world_size, torch.zeros_like(self.loss)
         kept = zero + 1 if clip.kept is None else clip.kept
         if clip.norm is not None:
             before = clip.norm

@@ -204,7 +204,7 @@ class Sharded(Replica):
     def _expect(self, what: str, number: int) -> None:
         if self._learning:
             self._program.append((what, number))
-        elif self._done >= 0 and self.blocks and self.group.seat.world_size > 1:
+        elif self._done >= 0 and self.blocks and self.group.rank_info.world_size > 1:
             if self._program[self._done : self._done + 1] != [(what, number)]:
                 raise OutOfStep(OutOfStep.__doc__)
             self._done += 1
@@ -238,7 +238,7 @@ class Sharded(Replica):
         for parameter, plain in self._plain.items():
             values = gathered(parameter.detach())
             plain.requires_grad_(parameter.requires_grad)
-            plain.data = values if self.group.seat.world_size > 1 else values.clone()
+            plain.data = values if self.group.rank_info.world_size > 1 else values.clone()
         self._show(sharded=False)
         yield
         self._show(sharded=True)

@@ -11,7 +11,7 @@ from sweepgrad.folder.plan import Entry
 from sweepgrad.folder.round import Heartbeat
 from sweepgrad.folder.store import Store
 from sweepgrad.runtime.group import join
-from sweepgrad.runtime.meeting import Seat
+from sweepgrad.runtime.meeting import RankInfo
 from sweepgrad.training import record
 from sweepgrad.training.cache import RankCache
 from sweepgrad.training.fitting import find_fewest_pieces
@@ -23,7 +23,7 @@ from sweepgrad.training.sources import is_stream
 def run_cells(
     store: Store,
     cells: Sequence[tuple[str, Entry]],
-    seat: Seat,
+    rank_info: RankInfo,
     heartbeat: Heartbeat,
     checkpoint_every_s: float,
     choose_next: Callable[[], int] | None,
@@ -36,13 +36,13 @@ def run_cells(
     def crowded() -> bool:
         return store.cell(heartbeat.state["cell"]).crowded_file.exists()
 
-    torch.set_num_threads(seat.threads)
+    torch.set_num_threads(rank_info.threads)
     cache, index = None, 0
     while index < len(cells):
         name, entry = cells[index]
         folder = store.cell(name)
-        heartbeat.enter(name, folder.log(seat.rank))
-        cache = cache or RankCache(join(seat, heartbeat.round, entry.settings.device, crowded))
+        heartbeat.enter(name, folder.log(rank_info.rank))
+        cache = cache or RankCache(join(rank_info, heartbeat.round, entry.settings.device, crowded))
         fit = Fit.read(folder) if entry.reference == name else None
         if fit and fit.settled:
             entry = replace(entry, settings=replace(entry.settings, accum_steps=fit.settled))
@@ -56,13 +56,13 @@ def run_cells(
             if not _train(Run(entry.settings, feed, folder, cache, heartbeat, fit), checkpoint_every_s):
                 break
         except CellSkipped as skipped:
-            if seat.rank == 0:
+            if rank_info.rank == 0:
                 folder.finish({"skipped": skipped.skip._asdict()})
             dist.barrier()
         feed.end_workers()
         if is_stream(feed.task.train) or is_stream(feed.task.eval):  # It may count its epochs, anywhere in the process.
             break
-        index = int(cache.group.sum([0 if seat.rank else choose_next()])[0]) if choose_next else index + 1
+        index = int(cache.group.sum([0 if rank_info.rank else choose_next()])[0]) if choose_next else index + 1
     dist.barrier()
 
 

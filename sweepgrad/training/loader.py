@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from sweepgrad.runtime import batches, generators, randomness
 from sweepgrad.runtime.batches import collate
-from sweepgrad.runtime.meeting import Seat
+from sweepgrad.runtime.meeting import RankInfo
 from sweepgrad.runtime.terms import Counts, counts_of
 from sweepgrad.spec.cell import Cell
 from sweepgrad.task import Task
@@ -44,9 +44,9 @@ class Loaded:
 class Loader(Dataset[Loaded]):
     """Indexed by the update. Piece number i goes to rank i % world_size."""
 
-    def __init__(self, task: Task, source: ShuffledSource | StreamSource, cell: Cell, seat: Seat) -> None:
+    def __init__(self, task: Task, source: ShuffledSource | StreamSource, cell: Cell, rank_info: RankInfo) -> None:
         self.task, self.source, self.seed, self.pieces = task, source, cell.seed, cell.pieces
-        self.own = slice(seat.rank, None, seat.world_size)
+        self.own = slice(rank_info.rank, None, rank_info.world_size)
 
     def __getitem__(self, step: int) -> Loaded:
         pieces, seconds = self.source.pieces(step, self.pieces, self.own)

@@ -77,6 +77,6 @@ def _sharded(
 
 
 def _agreed(blocks: list[str], group: Group) -> bool:
-    every: list[Any] = [None] * group.seat.world_size
+    every: list[Any] = [None] * group.rank_info.world_size
     dist.all_gather_object(every, blocks)
     return all(own == blocks for own in every)

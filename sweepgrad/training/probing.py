@@ -85,7 +85,7 @@ class Prober:
             return []
         self.heartbeat.announce(phase="probe")
         entries: list[Any] = []
-        lacks = budget.lacking(self.model, self.group.seat.local_size)
+        lacks = budget.lacking(self.model, self.group.rank_info.local_size)
         if self.group.sum([float(bool(lacks))])[0]:
             self.kinds += _kinds(update)
             entries += [Fact(Seen.NO_ROOM_TO_PROBE, lacks | {"step": update.step})] if lacks else []
@@ -110,7 +110,7 @@ class Prober:
             snapshot.restore()
             if copy > KEPT_BYTES:
                 give_back()
-            seed_all(self.cell.seed, "update", update.step, self.group.seat.rank)
+            seed_all(self.cell.seed, "update", update.step, self.group.rank_info.rank)
 
         shared = self._shared_probes(update)
         replay = Replay(self.replica.objective, self.parameters, _weighted(update), reset)
@@ -197,7 +197,7 @@ class Prober:
         earlier: Collection[str],
     ) -> list[Any]:
         """The terms that had something to count `earlier` were checked then."""
-        if self.group.seat.rank > 0 or self.preflight.collectives or min(self.cell.pieces, update.examples) == 1:
+        if self.group.rank_info.rank > 0 or self.preflight.collectives or min(self.cell.pieces, update.examples) == 1:
             return []
         self.heartbeat.announce(phase=SPLIT_PHASE)
         task, named = self.feed.task, self.preflight.named

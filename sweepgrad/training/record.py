@@ -84,7 +84,7 @@ def _last_checks(run: Run) -> Iterator[Fact | ledger.Steps]:
     yield Fact(Seen.NO_GRADIENT, list(run.prober.without_gradient))
     run.heartbeat.announce(phase="probe")
     run.optimizer.state.clear()  # The check's own optimizer takes its memory.
-    lacks = budget.lacking(run.model, run.group.seat.local_size)
+    lacks = budget.lacking(run.model, run.group.rank_info.local_size)
     if not run.group.sum([float(bool(lacks))])[0]:
         yield check_optimizer(run.prober.trials, run.steps)
     elif lacks:

@@ -156,7 +156,7 @@ class Replica(abc.ABC):
 
     def share_buffers(self) -> None:
         """Rank 0's buffers go to all, as under DDP's default, but once an update and not in every forward."""
-        if self.group.seat.world_size == 1:
+        if self.group.rank_info.world_size == 1:
             return
         dense = [buffer for buffer in self.objective.buffers() if is_dense(buffer)]
         for dtype in dict.fromkeys(buffer.dtype for buffer in dense):

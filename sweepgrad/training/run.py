@@ -48,7 +48,7 @@ class Run:
         """`fit`: this is a reference whose whole batch did not fit, and `cell` holds its number of micro-batches."""
         self.fit = fit
         self.cell, self.folder, self.cache, self.heartbeat, self.group = cell, folder, cache, heartbeat, cache.group
-        self.rank = self.group.seat.rank
+        self.rank = self.group.rank_info.rank
         self.feed = feed
         self.meter = MemoryMeter(self.group.device)
         objective, self.preflight = cache.objective(cell)

@@ -114,9 +114,9 @@ class Trials:
         """As if this rank had held whole parameters."""
         if not row.shards:
             return row
-        every: list[Any] = [None] * self.group.seat.world_size
+        every: list[Any] = [None] * self.group.rank_info.world_size
         dist.all_gather_object(every, [row])
-        return shards.joined(every)[self.group.seat.rank][0]
+        return shards.joined(every)[self.group.rank_info.rank][0]
 
 
 def _watch_loss(recorder: Recorder, name: str, loss: Tensor, count: float) -> None:

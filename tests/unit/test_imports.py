@@ -5,17 +5,13 @@ import pytest
 
 import sweepgrad
 
-# Each still holds a circle. Once that is gone the test fails until the package is taken off this list.
-WITH_A_CIRCLE = {"sweepgrad.sandbox"}
-
 
 def test_no_module_lies_on_a_circle_of_imports():
     """Imports inside functions and under TYPE_CHECKING count."""
     graph = grimp.build_graph("sweepgrad", cache_dir=None)
     reached = {module: graph.find_upstream_modules(module) for module in graph.modules}
     on_a_circle = sorted(module for module in reached if any(module in reached[other] for other in reached[module]))
-    packages = {".".join(module.split(".")[:2]) for module in on_a_circle}
-    assert packages == WITH_A_CIRCLE, f"These lie on a circle: {on_a_circle}"
+    assert on_a_circle == []
 
 
 @pytest.mark.parametrize("name", sweepgrad.__all__)

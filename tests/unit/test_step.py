@@ -8,7 +8,7 @@ from torch.overrides import TorchFunctionMode
 
 from sweepgrad import Task
 from sweepgrad.runtime.group import Group
-from sweepgrad.runtime.meeting import Seat
+from sweepgrad.runtime.meeting import RankInfo
 from sweepgrad.runtime.terms import UNNAMED
 from sweepgrad.spec.cell import Cell
 from sweepgrad.training.data import GlobalBatch
@@ -31,7 +31,7 @@ class Reads(TorchFunctionMode):
 
 def reads(layers, accum_steps):
     device = torch.device("cpu")
-    group = Group(Seat(0, 1, 0, 1, 1, 1), device, None, {})
+    group = Group(RankInfo(0, 1, 0, 1, 1, 1), device, None, {})
     model = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(layers)))
     task = Task(lambda: model, [], lambda model, batch: model(batch).square().mean() / 1000)
     cell = Cell(accum_steps=accum_steps, amp="fp16", sync="every")

@@ -13,7 +13,7 @@ from sweepgrad.errors import TaskError
 from sweepgrad.folder import fit, history
 from sweepgrad.folder.store import CellFolder
 from sweepgrad.runtime.group import Group
-from sweepgrad.runtime.meeting import Seat
+from sweepgrad.runtime.meeting import RankInfo
 from sweepgrad.runtime.terms import counted
 from sweepgrad.spec.cell import Cell
 from sweepgrad.training import sources
@@ -181,7 +181,7 @@ def test_a_score_that_remembers_or_takes_a_name_twice_is_refused():
 
 def test_what_goes_wrong_in_a_worker_is_raised_in_plain_form():
     def feed(collate):
-        group = Group(Seat(0, 1, 0, 1, 1, 1), torch.device("cpu"), None, {})
+        group = Group(RankInfo(0, 1, 0, 1, 1, 1), torch.device("cpu"), None, {})
         task = Task(None, Streamed(lambda: range(9)), None, collate=collate)
         return Feed(task, Cell(effective_batch=2, num_workers=1), group, lambda: None)
 

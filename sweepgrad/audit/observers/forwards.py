@@ -17,7 +17,7 @@ from sweepgrad.audit.observers.shards import is_sharded
 from sweepgrad.ledger import Backward, Piece, Seen
 from sweepgrad.measure.patching import wrap
 from sweepgrad.measure.recorder import Recorder
-from sweepgrad.measure.trace import Tracer, plain_name
+from sweepgrad.measure.trace import ForwardTracer, plain_name
 from sweepgrad.runtime import randomness
 from sweepgrad.runtime.batches import tensors_within
 from sweepgrad.runtime.modes import without_our_modes
@@ -53,7 +53,7 @@ class Forwards:
         self._met: dict[int, nn.Module] = {}  # likewise, trained or not
         self.first_buffers: dict[int, tuple[Tensor, list[float]]] = {}  # with their moments, by id
         self.hooks: ForwardHooks | None = None
-        self.tracer: Tracer | None = None
+        self.tracer: ForwardTracer | None = None
         self._thread = threading.get_ident()
         self._reached: list[Forward] = []  # the forwards that the running backward has passed through
         self._running: Forward | None = None

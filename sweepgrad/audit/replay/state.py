@@ -20,7 +20,7 @@ SAMPLED = 4096  # elements of each tensor
 ROUNDING = 1e-5  # An average of the weights with themselves may have been taken already.
 
 
-class State:
+class HeldTensors:
     """Build it before the first step, while a copy of the weights still equals them."""
 
     def __init__(self, weights: Sequence[Weight]) -> None:

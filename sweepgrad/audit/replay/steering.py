@@ -19,14 +19,14 @@ from sweepgrad.audit.observers.optimizers import Optimizers
 from sweepgrad.audit.replay.epochs import Epochs
 from sweepgrad.audit.replay.holding import Holding
 from sweepgrad.audit.replay.inputs import Inputs
-from sweepgrad.audit.replay.state import State
-from sweepgrad.audit.replay.steps import Steps
+from sweepgrad.audit.replay.state import HeldTensors
+from sweepgrad.audit.replay.steps import StepHandover
 from sweepgrad.audit.replay.tape import Tape
 from sweepgrad.audit.replay.weights import Weights
 from sweepgrad.ledger import Backward, Replay, Role, Row, Seen, Sketch
 from sweepgrad.measure.recorder import Recorder
 from sweepgrad.measure.sketch import SketchOfEach
-from sweepgrad.measure.trace import Tracer, names_of
+from sweepgrad.measure.trace import ForwardTracer, names_of
 from sweepgrad.runtime.batches import tensors_within
 
 # The others stop at the gradient.
@@ -52,14 +52,14 @@ class Steering:
         self.optimizers, self.write, self.fact = observers.optimizers, observers.write, observers.fact
         self.holding, self.epochs = Holding(order, self.fact), Epochs(order, self.write, self.fact)
         self.weights = Weights(order, tape, self.optimizers, self.rank)
-        self.steps = Steps(order, tape, self.rank)
-        self.state: State | None = None
+        self.steps = StepHandover(order, tape, self.rank)
+        self.state: HeldTensors | None = None
         self.backwards = 0  # in the update in progress
         self._modules: list[nn.Module] = []  # that the script has called in it
         self._has_begun = False
         self._first_weights: Sketch | None = None  # that it began with
         self._last_row: Row | None = None  # whose move is measured when the next update begins
-        self._tracer: Tracer | None = None
+        self._tracer: ForwardTracer | None = None
         self._loader: int | None = None  # the id of the first one that fed the model
         self.recorder.focus = order.optimizer
         self.loaders.hooks = self.forwards.hooks = self
@@ -167,7 +167,7 @@ class Steering:
         self._measure_the_first_weights()
         built = [weight for weight in self.optimizers.weights() if weight.built] if self.step == 1 else []
         if built and self.rank == 0 and self.order.role in (Role.EXACT, Role.TWIN):
-            self.state = State(built)
+            self.state = HeldTensors(built)
             self.write(self.state.now(0))
         self.begin_micro_batch()
 
@@ -183,7 +183,7 @@ class Steering:
 
     def _trace(self, module: nn.Module) -> None:
         if self.rank == 0 and not self.backwards and self.step == self.order.traced:
-            self._tracer = self._tracer or Tracer(self.step, {})
+            self._tracer = self._tracer or ForwardTracer(self.step, {})
             self._tracer.names |= names_of(module)
             self.forwards.tracer = self._tracer
 

@@ -17,7 +17,7 @@ from sweepgrad.runtime.modes import without_our_modes
 
 
 @dataclass
-class Step:
+class StepInputs:
     """What one rank's optimizer got."""
 
     gradients: dict[int, tuple[torch.Size, int, Tensor]]  # by each parameter's place: its shape, start and values
@@ -26,7 +26,7 @@ class Step:
     calls: int  # An optimizer may hand its step on to another. This is what the innermost got.
 
 
-class Steps:
+class StepHandover:
     def __init__(self, order: Replay, tape: Tape, rank: int) -> None:
         self.order, self.tape, self.rank = order, tape, rank
         self._calls = 0  # within the step in progress
@@ -46,7 +46,7 @@ class Steps:
 
     def _save(self, name: str, optimizer: torch.optim.Optimizer, weights: Sequence[Weight], scale: float) -> None:
         rates = {place: float(group["lr"]) for group, places in _groups(optimizer, weights) for place in places}
-        step = Step({}, {place for place, weight in enumerate(weights) if weight.shared_with}, rates, self._calls)
+        step = StepInputs({}, {place for place, weight in enumerate(weights) if weight.shared_with}, rates, self._calls)
         for place, weight in enumerate(weights):
             gradient = weight.gradient()
             is_news = self.rank == 0 or weight.shared_with or self.order.ranks_differ
@@ -64,7 +64,7 @@ class Steps:
         if self._own_gradient is not None:  # What an inner optimizer gets now is no longer this run's own.
             row.gradient = self._own_gradient
             return
-        ranks: list[Step] = [self.tape.load(f"{name}-{rank}") for rank in range(self.tape.ranks)]
+        ranks: list[StepInputs] = [self.tape.load(f"{name}-{rank}") for rank in range(self.tape.ranks)]
         if not all(ranks):
             return
         for group, places in _groups(optimizer, weights):
@@ -82,7 +82,7 @@ class Steps:
             weights[place].load_gradient(gradient if scale == 1 else gradient * scale)
         self._own_gradient, row.given_the_gradient = row.gradient, True
 
-    def _mean(self, ranks: list[Step]) -> dict[int, Tensor]:
+    def _mean(self, ranks: list[StepInputs]) -> dict[int, Tensor]:
         whole = shards.put_together(step.gradients for step in ranks)
         if self.order.ranks_differ:
             for place in whole.keys() - ranks[0].sharded:

@@ -9,7 +9,7 @@ from sweepgrad.diagnosis.evidence.bundle import Evidence, FirstGradient
 from sweepgrad.diagnosis.evidence.chain import CANCELLING
 from sweepgrad.diagnosis.evidence.compare import Compared, Outcome, Tensors, compare
 from sweepgrad.diagnosis.evidence.comparison import Comparison
-from sweepgrad.diagnosis.evidence.precision import Batch, LowPrecision
+from sweepgrad.diagnosis.evidence.precision import LowPrecision, PrecisionBatch
 from sweepgrad.diagnosis.evidence.sketches import distance, length, multiple
 from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.diagnosis.tolerances import BLIND, EXACT, KINK_IN_A_TASK, ROUNDING
@@ -102,7 +102,7 @@ def _comparison(trial: tuple[Probe, ...]) -> Comparison:
 
 def _precision(cell: Ledger) -> LowPrecision:
     if measured := cell.of(Precision):
-        return LowPrecision(measured[0].precision, [Batch(entry) for entry in measured])
+        return LowPrecision(measured[0].precision, [PrecisionBatch(entry) for entry in measured])
     own = next((probe for probe in cell.of(Probe) if probe.own_precision), None)
     return LowPrecision(own.precision if own else None)
 

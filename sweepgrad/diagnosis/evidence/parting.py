@@ -15,7 +15,7 @@ MOST_OF_THE_GAP = 0.5
 
 
 @dataclass(frozen=True)
-class Place:
+class InTheForward:
     name: str  # such as "the input of head"
     site: str | None
 
@@ -28,8 +28,8 @@ class Parting:
     same_last: bool | None = None  # Likewise, given the last rank's last.
     same_share: bool | None = None  # Likewise, given all of a rank's examples.
     grows_with_the_batch: bool = False  # Copies of one micro-batch gave another gradient, by about as much as the gap.
-    mixes_at: Place | None = None  # the first at which an example's values depend on the batch around it
-    differs_at: Place | None = None  # the first at which one micro-batch gives other values than in the twin
+    mixes_at: InTheForward | None = None  # the first at which an example's values depend on the batch around it
+    differs_at: InTheForward | None = None  # the first at which one micro-batch gives other values than in the twin
     traced: bool = False  # Both forwards of that micro-batch were followed.
 
     @property
@@ -70,11 +70,11 @@ def _sizes(trace: Trace) -> list[Sketch]:
 
 def _first(
     own: Trace | None, other: Trace | None, read: Callable[[Trace], list[Sketch]], or_another_module: bool = False
-) -> Place | None:
+) -> InTheForward | None:
     if own is None or other is None:
         return None
     for number, (values, meant) in enumerate(zip(read(own), read(other), strict=False)):
-        place = Place(own.places[number], own.sites[number])
+        place = InTheForward(own.places[number], own.sites[number])
         if place.name != other.places[number]:
             other_module = replace(place, name=f"{place.name}, where the twin has {other.places[number]}")
             return other_module if or_another_module else None

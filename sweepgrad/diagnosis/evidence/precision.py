@@ -16,7 +16,7 @@ ABOVE_THE_NOISE = 100  # times: a parameter's gradient that is smaller may vanis
 
 
 @dataclass(frozen=True)
-class Batch:
+class PrecisionBatch:
     measured: Precision
 
     @cached_property
@@ -44,7 +44,7 @@ class Batch:
 @dataclass(frozen=True)
 class LowPrecision:
     used: str | None = None  # the coarsest type that the cell computed in; None if that was not seen
-    batches: list[Batch] = field(default_factory=list)
+    batches: list[PrecisionBatch] = field(default_factory=list)
 
     @cached_property
     def lost_parameters(self) -> list[str]:
@@ -120,5 +120,5 @@ def of_replays(used: str | None, replays: Mapping[str, Ledger]) -> LowPrecision:
         )
         traces = [ledger.first(Trace) for ledger in (exact, low, *nudged)]
         measured.traces = [trace for trace in traces if trace] if all(traces) else []
-        batches.append(Batch(measured))
+        batches.append(PrecisionBatch(measured))
     return LowPrecision(used, batches)

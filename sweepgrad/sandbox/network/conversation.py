@@ -9,16 +9,15 @@ import socket
 import ssl
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Protocol
 from urllib.parse import urlsplit
 
 import h11
 
 from sweepgrad.sandbox.network import answers, certificates
+from sweepgrad.sandbox.network.certificates import Certificates
+from sweepgrad.sandbox.network.destinations import Destinations
 from sweepgrad.sandbox.network.reading import Request, only_reads
-
-if TYPE_CHECKING:
-    from sweepgrad.sandbox.network.proxy import Proxy
 
 CHUNK = 2**18
 TLS_HANDSHAKE = b"\x16"
@@ -56,8 +55,17 @@ class Side:
         return done
 
 
+class OfTheRun(Protocol):
+    """What all of a run's connections share."""
+
+    destinations: Destinations
+    certificates: Certificates
+
+    def note_held(self, host: str, port: int, what: str) -> None: ...
+
+
 class Conversation:
-    def __init__(self, proxy: Proxy, client: socket.socket, host: str, port: int) -> None:
+    def __init__(self, proxy: OfTheRun, client: socket.socket, host: str, port: int) -> None:
         self.proxy, self.client = proxy, client
         self.address = (host, port)  # that the run connected to. It may be the site's own proxy.
         self.name, self.port = host, port  # of the server that the run means, as far as it has said
