@@ -85,7 +85,7 @@ def pairs(
     for setting in settings:
         key = (setting.kind, setting.origin, setting.value, setting.kind == "unnamed" and setting)
         groups[key] = (*groups.get(key, ()), setting)
-    accums = [guess for group in groups.values() for guess in _accumulations(group, ranks, sizes[0], window)]
+    accums = [guess for group in groups.values() for guess in _accumulations(group, ranks, sizes, window)]
     accums = [guess for guess in accums if will_accumulate or guess.settings[0].number > 1]
     accums.append(Guess((), "accum_steps", 1, window == 1))
     if given:
@@ -132,8 +132,8 @@ def _batches(group: tuple[Setting, ...], ranks: int, sizes: Sequence[int], accum
             yield Guess(group, formula, size, size in sizes)
 
 
-def _accumulations(group: tuple[Setting, ...], ranks: int, size: int, window: int) -> Iterator[Guess]:
-    first, number = group[0], group[0].number
+def _accumulations(group: tuple[Setting, ...], ranks: int, sizes: Sequence[int], window: int) -> Iterator[Guess]:
+    first, number, size = group[0], group[0].number, sizes[0]
     if first.kind == "accum" or (first.kind == "unnamed" and (window > 1 or number == 1)):
         if number == window * ranks != window:
             yield Guess(group, "accum_steps*world_size", window, True)
@@ -143,6 +143,6 @@ def _accumulations(group: tuple[Setting, ...], ranks: int, size: int, window: in
     if first.kind in ("batch", "accum", "unnamed") and window > 1:  # The script works it out from a larger batch.
         tokens, left = divmod(number, size * window * ranks)
         if not left and (tokens == 1 or first.kind != "unnamed"):
-            yield Guess(group, BATCH if tokens == 1 else f"{BATCH}*{tokens}", window, tokens == 1)
+            yield Guess(group, BATCH if tokens == 1 else f"{BATCH}*{tokens}", window, tokens in (1, *sizes[1:]))
         elif number == size * window:
             yield Guess(group, "micro_batch*accum_steps", window, True)

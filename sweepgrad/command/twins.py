@@ -14,7 +14,7 @@ from sweepgrad.command.settings import Setting
 from sweepgrad.spec import placeholders
 from sweepgrad.spec.cell import Cell
 
-MOST_TRIALS = 8  # Each is a run of the script.
+MOST_TRIALS = 12  # Each is a run of the script.
 LONGEST_LINE = 70  # of changes. More get a line each.
 
 
@@ -77,10 +77,27 @@ class Search:
                     break
         return None
 
-    def _try(self, twin: Twin, accum_steps: int, whole: bool = False) -> Look:
+    def _try(self, twin: Twin, accum_steps: int, whole: bool = False, without: Guess | None = None) -> Look:
         cell = replace(self.cell, world_size=1, accum_steps=accum_steps, amp="fp32", gpus_shown=twin.gpus_shown)
         cell = replace(cell, effective_batch=twin.examples, micro_batch=None)
-        return self.looks.at(self.command.put_into(cell, twin.changes), whole)
+        changes = {
+            setting: text for setting, text in twin.changes.items() if not (without and setting in without.settings)
+        }
+        return self.looks.at(self.command.put_into(cell, changes), whole)
+
+    def _each_number_acts(self, twin: Twin, accum_steps: int, trial: Look) -> bool:
+        """A depth or a seed may equal the batch by chance, while the script works its layout out from other numbers.
+        So a number whose name says nothing must change the layout when it alone is left as it was.
+        """
+        keys = {"micro_batch": twin.examples // accum_steps, "accum_steps": accum_steps, "world_size": 1}
+        for guess in (twin.batch, twin.accum):
+            if any(
+                s.kind == "unnamed" and placeholders.fill(text, keys) != s.value for s, text in guess.changes.items()
+            ):
+                other = self._try(twin, accum_steps, without=guess)
+                if other.holds_as_many_as(trial) and other.window == trial.window:
+                    return False
+        return True
 
     def _bears_out(self, twin: Twin, trial: Look) -> bool:
         batch, accum, seen = twin.batch, twin.accum, self.seen
@@ -91,9 +108,13 @@ class Search:
         # A script that splits a batch by itself keeps its examples, whichever number was changed.
         if trial.window > seen.window or (accum.value > 1 and trial.window == seen.window > 1):
             return False
+        if not self._each_number_acts(twin, 1, trial):
+            return False
         if not accum.settings or (seen.window > 1 and not self.other_layouts):
             return True
         if twin.examples % 2:  # It cannot be tried in halves, so only its name speaks for a setting that did nothing.
             return seen.window > 1 or accum.settings[0].kind != "unnamed"
         halves = self._try(twin, accum_steps=2)  # So far, other meanings would have looked the same.
-        return halves.holds_as_many_as(seen) and halves.window > trial.window
+        return (
+            halves.holds_as_many_as(seen) and halves.window > trial.window and self._each_number_acts(twin, 2, halves)
+        )

@@ -74,12 +74,13 @@ def _stride(size: int, most: int) -> int:
 def sketch_of(tensor: Tensor) -> Sketch:
     """EACH numbers that depend on every element of one tensor. A tensor of no more than that is kept exactly."""
     dense = tensor.detach().to_dense() if tensor.is_sparse else tensor.detach()
-    real = dense.real + dense.imag if dense.is_complex() else dense
-    flat = (real.float() if real.element_size() < 4 else real).numpy(force=True).reshape(-1)
+    flat = (dense.real + dense.imag if dense.is_complex() else dense).reshape(-1)
     sketch = np.zeros(EACH)
     with np.errstate(invalid="ignore"):  # after an overflow
         for number, start in enumerate(range(0, len(flat), EACH * ROWS)):
-            block, signs = flat[start : start + EACH * ROWS], SIGNS[number * STRIDE % ROWS :]
+            part, signs = flat[start : start + EACH * ROWS], SIGNS[number * STRIDE % ROWS :]
+            # Of a copy: numpy() forbids resizing a storage ever after, and FSDP frees its own that way.
+            block = (part.clone() if part.dtype == torch.float64 else part.double()).numpy(force=True)
             rows, rest = divmod(len(block), EACH)
             sketch += np.einsum("ij,ij->j", block[: rows * EACH].reshape(rows, EACH), signs[:rows])
             sketch[:rest] += block[rows * EACH :] * signs[rows, :rest]

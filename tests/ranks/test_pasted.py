@@ -126,3 +126,29 @@ def test_a_terminal_shows_progress_while_the_command_is_read(tmp_path):
 def test_a_refused_command_leaves_no_process(tmp_path):
     done = sweepgrad(*OPTIONS, *LAUNCH, cwd=tmp_path, env={"SWEEPGRAD_TEST_MARK": str(tmp_path)})
     assert done.returncode == 2 and "there is no file" in done.stderr and not marked_processes(str(tmp_path))
+
+
+WORKS_OUT_ITS_ACCUMULATION = """
+import argparse, torch
+from torch.utils.data import DataLoader
+parser = argparse.ArgumentParser()
+parser.add_argument("--batch", type=int)
+parser.add_argument("--depth", type=int)
+args = parser.parse_args()
+accumulation = 2 ** 3 // args.batch
+torch.manual_seed(0)
+model = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(args.depth)))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for number, rows in enumerate(DataLoader(torch.randn(64, 2), args.batch), 1):
+    (torch.nn.functional.mse_loss(model(rows), rows) / accumulation).backward()
+    if number % accumulation == 0:
+        optimizer.step()
+        optimizer.zero_grad()
+"""
+
+
+def test_a_number_that_equals_the_accumulation_by_chance_is_left_alone(tmp_path):
+    (tmp_path / "train.py").write_text(WORKS_OUT_ITS_ACCUMULATION)
+    done = sweepgrad(*OPTIONS, "python", "train.py", "--batch", 4, "--depth", 2, cwd=tmp_path)
+    (cell,) = Sweep(tmp_path / "sweep").cells
+    assert "--depth 1" not in done.stdout and cell["verdict"] != "differs", done.stdout

@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 
 from sweepgrad import ledger
 from sweepgrad.audit.observers import printing
+from sweepgrad.audit.observers.loaders import row_hashes
+from sweepgrad.audit.replay.tape import pack
 from sweepgrad.measure.sketch import EACH, ROWS, Sketcher, sketch_of
 from sweepgrad.runtime import generators
 from sweepgrad.runtime.numerics import without_tf32
@@ -133,3 +135,10 @@ def test_generators_are_found_in_attributes_and_closures_and_seeded_alike():
         generators.seed(generator, 6)
         generators.seed(generator, 5)
         assert generators.digest(generator) == first != unseeded
+
+
+def test_measuring_leaves_a_storage_free_to_be_resized():
+    for dtype in (torch.float32, torch.float64):
+        tensor = torch.ones(4, 4, dtype=dtype)
+        sketch_of(tensor), pack(tensor), row_hashes(tensor)
+        assert tensor.untyped_storage().resizable()

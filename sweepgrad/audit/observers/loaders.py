@@ -38,7 +38,7 @@ def row_hashes(tensor: Tensor) -> list[int]:
     rows = tensor.detach().reshape(len(tensor), -1)
     rows = rows[:, :: rows.shape[1] // (16 * SAMPLED) * 16 + 1].cpu()
     rows = torch.view_as_real(rows).flatten(1) if rows.is_complex() else rows
-    return [zlib.crc32(row[(row != 0) & (row != -100)].tobytes()) for row in rows.float().numpy()]
+    return [zlib.crc32(row[(row != 0) & (row != -100)].tobytes()) for row in rows.float().clone().numpy()]
 
 
 @past_the_modes

@@ -54,7 +54,7 @@ class _Packer(pickle.Pickler):
             and value.dtype in IN_NUMPY
             and not (value.requires_grad or vars(value))
         ):
-            return _from_an_array, (value.numpy(force=True),)
+            return _from_an_array, (value.clone().numpy(force=True),)  # numpy() would fix the storage's size.
         if value.untyped_storage().nbytes() > value.nbytes:
             return value.detach().clone().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
         return NotImplemented

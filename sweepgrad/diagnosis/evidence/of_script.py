@@ -56,7 +56,7 @@ def _of_one_optimizer(
         not_finite=arrows.not_finite,
         parting=parting.find(differing, replays) if differing else parting.Parting(),
         not_compared=_why_not_compared(main, replays, arrows, twin_error),
-        failed_runs=_failed_runs(every_replay),
+        failed_runs=_failed_runs(every_replay, used),
         precision=precision.of_replays(used, replays),
         pieces=pieces,
         other_batch=other_batch(main.updates, main.twin_updates) if main.twin_updates else None,
@@ -74,7 +74,7 @@ def finished(replays: Mapping[str, Ledger]) -> dict[str, Ledger]:
     return {name: ledger for name, ledger in replays.items() if not ledger.fact(Seen.REPLAY_FAILED)}
 
 
-def _failed_runs(replays: Mapping[str, Ledger]) -> dict[str, Remark]:
+def _failed_runs(replays: Mapping[str, Ledger], used: str | None) -> dict[str, Remark]:
     """By the check that such a replay was run for."""
     found = {}
     for name, ledger in replays.items():
@@ -82,7 +82,10 @@ def _failed_runs(replays: Mapping[str, Ledger]) -> dict[str, Remark]:
         if order and failure:
             check = "precision" if order.role in (Role.LOW, Role.NUDGED) else "gradient"
             text = f'A short rerun of the script for the {check} check did not finish: "{failure.value}"'
-            found[check] = Remark("replay_failed", f"{text} See {order.name}-rank0.log in the cell's folder.", name)
+            text += f" See {order.name}-rank0.log in the cell's folder."
+            if used in precision.EPSILONS and order.role != Role.LOW:
+                text += f" It ran in fp32. If the script insists on {used}, tell it to use fp32 for the audit."
+            found[check] = Remark("replay_failed", text, name)
         if order and order.error_at_the_end:
             text = (
                 "To reach the end of an epoch, the script was rerun with the middle of the epoch cut out, and that did "

@@ -65,7 +65,7 @@ def install(gpus: Gpus) -> None:
     for name in ("all_gather_into_tensor", "all_gather_single", "_all_gather_base"):
         as_nccl_does(name, _flattened)
     for name in ("reduce_scatter_tensor", "reduce_scatter_single", "_reduce_scatter_base"):
-        as_nccl_does(name, _flattened)
+        as_nccl_does(name, _reduce_scatter)
     as_nccl_does("all_gather", _all_gather)
     as_nccl_does("reduce", _reduce)
     as_nccl_does("all_reduce", _all_reduce)
@@ -78,6 +78,17 @@ def _flattened(original: Call, *args: Any, **kwargs: Any) -> Any:
         return value.view(-1) if isinstance(value, Tensor) and value.is_contiguous() else value
 
     return original(*map(flat, args), **{key: flat(value) for key, value in kwargs.items()})
+
+
+def _reduce_scatter(original: Call, *args: Any, **kwargs: Any) -> Any:
+    """NCCL's work has a future, and gloo's has none here. So it is finished first, and given one."""
+    work = _flattened(original, *args, **kwargs)
+    if work is None:
+        return None
+    work.wait()
+    future: torch.futures.Future[list[Tensor]] = torch.futures.Future()
+    future.set_result([args[0] if args else kwargs["output"]])
+    return torch._C._distributed_c10d._create_work_from_future(future)  # type: ignore[attr-defined]
 
 
 def _all_gather(original: Call, tensor_list: Any, tensor: Tensor, group: Any = None, async_op: bool = False) -> Any:
