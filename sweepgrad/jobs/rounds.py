@@ -81,7 +81,7 @@ class Rounds:
         if not reports:
             return Outcome(failure or self._no_result(cell), self.provenance)
         # With frozen random numbers, a rejection-sampling loop never ends.
-        patience, finished = min(self.job.hang_timeout_s, REPLAY_S + time.monotonic() - started), []
+        patience, finished = min(self.job.hang_timeout_s, REPLAY_S + int(time.monotonic() - started)), []
 
         def launch(replay: Replay) -> str | None:
             failure, reports = self._round([cell], patience, replay)

@@ -66,7 +66,7 @@ NEEDED = {
 }
 
 
-@pytest.mark.parametrize("case", map(cases.named, NEEDED), ids=str)
+@pytest.mark.parametrize("case", [cases.named(name) for name in NEEDED], ids=str)
 def test_a_correct_cell_is_not_equivalent_without_an_observation(case, ran):
     ledgers = Ledgers(ran)
     needed = [*NEEDED[str(case)].split(), *(f"replay {replay}" for replay in ledgers.replays)]

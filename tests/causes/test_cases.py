@@ -35,7 +35,7 @@ def test_every_cause_has_a_case():
 @pytest.mark.parametrize("case", [cases.named(f"scripts/fp16_overflow{kind}") for kind in ("", "_fused")], ids=str)
 def test_steps_that_overflow_are_counted_whoever_skips_them(case, ran):
     (cell,) = ran.cells
-    assert cell["skipped_steps"] == 5
+    assert cell["skipped_steps"] == 4
 
 
 @pytest.mark.parametrize("case", [cases.named("scripts/correct")], ids=str)

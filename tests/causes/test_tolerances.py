@@ -8,9 +8,9 @@ import pytest
 from sweepgrad.diagnosis import tolerances
 
 PINNED = {
-    "SAME_SUM": (10, "scripts/no_sync_throughout"),
+    "SAME_SUM": (10, "scripts/clip_before_all_reduce"),
     "SAME_WEIGHTS": (10, "scripts/weights_seeded_by_rank"),
-    "LEAST_FACTOR": (10, "scripts/threshold_grows_with_ranks"),
+    "LEAST_FACTOR": (10, "scripts/idle_clip_given_a_summed_norm"),
     "ROUNDING": (1, "scripts/small_term_undivided"),
     "ROUNDING_OF_THE_WHOLE": (1e-3, "scripts/small_term_undivided"),
     "REPEATS": (1e9, "scripts/small_term_undivided"),
@@ -23,6 +23,10 @@ PINNED = {
     "STUCK": (1, "scripts/bf16_weights_and_small_steps"),
     "STATE": (1, "scripts/average_each_micro_batch"),
     "ROUNDING_OF_A_WEIGHT": (1e3, "scripts/average_each_micro_batch"),
+    "STANDARD_ERRORS": (1e3, "scripts/first_weights_follow_the_world_size"),
+    "SAME_VALUES": (10, "scripts/module_swapped_on_several_ranks"),
+    "SAME_SETTING": (1, "scripts/momentum_counts_micro_batches"),
+    "STEP_OF_SHARDS": (10, "tasks/optimizer_reads_its_shard"),
     "METRIC": (1, "tasks/step_metrics"),
     "PRINTED": (10, "scripts/accuracy_of_rank_0"),
 }

@@ -3,6 +3,7 @@
 import math
 import random
 import types
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from sweepgrad import ledger
 from sweepgrad.audit.observers import printing
 from sweepgrad.audit.observers.loaders import row_hashes
 from sweepgrad.audit.replay.tape import pack
+from sweepgrad.measure.patching import user_site
 from sweepgrad.measure.sketch import EACH, ROWS, Sketcher, sketch_of
 from sweepgrad.runtime import generators
 from sweepgrad.runtime.numerics import without_tf32
@@ -142,3 +144,17 @@ def test_measuring_leaves_a_storage_free_to_be_resized():
         tensor = torch.ones(4, 4, dtype=dtype)
         sketch_of(tensor), pack(tensor), row_hashes(tensor)
         assert tensor.untyped_storage().resizable()
+
+
+@pytest.mark.parametrize(
+    ("line", "site"), [("sys.exit(main())", "trainer/run.py:2"), ("done = main(1)", "user.py:1 > trainer/run.py:2")]
+)
+def test_a_line_that_only_starts_a_library_is_not_the_one_to_change(line, site, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = []
+    names = {"note": lambda: found.append(user_site()), "sys": SimpleNamespace(exit=print)}
+    names["note"].__code__ = names["note"].__code__.replace(co_filename="<torch>")
+    exec(compile("def main(*_):\n    note()", "/site-packages/trainer/run.py", "exec"), names)
+    (tmp_path / "user.py").write_text(line)
+    exec(compile(line, str(tmp_path / "user.py"), "exec"), names)
+    assert found == [site]
