@@ -293,7 +293,7 @@ class Trace:
     sites: list[str | None]
     heads: list[Sketch]  # the first few numbers, which belong to the first example
     sketches: list[Sketch]
-    sizes: list[float]  # the root of the mean square, which copies of a batch leave as it is
+    sizes: list[float] = field(default_factory=list)  # the root mean square, which copies of a batch leave as it is
 
 
 @entry

@@ -7,6 +7,10 @@ from dataclasses import dataclass
 from sweepgrad.diagnosis.evidence import Evidence, samples
 from sweepgrad.ledger import Coverage, Epoch, Seen
 
+# In two random orders, some number of examples is expected to have moved. That must be ENOUGH, and a MARGIN times those
+# that the data set holds twice. More than a FEW, and than a MARGIN-th of it, must then be seen to have moved.
+FEW, ENOUGH, MARGIN = 3, 16, 8
+
 
 @dataclass(frozen=True)
 class Orders:
@@ -39,4 +43,5 @@ def other_orders(evidence: Evidence) -> Orders | None:
     moved = len(set(own) & set(other)) - same
     twice = len(own) - len(set(own))  # A data set may hold an example twice, and then two of its shards may too.
     expected = len(own) * len(other) / first.dataset_size
-    return Orders(count, moved if moved > max(3, 4 * twice, expected / 8) else 0, expected > 16 + 8 * twice)
+    by_chance = max(FEW, MARGIN / 2 * twice, expected / MARGIN)
+    return Orders(count, moved if moved > by_chance else 0, expected > ENOUGH + MARGIN * twice)

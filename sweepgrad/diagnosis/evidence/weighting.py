@@ -9,6 +9,9 @@ from sweepgrad.diagnosis.evidence.sketches import alike
 from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.ledger import Split, Term
 
+SAME_WEIGHT, SAME_COUNT = 1e-5, 1e-6  # as far as fp32 can tell
+OF_A_FIT = 10  # times the gradient's limit: how far weights that were fitted to it may be off
+
 
 @dataclass(frozen=True)
 class Weighting:
@@ -28,7 +31,7 @@ class Weighting:
 
     @property
     def tolerance(self) -> float:
-        return max(1e-5, 2 * max(term.epsilon for term in self.terms))
+        return max(SAME_WEIGHT, 2 * max(term.epsilon for term in self.terms))
 
     @property
     def even(self) -> bool:
@@ -87,7 +90,7 @@ def equal_despite_counts(weighting: Weighting) -> tuple[str, float, float] | Non
 def equal_counts(update: Update) -> Weighting | None:
     """The update's only term, if its micro-batches weigh differently though each counts as much as the next."""
     terms = list(weightings(update).values())
-    alone = len(terms) == 1 and alike([term.count for term in terms[0].terms], 1e-6)
+    alone = len(terms) == 1 and alike([term.count for term in terms[0].terms], SAME_COUNT)
     return terms[0] if alone and not terms[0].even else None
 
 
@@ -99,4 +102,4 @@ def by_rank(term: Weighting, update: Update) -> bool:
 
 def adds_up(split: Split) -> bool:
     """The weights that reproduce the whole batch are those of a mean."""
-    return math.isclose(sum(split.fitted or ()), 1, rel_tol=10 * split.gap.tolerance)
+    return math.isclose(sum(split.fitted or ()), 1, rel_tol=OF_A_FIT * split.gap.tolerance)

@@ -8,6 +8,7 @@ from sweepgrad.diagnosis.evidence import Course, samples
 from sweepgrad.ledger import Epoch
 
 LEAST_BITS = 16  # Two orders that say less may be the same by chance.
+LEAST_BATCHES = 3  # in an epoch, likewise
 
 
 class SameOrder(Difference):
@@ -38,7 +39,7 @@ def _repeated_pass(course: Course) -> Iterator[Difference]:
 def _cycled(course: Course) -> Iterator[Difference]:
     """itertools.cycle keeps a loader's first epoch, and gives it again without asking the loader."""
     passes, epoch = samples.epochs(course.updates, 0), course.ledger.first(Epoch)
-    if len(passes) != 1 or not (epoch and epoch.shuffles) or len(passes[0]) < 3:
+    if len(passes) != 1 or not (epoch and epoch.shuffles) or len(passes[0]) < LEAST_BATCHES:
         return
     everything = [(update.step, piece) for update in course.updates for piece in samples.pieces(update, 0)]
     first = [piece.inputs for _, piece in itertools.takewhile(lambda pair: pair[1].epoch is not None, everything)]
