@@ -111,5 +111,6 @@ def otherwise(evidence: Evidence) -> Answer:
         unjudged.append(Remark("state_unmatched", text))
     if not evidence.state:
         return Answer("agrees", "no buffer or copy of the model was found to compare", unjudged=unjudged)
-    worst = max((found.worst for found in evidence.state), key=lambda gap: gap.score)
+    moved = [part.gap for found in evidence.state for part in found.parts if part.gap.tolerance < tolerances.BLIND]
+    worst = max(moved, key=lambda gap: gap.score, default=None)
     return Answer("agrees", f"{len(evidence.state[-1].parts)} tensors beside the parameters", worst, unjudged=unjudged)

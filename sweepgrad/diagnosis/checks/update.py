@@ -142,8 +142,8 @@ def otherwise(evidence: Evidence) -> Answer:
         return _not_told(evidence, unsettled)
     if not evidence.moves:
         return _not_compared(evidence)
-    gap, unjudged = max((found.whole for found in evidence.moves), key=lambda gap: gap.score), _coarse(evidence)
-    if min(found.whole.tolerance for found in evidence.moves) > tolerances.BLIND:
+    gap, unjudged = min((found.whole for found in evidence.moves), key=lambda gap: gap.tolerance), _coarse(evidence)
+    if gap.tolerance > tolerances.BLIND:
         text = "The size of the optimizer's steps: in the compared updates, they were within the weights' rounding."
         unjudged.append(Remark("steps_too_small", text))
     if not evidence.main:

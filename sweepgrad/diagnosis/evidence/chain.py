@@ -196,7 +196,7 @@ def _unclipped(update: Update, other: Update, tensors: Tensors, factor: float) -
     rounding = tolerances.ROUNDING_OF_THE_WHOLE * length(sizes)
     noise = np.where(sizes < tolerances.ALL_NOISE * rounding, rounding, rounding * tolerances.NOISE_OF_THE_REST)
     limit = max(tolerances.ROUNDING, tolerances.EPSILONS_OF_A_SUM * max(row.epsilon for row in update.rows))
-    return _with(compare(update.step, got, expected, tensors, limit, noise, np.maximum(least, noise)), update, other)
+    return _with(compare(update.step, got, expected, tensors, limit, noise, least), update, other)
 
 
 def _clipped(gradient: Comparison, other: Update, tensors: Tensors) -> Comparison:

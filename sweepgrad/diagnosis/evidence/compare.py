@@ -118,7 +118,7 @@ def compare(
     known = np.isfinite(expected)  # What is not finite in the reference says nothing.
     got, expected = np.where(known, got, 0.0), np.where(known, expected, 0.0)
     noise, least_size = (np.nan_to_num(numbers, posinf=0.0) for numbers in (noise, least_size))
-    sizes = np.maximum(np.maximum(tensors.lengths(expected), least_size), np.finfo(float).tiny)
+    sizes = np.maximum(tensors.lengths(expected), np.maximum(least_size, noise)).clip(np.finfo(float).tiny)
     with np.errstate(over="ignore", invalid="ignore"):
         errors = np.nan_to_num(tensors.lengths(got - expected) / sizes, nan=math.inf, posinf=math.inf)
         limits = limit + noise / sizes
