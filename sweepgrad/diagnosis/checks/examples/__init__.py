@@ -57,6 +57,12 @@ def _of_a_script(evidence: Evidence, main: Course) -> Answer:
         return unknown("batch_divided_for_nothing", text)
     if not (main.twin_updates or evidence.own_reference):
         return Answer("unknown")
+    if main.twin and main.twin_updates and any(order.differences(Course(main.twin, main.twin_updates, None, []))):
+        return unknown(
+            "twin_repeats_its_order",
+            "In one process the script gives two epochs in the same order, and in this layout it does not, so the two "
+            "train on other batches. Call sampler.set_epoch(epoch) before each epoch, in every layout.",
+        )
     if _same_labels(main):
         return unknown(
             "same_labels",
