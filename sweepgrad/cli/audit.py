@@ -9,6 +9,7 @@ from sweepgrad.spec.cell import INFERRED, KEYS
 from sweepgrad.spec.values import as_override, word
 
 KEYS_WITH_A_FLAG = ("world_size", "accum_steps", "effective_batch", "micro_batch", "amp", "steps", "watch", "device")
+COMMANDS = {"against": "'COMMAND'", "resume_with": "'WORDS'"}  # keys whose value is a command line, or a part of one
 
 
 def overrides(arguments: list[str]) -> list[str]:
@@ -25,6 +26,8 @@ def overrides(arguments: list[str]) -> list[str]:
         default = "as the command has it" if name in INFERRED else KEYS[name].shown_default
         meaning = f"{KEYS[name].help.replace('`', '')} Default: {default}."
         parser.add_argument(f"--{name.replace('_', '-')}", metavar="VALUE", help=meaning)
+    for name, metavar in COMMANDS.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=KEYS[name].help.replace("`", ""))
     parser.add_argument("--dir", help="The sweep's folder.")
     parser.add_argument("--strict", action="store_true", help="Exit with 3 unless the verdict is equivalent.")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="Any other key of a sweep.")
@@ -38,6 +41,7 @@ def overrides(arguments: list[str]) -> list[str]:
     if not words:
         parser.error("name the script, as in `sweepgrad audit torchrun --nproc_per_node 2 train.py --batch 8`")
     chosen = {name: getattr(given, name) for name in KEYS_WITH_A_FLAG}
+    chosen |= {name: as_override(text) for name in COMMANDS if (text := getattr(given, name)) is not None}
     chosen |= {"hydra.sweep.dir": given.dir, "strict": given.strict or None}
     lines = [*(f"{key}={value}" for key, value in chosen.items() if value is not None), *given.set]
     typed = {word(line.lstrip("+").partition("=")[0]) for line in lines}

@@ -180,8 +180,8 @@ class Checkup:
 
     def _gpus(self, cell: CellResult, found: list[Json]) -> Point:
         surveys = self._surveys()
-        for survey in surveys:
-            if survey.problem and (survey.unused or cell.error or self.device == "cuda"):
+        if survey := next((survey for survey in surveys if survey.problem), None):
+            if survey.unused or cell.error or self.device == "cuda":
                 what, _, fix = str(survey.problem).partition(". ")
                 fix = fix or "Install a build of torch for CUDA, on nodes whose GPUs nvidia-smi lists."
                 return Point("FAIL", "GPUs", f"{what.rstrip('.')}.", f"{fix} For CPUs, use device=cpu.")

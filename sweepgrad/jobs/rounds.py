@@ -1,7 +1,6 @@
 """Launch ranks for some cells and watch them: one round for a task's cells, and one for each run of a script."""
 
 import contextlib
-import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,26 +14,22 @@ from sweepgrad.folder.hiding import RoundSecrets
 from sweepgrad.folder.plan import Entry, Plan
 from sweepgrad.folder.round import Round
 from sweepgrad.folder.store import CellFolder
-from sweepgrad.jobs import failures, handover, script_runs, slurm, threads
+from sweepgrad.jobs import handover, script_runs, slurm, threads
 from sweepgrad.jobs.failures import Failure
+from sweepgrad.jobs.following import Following
 from sweepgrad.jobs.forked import Forked
 from sweepgrad.jobs.handover import MainRun
 from sweepgrad.jobs.job import Job
 from sweepgrad.jobs.output import Output
 from sweepgrad.jobs.rank import rank_main
-from sweepgrad.jobs.signals import GRACE_S, Interrupted, Signals, Stale
+from sweepgrad.jobs.signals import Interrupted, Signals, Stale
 from sweepgrad.jobs.usage import Usage
 from sweepgrad.ledger import Replay
 from sweepgrad.sandbox import aftermath
 from sweepgrad.sandbox.entry import Sandbox
 from sweepgrad.sandbox.preload.loaded import STALE
 from sweepgrad.spec import machine
-from sweepgrad.spec.cell import Cell
 
-STARTING_S = 60  # added to the hang timeout while ranks are still importing
-LEAVING_S = 5  # the time that a script's ranks get to exit, once all are done
-STACKS_S, STACKS_ON_SLURM_S = 0.5, 2  # for hung ranks to write their stacks
-CHECK_S = 0.5  # between checks on the heartbeats
 REPLAY_S = 20  # A replay has stalled after this long with no progress, plus all that the main run took.
 
 
@@ -126,7 +121,9 @@ class Rounds:
         ranks = self._launch(round, cells, settings.world_size, replay)
         try:
             usage = Usage(self.store, round, ranks.pids if isinstance(ranks, Forked) and self._samples(replay) else {})
-            failure = self._watch(ranks, round, settings, patience, usage, output)
+            failure = Following(self.job, self.signals, usage, output).to_the_end(
+                ranks, round, settings, patience, self.ran_any
+            )
         finally:
             ranks.stop()
             output.pass_on(last=True)
@@ -176,33 +173,3 @@ class Rounds:
         """One process takes the place of all the cell's ranks, and may have their cores."""
         ranks = self.plan.entries[cell].settings.world_size
         return threads.for_one_process(self.job.threads, ranks, self.store.cell(cell))
-
-    def _watch(
-        self, ranks: Forked | slurm.Step, round: Round, settings: Cell, patience: float, usage: Usage, output: Output
-    ) -> Failure | None:
-        heartbeats: dict[int, Json] = {}
-        copied = 0  # how often a tracer has said that it is copying a file
-        checked = heard = time.monotonic()
-        while (code := ranks.poll()) is None:
-            ranks.wait(CHECK_S)
-            now = time.monotonic()
-            self.signals.check(grace=GRACE_S if self.job.slurm else 0)
-            if now - checked < CHECK_S:
-                continue
-            checked = now
-            usage.sample()
-            output.pass_on()
-            if self.signals.out_of_time or self.signals.terminated_at:
-                if settings.script and self.ran_any:  # It cannot checkpoint, so it starts again in the next job.
-                    return None
-                round.pause_file.touch()
-            latest = round.read("pulse"), len(round.notes("copying"))
-            if latest != (heartbeats, copied):
-                (heartbeats, copied), heard = latest, now
-            elif now - heard > LEAVING_S and len(round.read("done")) == settings.world_size:
-                return None
-            elif now - heard > patience + STARTING_S * (len(heartbeats) < settings.world_size):
-                ranks.signal(signal.SIGUSR1)
-                time.sleep(STACKS_ON_SLURM_S if self.job.slurm else STACKS_S)
-                return failures.hang(round, settings.world_size, patience)
-        return failures.first_failure(round, self.job.log) if code else None

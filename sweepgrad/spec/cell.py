@@ -54,6 +54,11 @@ def _inferred(key: str, value: Any) -> str:
     return "+".join(choice("auto", "all", "none", "flags", *INFERRED)(key, name) for name in typed) or "none"
 
 
+def _words_to_resume(key: str, value: Any) -> str | None:
+    is_empty = isinstance(value, str) and not value.strip()
+    return "" if is_empty else optional(values.text, "false", "off")(key, value)
+
+
 class Skip(NamedTuple):
     """Why a cell cannot run."""
 
@@ -107,6 +112,23 @@ class Cell:
         "Whole numbers in your files that the script reads as others, as in `conf.yaml:3:13={micro_batch}` "
         "(file, line, column). The files stay as they are.",
         reference=SAME,
+        script="directly",
+        text="list",
+    )
+    against: str | None = cell_key(
+        None,
+        optional(values.text, "false", "off"),
+        "Another command, such as the script that this one was ported from. It is the reference, in place of the twin.",
+        reference=None,
+        script="directly",
+        text="list",
+    )
+    resume_with: str | None = cell_key(
+        None,
+        _words_to_resume,
+        "The words that make the script resume, as in `--resume out/last.pt`, or `''` if it does so by itself. It is "
+        "then started again from its first checkpoint, and compared with the run that went on.",
+        reference=None,
         script="directly",
         text="list",
     )
@@ -348,7 +370,7 @@ class Cell:
             return replace(cell, task=None)
         if cell.task is None:
             raise BadInput("task=null leaves nothing to run: use text, digits or file.py, or set script=.")
-        for name in ("watch", "rewrite"):
+        for name in ("watch", "rewrite", "against", "resume_with"):
             if (value := getattr(cell, name)) is not None:
                 raise BadInput(f"{name}={value} is for a script, but no script= is set. Remove it.")
         return cell

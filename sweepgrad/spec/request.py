@@ -15,7 +15,7 @@ from sweepgrad.spec.launchers import Launcher, launcher_overrides
 from sweepgrad.spec.tracking import WandbKeys
 from sweepgrad.spec.values import choice, flag, memory, optional, positive, text
 
-FREE_TEXT = ("script", "task_args", "network_allow")
+FREE_TEXT = ("script", "task_args", "network_allow", "against", "resume_with")
 INSIDE_A_RANK = "SWEEPGRAD_INSIDE_A_RANK"  # A variable that every rank has, so that none can start a sweep of its own.
 
 

@@ -23,7 +23,8 @@ def ran(case, request, tmp_path_factory):
         fcntl.flock(lock, fcntl.LOCK_EX)
         sweeps = sorted(path.parent for path in home.glob(f"{name}-*/results.json"))
         if not any(case.cells_in(Sweep(folder)) for folder in sweeps):
-            chosen = {item.callspec.params["case"] for item in request.session.items if "ran" in item.fixturenames}
+            tests = [item for item in request.session.items if {"case", "ran"} <= set(item.fixturenames)]
+            chosen = {item.callspec.params["case"] for item in tests}
             alike = [other for other in chosen if (other.kind, other.keys) == (case.kind, case.keys)]
             sweeps.append(home / f"{name}-{len(sweeps):03}")
             cases.run(sorted(alike, key=str), sweeps[-1])

@@ -5,7 +5,7 @@ import re
 import mock_gpus
 import pytest
 import torch
-from driving import SUPPORT, TASKS, causes, sweep
+from driving import SUPPORT, TASKS, causes, check, sweep
 
 from sweepgrad.spec import machine
 
@@ -101,6 +101,6 @@ def test_fsdp_needs_a_gpu_for_each_rank(env, tmp_path):
     sizes = f"world_size={min(2, GPUS)},{GPUS + 1}"
     task = [f"task={SUPPORT}/tasks/blocks.py", "device=auto", "effective_batch=16", "steps=5", "reference=none"]
     own, shared = sweep(tmp_path / "sweep", *task, sizes, "parallel=fsdp", "accum_steps=2", "amp=fp16", env=env).cells
-    assert (own["checks"][0]["answer"], own["causes"], own["backend"]) == ("agrees", [], "nccl")
+    assert (check(own, "gradient")["answer"], own["causes"], own["backend"]) == ("agrees", [], "nccl")
     assert min(own[f"{part}_seconds"] for part in ("compute", "communication", "optimizer")) > 0
     assert shared["verdict"] == "skipped" and "a GPU for each rank" in shared["reason"]

@@ -76,6 +76,10 @@ def causes(cell):
     return [cause["id"] for cause in cell["causes"]]
 
 
+def check(cell, name):
+    return next(found for found in cell["checks"] if found["name"] == name)
+
+
 def first_and_thorough(first, *others):
     """A test's parameters, of which `./run test` takes only the first."""
     return [first, *(pytest.param(other, marks=pytest.mark.thorough) for other in others)]

@@ -569,7 +569,7 @@ def test_an_audit_shows_its_script_its_logs_its_line_and_its_checks(visit, tmp_p
     case = cases.Case(cases.HOME / "scripts" / "trainer_divided_twice.py")
     cases.run([case], tmp_path)
     store = Store(tmp_path)
-    logs = list(tmp_path.glob("cells/*/rank*.log"))
+    logs = list(tmp_path.glob("cells/*/*rank*.log"))
     line = load(tmp_path).cells[0].causes[0].lines[0]
     assert line.text in case.path.read_text() and line.text in (tmp_path / "summary.md").read_text()
     assert line.site in (status := sweepgrad("status", tmp_path).stdout) and line.text in status

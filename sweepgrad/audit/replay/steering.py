@@ -60,7 +60,7 @@ class Steering:
         self._first_weights: Sketch | None = None  # that it began with
         self._last_row: Row | None = None  # whose move is measured when the next update begins
         self._tracer: ForwardTracer | None = None
-        self._loader: int | None = None  # the id of the first one that fed the model
+        self._first_pass: Pass | None = None  # that fed the model
         self.recorder.focus = order.optimizer
         self.loaders.hooks = self.forwards.hooks = self
         self.optimizers.on_new = self.holding.widen
@@ -105,9 +105,13 @@ class Steering:
 
     def trains(self, current: Pass) -> bool:
         if current.epoch.number in self.order.passes:
-            self._loader = self._loader or id(current.loader)
+            self._first_pass = self._first_pass or current
             return True
-        return bool(self.order.skipped_updates) and id(current.loader) == self._loader
+        first = self._first_pass
+        if first is None or not self.order.skipped_updates:
+            return False
+        built_anew = current.loader.dataset is first.loader.dataset and current.epoch.site == first.epoch.site
+        return built_anew or current.loader is first.loader
 
     @contextlib.contextmanager
     def around_loader(self, current: Pass, beginning: bool) -> Iterator[None]:

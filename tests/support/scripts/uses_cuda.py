@@ -256,9 +256,9 @@ def check_collectives_that_nccl_has():
     dist.all_gather(uneven := [torch.empty(n, device=GPU) for n in (1, 2)], own[: RANK + 1])
     dist.all_to_all(swapped := [torch.empty(2, device=GPU) for _ in range(2)], [own, 10 * own])
     dist.broadcast_object_list(objects := [RANK], device=GPU)
-    part = torch.empty(1, device=GPU)
-    dist.reduce_scatter_tensor(part, torch.ones(2, device=GPU), async_op=True).get_future().wait()
-    assert part.item() == 2
+    later = torch.empty(1, device=GPU)
+    dist.reduce_scatter_tensor(later, torch.ones(2, device=GPU), async_op=True).get_future().wait()
+    assert later.item() == 2
     dist.barrier(dist.new_group(backend="nccl"), device_ids=[RANK])
     assert (mean[0], part[0], total[0], objects) == (1.5, RANK + 1, 3 - RANK, [0])
     assert stacked.tolist() == [[1, 1], [2, 2]] and torch.cat(uneven).tolist() == [1, 2, 2]

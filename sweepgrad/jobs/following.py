@@ -1,0 +1,60 @@
+"""Follow a round's ranks until they end, fail or hang."""
+
+import signal
+import time
+from dataclasses import dataclass
+
+from sweepgrad.folder.files import Json
+from sweepgrad.folder.round import Round
+from sweepgrad.jobs import failures, slurm
+from sweepgrad.jobs.failures import Failure
+from sweepgrad.jobs.forked import Forked
+from sweepgrad.jobs.job import Job
+from sweepgrad.jobs.output import Output
+from sweepgrad.jobs.signals import GRACE_S, Signals
+from sweepgrad.jobs.usage import Usage
+from sweepgrad.spec.cell import Cell
+
+STARTING_S = 60  # added to the hang timeout while ranks are still importing
+LEAVING_S = 5  # the time that a script's ranks get to exit, once all are done
+STACKS_S, STACKS_ON_SLURM_S = 0.5, 2  # for hung ranks to write their stacks
+CHECK_S = 0.5  # between checks on the heartbeats
+
+
+@dataclass(frozen=True)
+class Following:
+    job: Job
+    signals: Signals
+    usage: Usage
+    output: Output
+
+    def to_the_end(
+        self, ranks: Forked | slurm.Step, round: Round, settings: Cell, patience: float, ran_any: bool
+    ) -> Failure | None:
+        """`ran_any`: this job has finished a round before."""
+        heartbeats: dict[int, Json] = {}
+        copied = 0  # how often a tracer has said that it is copying a file
+        checked = heard = time.monotonic()
+        while (code := ranks.poll()) is None:
+            ranks.wait(CHECK_S)
+            now = time.monotonic()
+            self.signals.check(grace=GRACE_S if self.job.slurm else 0)
+            if now - checked < CHECK_S:
+                continue
+            checked = now
+            self.usage.sample()
+            self.output.pass_on()
+            if self.signals.out_of_time or self.signals.terminated_at:
+                if settings.script and ran_any:  # It cannot checkpoint, so it starts again in the next job.
+                    return None
+                round.pause_file.touch()
+            latest = round.read("pulse"), len(round.notes("copying"))
+            if latest != (heartbeats, copied):
+                (heartbeats, copied), heard = latest, now
+            elif now - heard > LEAVING_S and len(round.read("done")) == settings.world_size:
+                return None
+            elif now - heard > patience + STARTING_S * (len(heartbeats) < settings.world_size):
+                ranks.signal(signal.SIGUSR1)
+                time.sleep(STACKS_ON_SLURM_S if self.job.slurm else STACKS_S)
+                return failures.hang(round, settings.world_size, patience)
+        return failures.first_failure(round, self.job.log) if code else None
