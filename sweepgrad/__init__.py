@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from sweepgrad.api import load, run, tune
     from sweepgrad.errors import BadInput
     from sweepgrad.report.public import Results, Tuning
-    from sweepgrad.results import Best, Cause, CellResult, Check, Failure, Line, Remark, SeedGroup
+    from sweepgrad.results import Best, Cause, CellResult, Check, Failure, Line, Remark, SeedGroup, SideBySide
     from sweepgrad.task import Task
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "Remark",
     "Results",
     "SeedGroup",
+    "SideBySide",
     "Task",
     "Tuning",
     "__version__",
@@ -40,7 +41,7 @@ _NAMES_BY_MODULE = {
     "api": ("load", "run", "tune"),
     "errors": ("BadInput",),
     "report.public": ("Results", "Tuning"),
-    "results": ("Best", "Cause", "CellResult", "Check", "Failure", "Line", "Remark", "SeedGroup"),
+    "results": ("Best", "Cause", "CellResult", "Check", "Failure", "Line", "Remark", "SeedGroup", "SideBySide"),
     "task": ("Task",),
 }
 _NEED_FCNTL = ("analysis.tuning", "api", "report.public")  # These read a sweep's folder, which Windows cannot lock.

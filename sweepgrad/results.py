@@ -48,6 +48,18 @@ class Check:
 
 
 @dataclass(frozen=True)
+class SideBySide:
+    """One thing that a script and the command that it is held against both have, with each one's value and line."""
+
+    name: str
+    answer: Literal["agrees", "differs", "unknown", "does not apply"]
+    value: str
+    site: str | None
+    other_value: str
+    other_site: str | None
+
+
+@dataclass(frozen=True)
 class Cause:
     """Why a cell differs from its reference. docs/causes.md lists the ids."""
 
@@ -150,6 +162,10 @@ class CellResult:
         list,
     )
     checks: list[Check] = _field("`{name, answer, error, limit, detail}` for each check. Empty in format 1.", list)
+    side_by_side: list[SideBySide] = _field(
+        "With `against`: `{name, answer, value, site, other_value, other_site}` for all that was compared.", list
+    )
+    matched: list[list[str]] = _field("With `against`: each parameter's name, and its name in the other command.", list)
     unjudged: list[str] = _field("What could not be checked.", list)
     notes: list[str] = _field("Things worth knowing that are no fault.", list)
     remarks: list[Remark] = _field("The texts of `reason`, `unjudged` and `notes` as `{kind, id, text, about}`.", list)
@@ -243,6 +259,7 @@ class CellResult:
                 for cause in stored.get("causes", ())
             ],
             "checks": [Check(**check) for check in stored.get("checks", ())],
+            "side_by_side": [SideBySide(**line) for line in stored.get("side_by_side", ())],
             "remarks": [Remark(**remark) for remark in stored.get("remarks", ())],
             "error": Failure(**stored["error"]) if stored.get("error") else None,
         }
@@ -253,6 +270,7 @@ class CellResult:
             "config": dict(self.config),
             "causes": [dataclasses.asdict(cause) for cause in self.causes],
             "checks": [dict(vars(check)) for check in self.checks],
+            "side_by_side": [dict(vars(line)) for line in self.side_by_side],
             "remarks": [dict(vars(remark)) for remark in self.remarks],
             "error": dict(vars(self.error)) if self.error else None,
         }

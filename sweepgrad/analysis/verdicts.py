@@ -3,7 +3,8 @@
 import contextlib
 import re
 
-from sweepgrad.diagnosis.answers import Answer, Remark
+from sweepgrad.diagnosis.against import gather as against
+from sweepgrad.diagnosis.answers import Answer, Aspect, Remark
 from sweepgrad.diagnosis.evidence import Evidence, of_script, of_task
 from sweepgrad.diagnosis.judge import judge
 from sweepgrad.diagnosis.verdict import Verdict
@@ -55,13 +56,17 @@ class Verdicts:
             reference = own
         elif entry.reference and reference_record and not error:
             if self._reference is None or self._reference[0] != reference_record["stamp"]:
-                self._reference = (reference_record["stamp"], self.store.cell(entry.reference).read_ledger(1))
+                ranks = self.plan.entries[entry.reference].settings.world_size
+                self._reference = (reference_record["stamp"], self.store.cell(entry.reference).read_ledger(ranks))
             _, reference = self._reference
         if entry.settings.script is None:
             return of_task.gather(own, reference)
         if changed := inputs.conflicts(folder.inputs(), self.store.cell(entry.reference or cell).inputs()):
             own.ranks[0].append(Fact(Seen.UNJUDGEABLE, inputs.changed_meanwhile(changed)))
-        return of_script.gather(own, folder.read_replays(), reference, error and error["exception"].partition("\n")[0])
+        why = error and error["exception"].partition("\n")[0]
+        if entry.settings.against:
+            return against.gather(own, folder.read_replays(), reference, why)
+        return of_script.gather(own, folder.read_replays(), reference, why, entry.trusted)
 
 
 def is_older(record: Json) -> bool:
@@ -113,6 +118,8 @@ def _fields(verdict: Verdict, more_notes: list[Remark]) -> Json:
             }
             for name, answer in verdict.answers.items()
         ],
+        "side_by_side": list(map(_side_by_side, verdict.table)),
+        "matched": [list(pair) for pair in verdict.matched],
         "first_step": min((cause.step for cause in verdict.causes), default=None),
         "grad_error": verdict.gap and verdict.gap.error,
         "tolerance": verdict.gap and verdict.gap.tolerance,
@@ -121,6 +128,12 @@ def _fields(verdict: Verdict, more_notes: list[Remark]) -> Json:
         "notes": list(dict.fromkeys(remark.text for remark in notes)),
         "remarks": [{"kind": kind} | vars(remark) for kind, some in kinds.items() for remark in dict.fromkeys(some)],
     }
+
+
+def _side_by_side(aspect: Aspect) -> Json:
+    own, other = (side.site and side.site.partition(" > ")[0] for side in (aspect.own, aspect.other))
+    values = {"value": aspect.own.value, "site": own, "other_value": aspect.other.value, "other_site": other}
+    return {"name": aspect.name, "answer": aspect.answer} | values
 
 
 def _remarks_of_an_early_verdict(kept: Json) -> list[Json]:

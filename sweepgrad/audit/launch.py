@@ -2,6 +2,7 @@
 
 import os
 import resource
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -15,33 +16,39 @@ from sweepgrad.audit.spawning import Spawning
 from sweepgrad.audit.watcher import Watcher
 from sweepgrad.folder.files import write_json
 from sweepgrad.folder.round import Heartbeat
-from sweepgrad.ledger import Replay
+from sweepgrad.folder.store import CellFolder
+from sweepgrad.ledger import Replay, Role
+from sweepgrad.measure import patching
 from sweepgrad.runtime import hardware
 from sweepgrad.runtime.group import sharing
 from sweepgrad.runtime.meeting import RankInfo
 from sweepgrad.sandbox import standin
-from sweepgrad.sandbox.entry import Sandbox
 from sweepgrad.sandbox.preload import checking
 from sweepgrad.sandbox.standin import excuses
 from sweepgrad.sandbox.standin.gpus import Gpus
 from sweepgrad.spec import source
+from sweepgrad.spec.cell import Cell
 
 
 def run_script(
-    sandbox: Sandbox, fingerprint: str, rank_info: RankInfo, heartbeat: Heartbeat, replay: Replay | None
+    cell: Cell,
+    fingerprint: str,
+    folder: CellFolder,
+    rank_info: RankInfo,
+    heartbeat: Heartbeat,
+    replay: Replay | None,
+    enter_the_sandbox: Callable[[], bool],
 ) -> None:
-    """The main run, unless it is a `replay`."""
-    cell, folder = sandbox.cell, sandbox.folder
+    """The main run, unless it is a `replay`. `enter_the_sandbox` tells whether the rank then has a tracer."""
     source.require_unchanged(cell, fingerprint)
     own_files = source.own_files(source.locate(cell))
-    layout = (cell.reference() if replay and replay.alone else None) or cell
+    layout = (cell.reference() if replay and replay.alone and not replay.against else None) or cell
     rewriting.set_variables(layout)
     found = hardware.choose(cell.device, rank_info.local_size, heartbeat.round)
     real = len(found.names)
     claimed = max(rank_info.local_size, cell.gpus_shown or 0) if cell.stand_in else real
     _set_gpu_variables(found.names, claimed)
-    forked_as = os.getpid()
-    sandbox.enter(rank_info.rank, on_one_node=rank_info.local_size == rank_info.world_size)
+    traced = enter_the_sandbox()
     rendezvous = Rendezvous(rank_info, heartbeat.round)
     os.environ.update(
         MASTER_ADDR=rendezvous.host,
@@ -55,12 +62,12 @@ def run_script(
         WANDB_MODE="disabled",  # The script's own runs would mix with the sweep's.
     )
     torch.set_num_threads(rank_info.threads)
-    heartbeat.announce(phase="probe" if replay else "train", steps=cell.steps, traced=os.getpid() != forked_as)
+    heartbeat.announce(phase="probe" if replay else "train", steps=cell.steps, traced=traced)
     baseline, journal = _peak_resident(), heartbeat.round.journal(rank_info.rank)
     with open(folder.ledger(rank_info.rank, replay.name if replay else None), "w") as file:
         os.register_at_fork(before=lambda: None if file.closed else file.flush())  # Or a child would write it again.
         watcher = Watcher(file, replay.steps if replay else cell.steps, cell.watch, heartbeat)
-        if replay:
+        if replay and replay.role != Role.OTHER:
             watcher.make_it_a_replay(replay, Tape(folder.tape, replay.ranks))
         variables.watch(lambda name: journal.note("variable", name=name))
         rewriting.install(layout, watcher.fact)
@@ -68,6 +75,8 @@ def run_script(
         rendezvous.install(watcher.give_up)
         inheritance = Inheritance(rendezvous, own_files, in_a_replay=replay is not None)
         Spawning(rendezvous, inheritance, watcher.fact, trained=lambda: watcher.recorder.step > 0)
+        if cell.workdir:
+            patching.run_in(cell.workdir)
         with checking.of_imports(heartbeat):
             watcher.run(layout.command(), own_files, partial(_excuse, shown, rendezvous))
         file.flush()

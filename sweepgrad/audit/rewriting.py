@@ -45,7 +45,8 @@ def set_variables(cell: Cell) -> None:
     if cell.device == "cpu" or "SLURM_STEP_ID" in os.environ:  # The GPUs have been chosen.
         variables.pop("CUDA_VISIBLE_DEVICES", None)
     os.environ.update(variables)
-    sys.path[:0] = map(os.path.abspath, filter(None, variables.get("PYTHONPATH", "").split(os.pathsep)))
+    folders = filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))
+    sys.path[:0] = (os.path.abspath(Path(cell.workdir or ".", folder)) for folder in folders)
 
 
 def _note_options(fact: Callable[..., None], original: Call, parser: Any, *args: Any, **kwargs: Any) -> Any:

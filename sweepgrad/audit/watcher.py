@@ -29,14 +29,13 @@ from sweepgrad.audit.observers.loaders import Loaders
 from sweepgrad.audit.observers.losses import Losses
 from sweepgrad.audit.observers.masters import Mastered
 from sweepgrad.audit.observers.optimizers import Optimizers
-from sweepgrad.audit.replay.feeding import FedReplay
-from sweepgrad.audit.replay.recording import RecordingReplay
+from sweepgrad.audit.replay.kinds import steering_of
 from sweepgrad.audit.replay.steering import Observers, Steering
 from sweepgrad.audit.replay.tape import Tape
 from sweepgrad.errors import TaskError
 from sweepgrad.folder.files import write_json
 from sweepgrad.folder.round import Heartbeat
-from sweepgrad.ledger import Backward, Fact, Parameters, Printed, Replay, Role, Row, Seen, Sketch
+from sweepgrad.ledger import Backward, Fact, Parameters, Printed, Replay, Row, Seen, Sketch
 from sweepgrad.measure import wiring
 from sweepgrad.measure.movement import Mover
 from sweepgrad.measure.patching import LINES, user_site
@@ -96,7 +95,7 @@ class Watcher:
 
     def make_it_a_replay(self, replay: Replay, tape: Tape) -> None:
         observers = Observers(self.recorder, self.loaders, self.forwards, self.optimizers, self._write, self.fact)
-        self.replayer = (RecordingReplay if replay.role == Role.EXACT else FedReplay)(replay, tape, observers)
+        self.replayer = steering_of(replay)(replay, tape, observers)
 
     def run(
         self, command: list[str], own_files: list[Path], excuse: Callable[[Exception], str | None] = lambda error: None

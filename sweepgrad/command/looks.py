@@ -53,6 +53,7 @@ class Looks:
         If looks `may_be_whole`, one that is likely to be a cell's main run goes on for all of that cell's updates.
         """
         self.run, self.may_be_whole = run, may_be_whole
+        self.two_commands: list[Cell] = []  # if one is held against the other: both, without their launchers
         self._taken: dict[str, Look] = {}
 
     def __len__(self) -> int:
@@ -78,7 +79,18 @@ class Looks:
 
 
 def _what_runs(cell: Cell) -> str:
-    return repr([cell.command(), cell.variables(), cell.rewrites(), cell.world_size, cell.gpus_shown, cell.device])
+    return repr(
+        [
+            cell.command(),
+            cell.variables(),
+            cell.rewrites(),
+            cell.world_size,
+            cell.gpus_shown,
+            cell.device,
+            cell.python,
+            cell.workdir,
+        ]
+    )
 
 
 def _read(folder: CellFolder, cell: Cell) -> Look:

@@ -8,14 +8,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from sweepgrad.command import guesses, literals, ranks, settings
+from sweepgrad.command import guesses, literals, place, ranks, settings
 from sweepgrad.command.command import Command
 from sweepgrad.command.looks import Look, Looks
 from sweepgrad.command.ranks import Ranks
 from sweepgrad.command.settings import Setting
 from sweepgrad.command.twins import Search, Twin
+from sweepgrad.errors import BadInput
 from sweepgrad.spec import placeholders, source
-from sweepgrad.spec.cell import INFERRED, KEYS, Cell
+from sweepgrad.spec.cell import INFERRED, KEYS, OF_A_COMMAND, Cell
 from sweepgrad.spec.request import Request
 from sweepgrad.spec.values import counted
 
@@ -25,34 +26,58 @@ ADVICE = "Put {micro_batch} and {accum_steps} into the command, or point the key
 
 def read(request: Request, looks: Looks, count_gpus: Callable[[], int], say: Callable[[str], None]) -> Request:
     """The same request, with no pasted command left in it. A dry run reads only the launcher's part."""
+    cells = [place.separated(cell) if cell.against or cell.python or cell.workdir else cell for cell in request.cells]
     alike: dict[object, list[int]] = {}
-    for place, cell in enumerate(request.cells):
+    for number, cell in enumerate(cells):
         if cell.is_pasted:
-            alike.setdefault((cell.script, cell.rewrite, cell.infer), []).append(place)
-    cells = list(request.cells)
-    for places in alike.values():
-        reading = Reading([cells[place] for place in places], looks, count_gpus)
-        if reading.needs_a_look and not request.options.dry_run:
-            say("Running the script, to see its layout.")
-            reading.confirm(lambda message: say(request.secrets.message(message)))
-        elif reading.needs_a_look:
-            reading.notes.append("The rest is read from a short run of the script, and a dry run starts none.")
-        for place in places:
-            cells[place] = reading.finished(cells[place])
-        if reading.look and reading.as_typed:
-            looks.stands_for(reading.look, cells[places[0]])
-        if reading.reads_anything:
-            say(request.secrets.message(reading.described()))
-    return replace(request, cells=cells)
+            alike.setdefault((cell.script, cell.rewrite, cell.infer, cell.python, cell.workdir), []).append(number)
+    # All are checked before any runs.
+    readings = [Reading([cells[number] for number in numbers], looks, count_gpus) for numbers in alike.values()]
+    others = {cell.against: _the_other(cell, looks, count_gpus) for cell in cells if cell.against}
+    looks.two_commands = [reading.bare for reading in (*readings, *others.values())] if others else []
+    for reading, numbers in zip(readings, alike.values(), strict=True):
+        for number, cell in zip(numbers, _finish(reading, [cells[n] for n in numbers], request, say), strict=True):
+            cells[number] = cell
+    read_others = {typed: _finish(reading, [reading.cell], request, say)[0] for typed, reading in others.items()}
+    return replace(request, cells=cells, others=read_others)
+
+
+def _the_other(cell: Cell, looks: Looks, count_gpus: Callable[[], int]) -> "Reading":
+    """Of the command that `cell` is held against, which runs as it was typed."""
+    own: dict[str, Any] = {key: KEYS[key].default for key in (*OF_A_COMMAND, "against", "resume_with", "micro_batch")}
+    try:
+        other = place.separated(replace(cell, **own | {"script": cell.against, "infer": "all"}))
+        return Reading([other], looks, count_gpus, is_the_other=True)
+    except BadInput as error:
+        text = str(error)
+        raise BadInput(text.replace("script=", "against=") if "script=" in text else f"against: {text}") from None
+
+
+def _finish(reading: "Reading", cells: list[Cell], request: Request, say: Callable[[str], None]) -> list[Cell]:
+    if reading.needs_a_look and not request.options.dry_run:
+        say(f"Running the {'other command' if reading.is_the_other else 'script'}, to see its layout.")
+        reading.confirm(lambda message: say(request.secrets.message(message)))
+    elif reading.needs_a_look:
+        reading.notes.append("The rest is read from a short run of the script, and a dry run starts none.")
+    finished = [reading.finished(cell) for cell in cells]
+    if reading.look and reading.as_typed:
+        reading.looks.stands_for(reading.look, finished[0])
+    if reading.reads_anything:
+        say(request.secrets.message(reading.described()))
+    return finished
 
 
 class Reading:
-    def __init__(self, cells: list[Cell], looks: Looks, count_gpus: Callable[[], int]) -> None:
-        """The cells share one command."""
+    def __init__(
+        self, cells: list[Cell], looks: Looks, count_gpus: Callable[[], int], is_the_other: bool = False
+    ) -> None:
+        """The cells share one command. It `is_the_other` if a script is held against it."""
+        self.is_the_other = is_the_other
         self.cell, self.looks = replace(cells[0], accum_steps=max(cell.accum_steps for cell in cells)), looks
         self.command = Command(self.cell, functools.cache(count_gpus))
-        source.locate(bare := self.command.put_into(self.cell, {}))
-        self.placed = bare.placeholders  # by the user
+        self.bare = self.command.put_into(self.cell, {})
+        source.locate(self.bare)
+        self.placed = self.bare.placeholders  # by the user
         unset = {key for key in INFERRED if all(getattr(cell, key) == KEYS[key].default for cell in cells)}
         self.open = {"auto": unset, "all": set(INFERRED)}.get(self.cell.infer, set(self.cell.infer.split("+")))
         self.needs_a_look = self.cell.infer != "none" and not self.placed & {"micro_batch", "effective_batch"}
@@ -63,6 +88,8 @@ class Reading:
         self.keeps_its_layout = self.open >= {*INFERRED} - {"world_size"}
         # If so, a look at the command is a run of the cell.
         self.as_typed = self.keeps_its_layout and not self.placed and self.cell.micro_batch is None
+        has_a_reference = is_the_other or all(cell.against for cell in cells)
+        self.needs_a_twin = not (has_a_reference and self.keeps_its_layout and "world_size" in self.open)
         self.look: Look | None = None
         self.rows: dict[str, tuple[Any, str]] = {}  # by key: its value, and where that came from
         self.notes = list(self.command.launch.notes)
@@ -76,6 +103,8 @@ class Reading:
         in_fp32 = self._read_the_precision(look.precision)
         if not look.updates:
             self.notes.append("The short run showed no update that the batch could be read from.")
+            return
+        if not self.needs_a_twin:
             return
         found, copies = self._settings(look)
         given = self.cell.accum_steps if "accum_steps" in self.placed else None
@@ -165,9 +194,11 @@ class Reading:
     def described(self) -> str:
         rows = ({"world_size": (self.ranks.number, self.ranks.why)} if self.ranks else {}) | self.rows
         lines = [f"{key:<12} {value:<5} {why}".rstrip() for key, (value, why) in rows.items()]
-        if self.twin:
+        if self.twin and not self.cell.against:
             lines.append(f"Its twin is {self.twin}.")
         if chosen := [key for key in INFERRED[1:] if key not in self.open | self.placed and self.twin]:
             lines.append(f"The cells have your own {' and '.join(chosen)} instead.")
-        title = "The command was read as follows" + (", and a short run bore it out:" if self.twin else ":")
+        title = f"The {'other ' * self.is_the_other}command was read as follows" + (
+            ", and a short run bore it out:" if self.twin else ":"
+        )
         return "\n  ".join([title, *lines, *self.notes])

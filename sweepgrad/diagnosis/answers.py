@@ -1,5 +1,6 @@
 """What a check answers. A verdict is made of these alone."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -38,6 +39,27 @@ class Answer:
     unjudged: list[Remark] = field(default_factory=list)  # blind spots that leave the answer standing
     required: bool = True
     differences: list[Difference] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Side:
+    value: str
+    site: str | None = None
+
+
+@dataclass(frozen=True)
+class Aspect:
+    """One line of the table that shows a script beside another command."""
+
+    name: str
+    own: Side
+    other: Side
+    answer: Status
+    kind: Callable[..., Difference] | None = None  # if it differs, and no other line or check stands for that
+    step: int = 1
+    gap: Gap | None = None
+    doubt: Remark | None = None  # why it is unknown, or else a blind spot
+    sentence: str = "{name}: {own}, against {other} in the other command"  # that tells of the difference
 
 
 OWN_REFERENCE = Answer("does not apply", "the script is its own reference")

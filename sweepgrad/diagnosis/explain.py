@@ -49,7 +49,9 @@ def _standing(found: list[Found]) -> list[Found]:
     kept: dict[str, Found] = {}
     for cause, finding in sorted(found, key=lambda pair: (pair[1].unless == ANY, pair[1].inferred)):
         if not _is_explained_away(finding, certain, kept):
-            kept.setdefault(cause.id, (cause, finding))
+            first = kept.setdefault(cause.id, (cause, finding))[1]
+            if first.joins and finding.joins and first is not finding:
+                kept[cause.id] = cause, replace(first, evidence=f"{first.evidence}. Also {finding.evidence}")
     return [kept[cause.id] for cause in CAUSES if cause.id in kept]
 
 
@@ -70,14 +72,14 @@ def _gap(evidence: Evidence, cause: Cause, finding: Finding) -> Gap | None:
 
 
 def _named(evidence: Evidence, cause: Cause, finding: Finding) -> NamedCause:
-    texts = dict(fact.value for run in evidence.runs for fact in run.facts(Seen.LINE))
+    texts = dict(fact.value for run in reversed(evidence.runs) for fact in run.facts(Seen.LINE))
     sites = finding.site.split(" > ") if finding.site else []
     text = finding.evidence + (evidence.clip_rate if cause.id.startswith("clip_") else "")
     return NamedCause(
         cause.id,
         cause.kind,
-        f"{text} ({sites[0]})" if sites else text,
-        finding.fix or cause.fix,
+        f"{text} ({sites[0]})" if sites and not finding.joins else text,
+        finding.fix or (evidence.against and cause.fix_against) or cause.fix,
         finding.step,
         sites[0] if sites else None,
         [(site, texts[site]) for site in sites if texts.get(site)],

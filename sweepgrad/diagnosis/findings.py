@@ -1,7 +1,7 @@
 """What a cause says about a difference."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from sweepgrad.diagnosis.answers import Difference
@@ -23,6 +23,7 @@ class Finding:
     gap: Gap | None = None  # the measurement behind it, if that is not the gradient's comparison in this update
     unless: tuple[str, ...] = ()  # the ids of causes that would explain this one away
     inferred: bool = False  # from a gradient's gap alone, which any fault that was seen to change it explains better
+    joins: bool = False  # It is told together with the cause's other findings that do, and names its own line.
 
 
 def as_measured(difference: Difference, fix: str = "", unless: tuple[str, ...] = ()) -> Finding:
@@ -40,6 +41,11 @@ def plainly(fix: str = "", unless: tuple[str, ...] = ()) -> Callable[[Evidence, 
     return lambda _, difference: [as_measured(difference, fix, unless)]
 
 
+def each_named(fixes: dict[str, str], unless: tuple[str, ...] = ()) -> Callable[[Evidence, Any], list[Finding]]:
+    """Explains what differs from another command by what was measured. `fixes` go by the line of the table."""
+    return lambda _, unlike: [replace(as_measured(unlike, fixes.get(unlike.name, ""), unless), joins=True)]
+
+
 @dataclass(frozen=True)
 class Cause:
     """A kind of fault. It is asked only about what a check has found, and never sees what other causes say."""
@@ -52,3 +58,4 @@ class Cause:
     fix: str
     explains: dict[type[Difference], Callable[[Evidence, Any], Iterable[Finding]]]
     changes_the_gradient: bool = True  # at the same weights and examples, in fp32
+    fix_against: str = ""  # in place of `fix`, where the reference is another command

@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from sweepgrad.diagnosis import explain, notes, wording
-from sweepgrad.diagnosis.answers import Answer, Remark
+from sweepgrad.diagnosis.against import checks as against
+from sweepgrad.diagnosis.against import tensors
+from sweepgrad.diagnosis.answers import Answer, Difference, Remark
 from sweepgrad.diagnosis.checks import CHECKS, Check
 from sweepgrad.diagnosis.evidence import Evidence
 from sweepgrad.diagnosis.verdict import Verdict, worst_of
@@ -16,14 +18,25 @@ def judge(evidence: Evidence) -> Verdict:
 
 
 def _of_one(evidence: Evidence) -> Verdict:
-    answers = _with_a_reason({name: _ask(name, check, evidence) for name, check in CHECKS.items()})
+    checks, shared = against.AGAINST if evidence.against else CHECKS, against.shared_faults(evidence)
+    answers = _with_a_reason({name: _ask(name, check, evidence, shared) for name, check in checks.items()})
     differences = [difference for answer in answers.values() for difference in answer.differences]
     precision_error = max((batch.gap.error for batch in evidence.precision.batches), default=None)
-    return Verdict(answers, explain.causes(evidence, differences), precision_error, list(notes.take(evidence)))
+    verdict = Verdict(answers, explain.causes(evidence, differences), precision_error, list(notes.take(evidence)))
+    if evidence.against is None:
+        return verdict
+    own = {type(found) for check in checks.values() for found in check.differences(evidence)} if shared else set()
+    in_both = {type(found): found for found in reversed(shared) if type(found) in own}.values()
+    remarks = [
+        Remark("shared_fault", f"Both commands do this wrong: {one.text}{wording.at(one.site)}.") for one in in_both
+    ]
+    return replace(
+        verdict, notes=verdict.notes + remarks, table=against.table(evidence), matched=tensors.matched(evidence)
+    )
 
 
-def _ask(name: str, check: Check, evidence: Evidence) -> Answer:
-    if differences := list(check.differences(evidence)):
+def _ask(name: str, check: Check, evidence: Evidence, shared: list[Difference]) -> Answer:
+    if differences := [found for found in check.differences(evidence) if type(found) not in map(type, shared)]:
         first = min(differences, key=lambda difference: (difference.gap is None, difference.step))
         when = f"in update {first.step}" if first.step else "before the first update"
         return Answer("differs", when, first.gap, differences=differences)
@@ -53,4 +66,6 @@ def _of_several(by_optimizer: dict[str, Verdict]) -> Verdict:
         explain.merged({name: verdict.causes for name, verdict in by_optimizer.items()}),
         max(errors, default=None),
         [*remarks.values(), Remark("several_optimizers", text, about=text)],
+        list({(one.name, one.own, one.other): one for verdict in verdicts for one in verdict.table}.values()),
+        verdicts[0].matched,
     )

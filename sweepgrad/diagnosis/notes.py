@@ -133,7 +133,7 @@ def _on_ranks(evidence: Evidence, updates: list[Update]) -> Iterator[Remark]:
     if evidence.data_parallel:
         text = "The script uses nn.DataParallel, so it was audited as the one process that it is."
         yield Remark("data_parallel", text)
-    if evidence.own_reference:
+    if evidence.own_reference and evidence.pieces == 1:
         yield Remark("own_reference", "One process with no accumulation: the script is its own reference.")
     if first.ranks == 1:
         return

@@ -73,6 +73,9 @@ WITHIN_AN_UPDATE = 0.9
 # First weights that were drawn may differ in mean and spread by this many standard errors, and by this share besides,
 # which covers weights in half precision.
 STANDARD_ERRORS, FIRST_WEIGHTS = 8, 0.02
+LEAST_SAMPLE = 16  # Fewer values say nothing about their spread.
+# First weights that two commands load or compute. One of them may have rounded them to bf16 on the way.
+SAME_FIRST_VALUES = 5e-3
 # Buffers and copies of the model may differ by this share of how far they have moved, plus their own rounding.
 STATE = 0.02
 # A buffer holds sums over activations, so it may be this much noise and nothing else.

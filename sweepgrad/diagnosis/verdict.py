@@ -1,9 +1,9 @@
 """A verdict, from the checks' answers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from sweepgrad.diagnosis.answers import Answer, Remark
+from sweepgrad.diagnosis.answers import Answer, Aspect, Remark
 from sweepgrad.ledger import Gap
 
 Word = Literal["equivalent", "differs", "inconclusive"]
@@ -30,6 +30,8 @@ class Verdict:
     causes: list[NamedCause]
     precision_error: float | None
     notes: list[Remark]
+    table: list[Aspect] = field(default_factory=list)  # against another command
+    matched: list[tuple[str, str]] = field(default_factory=list)  # likewise: the names of paired parameters
 
     @property
     def word(self) -> Word:

@@ -25,6 +25,7 @@ class Looking:
         self._on_ranks: tuple[int, CellFolder] | None = None  # the latest look that had several, and how many
 
     def hand_over(self, plan: Plan, job: Job) -> None:
+        job.two_commands = list(map(vars, self.looks.two_commands))
         if self.looks.may_be_whole:
             runs = {cell: self.looks.main_run_of(plan.entries[cell].settings) for cell in job.cells}
             job.looks = {cell: str(run.path) for cell, run in runs.items() if run}
@@ -37,6 +38,7 @@ class Looking:
         plan = replace(plan, entries=entries, best_by=None, baseline=None)  # Those are about the sweep's cells.
 
         def prepare(job: Job) -> None:
+            job.two_commands = list(map(vars, self.looks.two_commands))
             if job.local and cell.world_size == 1 and self._on_ranks:
                 job.threads = threads.for_one_process(job.threads, *self._on_ranks)
 

@@ -14,7 +14,7 @@ from sweepgrad.folder.files import Json
 from sweepgrad.folder.plan import Entry, Plan
 from sweepgrad.folder.store import Store
 from sweepgrad.spec import source, values
-from sweepgrad.spec.cell import KEYS, Cell
+from sweepgrad.spec.cell import KEYS, OF_A_COMMAND, Cell
 from sweepgrad.spec.keys import SAME, overrides
 from sweepgrad.spec.launchers import launcher_overrides
 from sweepgrad.spec.request import Request
@@ -39,23 +39,28 @@ def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
     fingerprints: dict[tuple[str | None, ...], str] = {}
     fewest_workers = min(cell.num_workers for cell in request.cells)
 
-    def enter(cell: Cell) -> str:
+    def enter(cell: Cell, trusted: bool = False) -> str:
+        """A `trusted` cell is its own reference."""
         import_path = list(request.import_path) if cell.task else []
         named = source.targets(cell.task_args) if cell.task else (w for w in cell.command() if not w[:1].isdigit())
-        code = (cell.task, cell.rewrite, *named)
+        code = (cell.task, cell.rewrite, cell.workdir, *named)
         if code not in fingerprints:
             fingerprints[code] = source.fingerprint(cell, import_path)
-        name = _cell_id(cell, fingerprints[code], versions)
+        other = enter(_as_the_other(cell, request), True) if cell.against and not request.brief else None
+        name = _cell_id(cell, fingerprints[code] + (other or "trusted" * trusted), versions)
         if name not in entries:
-            reference, skip = cell.reference(), cell.impossible()
+            reference, skip = None if trusted else cell.reference(), cell.impossible()
             if reference and cell.task:
                 reference = replace(reference, num_workers=fewest_workers)  # They change no number of a task's.
             if request.options.reference == "none":
                 reference = None
             reference_name = name if reference == cell else enter(reference) if reference else None
+            reference_name = name if trusted else other or reference_name
             command = _command(cell, request)
             why = skip.text if skip else None
-            entries[name] = Entry(cell, fingerprints[code], reference_name, why, command, import_path, request.brief)
+            entries[name] = Entry(
+                cell, fingerprints[code], reference_name, why, command, import_path, request.brief, trusted
+            )
         return name
 
     cells, varying = request.cells, _varying(request.cells)
@@ -79,6 +84,15 @@ def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
         see_also=request.options.see_also,
         is_audit=request.is_audit,
     )
+
+
+def _as_the_other(cell: Cell, request: Request) -> Cell:
+    """The command that this cell is held against. It shares the cell's other keys, such as a seed or `steps`."""
+    if request.options.reference == "none":
+        raise BadInput("reference=none leaves out the command that against= names. Remove one of the two.")
+    read = request.others[str(cell.against)]
+    own = {key: getattr(read, key) for key in OF_A_COMMAND}
+    return replace(cell, **own, against=None, resume_with=None, micro_batch=None)
 
 
 def _environment(earlier: dict[str, str], new: dict[str, str]) -> dict[str, str]:

@@ -67,7 +67,7 @@ def _run(request: Request, placement: Placement, listener: Listener) -> Outcome:
     options, store = request.options, Store(request.folder)
     set_by_hand = {key for cell in request.cells for key in KEYS if getattr(cell, key) != KEYS[key].default}
     looking = Looking(request, functools.partial(_finish_a_look, placement, listener))
-    if any(cell.is_pasted for cell in request.cells):
+    if any(cell.has_commands_to_read for cell in request.cells):
         store.check_usable()
         try:
             request = command.read(request, looking.looks, gpus.count, listener.say)

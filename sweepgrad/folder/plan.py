@@ -28,6 +28,7 @@ class Entry:
     command: str  # runs this cell alone
     import_path: list[str] = field(default_factory=list)  # more folders that its task may import from
     brief: bool = False  # as in Request
+    trusted: bool = False  # It is the command that a script is held against.
 
     @classmethod
     def from_json(cls, stored: Json) -> Entry:
@@ -133,6 +134,8 @@ class Plan:
         return {key: options[key] if key in options else self.shown(cell, key) for key in self.varying}
 
     def label(self, cell: str) -> str:
+        if self.entries[cell].trusted and len(self.references) == 1:
+            return "the other command"
         keys = self.keys(cell) or {key: self.shown(cell, key) for key in LAYOUT_KEYS}
         if self.entries[cell].reference == cell and cell not in self.asked:
             return " ".join(["reference", *(f"{key}={show(keys[key])}" for key in self._keys_that_part_references)])

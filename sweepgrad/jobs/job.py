@@ -27,6 +27,7 @@ class Job:
     variables: dict[str, str] = field(default_factory=dict)  # hydra.launcher.env_set
     waits_for_another: bool = False  # a local look: its process stays, for the job that follows
     looks: dict[str, str] = field(default_factory=dict)  # by cell: the folder of a look that is its main run
+    two_commands: list[Json] = field(default_factory=list)  # as cells, whose libraries are all imported ahead
     variable_stamps: dict[str, str] = field(default_factory=dict)  # of the driver's environment, as in spec/inputs.py
 
     @functools.cached_property

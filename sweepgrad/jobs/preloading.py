@@ -15,6 +15,7 @@ from sweepgrad.jobs.lane import Lane
 from sweepgrad.jobs.signals import Stale
 from sweepgrad.sandbox.preload import order as orders
 from sweepgrad.sandbox.preload.order import Order
+from sweepgrad.spec.cell import Cell
 
 MOST_FORKS = 3  # Each costs an import. After these, every run imports for itself.
 PAUSE_S = 0.2  # between checks on whether the fork has died
@@ -43,6 +44,8 @@ def run(job: Job, supervise: Supervise) -> Job | None:
 
 
 def _order_for(job: Job) -> Order | None:
+    if job.two_commands:
+        return orders.for_cells(list(map(Cell.restore, job.two_commands)), together=True)
     entries = job.store.plan().entries
     return orders.for_cells([entries[cell].settings for cell in job.cells])
 

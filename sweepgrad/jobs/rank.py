@@ -9,8 +9,11 @@ import sys
 import time
 from collections import defaultdict
 from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
-from sweepgrad.folder.files import Json, read_json
+import psutil
+
+from sweepgrad.folder.files import Json, read_json, write_json
 from sweepgrad.folder.plan import Entry
 from sweepgrad.folder.round import Heartbeat, Journal, Round
 from sweepgrad.folder.store import Store, locked
@@ -18,11 +21,13 @@ from sweepgrad.jobs import failures
 from sweepgrad.jobs.forked import Forked, import_torch
 from sweepgrad.jobs.usage import Usage
 from sweepgrad.ledger import Replay
-from sweepgrad.sandbox import aftermath
-from sweepgrad.sandbox.entry import Sandbox
 from sweepgrad.sandbox.files import libraries
 from sweepgrad.spec import inputs, machine
 from sweepgrad.spec.request import INSIDE_A_RANK
+
+if TYPE_CHECKING:
+    from sweepgrad.runtime.meeting import RankInfo
+    from sweepgrad.sandbox.entry import Sandbox
 
 PAUSE_S = 0.05  # between checks on a rank under Slurm
 MOST_OF_A_KIND = 500  # files with one suffix. More are a data set.
@@ -47,12 +52,7 @@ def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size
         )
         store, cells = Store(orders["folder"]), [(name, Entry.from_json(entry)) for name, entry in orders["cells"]]
         if orders["script"]:
-            from sweepgrad.audit.launch import run_script
-
-            name, entry = cells[0]
-            replay = Replay(**orders["replay"]) if orders["replay"] else None
-            heartbeat.enter(name, store.cell(name).log(rank, replay.name if replay else None))
-            run_script(_sandbox(round, orders), entry.source, rank_info, heartbeat, replay)
+            _run_a_script(round, orders, rank_info, heartbeat)
         else:
             from sweepgrad.training.job import run_cells
 
@@ -70,7 +70,43 @@ def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size
             sys.stderr.flush()
 
 
-def _sandbox(round: Round, orders: Json) -> Sandbox:
+def _run_a_script(round: Round, orders: Json, rank_info: "RankInfo", heartbeat: Heartbeat) -> None:
+    from sweepgrad.audit.launch import run_script
+
+    name, entry = orders["cells"][0][0], Entry.from_json(orders["cells"][0][1])
+    folder, replay = Store(orders["folder"]).cell(name), Replay(**orders["replay"]) if orders["replay"] else None
+    heartbeat.enter(name, folder.log(rank_info.rank, replay.name if replay else None))
+
+    def enter_the_sandbox() -> bool:
+        if "traced" in orders:  # This is the other Python, which was started inside it.
+            return bool(orders["traced"])
+        forked_as = os.getpid()
+        _sandbox(round, orders).enter(rank_info.rank, on_one_node=rank_info.local_size == rank_info.world_size)
+        return os.getpid() != forked_as
+
+    if entry.settings.python and "traced" not in orders:
+        _become(entry.settings.python, round, orders | {"traced": enter_the_sandbox()}, rank_info)
+    run_script(entry.settings, entry.source, folder, rank_info, heartbeat, replay, enter_the_sandbox)
+
+
+def _become(python: str, round: Round, orders: Json, rank_info: "RankInfo") -> NoReturn:
+    """jobs/other_python.py then calls `go_on`."""
+    place = [rank_info.rank, rank_info.local_rank, rank_info.local_size, int(os.environ["GROUP_RANK"])]
+    more = {"round": str(round.path), "place": place, "psutil": str(Path(psutil.__file__).parents[1])}
+    file = round.file("other_python", rank_info.rank)
+    write_json(file, orders | more | {"choose_next": None}, durable=False, private=True)
+    os.environ["PATH"] = os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", "")])
+    os.execv(python, [python, "-P", "-u", str(Path(__file__).with_name("other_python.py")), str(file)])
+
+
+def go_on(orders: Json) -> int:
+    import_torch(orders["threads"], script=True)
+    return rank_main(Round(Path(orders["round"])), orders, *orders["place"])
+
+
+def _sandbox(round: Round, orders: Json) -> "Sandbox":
+    from sweepgrad.sandbox.entry import Sandbox  # Another Python has not what this needs.
+
     name, stored = orders["cells"][0]
     entry = Entry.from_json(stored)
     return Sandbox(entry.settings, Store(orders["folder"]).cell(name), round, bool(orders["replay"]), entry.brief)
@@ -132,6 +168,8 @@ def _host_one_rank(round: Round) -> int:
         time.sleep(PAUSE_S)
     child.stop()
     if orders["script"]:  # The last of this node's ranks to end clears its temporary folders.
+        from sweepgrad.sandbox import aftermath
+
         round.file(f"ended{node}", rank).touch()
         if len(list(round.path.glob(f"ended{node}-*"))) == _tasks_on_this_node(node):
             with locked(round.file("clearing", node)):

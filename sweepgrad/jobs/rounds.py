@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sweepgrad.audit import summary
+from sweepgrad.audit.against.plan import ReplaysAgainst
 from sweepgrad.audit.replay.plan import Replays
 from sweepgrad.folder import fit, provenance
 from sweepgrad.folder.files import Json, write_json
@@ -83,7 +84,11 @@ class Rounds:
             finished.append(bool(reports))
             return None if reports else failure.in_a_line() if failure else "The ranks ended without a result."
 
-        Replays(folder, entry, launch).run()
+        if entry.settings.against and entry.reference:
+            ranks = self.plan.entries[entry.reference].settings.world_size
+            ReplaysAgainst(folder, entry, launch, self.store.cell(entry.reference), ranks).run()
+        else:
+            Replays(folder, entry, launch).run()
         if folder.crowded_file.exists() and not all(finished):
             return Outcome(Failure(cell, None, "Another cell may have got in its way."), self.provenance)
         if not self.must_requeue:  # Or else its replays were cut short, and it starts again in the next job.
@@ -110,8 +115,9 @@ class Rounds:
     ) -> tuple[Failure | None, dict[int, Json]]:
         """The first failure if there was one, and what the ranks of a script reported."""
         self.signals.check()
-        round, entry, folder = self.job.new_round(), self.plan.entries[cells[0]], self.store.cell(cells[0])
-        settings = replace(entry.settings, world_size=1) if replay and replay.alone else entry.settings
+        round, entry, folder = self.job.new_round(), self._entry(cells[0], replay), self.store.cell(cells[0])
+        is_the_twin = replay and replay.alone and not replay.against
+        settings = replace(entry.settings, world_size=1) if is_the_twin else entry.settings
         sandbox = Sandbox(settings, folder, round, bool(replay), entry.brief) if settings.script else None
         secrets = RoundSecrets(round, self.plan.secrets)
         output = Output(secrets)
@@ -148,13 +154,18 @@ class Rounds:
         round.discard()
         return failure, reports if len(reports) == settings.world_size else {}
 
+    def _entry(self, cell: str, replay: Replay | None) -> Entry:
+        """What runs. A replay of the command that a cell is held against is kept in that cell's folder."""
+        entry = self.plan.entries[cell]
+        return self.plan.entries[str(entry.reference)] if replay and replay.against and replay.alone else entry
+
     def _samples(self, replay: Replay | None) -> bool:
         return bool(self.plan.wandb.get("system_metrics")) and not replay
 
     def _launch(self, round: Round, cells: list[str], size: int, replay: Replay | None) -> Forked | slurm.Step:
         orders = {
             "folder": str(self.store.path),
-            "cells": [(cell, self.plan.entries[cell].to_json()) for cell in cells],
+            "cells": [(cell, self._entry(cell, replay).to_json()) for cell in cells],
             "world_size": size,
             "threads": self.job.threads,
             "checkpoint_every_s": self.job.checkpoint_every_s,
@@ -163,9 +174,9 @@ class Rounds:
         }
         if self.job.slurm:
             write_json(round.orders_file, orders | {"cores": None, "system_metrics": self._samples(replay)})
-            return slurm.Step(self.job, round, alone=bool(replay and replay.alone))
+            return slurm.Step(self.job, round, size if replay and replay.alone else None)
         orders |= {"cores": machine.cores(), "choose_next": self.choose_next}
-        if replay and replay.alone:
+        if replay and replay.alone and size == 1:
             orders["threads"] = self._threads_of_the_twin(cells[0])
         return Forked(round, range(size), lambda rank: rank_main(round, orders, rank, rank, size))
 

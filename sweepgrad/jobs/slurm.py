@@ -95,10 +95,15 @@ def cancel(jobs: Sequence[Job]) -> list[str]:
     return [entry.id for entry in found.values()]
 
 
-def srun_command(terms: Json, round: str, alone: bool = False) -> list[str]:
-    """`alone`: one task, however many the job has."""
+def srun_command(terms: Json, round: str, tasks: int | None = None) -> list[str]:
+    """That many `tasks` run on one node, however many the job has."""
     flags = ["--kill-on-bad-exit=1", "--unbuffered", "--export=ALL", *terms["srun"]]
-    flags += ["--nodes=1", "--ntasks=1"] if alone else []
+    if tasks:
+        flags += [
+            "--nodes=1",
+            f"--ntasks={tasks}",
+            *([f"--ntasks-per-node={tasks}", "--overcommit"] if tasks > 1 else []),
+        ]
     # A shell reads the user's own, as it does in the stock launcher's batch script.
     python = ["bash", "-c", f'exec {own} "$@"', "rank"] if (own := terms.get("python")) else [sys.executable]
     return ["srun", *flags, *python, "-P", "-u", "-m", "sweepgrad.jobs.rank", round]
@@ -107,9 +112,9 @@ def srun_command(terms: Json, round: str, alone: bool = False) -> list[str]:
 class Step:
     """One srun inside the job: a task for each rank. It has the same methods as Forked."""
 
-    def __init__(self, job: Job, round: Round, alone: bool) -> None:
+    def __init__(self, job: Job, round: Round, tasks: int | None) -> None:
         assert job.slurm is not None
-        self.process = subprocess.Popen(srun_command(job.slurm, str(round.path), alone), stdin=subprocess.DEVNULL)
+        self.process = subprocess.Popen(srun_command(job.slurm, str(round.path), tasks), stdin=subprocess.DEVNULL)
 
     def poll(self) -> int | None:
         return self.process.poll()

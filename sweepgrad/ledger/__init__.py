@@ -1,5 +1,6 @@
 """What a rank measured: the entries, and their form on disk."""
 
+from sweepgrad.ledger import against  # noqa: F401  It declares its kinds of entry.
 from sweepgrad.ledger.codec import decode, encode
 from sweepgrad.ledger.entries import (
     Backward,

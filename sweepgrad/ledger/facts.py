@@ -48,6 +48,7 @@ class Seen(StrEnum):
     ENDED = "ended"  # by itself, before it was stopped
     UNJUDGEABLE = "unjudgeable"  # why
     REPLAY_FAILED = "replay_failed"  # the error of a replay that crashed or stalled
+    NOT_LISTED = "not_listed"  # it stepped a parameter that its Inventory lacks
 
     # A task
     UNREPEATABLE = "unrepeatable"

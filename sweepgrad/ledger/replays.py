@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from sweepgrad.ledger.entries import Sketch, entry
@@ -22,6 +22,12 @@ class Role(StrEnum):
     SHARE = "share"  # the twin with all of rank 0's examples: does that rank compute what one process would?
     LOW = "low"  # the cell's layout in its own precision
     NUDGED = "nudged"  # the cell's layout in fp32, with weights moved as far as that precision would round them
+
+    # Against another command, which then stands in the twin's place
+    OTHER = "other"  # that command as it is, where its own run has not ended yet
+    DRAWS = "draws"  # the cell's model, built with other random numbers: which of its first weights are drawn?
+    DRAWS_OF_THE_OTHER = "draws_of_the_other"
+    OWN_INPUTS = "own_inputs"  # the other command on the cell's indices, if it was then given the cell's inputs too
 
 
 @entry
@@ -53,6 +59,14 @@ class Replay:
     optimizer: int | None = None  # the one whose updates are followed, if the script steps several
     joined: int = 1  # with several, how many of a rank's micro-batches one of the twin's stands for
 
+    # Against another command
+    against: bool = False
+    sizes: list[list[list[int]]] = field(default_factory=list)  # of its micro-batches, for each update and rank
+    by_index: bool = False  # Its loader is given the cell's indices.
+    replaces_inputs: bool = False  # What reaches its model and its loss is given the cell's values.
+    used: list[int | None] | None = None  # match its tensors in this order of use, and not in their model's
+    keeps_its_gradient: bool = False  # Its optimizer puts the ranks' together, and so is not given the cell's.
+
     @property
     def name(self) -> str:
         name = f"{self.role}{self.draw}" if self.role == Role.NUDGED else str(self.role)
@@ -60,13 +74,13 @@ class Replay:
 
     @property
     def alone(self) -> bool:
-        """It runs the twin's command, in one process."""
-        return self.role not in (Role.EXACT, Role.EXACT_AGAIN, Role.LOW, Role.NUDGED)
+        """It runs the reference's command: the twin's, in one process, or the one that the cell is held against."""
+        return self.role not in (Role.EXACT, Role.EXACT_AGAIN, Role.LOW, Role.NUDGED, Role.DRAWS)
 
     @property
     def again(self) -> bool:
         """It belongs to the second look, which has other seeds."""
-        return self.role not in (Role.EXACT, Role.TWIN, Role.OWN_STEPS, Role.LOW, Role.NUDGED)
+        return self.role in (Role.EXACT_AGAIN, Role.TWIN_AGAIN, Role.PIECE, Role.LAST_PIECE, Role.COPIES, Role.SHARE)
 
     @property
     def consecutive(self) -> int:

@@ -19,6 +19,13 @@ _NOT_THE_USERS = (
 )
 ENTRY_POINT = re.compile(r"((sys\.)?exit\(|raise SystemExit\()?\w+\(\)\)?")  # such as sys.exit(main())
 LINES: dict[str, str] = {}  # the text at each site that was asked for
+_LEFT: list[str] = []  # the folder that sweepgrad was started in, if the script runs in another
+
+
+def run_in(folder: str) -> None:
+    """Sites stay relative to the folder that is left, so that two scripts of one name can be told apart."""
+    _LEFT.append(os.getcwd())
+    os.chdir(folder)
 
 
 def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
@@ -64,6 +71,8 @@ def user_site() -> str | None:
 
 @functools.cache
 def site_of(file: str, number: int) -> str:
-    name = file.removeprefix(os.getcwd() + os.sep) if is_the_users(file) else file.rpartition("-packages/")[2]
+    name = file.rpartition("-packages/")[2]
+    if is_the_users(file):
+        name = os.path.relpath(file, _LEFT[0]) if _LEFT else file.removeprefix(os.getcwd() + os.sep)
     LINES[f"{name}:{number}"] = linecache.getline(file, number).strip()[:200]
     return f"{name}:{number}"

@@ -6,8 +6,8 @@ from torch import Tensor
 
 
 def settings_of(optimizer: Any) -> list[dict[str, float]]:
-    """Without the learning rate and what schedulers note about it. Whole numbers are left out too: an optimizer may
-    keep its rank or a count there, and those that matter show in how the weights move.
+    """Without the learning rate and what schedulers note about it. Whole numbers but 0 are left out too: an optimizer
+    may keep its rank or a count there, and those that matter show in how the weights move.
     """
     return [_numbers(group) for group in optimizer.param_groups]
 
@@ -23,4 +23,6 @@ def _numbers(group: dict[str, Any]) -> dict[str, float]:
 
 
 def _is_a_real_number(value: Any) -> bool:
+    if type(value) is int:
+        return value == 0
     return isinstance(value, float) or (type(value) is Tensor and value.dim() == 0 and value.is_floating_point())

@@ -11,7 +11,7 @@ from sweepgrad.analysis import changes, seeds
 from sweepgrad.analysis.changes import MEMORY_NOISE, SPEED_NOISE, MetricChange
 from sweepgrad.analysis.matching import Matched, Pair, settings_changed
 from sweepgrad.folder import provenance
-from sweepgrad.report import columns, formats, text
+from sweepgrad.report import columns, formats, text, two_commands
 from sweepgrad.results import CellResult, SweepResult
 from sweepgrad.spec.values import counted, printable, show
 
@@ -54,6 +54,9 @@ def lines(matched: Matched, width: int, most_rows: int | None) -> Iterator[Text]
             yield Text(f"  ... and {hidden} more, which --all shows.", "dim")
         for note in section.notes:
             yield from _indented(note, width)
+    if warning := two_commands.not_held_against([*matched.old.cells, *matched.new.cells]):
+        yield Text()
+        yield text.paragraph(warning, width)
 
 
 def _indented(words: str, width: int) -> Iterator[Text]:

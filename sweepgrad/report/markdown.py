@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from sweepgrad.report import findings, search, speed, table, tuning, words
+from sweepgrad.report import findings, search, speed, table, tuning, two_commands, words
 from sweepgrad.report.answer import answer
 from sweepgrad.report.columns import Texts
 from sweepgrad.report.findings import SweepFinding
@@ -34,6 +34,7 @@ def render(results: SweepResult) -> str:
         "\n".join(f"- {_prose(text, LONGEST_COMMAND)}" for text in tuned or answer(results)),
         _prose(results.see_also or ""),
     ]
+    blocks += map(_side_by_side, two_commands.held_against(results)[: two_commands.MOST_TABLES])
     for finding in found[:MOST_FINDINGS]:
         blocks += _finding(finding)
     if rest := found[MOST_FINDINGS:]:
@@ -48,7 +49,9 @@ def render(results: SweepResult) -> str:
         blocks += _seeds(groups)
     best = None if results.question else search.best(results)  # It is then part of the answer.
     fastest = None if tuned else speed.fastest(results)
-    blocks += [_prose(text, LONGEST_COMMAND) for text in (best, fastest) if text]
+    blocks += [
+        _prose(text, LONGEST_COMMAND) for text in (best, fastest, two_commands.not_held_against(results.cells)) if text
+    ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -75,6 +78,10 @@ def _finding(finding: SweepFinding) -> list[str]:
     labelled = zip(("Line", "Calls"), finding.lines, strict=False)
     points += [f"- {label}: {_code(line.site)} {_code(line.text)}" for label, line in labelled]
     return [f"{heading}, {counted(len(finding.cells), 'cell')}: {_code(finding.where)}", "\n".join(points)]
+
+
+def _side_by_side(cell: CellResult) -> str:
+    return _table([_escaped(column) for column in two_commands.columns(cell)])
 
 
 def _cells(results: SweepResult) -> list[str]:

@@ -2,7 +2,7 @@
 
 from html import escape
 
-from sweepgrad.report import findings, search, speed, table
+from sweepgrad.report import findings, search, speed, table, two_commands
 from sweepgrad.report.answer import answer
 from sweepgrad.report.columns import Texts
 from sweepgrad.report.findings import SweepFinding
@@ -25,10 +25,19 @@ def render(results: SweepResult) -> str:
         *(f"<p>{escape(text)}</p>" for text in [*answer(results), results.see_also] if text),
         f"<p><b>{findings.tally(results)}</b></p>",
         *_table(table.of_cells(results, {}), findings.setting(results)),
+        *(
+            part
+            for cell in two_commands.held_against(results)[: two_commands.MOST_TABLES]
+            for part in _table(table.Table(two_commands.columns(cell)))
+        ),
         *map(_finding, found[:MOST_FINDINGS]),
         *(f"<p>{escape(text)}</p>" for text in notes),
         *(_table(groups) if groups else ()),
-        *(f"<p>{escape(text)}</p>" for text in (best, speed.fastest(results)) if text),
+        *(
+            f"<p>{escape(text)}</p>"
+            for text in (best, speed.fastest(results), two_commands.not_held_against(results.cells))
+            if text
+        ),
     ]
     # These classes keep MathJax from reading a $ in the user's text as the start of a formula.
     return '<div class="tex2jax_ignore mathjax_ignore">' + "\n".join(parts) + "</div>"

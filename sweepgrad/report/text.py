@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from sweepgrad.report import columns, findings, search, speed, table
+from sweepgrad.report import columns, findings, search, speed, table, two_commands
 from sweepgrad.report.answer import answer
 from sweepgrad.report.findings import SweepFinding
 from sweepgrad.report.formats import short
@@ -30,6 +30,7 @@ def lines(
     yield Text(findings.tally(results), "bold")
     if len(results.cells) == 1 and (checks := findings.checks(results.cells[0])):
         yield paragraph(checks, width)
+    yield from two_commands.lines(results, width)
     found, several = findings.findings(results), len(results.cells) > 1
     for finding in found[:MOST_FINDINGS]:
         yield Text()
@@ -44,7 +45,11 @@ def lines(
         yield from table.draw(groups, width)
         yield Text()
     best = None if results.question else search.best(results)  # It is then part of the answer.
-    yield from (paragraph(text, width) for text in (best, speed.fastest(results)) if text)
+    yield from (
+        paragraph(text, width)
+        for text in (best, speed.fastest(results), two_commands.not_held_against(results.cells))
+        if text
+    )
     yield from _question(results, width)
 
 

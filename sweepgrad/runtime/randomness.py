@@ -4,7 +4,7 @@ import contextlib
 import functools
 import random
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -131,6 +131,7 @@ class FrozenRandomness(TorchDispatchMode):
         self.gathered = False  # tensors came from other ranks
         self.keep_fp32 = False  # ignore requests for half precision
         self.holds = "all"  # or only "noise", which leaves draws that may pick examples, or only "dropout"
+        self.on_dropout: Callable[[float], None] | None = None  # gets the rate of each call
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
@@ -140,6 +141,8 @@ class FrozenRandomness(TorchDispatchMode):
             return func(*args, **kwargs)
         name = func.overloadpacket.__name__
         self.gathered |= "allgather" in name.replace("_", "")
+        if self.on_dropout and (rate := _rate_of_dropout(name, _arguments(func, args, kwargs))):
+            self.on_dropout(rate)
         if name == "native_dropout" and args[2] is not False and args[1] < 1:
             # A GPU's dropout. As on a CPU, the mask is the share that is kept, which dropout's own factor undoes.
             return args[0].clone(), args[0].new_full((), 1 - args[1], dtype=torch.float32).expand(args[0].shape)
@@ -188,6 +191,13 @@ def _without_dropout(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     rates, schema = ("dropout_p", "dropout"), func._schema.arguments
     args = [0.0 if argument.name in rates else value for argument, value in zip(schema, args, strict=False)]
     return func(*args, **kwargs | {key: 0.0 for key in rates if key in kwargs})
+
+
+def _rate_of_dropout(name: str, given: dict[str, Any]) -> float:
+    if name in DROPOUT and isinstance(given.get("p"), float):
+        return float(1 - given["p"])
+    rate = given["p"] if name == "native_dropout" else given.get("dropout_p", given.get("dropout", 0.0))
+    return float(rate) if given.get("train") is not False else 0.0
 
 
 def _arguments(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:

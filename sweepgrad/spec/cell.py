@@ -54,6 +54,12 @@ def _inferred(key: str, value: Any) -> str:
     return "+".join(choice("auto", "all", "none", "flags", *INFERRED)(key, name) for name in typed) or "none"
 
 
+def _other_command(key: str, value: Any) -> str | None:
+    if isinstance(value, str) and not value.strip():
+        raise values.refuse(key, "''", "give the command to compare with, in quotes, as in 'python old.py'.")
+    return optional(values.text, "false", "off")(key, value)
+
+
 def _words_to_resume(key: str, value: Any) -> str | None:
     is_empty = isinstance(value, str) and not value.strip()
     return "" if is_empty else optional(values.text, "false", "off")(key, value)
@@ -117,9 +123,25 @@ class Cell:
     )
     against: str | None = cell_key(
         None,
-        optional(values.text, "false", "off"),
+        _other_command,
         "Another command, such as the script that this one was ported from. It is the reference, in place of the twin.",
         reference=None,
+        script="directly",
+        text="list",
+    )
+    python: str | None = cell_key(
+        None,
+        optional(values.text),
+        "The path of another Python for the script. With `against`, it is read from each command.",
+        reference=SAME,
+        script="directly",
+        text="list",
+    )
+    workdir: str | None = cell_key(
+        None,
+        optional(values.text),
+        "The folder that the script runs in. With `against`, it is read from a leading `cd FOLDER &&`.",
+        reference=SAME,
         script="directly",
         text="list",
     )
@@ -370,7 +392,7 @@ class Cell:
             return replace(cell, task=None)
         if cell.task is None:
             raise BadInput("task=null leaves nothing to run: use text, digits or file.py, or set script=.")
-        for name in ("watch", "rewrite", "against", "resume_with"):
+        for name in ("watch", "rewrite", "against", "resume_with", "python", "workdir"):
             if (value := getattr(cell, name)) is not None:
                 raise BadInput(f"{name}={value} is for a script, but no script= is set. Remove it.")
         return cell
@@ -437,12 +459,18 @@ class Cell:
         return launch.program(self.words())[0] is not None or self.infer not in ("auto", "none")
 
     @property
+    def has_commands_to_read(self) -> bool:
+        return self.is_pasted or any((self.against, self.python, self.workdir))
+
+    @property
     def needs_protection(self) -> bool:
         """It may not run on a machine that has none."""
         return self.script is not None and (self.files, self.network) != ("in_place", "open")
 
     def reference(self) -> Cell | None:
         """The run that the user trusts; None for a script whose arguments cannot be turned into that run."""
+        if self.against is not None:  # The driver reads that command.
+            return None
         if self.script is not None:
             cannot_undo = self.accum_steps > 1 and "accum_steps" not in self.placeholders
             if cannot_undo or not self.placeholders:
@@ -518,3 +546,4 @@ def _of_this_rank(world_size: int) -> dict[str, int]:
 KEYS = keys_of(Cell)
 PLACEHOLDERS = [*(name for name, key in KEYS.items() if key.script != "never" and not key.text), *OF_A_RANK]
 LAYOUT_KEYS = ("world_size", "accum_steps", "amp")  # These name a cell when no key varies.
+OF_A_COMMAND = ("script", "rewrite", "infer", "python", "workdir", "gpus_shown", *INFERRED)  # what reading one sets

@@ -94,6 +94,7 @@ class Request:
     grows: bool = False  # this command will ask for more cells in the same folder, as a search does
     tried: frozenset[str] = frozenset()  # cells that this command has run, and does not run again if they failed
     is_audit: bool = False  # it came from `sweepgrad audit`, where words after the script are the script's own
+    others: dict[str, Cell] = field(default_factory=dict)  # by `against`: that command, once it has been read
     typed: str = field(default="", repr=False)  # all that was asked for, before any ${oc.env:...} was filled in
 
     @cached_property

@@ -53,7 +53,7 @@ def code_files(cell: Cell, import_path: Sequence[str] = ()) -> set[Path]:
     """The entry file, the user's modules that it imports, and config files among its arguments."""
     files = set(own_files(locate(cell, import_path), import_path))
     if cell.script:
-        named = (Path(word.rpartition("=")[2]) for word in cell.command())
+        named = (Path(cell.workdir or ".", word.rpartition("=")[2]) for word in cell.command())
         files |= {path.resolve() for path in named if path.suffix in CONFIG_SUFFIXES and os.path.isfile(path)}
         files |= rewrites.edited(cell.rewrites()).keys()
     return files
@@ -130,13 +130,16 @@ def _locate_task(task: str, import_path: Sequence[str]) -> Source:
 def _locate_script(cell: Cell) -> Source:
     """A refusal names only the script, as its arguments may hold a token."""
     first, *rest = cell.command()
-    search = tuple(map(os.path.abspath, filter(None, cell.variables().get("PYTHONPATH", "").split(os.pathsep))))
+    root = Path(cell.workdir or ".").absolute()
+    folders = [*filter(None, cell.variables().get("PYTHONPATH", "").split(os.pathsep)), *["."] * bool(cell.workdir)]
+    search = tuple(os.path.abspath(root / folder) for folder in folders)
     if first == "-m":
-        path = find_module(f"{rest[0]}.__main__", search) or find_module(rest[0], search)
+        path = find_module(f"{rest[0]}.__main__", search, root) or find_module(rest[0], search, root)
+        path = path or (Path(cell.python) if cell.python else None)  # It may be installed only there.
         if path is None:
-            raise values.refuse("script", f"-m {rest[0]}", f"no module {rest[0]} can be imported from {Path.cwd()}.")
+            raise values.refuse("script", f"-m {rest[0]}", f"no module {rest[0]} can be imported from {root}.")
         return Source(path, rest[0], None, search)
-    path = values.path("script", first)
+    path = values.path("script", os.path.join(root, os.path.expanduser(first)) if cell.workdir else first)
     if _is_for_a_shell(path):
         raise BadInput(
             f"{first} is a shell or a shell script, and only Python can be watched. Put `sweepgrad audit` in front "
@@ -164,12 +167,12 @@ def _is_for_a_shell(path: Path) -> bool:
         return bool(re.match(rb"#!.*\b(ba|z|da|k|fi)?sh\b", file.readline(LONGEST_SHEBANG)))
 
 
-def find_module(name: str, import_path: Sequence[str] = ()) -> Path | None:
+def find_module(name: str, import_path: Sequence[str] = (), root: Path | None = None) -> Path | None:
     """Like importlib.util.find_spec, but it imports no parent package: one might import torch."""
     top, *inner = name.split(".")
     if not all(part.isidentifier() for part in (top, *inner)):
         return None
-    spec = _find_top_level(top, import_path)
+    spec = _find_top_level(top, [str(root or Path.cwd()), *import_path])
     if spec is None:
         return None
     if not inner:
@@ -181,15 +184,17 @@ def find_module(name: str, import_path: Sequence[str] = ()) -> Path | None:
     return None
 
 
-def _find_top_level(name: str, import_path: Sequence[str]) -> ModuleSpec | None:
-    own = PathFinder.find_spec(name, [str(Path.cwd()), *import_path])
+def _find_top_level(name: str, folders: list[str]) -> ModuleSpec | None:
+    own = PathFinder.find_spec(name, folders)
     if own and own.origin is not None:
         return own
     # A plain folder of that name counts only if no real package lies further along the path.
     installed = next(filter(None, (finder.find_spec(name, None) for finder in sys.meta_path)), None)
     if own and installed and installed.origin is None:
-        folders = [*(own.submodule_search_locations or ()), *(installed.submodule_search_locations or ())]
-        own.submodule_search_locations = folders
+        own.submodule_search_locations = [
+            *(own.submodule_search_locations or ()),
+            *(installed.submodule_search_locations or ()),
+        ]
         return own
     return installed or own
 

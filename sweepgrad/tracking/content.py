@@ -78,6 +78,7 @@ def summary(result: CellResult, standing: Json) -> Json:
         "causes": ", ".join(cause.id for cause in result.causes) or None,
         "evidence": root and root.evidence,
         "fix": root and root.fix,
+        "differs_in": ", ".join(line.name for line in result.side_by_side if line.answer == "differs") or None,
         "error": error and error.exception,
         "error_rank": error and error.rank,
         "error_log": error and error.log,

@@ -41,6 +41,9 @@ class Mastered(Weight):
     def values(self) -> Tensor:
         return self._part(self.parameter.detach())
 
+    def load(self, whole: Tensor) -> None:
+        self.values().data.copy_(whole)
+
     def used(self) -> Tensor:
         return self.model.detach()
 

@@ -42,6 +42,13 @@ def _within(value: Any, depth: int) -> Iterator[tuple[Key, Tensor]]:
             yield from (((place, *path), tensor) for path, tensor in _within(item, depth - 1))
 
 
+def _names(arguments: Any) -> dict[int, str]:
+    """Of a forward's keyword arguments, and of what a dict among its arguments holds, by id."""
+    args, kwargs = arguments
+    items = [item for named in (*args, kwargs) if isinstance(named, Mapping) for item in named.items()]
+    return {id(value): name for name, value in reversed(items) if isinstance(name, str)}
+
+
 class Inputs:
     """Finds a micro-batch's tensors, and calls `meet` with each."""
 
@@ -61,8 +68,10 @@ class Inputs:
         if not self.on or (first := examples_among(given)) is None:
             return
         self._calls += 1
+        names = _names(arguments)
+        keys: list[Key] = [("argument", self._calls, names.get(id(tensor), n)) for n, tensor in enumerate(given)]
         if self.first is None:
-            self.first = ("argument", self._calls, next(n for n, tensor in enumerate(given) if tensor is first))
+            self.first = next(key for key, tensor in zip(keys, given, strict=True) if tensor is first)
             shape, most = first.shape[:2], MOST_TIMES_THE_INPUT * max(1024, first.numel())
             self.meet(self.first, first)
             variables = [
@@ -74,9 +83,9 @@ class Inputs:
             ]
             for key, tensor in sorted(variables, key=lambda pair: -len(pair[0])):  # A plain name has the last word.
                 self.meet_variable(key, tensor, shape)
-        for number, tensor in enumerate(given):
-            if ("argument", self._calls, number) != self.first:
-                self.meet(("argument", self._calls, number), tensor)
+        for key, tensor in zip(keys, given, strict=True):
+            if key != self.first:
+                self.meet(key, tensor)
 
     def meet_variable(self, key: Key, tensor: Tensor, shape: Sequence[int]) -> None:
         self.meet(key, tensor)

@@ -35,7 +35,9 @@ class Replays:
         cell = self.folder.read_ledger(self.ranks)
         if cell is None or self.brief or of_script.find_obstacle(cell, None):
             return
-        cell = Ledger(cell.ranks[:1]) if of_script.trains_alone(cell) else cell
+        cell = of_script.as_one_process(cell)
+        if not self.can_compare(cell):
+            return
         self.ranks, self.used, self.among = cell.world_size, of_script.used_precision(cell), optimizers.stepped(cell)
         for number in self.among:
             self.followed = number if len(self.among) > 1 else None
@@ -46,6 +48,13 @@ class Replays:
                     self._find_a_way_to_feed(first)
             finally:
                 shutil.rmtree(self.folder.tape, ignore_errors=True)
+
+    def can_compare(self, cell: Ledger) -> bool:
+        return True
+
+    def aligned(self, replays: dict[str, Ledger]) -> dict[str, Ledger]:
+        """So that the reference's sketches mean what the cell's do."""
+        return replays
 
     def _first_order(self, shorten: bool) -> Replay:
         order = choosing.first_order(self.main, shorten)
@@ -129,25 +138,27 @@ class Replays:
             batches=[kept.batches for kept in exact.of(Kept)],
         )
         if self.has_twin and self._launch(replace(fed, role=Role.TWIN)):
-            self._look_again(fed)
-            if chain.factor_against_the_rate(self._chain()):
-                self._launch(replace(fed, role=Role.OWN_STEPS, steps=max(fed.compared), watched_until=0))
+            self._look_again(fed, fed)
+            self._let_it_take_its_own_steps(fed)
         if self.used in precision.EPSILONS:
             self._measure_the_precision(fed, self.used)
 
-    def _look_again(self, fed: Replay) -> None:
+    def _let_it_take_its_own_steps(self, twin: Replay) -> None:
+        if chain.factor_against_the_rate(self._chain()):
+            self._launch(replace(twin, role=Role.OWN_STEPS, steps=max(twin.compared), watched_until=0))
+
+    def _look_again(self, own: Replay, twin: Replay) -> None:
         """At the gaps that chance could have made, up to the first that it could not."""
         arrows = self._chain()
         gradients, moves = _open_steps(arrows.gradients), _open_steps(arrows.moves)
         if not (gradients or moves):
             return
-        last = max(gradients + moves)
-        again = replace(
-            fed, steps=last, watched_until=0, nudge=tolerances.SECOND_LOOK, traced=min(gradients, default=1)
+        last, traced = max(gradients + moves), min(gradients, default=1)
+        again, twin_again = (
+            replace(order, role=role, steps=last, watched_until=0, nudge=tolerances.SECOND_LOOK, traced=traced)
+            for order, role in ((own, Role.EXACT_AGAIN), (twin, Role.TWIN_AGAIN))
         )
-        if not (
-            self._launch(replace(again, role=Role.EXACT_AGAIN)) and self._launch(replace(again, role=Role.TWIN_AGAIN))
-        ):
+        if not (self._launch(again) and self._launch(twin_again)):
             return
         first = next((found for found in self._chain().gradients if found.outcome == "differs"), None)
         if first and not first.explained and first.update.intact and not self.main.ledger.fact(Seen.BATCH_NORM):
@@ -188,8 +199,8 @@ class Replays:
 
     def _read(self) -> tuple[dict[str, Ledger], chain.Chain]:
         if self._read_last is None:
-            every = {name: Ledger(run.ranks[: self.ranks]) for name, run in self.folder.read_replays().items()}
-            own = optimizers.replays_of(every, self.followed or 0, self.among)
+            every = {name: of_script.as_one_process(run) for name, run in self.folder.read_replays().items()}
+            own = optimizers.replays_of(self.aligned(every), self.followed or 0, self.among)
             self._read_last = own, chain.of_replays(of_script.finished(own))
         return self._read_last
 

@@ -59,6 +59,8 @@ class RecordingReplay(Steering):
     def end_micro_batch(self, event: Backward) -> None:
         self._share.micro_batches.append(self.inputs.kept)
         self._share.reaches.append(tuple(event.reaches or ()))
+        self._share.sizes += [piece.size or piece.shape[0] for piece in event.pieces]
+        self._share.indices += [piece.indices or [] for piece in event.pieces]
 
     def end_update(self, step: int) -> None:
         batches = [batch.note for batch in self.loaders.taken]

@@ -61,6 +61,11 @@ class HeldTensors:
                 if name.rpartition(".")[2] not in getattr(module, "_non_persistent_buffers_set", ()):
                     yield name, buffer, True
 
+    def of_each_holder(self) -> list[list[Tensor]]:
+        """Without buffers."""
+        every = (self._tensors(holder) for holder in self.holders.values())
+        return [[tensor for _, tensor, buffer in own if _is_dense(tensor) and not buffer] for own in every]
+
     @without_our_modes()
     def now(self, step: int) -> Held:
         held = Held(step, [], [], [])

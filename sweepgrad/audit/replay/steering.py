@@ -227,7 +227,7 @@ class Steering:
             return
         step = row.step if self._is_followed(row) else self.step
         if self._is_followed(row) and self._moves_are_compared(step):
-            self.steps.hand_over(row, optimizer, track.weights)
+            self.steps.hand_over(row, optimizer, self.weights.by_the_cells_places(track.weights))
         elif self.order.consecutive < step <= self.order.watched_until:
             self.steps.rest(optimizer)
 

@@ -1,7 +1,7 @@
 """Give the twin's optimizer the cell's gradient and learning rate, so that the weights must move alike in both."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,8 +34,11 @@ class StepHandover:
         self._own_rates: list[tuple[dict[str, Any], Any]] = []  # parameter groups, and their learning rates
 
     @without_our_modes()
-    def hand_over(self, row: Row, optimizer: torch.optim.Optimizer, weights: Sequence[Weight]) -> None:
-        """The cell's layout saves, and the twin loads. A fused optimizer gets its gradient with the loss scale."""
+    def hand_over(self, row: Row, optimizer: torch.optim.Optimizer, weights: Mapping[int, Weight]) -> None:
+        """The cell's layout saves, and the twin loads. A fused optimizer gets its gradient with the loss scale.
+
+        `weights` go by their places in the cell's optimizer.
+        """
         self._calls += 1
         name = f"step-{row.step}-{'again' if self.order.again else 'first'}"
         scale = getattr(optimizer, "grad_scale", None)
@@ -44,10 +47,10 @@ class StepHandover:
         else:
             self._save(name, optimizer, weights, 1.0 if scale is None else float(scale))
 
-    def _save(self, name: str, optimizer: torch.optim.Optimizer, weights: Sequence[Weight], scale: float) -> None:
+    def _save(self, name: str, optimizer: torch.optim.Optimizer, weights: Mapping[int, Weight], scale: float) -> None:
         rates = {place: float(group["lr"]) for group, places in _groups(optimizer, weights) for place in places}
-        step = StepInputs({}, {place for place, weight in enumerate(weights) if weight.shared_with}, rates, self._calls)
-        for place, weight in enumerate(weights):
+        step = StepInputs({}, {place for place, weight in weights.items() if weight.shared_with}, rates, self._calls)
+        for place, weight in weights.items():
             gradient = weight.gradient()
             is_news = self.rank == 0 or weight.shared_with or self.order.ranks_differ
             if is_news and gradient is not None and gradient.layout == torch.strided:
@@ -59,7 +62,7 @@ class StepHandover:
         self.tape.save(f"{name}-{self.rank}", step)
 
     def _load(
-        self, name: str, row: Row, optimizer: torch.optim.Optimizer, weights: Sequence[Weight], scale: float
+        self, name: str, row: Row, optimizer: torch.optim.Optimizer, weights: Mapping[int, Weight], scale: float
     ) -> None:
         if self._own_gradient is not None:  # What an inner optimizer gets now is no longer this run's own.
             row.gradient = self._own_gradient
@@ -74,7 +77,11 @@ class StepHandover:
         if self._calls < ranks[0].calls and not _is_torchs_own(optimizer):
             return
         whole = self._mean(ranks)
-        if any(place >= len(weights) or weights[place].shape != whole[place].shape for place in whole):
+        if self.order.against:  # The check of the parameters tells of those that have no match.
+            whole = {place: gradient for place, gradient in whole.items() if place in weights}
+        if self.order.keeps_its_gradient or any(
+            place not in weights or weights[place].shape != whole[place].shape for place in whole
+        ):
             return
         if self.order.ranks_differ and is_a_sum_over(len(ranks), _factor(whole, weights, scale)):
             scale *= len(ranks)
@@ -92,7 +99,7 @@ class StepHandover:
 
     def rest(self, optimizer: torch.optim.Optimizer) -> None:
         """Keeps the weights still for one step, in which the twin is not given the cell's gradient."""
-        for group, _ in _groups(optimizer, []):
+        for group, _ in _groups(optimizer, {}):
             self._set_rate(group, 0.0)
 
     def _set_rate(self, group: dict[str, Any], rate: float) -> None:
@@ -107,10 +114,12 @@ class StepHandover:
         self._calls, self._own_gradient, self._own_rates = 0, None, []
 
 
-def _groups(optimizer: torch.optim.Optimizer, weights: Sequence[Weight]) -> Iterator[tuple[dict[str, Any], list[int]]]:
+def _groups(
+    optimizer: torch.optim.Optimizer, weights: Mapping[int, Weight]
+) -> Iterator[tuple[dict[str, Any], list[int]]]:
     """Each that has a learning rate, with the places of its weights."""
     places = defaultdict(list)
-    for place, weight in enumerate(weights):
+    for place, weight in weights.items():
         places[id(weight.parameter)].append(place)
     for group in optimizer.param_groups:
         if group.get("lr") is not None:
@@ -122,7 +131,7 @@ def _is_torchs_own(optimizer: torch.optim.Optimizer) -> bool:
     return type(optimizer).__module__.startswith("torch.optim")
 
 
-def _factor(whole: dict[int, Tensor], weights: Sequence[Weight], scale: float) -> float:
+def _factor(whole: dict[int, Tensor], weights: Mapping[int, Weight], scale: float) -> float:
     """The size of the cell's gradient, over that of this run's."""
     own = [gradient for place in whole if (gradient := weights[place].gradient()) is not None]
     norm = float(torch.nn.utils.get_total_norm(own)) / scale

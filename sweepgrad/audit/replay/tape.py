@@ -32,6 +32,8 @@ class Share:
     batches: list[Fetched] = field(default_factory=list)
     micro_batches: list[MicroBatch] = field(default_factory=list)  # one for each backward
     reaches: list[tuple[int, ...]] = field(default_factory=list)  # the optimizers that each of those reached
+    sizes: list[int] = field(default_factory=list)  # of each forward's examples
+    indices: list[list[int]] = field(default_factory=list)  # of those, where a DataLoader gave them
 
     def for_the_twin(self, joined: int) -> list[list[MicroBatch]]:
         """With several optimizers: for each backward of the twin, the `joined` backwards that it stands for."""

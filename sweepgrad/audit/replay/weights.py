@@ -1,7 +1,7 @@
 """Give every replay the exact one's weights and buffers."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -26,6 +26,10 @@ class Weights:
 
     def _stepped(self) -> dict[Any, Weight]:
         return {place: weight for place, weight in enumerate(self.optimizers.held()) if weight.built}
+
+    def by_the_cells_places(self, weights: Sequence[Weight]) -> dict[int, Weight]:
+        """One optimizer's."""
+        return dict(enumerate(weights))
 
     @without_our_modes()
     def save(self, step: int) -> None:

@@ -9,6 +9,7 @@ from sweepgrad.diagnosis.causes import (
     compile_differs,
     duplicated_samples,
     effective_batch,
+    examples_differ,
     forward_differs,
     gradient_scale,
     gradients_dropped,
@@ -31,6 +32,7 @@ from sweepgrad.diagnosis.causes import (
 
 # Upstream first: a result lists its causes in this order.
 CAUSES = [
+    examples_differ.CAUSE,
     parameters_differ.CAUSE,
     effective_batch.CAUSE,
     samples_dropped.CAUSE,

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from sweepgrad.diagnosis.against.aspect import OtherBatchSize
 from sweepgrad.diagnosis.checks.examples import OtherBatch
 from sweepgrad.diagnosis.evidence import Evidence
-from sweepgrad.diagnosis.findings import Cause, Finding, as_measured
+from sweepgrad.diagnosis.findings import Cause, Finding, as_measured, each_named
 
 
 def _explain(evidence: Evidence, batch: OtherBatch) -> Iterator[Finding]:
@@ -22,5 +23,7 @@ CAUSE = Cause(
     meaning=__doc__,
     fix="Divide the per-device batch by ranks x accumulation steps. If the larger batch is meant, retune the "
     "learning rate and the number of updates for it.",
-    explains={OtherBatch: _explain},
+    explains={OtherBatchSize: each_named({}), OtherBatch: _explain},
+    fix_against="An update holds the per-device batch x ranks x accumulation steps: make that the other command's. If "
+    "the other batch is meant, retune the learning rate and the number of updates for it.",
 )

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from sweepgrad.diagnosis.against.aspect import OtherForward
 from sweepgrad.diagnosis.checks.gradient import OffTheTwin
 from sweepgrad.diagnosis.evidence import Evidence
-from sweepgrad.diagnosis.findings import Cause, Finding, inferred
+from sweepgrad.diagnosis.findings import Cause, Finding, each_named, inferred
 from sweepgrad.ledger import Seen
 
 
@@ -16,6 +17,11 @@ def _explain(evidence: Evidence, off: OffTheTwin) -> Iterator[Finding]:
         yield inferred(off, text, place.site)
 
 
+AGAINST = {
+    "dropout": "Use the other command's rates, and call model.train() before training if it does.",
+    "loss": "Compare the losses' terms and weights, label smoothing, ignored labels, and what each is a mean over.",
+}
+
 CAUSE = Cause(
     id="forward_differs",
     kind="bug",
@@ -24,5 +30,6 @@ CAUSE = Cause(
     meaning=__doc__,
     fix="Make that place compute the same in every layout: look for a module that is swapped, or a number that follows "
     "the rank, the world size or the accumulation.",
-    explains={OffTheTwin: _explain},
+    explains={OtherForward: each_named(AGAINST, ("batch_dependent",)), OffTheTwin: _explain},
+    fix_against="Compare what the two commands compute from the layer before up to these lines.",
 )

@@ -50,7 +50,7 @@ def _against_the_twin(evidence: Evidence, off: OffTheTwin) -> Iterator[Finding]:
         if not update.edited or any(wording.meanings(factor, update) for factor in found.factors.values()):
             yield _for_some_parameters(evidence, off, found.factors)
     elif found.shares is None and found.off_by_the_weights:
-        text = "the gradient is off by a multiple of the weights: a weight penalty counts otherwise than in the twin"
+        text = f"the gradient is off by a multiple of the weights: a penalty counts otherwise than in {evidence.twin}"
         fix = "Let the penalty count once in an update, whatever the number of ranks, or use weight_decay."
         if update.window > 1:
             fix = "Divide the penalty by the number of micro-batches, like the rest of the loss, or use weight_decay."
@@ -69,7 +69,7 @@ def _as_a_whole(evidence: Evidence, off: OffTheTwin, factor: float) -> Finding:
     update = off.found.update
     text, (site, fix) = f"the gradient is {wording.times(factor, update)}", advice(evidence, factor, update)
     if not fix and off.found.rescaled_by(factor):
-        text, site = f"the backwards add up as the twin's do, but at the step {text}", update.rows[0].site
+        text, site = f"the backwards add up as {evidence.twin}'s do, but at the step {text}", update.rows[0].site
         fix = (
             "Look at what rescales the gradient between the last backward and this step. A clip by hand needs the root "
             "of the sum of squares over all shards, with each element counted once."
@@ -138,4 +138,5 @@ CAUSE = Cause(
         NotTheWhole: _summed_in_a_task,
         OffTheReference: _against_the_reference,
     },
+    fix_against="Find what multiplies or divides the loss or the gradient in one command alone, such as a sum.",
 )

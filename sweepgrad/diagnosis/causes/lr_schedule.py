@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from sweepgrad.diagnosis import tolerances, wording
+from sweepgrad.diagnosis.against.aspect import OtherRates
 from sweepgrad.diagnosis.causes.update_differs import SAME_GROUPS
 from sweepgrad.diagnosis.checks.schedule import OtherRate, RateByRank
 from sweepgrad.diagnosis.evidence import Course, Evidence, series
 from sweepgrad.diagnosis.evidence.sketches import alike
-from sweepgrad.diagnosis.findings import OTHER_EPOCHS, Cause, Finding, as_measured, plainly
+from sweepgrad.diagnosis.findings import OTHER_EPOCHS, Cause, Finding, as_measured, each_named, plainly
 from sweepgrad.ledger import Seen
 
 EVERY_RANK = "Step the scheduler on every rank, and give it a metric that is the same on all of them."
@@ -54,6 +55,14 @@ CAUSE = Cause(
     symptom="The learning rate runs out early.",
     meaning=__doc__,
     fix="Step the scheduler once per optimizer update, and count its length in updates.",
-    explains={RateByRank: plainly(EVERY_RANK), OtherRate: _explain},
+    explains={
+        OtherRates: each_named(
+            {"updates": "Train for as many epochs or updates, and keep or drop a short last batch alike."}
+        ),
+        RateByRank: plainly(EVERY_RANK),
+        OtherRate: _explain,
+    },
     changes_the_gradient=False,
+    fix_against="Use the other command's rate, schedule, warm-up and length, counted in updates. Accelerate steps "
+    "a prepared scheduler once for each process.",
 )

@@ -14,6 +14,7 @@ OWN_STATE = "Task.metrics must remember nothing from one call to the next: reset
 
 def _explain(evidence: Evidence, metric: OtherMetric) -> Iterator[Finding]:
     meaning, fix = _of_a_script(evidence.main, metric) if evidence.main else _of_a_task(evidence, metric)
+    fix = "" if evidence.against and not meaning else fix
     unless = () if evidence.main is None else UPSTREAM if metric.gap else ANY
     yield replace(as_measured(metric, fix, unless), evidence=metric.text + meaning)
 
@@ -56,4 +57,5 @@ CAUSE = Cause(
     "gather_for_metrics). Ranks' own figures can be combined only if the metric is a plain mean.",
     explains={OtherMetric: _explain},
     changes_the_gradient=False,
+    fix_against="Compute it from the same examples and in the same way as the other command, over all ranks.",
 )

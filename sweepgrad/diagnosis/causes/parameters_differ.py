@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from sweepgrad.diagnosis import wording
+from sweepgrad.diagnosis.against.aspect import OtherTensors
 from sweepgrad.diagnosis.checks.gradient import OffTheTwin
 from sweepgrad.diagnosis.checks.parameters import OtherFirstWeights, OtherParameters
 from sweepgrad.diagnosis.evidence import Evidence
-from sweepgrad.diagnosis.findings import Cause, Finding, plainly
+from sweepgrad.diagnosis.findings import Cause, Finding, each_named, plainly
 
 INITIALISE = "Initialise or load these weights as one process does. After to_empty(), every tensor needs that anew."
 
@@ -31,5 +32,11 @@ CAUSE = Cause(
     meaning=__doc__,
     fix="Build the same model in every layout. Tie weights again after to_empty(), and make the optimizer last, from "
     "the parameters as they are once the model is wrapped and sharded.",
-    explains={OtherParameters: plainly(), OtherFirstWeights: plainly(INITIALISE), OffTheTwin: _unfrozen_earlier},
+    explains={
+        OtherTensors: each_named({"first weights": "Load or initialise these weights as the other command does."}),
+        OtherParameters: plainly(),
+        OtherFirstWeights: plainly(INITIALISE),
+        OffTheTwin: _unfrozen_earlier,
+    },
+    fix_against="Build, tie and freeze the same layers as the other command, and give the optimizer the same ones.",
 )

@@ -16,7 +16,7 @@ TRAIN = "Call model.train() on every rank after an evaluation, before training g
 
 def _moved(evidence: Evidence, state: OtherState) -> Iterator[Finding]:
     fix = "Update this copy once for each optimizer step, right after it, and alike in every layout."
-    yield as_measured(state, "" if state.buffer else fix, UPSTREAM)
+    yield as_measured(state, "" if state.buffer or evidence.against else fix, UPSTREAM)
 
 
 CAUSE = Cause(
@@ -32,4 +32,5 @@ CAUSE = Cause(
         InEvalMode: plainly(TRAIN),
         OtherState: _moved,
     },
+    fix_against="Update this as the other command does: as often, and with the same decay or momentum.",
 )

@@ -62,4 +62,6 @@ CAUSE = Cause(
         OffTheReplay: _in_a_trial,
         OffTheReference: plainly(unless=ANY),
     },
+    fix_against="Look for what only one command has: a detach(), a hook, an edit of .grad, or a part of the "
+    "forward that only some examples or later updates meet.",
 )

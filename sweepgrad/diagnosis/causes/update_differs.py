@@ -5,13 +5,14 @@ change by hand.
 from collections.abc import Iterator
 
 from sweepgrad.diagnosis import wording
+from sweepgrad.diagnosis.against.aspect import OtherStep
 from sweepgrad.diagnosis.causes.unexplained import REPLACED
 from sweepgrad.diagnosis.checks.update import OtherClip, OtherMove, OtherNorm, OtherSetting, OtherThreshold
 from sweepgrad.diagnosis.evidence import Evidence
 from sweepgrad.diagnosis.evidence.comparison import Comparison
 from sweepgrad.diagnosis.evidence.sketches import length
 from sweepgrad.diagnosis.evidence.update import Update
-from sweepgrad.diagnosis.findings import CLIPS, OTHER_EPOCHS, Cause, Finding, as_measured, plainly
+from sweepgrad.diagnosis.findings import CLIPS, OTHER_EPOCHS, Cause, Finding, as_measured, each_named, plainly
 from sweepgrad.ledger import Seen
 
 SAME_CLIP = "Clip the same parameters, in the same way and at the same norm, in every layout."
@@ -78,6 +79,11 @@ def _steps_agree(update: Update, twin: Update, gap: float) -> bool:
     return length((own.stepped - own.weights) - (meant.stepped - meant.weights)) < gap / 2
 
 
+AGAINST = {
+    "clip": "Clip the same parameters as the other command does, in the same way and at the same norm.",
+    "optimizer": "Use the other command's optimizer with its options, and change the weights by hand only as it does.",
+}
+
 CAUSE = Cause(
     id="update_differs",
     kind="bug",
@@ -87,6 +93,7 @@ CAUSE = Cause(
     fix="Let the optimizer, its settings and whatever else changes the weights depend on the number of updates alone, "
     "and not on ranks or micro-batches.",
     explains={
+        OtherStep: each_named(AGAINST),
         OtherThreshold: plainly(SAME_CLIP, OTHER_CLIP),
         OtherNorm: plainly(WHOLE_NORM, OTHER_CLIP),
         OtherClip: plainly(SAME_CLIP, OTHER_CLIP),
@@ -94,4 +101,6 @@ CAUSE = Cause(
         OtherMove: _move,
     },
     changes_the_gradient=False,
+    fix_against="Give the optimizer the other command's settings, for the same parameters. Mind that defaults differ: "
+    "weight_decay is 0.01 in torch's AdamW, and 0 in the Trainer.",
 )

@@ -55,7 +55,7 @@ def differences(evidence: Evidence) -> Iterator[Difference]:
             yield OffTheReplay(_off_the_replay(found), found.step, gap=found.gap, found=found)
     if update := evidence.not_finite:
         places = [f"rank {rank}" for rank, own in enumerate(update.own_sums) if not np.isfinite(own).all()]
-        text = "at the same weights and examples, the gradient is not finite, and the twin's is"
+        text = f"at the same weights and examples, the gradient is not finite, and {evidence.twin}'s is"
         text += (
             f"; it begins in a backward of {wording.listed(places)}" if places else "; the backwards gave finite ones"
         )
@@ -159,7 +159,7 @@ def _of_a_script(evidence: Evidence, every: list[Comparison]) -> Answer:
         unjudged.append(Remark("clip_by_hand", text))
     loosest = max((part.gap for found in every for part in found.telling), key=lambda gap: gap.tolerance)
     detail = (
-        f"every parameter, in {wording.updates(found.step for found in every)}, against the fed twin; the loosest "
+        f"every parameter, in {wording.updates(found.step for found in every)}, against {evidence.twin}; the loosest "
         f"limit is {loosest.tolerance:.1g}, for {loosest.tensor}"
     )
     return Answer("agrees", detail, max((found.whole for found in every), key=lambda gap: gap.score), unjudged=unjudged)
@@ -170,7 +170,7 @@ def _left_out(evidence: Evidence) -> list[Remark]:
     order = evidence.exact.first(Replay) if evidence.exact else None
     made = {row.step for row in evidence.exact.of(Row) if not row.skipped} if evidence.exact else set()
     missing = made.intersection(order.compared if order else ()) - {found.step for found in evidence.comparisons}
-    text = f"The gradient of {wording.updates(missing)}: the twin could not be given the same, or had no usable one."
+    text = f"The gradient of {wording.updates(missing)}: {evidence.twin} was not given the same, or had no usable one."
     return [Remark("updates_left_out", text)] if missing else []
 
 

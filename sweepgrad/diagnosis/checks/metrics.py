@@ -25,11 +25,11 @@ def differences(evidence: Evidence) -> Iterator[Difference]:
     if (watched := evidence.watched) is None:
         return
     if found := next((found for found in watched.compared if found.gap.score > 1), None):
-        yield _printed(watched.name, found.own, found.other, found.when, found.gap)
+        yield _printed(evidence, watched.name, found.own, found.other, found.when, found.gap)
     elif watched.pairs and watched.same_training_loss:
         ranks = evidence.cell.world_size
         if all(is_off_by(ranks, own.value, other.value) for own, other in watched.pairs):
-            yield _printed(watched.name, *watched.pairs[-1], "with about the same training loss", None)
+            yield _printed(evidence, watched.name, *watched.pairs[-1], "with about the same training loss", None)
 
 
 def is_off_by(factor: float, own: float, meant: float) -> bool:
@@ -37,8 +37,8 @@ def is_off_by(factor: float, own: float, meant: float) -> bool:
     return factor > 1 and bool(own) and any(math.isclose(own * f, meant, rel_tol=ABOUT) for f in (factor, 1 / factor))
 
 
-def _printed(name: str, own: Printed, other: Printed, when: str, gap: Gap | None) -> Difference:
-    text = f"{when}, the script prints {name} {own.value:g} and its twin {other.value:g}"
+def _printed(evidence: Evidence, name: str, own: Printed, other: Printed, when: str, gap: Gap | None) -> Difference:
+    text = f"{when}, the script prints {name} {own.value:g} and {evidence.twin} {other.value:g}"
     return OtherMetric(text, own.step, own.site, gap, own=own.value, meant=other.value)
 
 
@@ -91,14 +91,14 @@ def _of_a_script(evidence: Evidence) -> Answer:
         own, other = watched.pairs[-1]
         return unknown(
             "watch_not_comparable",
-            f"{name} is {own.value:g} and the twin's {other.value:g}, but it could not be compared at the same weights "
-            "and examples. Evaluate on fixed examples, draw random numbers only from torch, and watch a number that is "
-            "not zero at the start.",
+            f"{name} is {own.value:g} and {evidence.twin}'s {other.value:g}, but it could not be compared at "
+            "the same weights and examples. Evaluate on fixed examples, draw random numbers only from torch, "
+            "and watch a number that is not zero at the start.",
             about=name,
         )
     why = f"the script printed no `{name}: NUMBER` or `{name}=NUMBER`"
     if watched.printed:
-        why = "the script and its twin did not print it after the same updates. Watch one that ends an epoch."
+        why = f"the script and {evidence.twin} did not print it after the same updates. Watch one that ends an epoch."
     elif evidence.cell.facts(Seen.ENDED):
         why += ". Check the name."
     else:

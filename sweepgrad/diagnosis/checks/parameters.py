@@ -10,7 +10,6 @@ from sweepgrad.diagnosis.answers import OWN_REFERENCE, Answer, Difference, Remar
 from sweepgrad.diagnosis.evidence import Evidence
 from sweepgrad.ledger import Gap, Ledger, Model, Seen, Steps
 
-LEAST_SAMPLE = 16  # Fewer values say nothing about their spread.
 MOST_SAMPLE = 4096  # More are not taken to say more, since a few large ones may make up most of it.
 
 
@@ -112,6 +111,13 @@ class Spread:
     mean: float
     deviation: float
 
+    @classmethod
+    def of(cls, ranks: list[list[float]]) -> "Spread":
+        """From each rank's moments."""
+        count, total, squares = (sum(column) for column in zip(*ranks, strict=True))
+        mean = total / (count or 1)
+        return cls(max(moments[0] for moments in ranks), mean, math.sqrt(abs(squares / (count or 1) - mean * mean)))
+
     def __str__(self) -> str:
         return f"a mean of {self.mean:.3g} and a spread of {self.deviation:.3g}"
 
@@ -123,7 +129,7 @@ class Spread:
 def _other_first_weights(cell: Ledger, reference: Ledger, renamed: dict[str, str]) -> Iterator[Difference]:
     own, theirs = _first_values(cell), _first_values(reference)
     meant = {name: theirs[renamed.get(name, name)] for name in own if renamed.get(name, name) in theirs}
-    gaps = {name: _apart(own[name], meant[name], name) for name in meant}
+    gaps = {name: spreads_apart(own[name], meant[name], name) for name in meant}
     names = sorted((name for name, gap in gaps.items() if gap.score > 1), key=lambda name: -gaps[name].score)
     if names:
         text = f"{names[0]} starts with {own[names[0]]}, and in one process with {meant[names[0]]}"
@@ -137,21 +143,17 @@ def _first_values(ledger: Ledger) -> dict[str, Spread]:
     for model in next(iter(ledger.across(Model)), ()):
         for name, moments in (*zip(model.names, model.moments, strict=True), *model.buffers.items()):
             by_name[name].append(moments)
-    found = {}
-    for name, ranks in by_name.items():
-        count, total, squares = (sum(column) for column in zip(*ranks, strict=True))
-        if count:
-            variance = squares / count - (total / count) * (total / count)
-            found[name] = Spread(max(moments[0] for moments in ranks), total / count, math.sqrt(abs(variance)))
-    return found
+    return {name: found for name, ranks in by_name.items() if (found := Spread.of(ranks)).count}
 
 
-def _apart(own: Spread, meant: Spread, name: str) -> Gap:
+def spreads_apart(own: Spread, meant: Spread, name: str) -> Gap:
     size, count = max(own.size, meant.size), min(own.count, meant.count, MOST_SAMPLE)
-    if not math.isfinite(meant.size) or not size:  # A mask may hold infinities.
+    if not math.isfinite(meant.size) or not (size and count):  # A mask may hold infinities.
         return Gap(0.0, tolerances.FIRST_WEIGHTS, name)
     if not math.isfinite(own.size) or (not own.size and count > 1):  # No draw gives that, and to_empty() may.
         return Gap(1.0, tolerances.FIRST_WEIGHTS, name)
     by_chance = tolerances.STANDARD_ERRORS * (own.deviation + meant.deviation) / 2 / math.sqrt(count)
     error = max(abs(own.mean - meant.mean) / math.sqrt(2), abs(own.deviation - meant.deviation))
-    return Gap(error / size if count >= LEAST_SAMPLE else 0.0, tolerances.FIRST_WEIGHTS + by_chance / size, name)
+    return Gap(
+        error / size if count >= tolerances.LEAST_SAMPLE else 0.0, tolerances.FIRST_WEIGHTS + by_chance / size, name
+    )

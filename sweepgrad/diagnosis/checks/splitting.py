@@ -116,7 +116,12 @@ def _of_a_script(evidence: Evidence) -> Answer:
             "What the script does at random between its DataLoader and the model, such as mixup, in each micro-batch."
         )
         unjudged.append(Remark("before_the_model", text))
-    return Answer("agrees", "the twin took the same examples as one batch", agreeing[0].whole, unjudged=unjudged)
+    return Answer(
+        "agrees",
+        "as in the other command" if evidence.against else "the twin took the same examples as one batch",
+        agreeing[0].whole,
+        unjudged=unjudged,
+    )
 
 
 def _of_a_task(evidence: Evidence, split: Split) -> Answer:

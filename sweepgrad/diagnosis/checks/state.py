@@ -50,9 +50,9 @@ def _moved_otherwise(evidence: Evidence, found: Compared) -> Difference:
     ratio = length(found.got[worst.place]) / (length(found.expected[worst.place]) or worst.size)
     text = f"given the same weights and examples, {wording.listed([part.name for part in found.out])} "
     if abs(ratio - 1) < tolerances.STATE:
-        text += "moved otherwise than in the twin"
+        text += f"moved otherwise than in {evidence.twin}"
     else:
-        text += f"had moved {ratio:.3g} times as far as in the twin by update {found.step}"
+        text += f"had moved {ratio:.3g} times as far as in {evidence.twin} by update {found.step}"
     held = evidence.exact.of(Held) if evidence.exact else []
     buffer = any(
         is_one for own in held for name, is_one in zip(own.names, own.buffers, strict=True) if name == worst.name
@@ -99,7 +99,7 @@ def otherwise(evidence: Evidence) -> Answer:
     if evidence.state is None and not evidence.comparisons:
         return Answer("unknown", required=False)
     if evidence.state is None:
-        text = "Buffers and averaged copies of the model: the twin did not follow the cell from its first update on."
+        text = f"Buffers and averaged copies of the model: {evidence.twin} did not follow from the first update on."
         return blind_spot("state_unseen", text)
     unjudged = []
     if evidence.exact and any(held.sharded for held in evidence.exact.of(Held)):
@@ -107,7 +107,7 @@ def otherwise(evidence: Evidence) -> Answer:
     held = evidence.exact.first(Held) if evidence.exact else None
     compared = {part.name for found in evidence.state for part in found.parts}
     if names := [name for name in held.names if name not in compared] if held else []:
-        text = f"How {wording.listed(names)} may change: the twin has none that starts with the same values."
+        text = f"How {wording.listed(names)} may change: {evidence.twin} has none that starts with the same values."
         unjudged.append(Remark("state_unmatched", text))
     if not evidence.state:
         return Answer("agrees", "no buffer or copy of the model was found to compare", unjudged=unjudged)

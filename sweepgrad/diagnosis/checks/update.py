@@ -48,7 +48,7 @@ class OtherMove(Difference):
 
 def differences(evidence: Evidence) -> Iterator[Difference]:
     # A clip of a gradient that the learning rate makes up for has another threshold by right, and the move judges it.
-    can_fire = evidence.main is not None and evidence.made_up_for == 1 and not _never_fires(evidence.main)
+    can_fire = evidence.main is not None and evidence.made_up_for == 1 and not never_fires(evidence.main)
     if can_fire and (norm := next(filter(None, map(_other_norm, evidence.clipped)), None)):
         yield norm
     if clipped := next((found for found in evidence.clipped if found.outcome == "differs"), None):
@@ -56,7 +56,7 @@ def differences(evidence: Evidence) -> Iterator[Difference]:
         site = next((clip.site for clip in clipped.update.rows[0].clips), clipped.update.rows[0].site)
         yield OtherClip(text, clipped.step, site, clipped.gap)
     if evidence.main and can_fire:
-        yield from _other_threshold(evidence.main)
+        yield from other_threshold(evidence.main)
     for course in evidence.courses:
         yield from _other_settings(evidence, course)
     yield from _other_settings_of_a_task(evidence)
@@ -65,7 +65,7 @@ def differences(evidence: Evidence) -> Iterator[Difference]:
         yield OtherMove(text, moved.step, gap=moved.gap, found=moved)
 
 
-def _other_threshold(course: Course) -> Iterator[Difference]:
+def other_threshold(course: Course) -> Iterator[OtherThreshold]:
     pairs = [pair for pair in zip(course.updates, course.twin_updates, strict=False) if all(u.intact for u in pair)]
     follows_the_norm = not alike([twin.fit.threshold or 0.0 for _, twin in pairs], tolerances.LEAST_FACTOR)
     for update, twin in pairs:
@@ -80,7 +80,7 @@ def _other_threshold(course: Course) -> Iterator[Difference]:
         return
 
 
-def _never_fires(course: Course) -> bool:
+def never_fires(course: Course) -> bool:
     """To the script's own end, neither its clip nor the twin's did anything."""
     clips = [clip for update in (*course.updates, *course.twin_updates) for clip in real_clips(update.rows[0])]
     return bool(course.ledger.fact(Seen.ENDED)) and not any(clip.norm > clip.threshold for clip in clips)
@@ -102,21 +102,21 @@ def _other_norm(found: Comparison) -> Difference | None:
 
 
 def _other_settings(evidence: Evidence, course: Course) -> Iterator[Difference]:
-    for name in _settings_of_both(course):
-        if apart := series.first_apart(evidence, course, partial(_setting, name)):
+    for name in settings_of_both(course):
+        if apart := series.first_apart(evidence, course, partial(setting, name)):
             text = f"at update {apart.step} the optimizer's {name}{apart.of_which} is {apart}"
             site = evidence.site(Seen.OPTIMIZER) if apart.step == 1 else None
             yield OtherSetting(text, apart.step, site, name=name, of_some=bool(apart.parameters))
 
 
-def _settings_of_both(course: Course) -> list[str]:
+def settings_of_both(course: Course) -> list[str]:
     """One that the optimizer changes itself is missing from the row of that update."""
     rows = [update.rows[0] for update in (*course.updates, *course.twin_updates)]
     each = [{name for group in row.settings or () for name in group} for row in rows]
     return sorted(set.intersection(*each))
 
 
-def _setting(name: str, row: Row) -> list[float]:
+def setting(name: str, row: Row) -> list[float]:
     return [group.get(name, math.nan) for group in row.settings or ()]
 
 
@@ -188,8 +188,8 @@ def _not_compared(evidence: Evidence) -> Answer:
     if evidence.main:
         return unknown(
             "update_not_compared",
-            "How the weights move could not be compared: the twin could not follow the script from its first update "
-            "on. Let the first gradient be finite, and build the whole model before the first forward.",
+            f"How the weights move could not be compared: {evidence.twin} could not follow the script from its first "
+            "update on. Let the first gradient be finite, and build the model before the first forward.",
         )
     if evidence.reference is evidence.cell:
         return Answer("does not apply", "it is the reference")

@@ -60,6 +60,14 @@ class FirstGradient:
 
 
 @dataclass(frozen=True)
+class Against:
+    """Another command, which is the reference."""
+
+    course: Course  # with its run in the twin's place
+    other: Evidence  # on that run by itself
+
+
+@dataclass(frozen=True)
 class Evidence:
     cell: Ledger
     reference: Ledger | None  # its own run. What is compared at the same weights comes from `replays`.
@@ -85,6 +93,7 @@ class Evidence:
     data_parallel: bool = False
     state: list[Compared] | None = None  # None if it could not be compared
     watched: Watched | None = None
+    against: Against | None = None
     optimizer: str | None = None  # in words, if it has several. All else here is then about this one.
     others: list[Evidence] = field(default_factory=list)  # the same for each further optimizer
 
@@ -100,6 +109,11 @@ class Evidence:
     def main(self) -> Course | None:
         """A script's main run; None for a task."""
         return self.courses[0] if self.courses else None
+
+    @property
+    def twin(self) -> str:
+        """What a script is held against, in words."""
+        return "the other command" if self.against else "the twin"
 
     @property
     def runs(self) -> list[Ledger]:

@@ -120,7 +120,7 @@ def fed_updates(ledger: Ledger | None, overflowed: bool = False) -> dict[int, Up
         return {}
     steps = set(order.compared)
     if order.role != Role.EXACT:
-        steps &= {fed[0].step for fed in ledger.across(Fed)}
+        steps.intersection_update(*({fed.step for fed in ledger.of(Fed, rank)} for rank in range(ledger.world_size)))
     updates = [update for update in windows.updates_of(ledger) if update.step in steps and update.window]
     return {u.step: u for u in updates if u.finite or (overflowed and u.loss_scale <= 1)}
 

@@ -17,8 +17,14 @@ from sweepgrad.ledger import Ledger, Model, Replay, Role, Row, Seen
 BLIND_WITHOUT_TWIN = "the effective batch, the gradient's scale, hand-written losses, the schedule and printed metrics"
 
 
-def gather(cell: Ledger, replays: Mapping[str, Ledger], twin: Ledger | None, twin_error: str | None = None) -> Evidence:
-    """`twin_error`: what ended the twin's own run, if it failed."""
+def gather(
+    cell: Ledger,
+    replays: Mapping[str, Ledger],
+    twin: Ledger | None,
+    twin_error: str | None = None,
+    trusted: bool = False,
+) -> Evidence:
+    """`twin_error`: what ended the twin's own run, if it failed. A `trusted` cell is a reference in any layout."""
     if twin and (twin.facts(Seen.UNJUDGEABLE) or not twin.of(Row)):
         why = twin.fact(Seen.UNJUDGEABLE)
         twin, twin_error = None, why.value if why else "It made no update."
@@ -30,6 +36,7 @@ def gather(cell: Ledger, replays: Mapping[str, Ledger], twin: Ledger | None, twi
         other = own if twin is cell else twin and optimizers.only(twin, number, among)
         found = _of_one_optimizer(own, optimizers.replays_of(replays, number, among), other, twin_error)
         name = optimizers.names(cell).get(number, "an optimizer")
+        found = replace(found, own_reference=True) if trusted else found
         each.append(replace(found, optimizer=name if len(among) > 1 else None))
     return replace(each[0], others=each[1:])
 
@@ -37,9 +44,8 @@ def gather(cell: Ledger, replays: Mapping[str, Ledger], twin: Ledger | None, twi
 def _of_one_optimizer(
     cell: Ledger, every_replay: Mapping[str, Ledger], twin: Ledger | None, twin_error: str | None
 ) -> Evidence:
-    replays = finished(every_replay)
-    if data_parallel := trains_alone(cell):
-        cell, replays = Ledger(cell.ranks[:1]), {name: Ledger(ledger.ranks[:1]) for name, ledger in replays.items()}
+    replays = {name: as_one_process(ledger) for name, ledger in finished(every_replay).items()}
+    data_parallel, cell = trains_alone(cell), as_one_process(cell)
     main, used, arrows = course(cell, twin), used_precision(cell), chain.of_replays(replays)
     pieces = cell.world_size * main.window
     differing = next((found for found in arrows.gradients if found.outcome == "differs"), None)
@@ -81,7 +87,8 @@ def _failed_runs(replays: Mapping[str, Ledger], used: str | None) -> dict[str, R
         order, failure = ledger.first(Replay), ledger.fact(Seen.REPLAY_FAILED)
         if order and failure:
             check = "precision" if order.role in (Role.LOW, Role.NUDGED) else "gradient"
-            text = f'A short rerun of the script for the {check} check did not finish: "{failure.value}"'
+            what = "the other command" if order.against and order.alone else "the script"
+            text = f'A short rerun of {what} for the {check} check did not finish: "{failure.value}"'
             text += f" See {order.name}-rank0.log in the cell's folder."
             if used in precision.EPSILONS and order.role != Role.LOW:
                 text += f" It ran in fp32. If the script insists on {used}, tell it to use fp32 for the audit."
@@ -99,6 +106,11 @@ def _failed_runs(replays: Mapping[str, Ledger], used: str | None) -> dict[str, R
 def trains_alone(cell: Ledger) -> bool:
     groups = [fact.value for fact in cell.facts(Seen.GROUP)]
     return cell.world_size > 1 and bool(groups) and max(groups) <= 1
+
+
+def as_one_process(run: Ledger) -> Ledger:
+    """Only rank 0, if the ranks each trained alone."""
+    return Ledger(run.ranks[:1]) if trains_alone(run) else run
 
 
 def find_obstacle(cell: Ledger, twin: Ledger | None) -> Remark | None:

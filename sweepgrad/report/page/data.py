@@ -6,12 +6,12 @@ from pathlib import Path
 
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json
-from sweepgrad.report import findings, search, speed, tuning, words
+from sweepgrad.report import findings, search, speed, tuning, two_commands, words
 from sweepgrad.report.answer import answer
 from sweepgrad.report.formats import source
 from sweepgrad.report.page.cell_data import CellData, dotted
 from sweepgrad.report.page.curves import rounded
-from sweepgrad.results import FIELDS, SeedGroup, SweepResult, unique
+from sweepgrad.results import FIELDS, CellResult, SeedGroup, SweepResult, unique
 from sweepgrad.spec import launch
 
 BEST = ("metric", "label", "cells", "tied_with", "direction")
@@ -49,6 +49,8 @@ def describe(results: SweepResult) -> Json:
         "no_reference": words.NO_REFERENCE,
         "kinds": words.KINDS,
         "columns": list(_columns()),
+        "side_by_side": [_side_by_side(cell, results) for cell in two_commands.held_against(results)],
+        "two_scripts": two_commands.not_held_against(results.cells),
         "findings": [_finding(finding, cells) for finding in found],
         "remarks": findings.remarks(results),
         "fastest": None if tuned else speed.fastest(results),
@@ -60,6 +62,14 @@ def describe(results: SweepResult) -> Json:
         "provenance": list(dotted({name: value for name, value in results.provenance.items() if value is not None})),
         "cells": described,
         "texts": list(cells.texts),
+    }
+
+
+def _side_by_side(cell: CellResult, results: SweepResult) -> Json:
+    return {
+        "label": cell.label if results.varying else None,
+        "lines": [vars(line) | {"mark": two_commands.MARKS[line.answer]} for line in cell.side_by_side],
+        "matching": "\n".join(two_commands.matching(cell)) or None,
     }
 
 

@@ -24,6 +24,7 @@ SCRIPTS = (
     "filter",
     "bar",
     "findings",
+    "commands",
     "detail",
     "map",
     "plot",

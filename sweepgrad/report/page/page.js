@@ -23,6 +23,8 @@ function drawHeader() {
 
 drawHeader();
 if (sweep.answer.length || sweep.see_also) drawAnswer();
+if (sweep.side_by_side.length) drawCommands();
+fill(byId("two-scripts"), sweep.two_scripts);
 if (sweep.provenance.length) {
   fill(byId("provenance"), el("div", { class: "heading" }, el("h2", {}, "Code and machine")), el("div", { class: "card" }, facts(sweep.provenance)));
 }

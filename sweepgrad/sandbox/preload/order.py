@@ -41,20 +41,23 @@ class Order:
         return replace(self, imports=rest) if rest else None
 
 
-def for_cells(cells: Sequence[Cell]) -> Order | None:
-    """None unless all import the same. A run may have to start again, so none may leave a trace outside its folder."""
+def for_cells(cells: Sequence[Cell], together: bool = False) -> Order | None:
+    """None unless all run one script, or belong `together`.
+
+    A run may have to start again, so none may leave a trace outside its folder.
+    """
     if not all(cell.script and (cell.files, cell.network) == ("protect", "read") for cell in cells):
         return None
     try:
-        scripts = {(source.locate(cell), cell.stand_in) for cell in cells}
-        if len(scripts) > 1:
+        sources = dict.fromkeys((source.locate(cell), cell.stand_in) for cell in cells if not cell.python)
+        if len(sources) > 1 and not together:
             return None
-        script = Script(source.locate(cells[0]))
+        scripts = [Script(found) for found, _ in sources]
     except (BadInput, OSError):  # The ranks will say what is wrong.
         return None
-    if not script.imports:
+    if not (imports := tuple(dict.fromkeys(one for script in scripts for one in script.imports))):
         return None
-    return Order(tuple(dict.fromkeys(script.imports)), _of_a_rank(cells[0]) | script.variables, cells[0].stand_in)
+    return Order(imports, _of_a_rank(cells[0]) | scripts[0].variables, cells[0].stand_in)
 
 
 def _of_a_rank(cell: Cell) -> dict[str, str]:

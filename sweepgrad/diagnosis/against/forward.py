@@ -1,0 +1,94 @@
+"""From the same weights and examples, do both commands compute the same? If not, where do they first part?"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from sweepgrad.diagnosis import tolerances, wording
+from sweepgrad.diagnosis.against.aspect import OtherForward, apart, side_by_side
+from sweepgrad.diagnosis.answers import Aspect, Side
+from sweepgrad.diagnosis.evidence import Evidence, samples
+from sweepgrad.diagnosis.evidence.comparison import Comparison
+from sweepgrad.diagnosis.evidence.sketches import distance
+from sweepgrad.diagnosis.evidence.update import Update
+from sweepgrad.ledger import Gap, Ledger, Role, Seen
+from sweepgrad.ledger.against import FirstForward, Layer
+
+FORWARD, LOSS, DROPOUT = "forward", "loss", "dropout"
+SAME_LOSS = 1e-4  # relative
+
+
+def aspects(evidence: Evidence) -> Iterator[Aspect]:
+    runs = [evidence.replays.get(role) for role in (Role.EXACT, Role.TWIN)]
+    own, other = (run.first(FirstForward) if run else None for run in runs)
+    if own and other:
+        yield from _dropout(evidence, own, other)
+    found = next(iter(evidence.differing or evidence.comparisons), None)
+    if found and found.twin and found.outcome in ("agrees", "differs"):
+        parting = first_parting(runs[0], runs[1]) if found.outcome == "differs" and found.step == 1 else None
+        yield _parted(*parting) if parting else _loss(found, found.twin)
+    yield _precision(evidence)
+
+
+def _dropout(evidence: Evidence, own: FirstForward, other: FirstForward) -> Iterator[Aspect]:
+    """Replays hold it still, so its rates are compared apart."""
+    rates = [Counter(f"{rate:.4g}" for rate in run.dropout) for run in (own, other)]
+    sides = []
+    for course, run, counts in zip(side_by_side(evidence), (own, other), rates, strict=True):
+        words = [rate if count == 1 else f"{rate} in {count} places" for rate, count in sorted(counts.items())]
+        in_eval_mode = next((piece.in_eval_mode for piece in samples.pieces(course.updates[0])), None)
+        text = wording.listed(words) or "none"
+        text += f", with {wording.listed(in_eval_mode)} in eval mode" if in_eval_mode else ""
+        sides.append(Side(text, run.dropout_site or course.updates[0].backward_site))
+    if any(rates):
+        yield Aspect(DROPOUT, sides[0], sides[1], "agrees" if rates[0] == rates[1] else "differs", OtherForward)
+
+
+def first_parting(exact: Ledger | None, fed: Ledger | None) -> tuple[Layer, Layer, Gap] | None:
+    """In the order of the cell's forward. A module that is called several times is paired call by call."""
+    own, other = (run.first(FirstForward) if run else None for run in (exact, fed))
+    if own is None or other is None:
+        return None
+    waiting: dict[tuple[int, bool], list[Layer]] = defaultdict(list)
+    for layer in other.layers:
+        waiting[layer.tensor, layer.is_input].append(layer)
+    for layer in own.layers:
+        if calls := waiting[layer.tensor, layer.is_input]:
+            its = calls.pop(0)
+            values = (layer.sketch, its.sketch) if layer.shape == its.shape else (layer.head, its.head)
+            if values[0].shape == values[1].shape and (error := distance(*values)) > tolerances.SAME_VALUES:
+                return layer, its, Gap(error, tolerances.SAME_VALUES)
+    return None
+
+
+def _parted(own: Layer, other: Layer, gap: Gap) -> Aspect:
+    sides = Side(f"{own.place} is {wording.share(gap.error)} off", own.site), Side(other.place, other.site)
+    sentence = "from the same weights and example, all agrees until {own}; in the other command that is {other}"
+    return Aspect(FORWARD, *sides, "differs", OtherForward, gap=gap, sentence=sentence)
+
+
+def _loss(found: Comparison, other: Update) -> Aspect:
+    """Where the gradient's gap has an exact account, such as a factor, that is the finding."""
+    own, its = (Side(f"{_loss_of(update):.4g}", _site_of_the_loss(update)) for update in (found.update, other))
+    if found.outcome == "agrees" or math.isclose(_loss_of(found.update), _loss_of(other), rel_tol=SAME_LOSS):
+        return Aspect(LOSS, own, its, "agrees")
+    texts = apart(_loss_of(found.update), _loss_of(other))
+    sides = Side(texts[0], own.site), Side(texts[1], its.site)
+    sentence = "from the same weights and examples, the loss is {own}, and the other command's {other}"
+    kind = None if found.factor is not None or found.shares else OtherForward
+    return Aspect(LOSS, *sides, "differs", kind, found.step, found.gap, sentence=sentence)
+
+
+def _loss_of(update: Update) -> float:
+    return sum(backward.loss or 0.0 for rank in update.backwards for backward in rank) / update.ranks
+
+
+def _site_of_the_loss(update: Update) -> str | None:
+    return next((term.site for term in update.backwards[0][0].terms), update.backward_site)
+
+
+def _precision(evidence: Evidence) -> Aspect:
+    """Another precision is no difference in itself. The precision check holds this command's against fp32."""
+    assert evidence.against is not None
+    own, other = (Side(run.precision.used or "", run.site(Seen.AUTOCAST)) for run in (evidence, evidence.against.other))
+    return Aspect("precision", own, other, "agrees" if own.value == other.value else "does not apply")

@@ -1,0 +1,80 @@
+"""What the replays write when a script is held against another command. docs/against.md has the method."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from sweepgrad.ledger.entries import Sketch, entry
+
+
+@entry
+@dataclass
+class Listed:
+    """A parameter or a buffer, as it was before the first update."""
+
+    name: str
+    shape: list[int]
+    kind: Literal["trained", "frozen", "buffer"]
+    moments: list[float]  # of rank 0's part: the number of values, their sum, and that of their squares
+    drawn: bool  # It has other values under other random numbers, and so was neither loaded nor set to a constant.
+    site: str | None = None  # at which its module was built
+    used: int | None = None  # its place among the parameters that the first loss was computed from, first layer first
+    held: int | None = None  # its place among what the optimizers hold
+    followed: int | None = None  # its place among the followed optimizer's parameters
+
+
+@entry
+@dataclass
+class Pair:
+    """Two tensors that stand for each other, by their places in the inventories."""
+
+    own: int  # the cell's
+    other: int
+    distance: float  # between their first values, relative
+    by_name: bool  # and not by order and shape
+
+
+@entry
+@dataclass
+class Inventory:
+    """All the tensors of a script's models. That of the other command has the pairs too."""
+
+    tensors: list[Listed]
+    pairs: list[Pair] = field(default_factory=list)
+
+
+@entry
+@dataclass
+class Field:
+    """One of the tensors that reach the other command's model or loss, beside the cell's, in one micro-batch."""
+
+    step: int
+    name: str  # such as "input_ids" or "targets"
+    equal: list[bool]  # for each example
+    own: list[list[float]]  # the moments of each of the cell's examples
+    other: list[list[float]]
+    replaced: bool  # All that was not equal was then given the cell's values.
+    same_place: bool  # It is the same argument or operand in both scripts.
+
+
+@entry
+@dataclass
+class Layer:
+    """What went into or came out of a module that has parameters, for the first example."""
+
+    tensor: int  # the place of that module's first parameter in the cell's inventory
+    is_input: bool
+    place: str  # such as "the input of head"
+    site: str | None
+    shape: list[int]
+    sketch: Sketch
+    head: Sketch  # the first few numbers, which padding on the right leaves as they are
+
+
+@entry
+@dataclass
+class FirstForward:
+    """Of rank 0's first micro-batch."""
+
+    layers: list[Layer]
+    dropout: list[float]  # the rate of each call
+    dropout_site: str | None = None
