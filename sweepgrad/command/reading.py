@@ -46,7 +46,7 @@ def _the_other(cell: Cell, looks: Looks, count_gpus: Callable[[], int]) -> "Read
     """Of the command that `cell` is held against, which runs as it was typed."""
     own: dict[str, Any] = {key: KEYS[key].default for key in (*OF_A_COMMAND, "against", "resume_with", "micro_batch")}
     try:
-        other = place.separated(replace(cell, **own | {"script": cell.against, "infer": "all"}))
+        other = place.separated(replace(replace(cell, **own), script=cell.against, infer="all"))
         return Reading([other], looks, count_gpus, is_the_other=True)
     except BadInput as error:
         text = str(error)

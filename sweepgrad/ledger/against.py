@@ -50,7 +50,7 @@ class Field:
     step: int
     name: str  # such as "input_ids" or "targets"
     equal: list[bool]  # for each example
-    own: list[list[float]]  # the moments of each of the cell's examples
+    own: list[list[float]]  # for each of the cell's examples: its moments, and a number to know it again by
     other: list[list[float]]
     replaced: bool  # All that was not equal was then given the cell's values.
     same_place: bool  # It is the same argument or operand in both scripts.
@@ -59,15 +59,15 @@ class Field:
 @entry
 @dataclass
 class Layer:
-    """What went into or came out of a module that has parameters, for the first example."""
+    """What went into or came out of a module that has parameters, for the first few examples."""
 
     tensor: int  # the place of that module's first parameter in the cell's inventory
     is_input: bool
     place: str  # such as "the input of head"
     site: str | None
-    shape: list[int]
-    sketch: Sketch
-    head: Sketch  # the first few numbers, which padding on the right leaves as they are
+    shape: list[int]  # of one example
+    sketches: list[Sketch]  # of each
+    heads: list[Sketch]  # the first few numbers of each, which padding on the right leaves as they are
 
 
 @entry

@@ -1,6 +1,7 @@
 """The scripts and tasks beside this file, on real ranks. Choose one with -k."""
 
 import cases
+import pairs
 import pytest
 
 from sweepgrad.diagnosis import explain
@@ -29,6 +30,7 @@ def test_no_verdict_rests_on_a_cause(case, ran, monkeypatch):
 
 def test_every_cause_has_a_case():
     expected = {word for case in EVERY for line in case.header("expect") for word in line.split()}
+    expected |= {word for pair in pairs.PAIRS.values() for word in pair.get("answer", "").split()}
     assert {cause.id for cause in CAUSES} <= expected
 
 

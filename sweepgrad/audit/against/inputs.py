@@ -1,8 +1,10 @@
 """Hold what reaches the other command's model and loss against what reached the cell's, example by example."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,9 +12,11 @@ from sweepgrad.audit.observers.parameters import moments
 from sweepgrad.audit.replay.inputs import Inputs
 from sweepgrad.audit.replay.tape import Key, MicroBatch
 from sweepgrad.ledger.against import Field
+from sweepgrad.measure.sketch import EACH, sketch_of
 from sweepgrad.runtime.modes import without_our_modes
 
 SAME = 1e-5  # relative. Two ways to normalise a picture round differently.
+MIXED = np.sqrt(np.arange(2.0, EACH + 2))
 Rows = Sequence[Tensor]  # each example's values, flattened
 
 
@@ -26,10 +30,12 @@ class InputMatcher(Inputs):
         self.fed = False  # All of this micro-batch's inputs that were met have the cell's values.
         self._step, self._cells = 0, dict[Key, Rows]()
         self._counterparts: dict[Key, Key] = {}  # of the script's own tensors
+        self._written: set[Key] = set()  # the cell's, in this micro-batch
+        self._beyond: dict[Key, Counter[float]] = defaultdict(Counter)  # what the longer of two rows had more
 
     def expect(self, step: int, micro_batches: Sequence[tuple[MicroBatch, int]], rows: range | None) -> None:
         """The next micro-batch stands for these `rows` of the cell's, which come with their sizes."""
-        self._step, self._cells, self.fed = step, {}, False
+        self._step, self._cells, self._written, self.fed = step, {}, set(), False
         if not (rows and micro_batches):
             return
         for key in micro_batches[0][0]:
@@ -55,16 +61,36 @@ class InputMatcher(Inputs):
         if counterpart not in self._cells:
             return
         self._counterparts[key], cells = counterpart, self._cells[counterpart]
-        equal = [_equal(row, its) for row, its in zip(own, cells, strict=True)]
-        spreads = [list(map(moments, rows)) for rows in (cells, own)]
-        replaced = all(equal) or (self.replaces and self._replace(own, cells, equal))
+        ways = self._lined_up(counterpart, own, cells)
+        equal = [any(_close(*way) for way in some) for some in ways]
+        figures = [list(map(_figures, rows)) for rows in (cells, own)]
+        lengths_fit = self.by_index or all(len(row) == len(its) for row, its in zip(own, cells, strict=True))
+        replaced = all(equal) or (self.replaces and lengths_fit and all(ways))
         if replaced and not all(equal):
+            for some in ways:
+                place, values = min(some, key=lambda way: int((way[0] != way[1]).sum()))
+                place.copy_(values)
             tensor.data = own.reshape(tensor.shape).to(tensor.device)
-        if key[0] != "variable":
+        used: Key | None = counterpart
+        if key[0] == "variable":  # Its own values are gone by the time that they reach the model or the loss.
+            used = None if all(equal) else self._what_it_becomes(counterpart)
+        else:
             self.fed = replaced and (self.fed or key == self.first)
-            self.write(
-                Field(self._step, _in_words(counterpart), equal, spreads[0], spreads[1], replaced, key == counterpart)
-            )
+        if used and not (used in self._written and all(equal)):
+            self._written.add(used)
+            self.write(Field(self._step, _in_words(used), equal, figures[0], figures[1], replaced, key == counterpart))
+
+    def _what_it_becomes(self, variable: Key) -> Key | None:
+        """The cell's next argument or operand with these values."""
+        used = (its for its in self._cells if its[0] != "variable" and its not in self._written)
+        return next((its for its in used if all(map(torch.equal, self._cells[its], self._cells[variable]))), None)
+
+    def _lined_up(self, key: Key, own: Tensor, cells: Rows) -> list[list[tuple[Tensor, Tensor]]]:
+        """For each example, the ways to line its two rows up. Padding is what the longer row most often has more."""
+        every = [_without_a_run(row, its) for row, its in zip(own, cells, strict=True)]
+        self._beyond[key].update(value for ways in every for _, _, value in ways[:1] if value is not None)
+        padding = [value for value, _ in self._beyond[key].most_common(1)]
+        return [[(one, its) for one, its, value in ways if value is None or value in padding] for ways in every]
 
     def _counterpart(self, key: Key, own: Tensor) -> Key | None:
         """The cell's tensor with the same values, or else the same name, or else the first of its kind that is free."""
@@ -80,17 +106,6 @@ class InputMatcher(Inputs):
         free = [its for its in free if its not in both_have_names or not isinstance(its[-1], str)]
         return next(iter([*(its for its in named if its in equal), *equal, *named, *free]), None)
 
-    def _replace(self, own: Tensor, cells: Rows, equal: list[bool]) -> bool:
-        """Rows of the same example may be padded to other lengths."""
-        for row, its, is_equal in zip(own, cells, equal, strict=True):
-            if not is_equal:
-                parts = _without_padding(row, its) if self.by_index or len(row) == len(its) else []
-                if not parts:
-                    return False
-                place, values = min(parts, key=lambda pair: int((pair[0] != pair[1]).sum()))
-                place.copy_(values)
-        return True
-
 
 def _by_example(tensor: Tensor, examples: int) -> Tensor | None:
     """A row for each. A loss often gets all examples' labels in one long vector."""
@@ -102,24 +117,28 @@ def _kind(row: Tensor) -> tuple[bool, bool]:
     return row.is_floating_point(), len(row) == 1
 
 
-def _without_padding(row: Tensor, other: Tensor) -> list[tuple[Tensor, Tensor]]:
-    """The ways to line two rows up in which all that the longer one has more is one value, at its end or its start."""
-    length, found = min(len(row), len(other)), []
-    longer = max(row, other, key=len)
-    if len(longer[length:].unique()) <= 1:
-        found.append((row[:length], other[:length]))
-    if len(longer[:-length].unique()) == 1:
-        found.append((row[-length:], other[-length:]))
-    return found
+def _without_a_run(row: Tensor, other: Tensor) -> list[tuple[Tensor, Tensor, float | None]]:
+    """Both at one length, wherever all that the longer has more, at its end or its start, is one value; and that."""
+    length, longer = min(len(row), len(other)), max(row, other, key=len)
+    if len(row) == len(other):
+        return [(row, other, None)]
+    ways = ((slice(length), longer[length:]), (slice(-length, None), longer[:-length]))
+    return [(row[part], other[part], float(rest[0])) for part, rest in ways if bool((rest == rest[0]).all())]
+
+
+def _close(one: Tensor, its: Tensor) -> bool:
+    if not one.is_floating_point():
+        return torch.equal(one.long(), its.long())
+    return torch.allclose(one.float(), its.float(), 0.0, SAME * float(its.nan_to_num(0, 0, 0).abs().max()), True)
 
 
 def _equal(row: Tensor, other: Tensor) -> bool:
-    def close(one: Tensor, its: Tensor) -> bool:
-        if not one.is_floating_point():
-            return torch.equal(one.long(), its.long())
-        return torch.allclose(one.float(), its.float(), 0.0, SAME * float(its.nan_to_num(0, 0, 0).abs().max()), True)
+    return any(_close(one, its) for one, its, _ in _without_a_run(row, other))
 
-    return any(close(*pair) for pair in _without_padding(row, other))
+
+def _figures(row: Tensor) -> list[float]:
+    """Its moments, and a sum that depends on the order of its values."""
+    return [*moments(row), float(sketch_of(row) @ MIXED)]
 
 
 def _in_words(key: Key) -> str:

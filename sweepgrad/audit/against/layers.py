@@ -12,7 +12,7 @@ from sweepgrad.measure.trace import HEAD, ForwardTracer
 from sweepgrad.runtime.batches import tensors
 from sweepgrad.runtime.modes import without_our_modes
 
-MOST_LAYERS = 2000
+MOST_LAYERS, MOST_EXAMPLES = 1000, 8
 
 
 class LayerTracer(ForwardTracer):
@@ -35,11 +35,12 @@ class LayerTracer(ForwardTracer):
         place = self.place_of(module)
         if place is None or tensor is None or len(self.layers) == MOST_LAYERS:
             return
-        first = tensor.detach()[0]
+        rows = tensor.detach()[:MOST_EXAMPLES]
         name = f"{self.names.get(id(module)) or 'the model'} ({type(module).__name__})"
         words = f"the {'input' if is_input else 'output'} of {name}"
-        head = first.reshape(-1)[: min(HEAD, first.shape[-1])].double().cpu().numpy().copy()
-        self.layers.append(Layer(place, is_input, words, user_site(), list(first.shape), sketch_of(first), head))
+        heads = [row.reshape(-1)[: min(HEAD, row.shape[-1])].double().cpu().numpy().copy() for row in rows]
+        sketches = list(map(sketch_of, rows))
+        self.layers.append(Layer(place, is_input, words, user_site(), list(rows.shape[1:]), sketches, heads))
 
 
 def _has_examples(tensor: Tensor) -> bool:

@@ -4,6 +4,8 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
 from sweepgrad.diagnosis import tolerances, wording
 from sweepgrad.diagnosis.against.aspect import OtherForward, apart, side_by_side
 from sweepgrad.diagnosis.answers import Aspect, Side
@@ -55,7 +57,8 @@ def first_parting(exact: Ledger | None, fed: Ledger | None) -> tuple[Layer, Laye
     for layer in own.layers:
         if calls := waiting[layer.tensor, layer.is_input]:
             its = calls.pop(0)
-            values = (layer.sketch, its.sketch) if layer.shape == its.shape else (layer.head, its.head)
+            rows = (layer.sketches, its.sketches) if layer.shape == its.shape else (layer.heads, its.heads)
+            values = [np.concatenate(some[: min(map(len, rows))]) for some in rows]
             if values[0].shape == values[1].shape and (error := distance(*values)) > tolerances.SAME_VALUES:
                 return layer, its, Gap(error, tolerances.SAME_VALUES)
     return None
@@ -63,7 +66,7 @@ def first_parting(exact: Ledger | None, fed: Ledger | None) -> tuple[Layer, Laye
 
 def _parted(own: Layer, other: Layer, gap: Gap) -> Aspect:
     sides = Side(f"{own.place} is {wording.share(gap.error)} off", own.site), Side(other.place, other.site)
-    sentence = "from the same weights and example, all agrees until {own}; in the other command that is {other}"
+    sentence = "from the same weights and examples, all agrees until {own}; in the other command that is {other}"
     return Aspect(FORWARD, *sides, "differs", OtherForward, gap=gap, sentence=sentence)
 
 

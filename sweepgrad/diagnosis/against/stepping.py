@@ -47,7 +47,8 @@ def _clip(evidence: Evidence) -> Aspect:
     runs = side_by_side(evidence)
     sides = [_clip_of(run, run.updates[step - 1]) for run in runs]
     if other:
-        return Aspect(CLIP, sides[0], sides[1], "differs", OtherStep, step)
+        sentence = "this command clips {own}, and the other {other}"
+        return Aspect(CLIP, sides[0], sides[1], "differs", OtherStep, step, sentence=sentence)
     found = next((found for found in evidence.clipped if found.outcome == "differs"), None)
     if found is None or not _trains_the_same(evidence):
         return Aspect(CLIP, sides[0], sides[1], "agrees")
@@ -65,7 +66,7 @@ def _trains_the_same(evidence: Evidence) -> bool:
 def _clip_of(course: Course, update: Update) -> Side:
     clips = real_clips(update.rows[0])
     if not clips:
-        return Side("none", update.rows[0].site)
+        return Side("nothing", update.rows[0].site)
     fired = sum(any(clip.norm > clip.threshold for clip in real_clips(one.rows[0])) for one in course.updates)
     threshold = update.fit.threshold or clips[0].threshold
     what = "each value" if clips[0].how == "value" else "the norm"
@@ -129,17 +130,11 @@ def _rate(evidence: Evidence) -> Aspect:
     if found:
         texts = apart(found.own, found.meant)
         which = _for_which(found, course, lambda row: row.lr)
-        own = Side(f"{texts[0]}{which} in update {found.step}: {_curve(found.own_series)}", sites[0])
-        other = Side(f"{texts[1]}: {_curve(found.meant_series)}", sites[1])
-        return Aspect(
-            RATE,
-            own,
-            other,
-            "differs",
-            OtherRates,
-            found.step,
-            sentence="the {name} is {own}. The other command's is {other}",
-        )
+        own = Side(f"{_curve(found.own_series)}{which}", sites[0])
+        other = Side(_curve(found.meant_series), sites[1])
+        sentence = f"in update {found.step} the learning rate is {texts[0]}, and the other command's {texts[1]}"
+        sentence += ": it is {own}, against {other}"
+        return Aspect(RATE, own, other, "differs", OtherRates, found.step, sentence=sentence)
     sides = Side(_curve(rates[0]), sites[0]), Side(_curve(rates[1]), sites[1])
     if any(by_a_metric):
         doubt = Remark("schedule_follows_a_metric", "The schedule after the first update: it follows a metric.")

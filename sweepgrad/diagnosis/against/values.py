@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sweepgrad.diagnosis import tolerances
+from sweepgrad.diagnosis import tolerances, wording
 from sweepgrad.diagnosis.against.aspect import OtherExamples, both
 from sweepgrad.diagnosis.against.gather import fields_of
 from sweepgrad.diagnosis.answers import Aspect, Remark, Side
@@ -15,7 +15,8 @@ from sweepgrad.ledger import Replay, Role, Seen, Sketch
 
 NAME = "examples"
 RELATED, BEYOND_CHANCE = 0.5, 5  # a correlation, and how many standard errors it must be from none
-LEAST_IN_COMMON, NEARLY_ALL = 3, 0.9  # examples that turn up in both, and the share of them whose targets agree
+# Inputs that turn up in both: enough to show that they share their data, and to show that their targets are others.
+LEAST_IN_COMMON, MANY_IN_COMMON, NEARLY_ALL = 3, 16, 0.9
 DIGITS = 5  # of an example's sums, by which it is known again
 
 
@@ -30,11 +31,11 @@ class Column:
 
     def figures(self, side: int) -> Sketch:
         """A row for each example: its mean, and its root mean square."""
-        count, total, squares = np.array((self.own, self.other)[side]).T
+        count, total, squares = np.array((self.own, self.other)[side]).T[:3]
         return np.nan_to_num(np.stack([total / count, np.sqrt(squares / count)], axis=1))
 
     def described(self, side: int) -> str:
-        count, total, squares = np.sum((self.own, self.other)[side], axis=0)
+        count, total, squares = np.sum((self.own, self.other)[side], axis=0)[:3]
         mean, length = total / count, count / len(self.own)
         text = f"{self.name} with a mean of {mean:.3g} and a spread of {math.sqrt(abs(squares / count - mean**2)):.3g}"
         return text if self.are_as_long else f"{text}, in {length:.4g} numbers"
@@ -63,7 +64,7 @@ class Column:
 
 
 def columns(evidence: Evidence) -> list[Column]:
-    """The model's first input comes first. A name that turns up twice in a micro-batch has the same rows twice."""
+    """The model's first input comes first."""
     found: dict[str, Column] = {}
     for one in fields_of(evidence.replays.get(Role.TWIN)):
         column = found.setdefault(one.name, Column(one.name))
@@ -99,7 +100,15 @@ def aspect(evidence: Evidence, sites: tuple[str | None, str | None]) -> Aspect:
         text = "What the two commands make of their data could not be compared: their models' inputs did not line up."
         return Aspect(NAME, *both("not compared", sites), "unknown", doubt=Remark("examples_not_compared", text))
     related = _by_index(evidence) and any(column.is_related for column in every)
-    if not (related and any(every[0].equal)) and _in_another_order(every):
+    in_common, other_targets = _in_common(every) if not (related and any(every[0].equal)) else (0, 0)
+    if in_common >= MANY_IN_COMMON and other_targets >= NEARLY_ALL * in_common:
+        names = wording.listed([column.name for column in unequal if column is not every[0]])
+        sides = (
+            Side(f"other {names} for {other_targets} of the {in_common} inputs that both had", sites[0]),
+            Side("its own", sites[1]),
+        )
+        return Aspect(NAME, *sides, "differs", OtherExamples, sentence="this command makes {own}")
+    if in_common >= LEAST_IN_COMMON and other_targets <= (1 - NEARLY_ALL) * in_common:
         text = "Whether both commands hold all the same examples: they have them in another order, and share some."
         return Aspect(NAME, *both("in another order", sites), "agrees", doubt=Remark("examples_in_another_order", text))
     runs = (evidence.replays[role] for role in (Role.EXACT, Role.TWIN))
@@ -127,19 +136,22 @@ def _differs(column: Column, sites: tuple[str | None, str | None], draws: list[b
     return Aspect(NAME, Side(words[0], sites[0]), Side(words[1], sites[1]), "differs", OtherExamples, sentence=sentence)
 
 
-def _in_another_order(every: list[Column]) -> bool:
-    """Inputs of one command turn up among the other's, with the same targets."""
+def _in_common(every: list[Column]) -> tuple[int, int]:
+    """The inputs that turn up in both commands, and those among them whose other fields are not the same in both.
+
+    None count unless an input settles its other fields, and most inputs are unlike each other.
+    """
     whole = [column for column in every if len(column.own) == len(every[0].own)]
     known: list[dict[object, set[object]]] = [defaultdict(set), defaultdict(set)]  # the other fields, by the first
     for side, examples in enumerate(known):
         for first, *rest in zip(*((column.own, column.other)[side] for column in whole), strict=True):
             examples[_rounded(first)].add(tuple(map(_rounded, rest)))
-    common = known[0].keys() & known[1].keys()
-    varied = 2 * len(known[0]) > min(
-        len(every[0].own), 2 * tolerances.LEAST_SAMPLE
-    )  # Or any two would have the same sums.
-    agreeing = sum(bool(known[0][key] & known[1][key]) for key in common)
-    return varied and len(common) >= LEAST_IN_COMMON and agreeing >= NEARLY_ALL * len(common)
+    if any(not all(column.equal) and len(column.own) != len(every[0].own) for column in every):
+        return 0, 0
+    if len(known[0]) < min(len(every[0].own) / 2, tolerances.LEAST_SAMPLE):
+        return 0, 0
+    common = [key for key in known[0].keys() & known[1].keys() if len(known[0][key]) == len(known[1][key]) == 1]
+    return len(common), sum(known[0][key] != known[1][key] for key in common)
 
 
 def _rounded(moments: list[float]) -> tuple[str, ...]:

@@ -19,7 +19,8 @@ def _explain(evidence: Evidence, off: OffTheTwin) -> Iterator[Finding]:
 
 AGAINST = {
     "dropout": "Use the other command's rates, and call model.train() before training if it does.",
-    "loss": "Compare the losses' terms and weights, label smoothing, ignored labels, and what each is a mean over.",
+    "loss": "Compare the losses' terms and weights, label smoothing, ignored labels, and what each is a mean over. "
+    "If they are alike, look at what follows the last layer, or only some examples meet.",
 }
 
 CAUSE = Cause(
