@@ -1,10 +1,11 @@
 """How long the audit of a pasted command takes, against one plain launch of it.
 
-python benchmarks/audit.py [trainer] [faulty] [bf16] [lora] [small] [large]
+python benchmarks/audit.py [trainer] [faulty] [bf16] [lora] [small] [large] [against]
 
 `lora` needs peft. It and `large` download a model from the Hugging Face Hub.
 """
 
+import shlex
 import statistics
 import subprocess
 import sys
@@ -81,5 +82,39 @@ def large(folder: Path) -> None:
     compare(folder, [str(HERE / "classifier_script.py"), "--batch", "4", "--accum", "2"], "equivalent")
 
 
+def against(folder: Path) -> None:
+    """A port held against its Trainer script, and a DDP loop against itself: each against the plain audit"""
+    port = HERE.parent / "examples" / "port"
+    loop = [
+        str(HERE.parent / "examples" / "loops" / "accumulate_and_clip.py"),
+        "--micro-batch",
+        "8",
+        "--accum-steps",
+        "4",
+    ]
+    for old, new in (
+        ([str(port / "with_trainer.py")], [str(port / "with_accelerate.py")]),
+        (["torchrun", *LAUNCH, *loop], loop),
+    ):
+        ratios = []
+        for pair in range(PAIRS):
+            plain, both = (
+                python(
+                    *SWEEPGRAD,
+                    "audit",
+                    f"--dir={Path(new[0]).stem}{pair}-{len(more)}",
+                    *more,
+                    "torchrun",
+                    *LAUNCH,
+                    *new,
+                    cwd=folder,
+                )
+                for more in ([], ["--against", shlex.join(old)])
+            )
+            ratios.append(both.seconds / plain.seconds)
+            print(f"audit {plain.seconds:.1f} s, with --against {both.seconds:.1f} s: {ratios[-1]:.2f}", flush=True)
+        print(f"median {statistics.median(ratios):.2f}")
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, trainer, faulty, bf16, lora, small, large)
+    run_parts(__doc__, trainer, faulty, bf16, lora, small, large, against)

@@ -18,4 +18,4 @@ def write(name, folder):
             line = next(line for line in source.splitlines() if text in line)
             source = source.replace(text, replacement.replace("\n", "\n" + line.removesuffix(line.lstrip())))
         (folder / f"{side}.py").write_text(source)
-    return base["commands"]
+    return pair.get("commands", base["commands"])

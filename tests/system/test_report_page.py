@@ -4,13 +4,16 @@ import copy
 import dataclasses
 import json
 import math
+import re
 import shutil
 import time
 from itertools import product
 from urllib.parse import quote
 
 import cases
+import pairs
 import pytest
+import wandb_files
 from driving import Sweep, sweep, sweepgrad
 
 from sweepgrad import CellResult, Results, load
@@ -583,3 +586,21 @@ def test_an_audit_shows_its_script_its_logs_its_line_and_its_checks(visit, tmp_p
     page.locator("#findings button").first.click()
     expect(page.locator("#chosen")).to_contain_text("gradient: differs")
     expect(page.locator("#chosen")).to_contain_text("ranks: agrees")
+
+
+def test_two_commands_stand_side_by_side(visit, tmp_path):
+    old, new = pairs.write("no_decay", tmp_path)
+    (tmp_path / "old.py").rename(tmp_path / "<b>old.py")
+    other = old.replace("old.py", "'<b>old.py'")
+    assert sweepgrad("audit", "--dir=sweep", "--against", other, *new.split(), cwd=tmp_path).returncode == 0
+    page = visit(tmp_path / "sweep")
+    expect(page.locator("#commands tr.differs")).to_have_text(
+        re.compile(r"weight_decay0new.py:\d+0.001<b>old.py:\d+differs")
+    )
+    page.locator("#commands summary").click()
+    expect(page.locator("#commands details")).to_contain_text("stem.weight = 0.weight")
+    expect(page.locator("#reference")).to_have_text("the other command")
+    (run,) = [
+        run for run in wandb_files.offline_runs(tmp_path / "sweep").values() if run.summary["verdict"] == "differs"
+    ]
+    assert run.summary["differs_in"] == "weight_decay"

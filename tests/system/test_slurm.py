@@ -11,6 +11,7 @@ import sys
 import time
 
 import cluster
+import pairs
 import pytest
 import torch
 from driving import SCRIPTS, SUPPORT, Sweep, command, first_and_thorough, sweep, sweep_arguments, sweepgrad, wait_for
@@ -345,3 +346,11 @@ def test_a_refused_submission_is_one_message_and_leaves_nothing_queued(slurm, tm
     ).done
     assert words in done.stderr and "Traceback" not in done.stderr
     assert not slurm.queue()
+
+
+@pytest.mark.thorough
+def test_a_script_is_held_against_a_command_with_more_ranks(slurm, tmp_path):
+    old, new = pairs.write("adam_for_adamw", tmp_path)
+    keys = ["hydra/launcher=slurm", "hydra.launcher.ranks_per_node=2", f'script="{new}"', f'against="{old}"']
+    (cell,) = sweep(tmp_path / "sweep", *keys, env=slurm.env).cells
+    assert [line["name"] for line in cell["side_by_side"] if line["answer"] == "differs"] == ["optimizer"]

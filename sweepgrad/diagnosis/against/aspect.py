@@ -6,6 +6,9 @@ from sweepgrad.diagnosis import wording
 from sweepgrad.diagnosis.answers import Aspect, Difference, Side
 from sweepgrad.diagnosis.evidence import Course, Evidence
 
+FAULT_OF_THE_OTHER = "a fault of one"
+MEND_THE_OTHER = "Keep this command as it is. To compare the rest, mend the other: its own verdict says how."
+
 
 @dataclass(frozen=True, kw_only=True)
 class Unlike(Difference):

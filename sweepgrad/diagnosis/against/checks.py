@@ -2,12 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from sweepgrad.diagnosis import wording
 from sweepgrad.diagnosis.against import data, forward, stepping, tensors
-from sweepgrad.diagnosis.against.aspect import as_a_difference, side_by_side
+from sweepgrad.diagnosis.against.aspect import (
+    FAULT_OF_THE_OTHER,
+    OtherExamples,
+    OtherStep,
+    Unlike,
+    as_a_difference,
+    side_by_side,
+)
 from sweepgrad.diagnosis.answers import Answer, Aspect, Difference, Remark, Side
-from sweepgrad.diagnosis.checks import CHECKS, Check, examples, gradient, metrics, schedule, state, update
+from sweepgrad.diagnosis.checks import CHECKS, Check, examples, gradient, metrics, ranks, schedule, state, step, update
 from sweepgrad.diagnosis.evidence import Evidence, samples
 from sweepgrad.ledger import Held, Role, Seen
 
@@ -35,6 +43,26 @@ class WithAspects:
         if any(aspect.answer == "unknown" for aspect in aspects):
             return Answer("unknown", doubts=doubts + usual.doubts)
         return replace(usual, unjudged=usual.unjudged + unjudged)
+
+
+def _faults_of_the_other(evidence: Evidence, own: Differences, check: Check, kind: type[Unlike]) -> Iterator[Aspect]:
+    """Those that feeding it hides, and that this command does not have."""
+    assert evidence.against is not None
+    kinds = set(map(type, own(evidence)))
+    if found := next((one for one in check.differences(evidence.against.other) if type(one) not in kinds), None):
+        sides = Side("no such fault"), Side(found.text, found.site)
+        sentence = "only the other command has this fault: {other}"
+        yield Aspect(FAULT_OF_THE_OTHER, *sides, "differs", kind, found.step, sentence=sentence)
+
+
+def _with_the_others_faults(check: Check) -> WithAspects:
+    aspects = partial(_faults_of_the_other, own=check.differences, check=check, kind=OtherStep)
+    return WithAspects(aspects, check.differences, check.otherwise)
+
+
+def _of_the_examples(evidence: Evidence) -> Iterator[Aspect]:
+    yield from data.aspects(evidence)
+    yield from _faults_of_the_other(evidence, _own_faults_with_examples, examples, OtherExamples)
 
 
 def _own_faults_with_examples(evidence: Evidence) -> Iterable[Difference]:
@@ -77,10 +105,12 @@ def _watched(evidence: Evidence) -> Iterator[Aspect]:
 
 # In the order of the table.
 WITH_ASPECTS = {
-    "examples": WithAspects(data.aspects, _own_faults_with_examples, _examples_seen),
+    "examples": WithAspects(_of_the_examples, _own_faults_with_examples, _examples_seen),
     "parameters": WithAspects(tensors.aspects),
     "gradient": WithAspects(forward.aspects, gradient.differences, _gradient),
+    "step": _with_the_others_faults(step),
     "update": WithAspects(stepping.of_the_update, usual_answer=update.otherwise),
+    "ranks": _with_the_others_faults(ranks),
     "state": WithAspects(lambda evidence: (), state.differences, _state),
     "schedule": WithAspects(stepping.of_the_schedule, schedule.differences),
     "metrics": WithAspects(_watched, metrics.differences, metrics.otherwise),

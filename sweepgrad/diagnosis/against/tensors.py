@@ -35,14 +35,13 @@ def matched(evidence: Evidence) -> list[tuple[str, str]]:
 
 def _first_weights(evidence: Evidence) -> Aspect:
     own, other = (evidence.replays[role].of(Inventory)[0] for role in (Role.EXACT, Role.TWIN))
-    found, drawn = [], False
+    found, drawn = [], any(one.drawn for one in own.tensors)
     for pair in other.pairs:
         one, its = own.tensors[pair.own], other.tensors[pair.other]
         if pair.distance <= tolerances.SAME_FIRST_VALUES or (
             one.kind == "buffer" and not _may_matter(evidence, one, its)
         ):
             continue
-        drawn = True
         gap = Gap(pair.distance, tolerances.SAME_FIRST_VALUES, one.name)
         if one.drawn and its.drawn:
             gap = spreads_apart(Spread.of([one.moments]), Spread.of([its.moments]), one.name)

@@ -1,9 +1,10 @@
 """Two commands make other examples of the same data, or take them from other data or in another kind of order."""
 
-from sweepgrad.diagnosis.against.aspect import OtherExamples
+from sweepgrad.diagnosis.against.aspect import FAULT_OF_THE_OTHER, MEND_THE_OTHER, OtherExamples
 from sweepgrad.diagnosis.findings import Cause, each_named
 
 FIXES = {
+    FAULT_OF_THE_OTHER: MEND_THE_OTHER,
     "data set": "Give both the same data, filter and split.",
     "order": "Shuffle or sample as the other command does.",
 }

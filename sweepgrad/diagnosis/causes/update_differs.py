@@ -5,7 +5,7 @@ change by hand.
 from collections.abc import Iterator
 
 from sweepgrad.diagnosis import wording
-from sweepgrad.diagnosis.against.aspect import OtherStep
+from sweepgrad.diagnosis.against.aspect import FAULT_OF_THE_OTHER, MEND_THE_OTHER, OtherStep
 from sweepgrad.diagnosis.causes.unexplained import REPLACED
 from sweepgrad.diagnosis.checks.update import OtherClip, OtherMove, OtherNorm, OtherSetting, OtherThreshold
 from sweepgrad.diagnosis.evidence import Evidence
@@ -80,6 +80,7 @@ def _steps_agree(update: Update, twin: Update, gap: float) -> bool:
 
 
 AGAINST = {
+    FAULT_OF_THE_OTHER: MEND_THE_OTHER,
     "clip": "Clip the same parameters as the other command does, in the same way and at the same norm.",
     "optimizer": "Use the other command's optimizer with its options, and change the weights by hand only as it does.",
 }
