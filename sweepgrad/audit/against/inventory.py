@@ -146,10 +146,12 @@ class OtherDraws(TorchDispatchMode):
         return func(*args, **kwargs or {})
 
 
-def draw_otherwise() -> None:
-    OtherDraws().__enter__()
+def draw_otherwise() -> OtherDraws:
+    """Keep what it returns: torch 2.6 frees a mode that only its own stack holds."""
     for name in ("seed", "default_rng"):
         wrap(np.random, name, _with_the_next_seed)
+    (mode := OtherDraws()).__enter__()
+    return mode
 
 
 def _with_the_next_seed(original: Call, seed: Any = None) -> Any:

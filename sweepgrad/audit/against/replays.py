@@ -115,7 +115,7 @@ class UnderOtherDraws(Listing):
     def __init__(self, order: Replay, tape: Tape, observers: Observers) -> None:
         super().__init__(order, tape, observers)
         self.inputs = Inputs()
-        inventory.draw_otherwise()
+        self._mode = inventory.draw_otherwise()
 
     def exchange(self, current: Pass, data: Any) -> tuple[Any, Any, int | None]:
         return data, None, None

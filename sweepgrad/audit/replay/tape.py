@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -47,7 +48,7 @@ class Share:
 
 class _Packer(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """An array is pickled far faster than a tensor. A row of a large tensor would take all of that with it."""
+        """Bytes are pickled far faster than a tensor. A row of a large tensor would take all of that with it."""
         if not isinstance(value, Tensor) or value.layout != torch.strided:
             return NotImplemented
         if (
@@ -56,14 +57,16 @@ class _Packer(pickle.Pickler):
             and value.dtype in IN_NUMPY
             and not (value.requires_grad or vars(value))
         ):
-            return _from_an_array, (value.clone().numpy(force=True),)  # numpy() would fix the storage's size.
+            # Of a copy, as numpy() would fix the storage's size. Another Python's NumPy may not read this one's pickles.
+            array = value.clone(memory_format=torch.contiguous_format).numpy(force=True)
+            return _from_bytes, (pickle.PickleBuffer(array.reshape(-1)), array.dtype.str, array.shape)
         if value.untyped_storage().nbytes() > value.nbytes:
             return value.detach().clone().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
         return NotImplemented
 
 
-def _from_an_array(array: Any) -> Tensor:
-    return torch.from_numpy(array)
+def _from_bytes(buffer: bytearray, dtype: str, shape: tuple[int, ...]) -> Tensor:
+    return torch.from_numpy(np.frombuffer(buffer, dtype).reshape(shape))
 
 
 @without_our_modes()

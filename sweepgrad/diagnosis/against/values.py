@@ -96,6 +96,8 @@ def aspect(evidence: Evidence, sites: tuple[str | None, str | None]) -> Aspect:
     unequal = [column for column in every if not all(column.equal)]
     if _made_no_difference(evidence) or (every and not unequal):
         return Aspect(NAME, *both("the same", sites), "agrees")
+    if Role.TWIN not in evidence.replays:  # The gradient check says why.
+        return Aspect(NAME, *both("not compared"), "unknown")
     if not every:
         text = "What the two commands make of their data could not be compared: their models' inputs did not line up."
         return Aspect(NAME, *both("not compared", sites), "unknown", doubt=Remark("examples_not_compared", text))
