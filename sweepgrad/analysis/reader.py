@@ -8,10 +8,12 @@ from dataclasses import replace
 
 from sweepgrad.analysis import baseline, best, seeds
 from sweepgrad.analysis.verdicts import Verdicts, without_secrets
+from sweepgrad.diagnosis.causes import collective_mismatch
 from sweepgrad.folder import provenance
 from sweepgrad.folder.files import Json
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
+from sweepgrad.ledger.collectives import Mismatch
 from sweepgrad.results import FIELDS, CellResult, SweepResult
 from sweepgrad.spec.cell import Skip
 
@@ -86,7 +88,7 @@ class Reader:
                 "verdict": "failed",
                 "error": error | {"log": str(self.store.path / error["log"])},
                 "provenance": record.get("provenance"),
-            }
+            } | (_of_a_mismatch(Mismatch(**record["mismatch"])) if record.get("mismatch") else {})
         found = {name: record.get(name) for name, declared in FIELDS.items() if declared.measured}
         found |= {"metrics": record["metrics"], "resolved": record["resolved"]}
         reference = self._record(entry.reference) if entry.reference else None
@@ -94,6 +96,21 @@ class Reader:
             found |= self._verdicts.of(cell, record, reference)
             found["metric_changes"] = _changes(record["metrics"], (reference or {}).get("metrics", {}))
         return found
+
+
+def _of_a_mismatch(found: Mismatch) -> Json:
+    """The cause of a failure. It was proven while the ranks ran, and they left no ledgers to judge."""
+    lines = [{"site": site, "text": text} for site, text in found.lines]
+    site = lines[0]["site"] if lines else None
+    cause = {
+        "id": collective_mismatch.CAUSE.id,
+        "kind": collective_mismatch.CAUSE.kind,
+        "evidence": f"{found.text} ({site})" if site else found.text,
+        "fix": collective_mismatch.FIXES[found.how],
+        "site": site,
+        "lines": lines,
+    }
+    return {"causes": [cause], "first_step": found.step}
 
 
 def _skipped(why: Skip) -> Json:

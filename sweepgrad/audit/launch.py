@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 
-from sweepgrad.audit import rewriting
+from sweepgrad.audit import calls, rewriting
 from sweepgrad.audit.inheritance import Inheritance
 from sweepgrad.audit.observers import variables
 from sweepgrad.audit.rendezvous import Rendezvous
@@ -67,7 +67,9 @@ def run_script(
     with open(folder.ledger(rank_info.rank, replay.name if replay else None), "w") as file:
         os.register_at_fork(before=lambda: None if file.closed else file.flush())  # Or a child would write it again.
         watcher = Watcher(file, replay.steps if replay else cell.steps, cell.watch, heartbeat)
-        if replay and replay.role != Role.OTHER:
+        if replay and replay.role == Role.FAR_END:
+            calls.run_to_the_far_end(watcher, replay, folder)
+        elif replay and replay.role != Role.OTHER:
             watcher.make_it_a_replay(replay, Tape(folder.tape, replay.ranks))
         variables.watch(lambda name: journal.note("variable", name=name))
         rewriting.install(layout, watcher.fact)
@@ -77,7 +79,7 @@ def run_script(
         Spawning(rendezvous, inheritance, watcher.fact, trained=lambda: watcher.recorder.step > 0)
         if cell.workdir:
             patching.run_in(cell.workdir)
-        with checking.of_imports(heartbeat):
+        with checking.of_imports(heartbeat), calls.noted(watcher, rank_info.world_size):
             watcher.run(layout.command(), own_files, partial(_excuse, shown, rendezvous))
         file.flush()
         os.fsync(file.fileno())

@@ -73,6 +73,7 @@ class Watcher:
         self.loaders = Loaders(self._write, self._before_fetch, self._on_fetch)
         self.forwards = Forwards(self.recorder, self.loaders, self.fact, self._on_forward)
         self.replayer: Steering | None = None
+        self.stopped = False  # by sweepgrad
         self._mover = Mover([])
         self._backwards = 0  # since the last step
         self._first_weights: list[Sketch] = []  # of each optimizer
@@ -92,6 +93,10 @@ class Watcher:
         np.random.seed()
         random.seed()
         self._state_at_rest: tuple[int, int] | None = None  # the RNGs at the last batch, backward or eval forward
+
+    @property
+    def ended(self) -> bool:
+        return (Seen.ENDED, "True") in self._facts
 
     def make_it_a_replay(self, replay: Replay, tape: Tape) -> None:
         observers = Observers(self.recorder, self.loaders, self.forwards, self.optimizers, self._write, self.fact)
@@ -158,7 +163,7 @@ class Watcher:
         for row in self._rows.values():
             self._write_row(row)
         self.habits.conclude()
-        if (Seen.ENDED, "True") in self._facts and self._backwards:
+        if self.ended and self._backwards:
             self.fact(Seen.LEFT_OVER, self._backwards)
         last = self.loaders.training
         if last and last.epoch.dataset_size and not self.replayer and int(os.environ["WORLD_SIZE"]) > 1:
@@ -206,6 +211,7 @@ class Watcher:
 
     def give_up(self, reason: str) -> NoReturn:
         self.fact(Seen.UNJUDGEABLE, reason)
+        self.stopped = True
         raise Stop
 
     def _before_fetch(self) -> None:
@@ -235,6 +241,7 @@ class Watcher:
         self.by_hand.look()
         # Stopping here, and not at the step, lets the script first print what follows its last update.
         if self.recorder.step >= self.steps:
+            self.stopped = True
             raise Stop
         if self._backwards > MOST_BACKWARDS:
             raise TaskError(never_stepped(self._backwards))

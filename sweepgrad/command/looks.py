@@ -25,7 +25,8 @@ class Look:
     precision: str | None = None
     files: list[Path] = field(default_factory=list)
     options: list[Option] = field(default_factory=list)
-    whole: CellFolder | None = None  # of the same command, run for all updates
+    whole: CellFolder | None = None  # of the same command, run for all updates or until it hung
+    stuck: bool = False  # Its ranks hung, or were about to.
 
     @property
     def window(self) -> int:
@@ -64,8 +65,12 @@ class Looks:
             cell = replace(cell, infer="all")
             folder = self.run(cell) if whole and self.may_be_whole and cell.steps >= STEPS else None
             look = _read(folder, cell) if folder else None
-            if look is None or not look.updates:  # What went wrong may have come after the first updates.
-                look = _read(self.run(replace(cell, steps=STEPS, watch=None)), cell)
+            # What went wrong may have come after the first updates. But a hang is waited for only once.
+            if look is None or not (look.updates or look.stuck):
+                short_run = self.run(replace(cell, steps=STEPS, watch=None))
+                look = _read(short_run, cell)
+                if look.stuck and cell.steps >= STEPS and (cell.files, cell.network) == ("protect", "read"):
+                    folder = folder or short_run
             self._taken[key] = replace(look, whole=folder)
         return self._taken[key]
 
@@ -74,7 +79,7 @@ class Looks:
         self._taken.setdefault(_what_runs(cell), look)
 
     def main_run_of(self, cell: Cell) -> CellFolder | None:
-        look = self._taken.get(_what_runs(cell))
+        look = self._taken.get(_what_runs(cell)) if cell.script and self._taken else None
         return look.whole if look else None
 
 
@@ -95,6 +100,8 @@ def _what_runs(cell: Cell) -> str:
 
 def _read(folder: CellFolder, cell: Cell) -> Look:
     record, ledger = folder.record(), folder.read_ledger(cell.world_size)
+    if record and record.get("stuck"):
+        return Look(short(folder.log(0)), joined=cell.world_size if record["mismatch"] else 0, stuck=True)
     if ledger is None or record is None or record.get("error"):
         return Look(short(folder.log(0)))
     return _seen_in(ledger, short(folder.log(0)))

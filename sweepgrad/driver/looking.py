@@ -26,9 +26,8 @@ class Looking:
 
     def hand_over(self, plan: Plan, job: Job) -> None:
         job.two_commands = list(map(vars, self.looks.two_commands))
-        if self.looks.may_be_whole:
-            runs = {cell: self.looks.main_run_of(plan.entries[cell].settings) for cell in job.cells}
-            job.looks = {cell: str(run.path) for cell, run in runs.items() if run}
+        runs = {cell: self.looks.main_run_of(plan.entries[cell].settings) for cell in job.cells}
+        job.looks = {cell: str(run.path) for cell, run in runs.items() if run}
 
     def _run(self, cell: Cell) -> CellFolder:
         request = replace(self.request, cells=[cell], brief=True)

@@ -37,7 +37,7 @@ class Round:
 
     def file(self, kind: str, rank: int) -> Path:
         """kind: pulse (its heartbeat), failure (it raised), death (it was killed), stack, output, journal, stepped,
-        left or done.
+        calls (its collectives), standstill (where it stands, if it makes none), left or done.
         """
         return self.path / f"{kind}-{rank}"
 

@@ -30,7 +30,7 @@ class Blame:
             return []
         folder, settings = self.store.cell(cell), self.plan.entries[cell].settings
         log = folder.log(failure.rank or 0) if failure.cell else self.job.log
-        if settings.script and failure.cell:
+        if settings.script and failure.cell and not failure.mismatch:
             failure = failures.with_output(failure, log)
         if self.job.slurm and failure.killed:
             failure = replace(failure, exception=f"{failure.exception} {failures.MORE_MEMORY}")

@@ -29,13 +29,10 @@ RAISE_THE_TIMEOUT = "If it is only slow, raise hang_timeout_s."
 # How much a failure quotes. The rest is in the log that it names.
 LOG_LINES, OUTPUT_LINES = 8, 10  # of a job's log, and of what a script printed
 SEARCHED_LINES = 200  # from the end of a script's log, for the start of its traceback
-MOST_FRAMES, MOST_FRAMES_OF_A_HANG = 12, 8
+MOST_FRAMES = 12
 LONGEST_MESSAGE, LONGEST_TRACEBACK = 2000, 8000  # characters
 MORE_MEMORY = "To ask Slurm for more memory, set hydra.launcher.mem_gb."
 OURS = (str(Path(__file__).parents[1]), "<frozen ")
-WAITING = re.compile(
-    r"torch/(distributed|nn/parallel)/|in _engine_run_backward|sweepgrad/(training/figures|runtime/group)\.py"
-)
 
 
 @dataclass(frozen=True)
@@ -49,23 +46,37 @@ class Failure:
     killed: bool = False  # as for using too much memory
     out_of_memory: bool = False  # an exception said so
     again: bool = False  # a rank asked for another try
+    in_a_collective: bool = False  # It lost a peer or was aborted, as gloo does to ranks that disagree on a size.
+    stuck: bool = False  # The ranks hung, or were about to. The same command would do so again.
+    cut_short: bool = False  # A rank waited for one that sweepgrad had stopped.
+    mismatch: Json | None = None  # the fields of a ledger's Mismatch
 
     def without(self, secrets: Secrets) -> "Failure":
-        return replace(self, exception=secrets.hide(self.exception), traceback=secrets.hide(self.traceback))
+        hidden = {name: secrets.hide(getattr(self, name)) for name in ("exception", "traceback")}
+        return replace(self, **hidden, mismatch=self.mismatch and hide_in_a_mismatch(self.mismatch, secrets))
 
     def in_a_line(self) -> str:
         """The error, and the innermost place that the traceback names."""
         places = re.findall(r'File "(?:.*/)?(.+)", line (\d+)', self.traceback)
+        if self.mismatch:
+            places = [(site,) for site, _ in self.mismatch["lines"][:1]]
         where = f" (at {':'.join(places[-1])})" if places else ""
         return self.exception.strip().partition("\n")[0].removesuffix(RAISE_THE_TIMEOUT).strip() + where
 
     def as_record(self, store: Store, log: Path) -> Json:
         shown = self.without(Secrets({}))  # This process's own, for a failure that quotes a job's log.
         error = {"rank": self.rank, "exception": shown.exception, "traceback": shown.traceback}
-        return {"error": error | {"log": str(log.relative_to(store.path))}}
+        hang = {"stuck": True, "mismatch": shown.mismatch} if self.stuck else {}
+        return {"error": error | {"log": str(log.relative_to(store.path))}} | hang
 
     def record(self, store: Store, cell: str, log: Path, provenance: Json | None = None) -> None:
         store.cell(cell).finish(self.as_record(store, log) | {"provenance": provenance})
+
+
+def hide_in_a_mismatch(mismatch: Json, secrets: Secrets) -> Json:
+    """It quotes lines of the script, and perhaps an error."""
+    lines = [[site, secrets.hide(text)] for site, text in mismatch["lines"]]
+    return mismatch | {"text": secrets.hide(mismatch["text"], common=False), "lines": lines}
 
 
 def report(heartbeat: Heartbeat, error: BaseException) -> None:
@@ -130,10 +141,11 @@ def _earliest(round: Round, heartbeats: dict[int, Json], log: Path) -> Failure:
     heartbeat = heartbeats.get(rank, {})
     if "code" in first:
         killed = first["code"] == -signal.SIGKILL
-        return Failure(heartbeat.get("cell"), rank, _death(first["code"]), phase=heartbeat.get("phase"), killed=killed)
+        death = Failure(heartbeat.get("cell"), rank, _death(first["code"]), phase=heartbeat.get("phase"), killed=killed)
+        return replace(death, in_a_collective=first["code"] == -signal.SIGABRT)
     killed = bool(OUT_OF_MEMORY.search(first["exception"]))  # as a DataLoader says of its worker
     failure = Failure(first["cell"], rank, first["exception"], first["traceback"], first["of_the_task"], killed=killed)
-    return replace(failure, out_of_memory=first.get("out_of_memory", False))
+    return replace(failure, out_of_memory=first.get("out_of_memory", False), in_a_collective=first["echo"])
 
 
 def _death(code: int) -> str:
@@ -141,29 +153,3 @@ def _death(code: int) -> str:
         return f"The process exited with status {code}."
     hint = ", as the kernel does when memory runs out" if code == -signal.SIGKILL else ""
     return f"The process was killed by {signal.Signals(-code).name}{hint}."
-
-
-def hang(round: Round, ranks: int, seconds: float) -> Failure:
-    """After the ranks were asked for their stacks: the one that is not waiting for the others is the one that hung."""
-    stacks = {rank: _main_thread(round.file("stack", rank)) for rank in range(ranks)}
-    places = {rank: frames[0] if frames else "" for rank, frames in stacks.items()}
-    busy = [rank for rank, place in places.items() if not WAITING.search(place)]
-    # On a GPU, a rank may wait anywhere. Then only one that stands apart from the others can be named.
-    apart = busy if len(busy) == 1 else [rank for rank in busy if list(places.values()).count(places[rank]) == 1]
-    stuck = apart[0] if len(apart) == 1 else None
-    heartbeat: Json = round.read("pulse").get(stuck or 0, {})
-    exception = f"Hung: no rank made progress for {seconds:g} s. {RAISE_THE_TIMEOUT}"
-    frames = [
-        frame
-        for frame in stacks[stuck or 0]
-        if not any(f'"{ours}' in frame for ours in OURS) and "submitit" not in frame
-    ]
-    return Failure(heartbeat.get("cell"), stuck, exception, "\n".join(reversed(frames[:MOST_FRAMES_OF_A_HANG])))
-
-
-def _main_thread(path: Path) -> list[str]:
-    """Innermost frame first. faulthandler lists the main thread last."""
-    with contextlib.suppress(OSError):
-        last = path.read_text(errors="replace").strip().split("\n\n")[-1]
-        return [line for line in last.splitlines() if line.startswith("  File")]
-    return []

@@ -9,6 +9,7 @@ from sweepgrad.folder.round import Round
 from sweepgrad.jobs import failures, slurm
 from sweepgrad.jobs.failures import Failure
 from sweepgrad.jobs.forked import Forked
+from sweepgrad.jobs.hangs import Hangs
 from sweepgrad.jobs.job import Job
 from sweepgrad.jobs.output import Output
 from sweepgrad.jobs.signals import GRACE_S, Signals
@@ -35,6 +36,7 @@ class Following:
         heartbeats: dict[int, Json] = {}
         copied = 0  # how often a tracer has said that it is copying a file
         checked = heard = time.monotonic()
+        hangs = Hangs(round, settings.world_size)
         while (code := ranks.poll()) is None:
             ranks.wait(CHECK_S)
             now = time.monotonic()
@@ -53,8 +55,10 @@ class Following:
                 (heartbeats, copied), heard = latest, now
             elif now - heard > LEAVING_S and len(round.read("done")) == settings.world_size:
                 return None
+            elif failure := hangs.look(quiet=now - heard):
+                return failure
             elif now - heard > patience + STARTING_S * (len(heartbeats) < settings.world_size):
                 ranks.signal(signal.SIGUSR1)
                 time.sleep(STACKS_ON_SLURM_S if self.job.slurm else STACKS_S)
-                return failures.hang(round, settings.world_size, patience)
-        return failures.first_failure(round, self.job.log) if code else None
+                return hangs.timed_out(patience)
+        return hangs.explain(failures.first_failure(round, self.job.log)) if code else None

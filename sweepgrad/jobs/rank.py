@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import psutil
 
+from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json, read_json, write_json
 from sweepgrad.folder.plan import Entry
 from sweepgrad.folder.round import Heartbeat, Journal, Round
@@ -22,7 +23,7 @@ from sweepgrad.jobs.forked import Forked, import_torch
 from sweepgrad.jobs.usage import Usage
 from sweepgrad.ledger import Replay
 from sweepgrad.sandbox.files import libraries
-from sweepgrad.spec import inputs, machine
+from sweepgrad.spec import inputs, machine, source
 from sweepgrad.spec.request import INSIDE_A_RANK
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size
             # Preemption sends SIGTERM, and SIGKILL a little later: there may be time for a checkpoint.
             signal.signal(signal.SIGTERM, lambda *_: setattr(heartbeat, "told_to_pause", True))
             _note_files_that_may_hold_secrets(round.journal(rank), store)
+            _note_collectives_of_a_task(cells[0][1], heartbeat)
             run_cells(store, cells, rank_info, heartbeat, orders["checkpoint_every_s"], orders.get("choose_next"))
         return 0
     except BaseException as error:
@@ -126,6 +128,16 @@ def _note_files_that_may_hold_secrets(journal: Journal, store: Store) -> None:
             journal.note("read", path=path)
 
     inputs.on_reading(note)
+
+
+def _note_collectives_of_a_task(entry: Entry, heartbeat: Heartbeat) -> None:
+    """Only a task that calls some of its own can part the ranks, so the others do not pay for it."""
+    from sweepgrad.measure.collectives import CallLog, Progress
+
+    with contextlib.suppress(BadInput, OSError):  # Loading the task will say what is wrong.
+        files = source.own_files(source.locate(entry.settings)) if entry.settings.world_size > 1 else []
+        if any(b"distributed" in path.read_bytes() for path in files):
+            CallLog(heartbeat.round, heartbeat.rank, lambda: Progress(heartbeat.state["step"]))
 
 
 def _settle_in(heartbeat: Heartbeat) -> None:

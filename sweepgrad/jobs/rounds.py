@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from sweepgrad.audit import summary
@@ -15,7 +16,7 @@ from sweepgrad.folder.hiding import RoundSecrets
 from sweepgrad.folder.plan import Entry, Plan
 from sweepgrad.folder.round import Round
 from sweepgrad.folder.store import CellFolder
-from sweepgrad.jobs import handover, script_runs, slurm, threads
+from sweepgrad.jobs import far_ends, handover, script_runs, slurm, threads
 from sweepgrad.jobs.failures import Failure
 from sweepgrad.jobs.following import Following
 from sweepgrad.jobs.forked import Forked
@@ -74,13 +75,17 @@ class Rounds:
     def _run_script(self, cell: str) -> Outcome:
         entry, folder, main = self.plan.entries[cell], self.store.cell(cell), self._main_run(cell)
         failure, reports, started = main.failure, main.reports, time.monotonic() - main.seconds
+        if failure and failure.cut_short and not entry.brief:
+            run = partial(self._round, [cell], self.job.hang_timeout_s)
+            failure = far_ends.beyond_the_stop(failure, entry.settings.steps, folder, run)
         if not reports:
             return Outcome(failure or self._no_result(cell), self.provenance)
         # With frozen random numbers, a rejection-sampling loop never ends.
         patience, finished = min(self.job.hang_timeout_s, REPLAY_S + int(time.monotonic() - started)), []
+        ends = far_ends.FarEnds(folder, entry.settings.world_size, partial(self._round, [cell], patience), entry.brief)
 
         def launch(replay: Replay) -> str | None:
-            failure, reports = self._round([cell], patience, replay)
+            failure, reports = ends.replay(replay)
             finished.append(bool(reports))
             return None if reports else failure.in_a_line() if failure else "The ranks ended without a result."
 

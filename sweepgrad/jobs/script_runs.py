@@ -6,6 +6,7 @@ from sweepgrad import ledger
 from sweepgrad.folder import hiding
 from sweepgrad.folder.files import write_json
 from sweepgrad.folder.store import CellFolder
+from sweepgrad.jobs import hangs
 from sweepgrad.jobs.failures import Failure
 from sweepgrad.ledger import Fact, Seen
 from sweepgrad.sandbox import aftermath, stamps
@@ -23,6 +24,7 @@ def conclude(sandbox: Sandbox, failure: Failure | None, secrets: Secrets, variab
     held_back = list(aftermath.held_back(sandbox.round.notes()))
     if failure:
         return replace(failure, exception="\n".join([failure.exception, *held_back]))
+    hangs.conclude(sandbox.round, sandbox.cell.world_size, folder, secrets)
     for text in held_back:
         _add(folder, Fact(Seen.HELD_BACK, text))
     for rank in range(sandbox.cell.world_size):

@@ -2,6 +2,7 @@
 
 from sweepgrad.ledger import against  # noqa: F401  It declares its kinds of entry.
 from sweepgrad.ledger.codec import decode, encode
+from sweepgrad.ledger.collectives import Mismatch
 from sweepgrad.ledger.entries import (
     Backward,
     Batches,
@@ -46,6 +47,7 @@ __all__ = [
     "Kept",
     "Ledger",
     "Mark",
+    "Mismatch",
     "Model",
     "Movement",
     "Parameters",

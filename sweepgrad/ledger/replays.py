@@ -22,6 +22,7 @@ class Role(StrEnum):
     SHARE = "share"  # the twin with all of rank 0's examples: does that rank compute what one process would?
     LOW = "low"  # the cell's layout in its own precision
     NUDGED = "nudged"  # the cell's layout in fp32, with weights moved as far as that precision would round them
+    FAR_END = "far_end"  # the cell as it is, run on to see whether its ranks end together. It is given nothing.
 
     # Against another command, which then stands in the twin's place
     OTHER = "other"  # that command as it is, where its own run has not ended yet
@@ -75,7 +76,7 @@ class Replay:
     @property
     def alone(self) -> bool:
         """It runs the reference's command: the twin's, in one process, or the one that the cell is held against."""
-        return self.role not in (Role.EXACT, Role.EXACT_AGAIN, Role.LOW, Role.NUDGED, Role.DRAWS)
+        return self.role not in (Role.EXACT, Role.EXACT_AGAIN, Role.LOW, Role.NUDGED, Role.DRAWS, Role.FAR_END)
 
     @property
     def again(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import get_args
 
 from sweepgrad.diagnosis.causes import CAUSES
@@ -26,7 +26,7 @@ ORDER = ["failed", *(cause.id for cause in CAUSES), "inconclusive", "skipped"]
 class SweepFinding:
     """The cells of a sweep that share a cause, an error or a doubt."""
 
-    verdict: str  # differs, inconclusive, failed or skipped
+    verdict: str  # differs (for any cause, also a failed cell's), inconclusive, failed or skipped
     title: str  # a cause's id, or the verdict
     cells: list[CellResult]
     where: str  # what these cells have in common
@@ -132,8 +132,8 @@ def findings(results: SweepResult) -> list[SweepFinding]:
 def _groups_of(cell: CellResult) -> Iterator[tuple[str, str]]:
     """The title of each finding that the cell belongs to, and what sets it apart from others with that title."""
     for cause in cell.causes:
-        yield cause.id, cause.fix
-    if cell.error:
+        yield cause.id, f"{cause.fix} {cause.site}" if cell.error else cause.fix
+    if cell.error and not cell.causes:
         yield "failed", cell.error.signature
     elif cell.verdict in ("inconclusive", "skipped") and not lacks_only_a_reference(cell):
         yield cell.verdict, repr([(r.id, r.about) for r in cell.remarks if r.kind in ("doubt", "skip")])
@@ -142,7 +142,7 @@ def _groups_of(cell: CellResult) -> Iterator[tuple[str, str]]:
 def _finding(title: str, cells: list[CellResult], results: SweepResult) -> SweepFinding:
     first = min(cells, key=lambda cell: (len(cell.causes), -(cell.effective_batch or 0)))
     place = where(cells, results)
-    if error := first.error:
+    if (error := first.error) and not first.causes:
         evidence = error.exception if error.rank is None else f"rank {error.rank}: {error.exception}"
         return SweepFinding(
             "failed", title, cells, place, first.label, evidence, traceback=error.traceback, log=error.log
@@ -151,9 +151,10 @@ def _finding(title: str, cells: list[CellResult], results: SweepResult) -> Sweep
         return SweepFinding(title, title, cells, place, first.label, first.reason or "")
     cause = next(cause for cause in first.causes if cause.id == title)
     effect = _effect(title, cells, results)
-    return SweepFinding(
+    found = SweepFinding(
         "differs", title, cells, place, first.label, cause.evidence, cause.kind, cause.fix, effect, cause.lines
     )
+    return replace(found, traceback=error.traceback, log=error.log) if error else found
 
 
 def _effect(title: str, cells: list[CellResult], results: SweepResult) -> str | None:

@@ -193,3 +193,20 @@ def test_a_workspace_keeps_the_name_and_id_that_it_is_saved_under():
     workspace._internal_name, workspace._internal_id = "nw-own-v", "own"
     model = workspace._to_model()
     assert (model.name, model.id) == ("nw-own-v", "own")
+
+
+def test_every_collective_is_an_operator_that_is_noted():
+    from sweepgrad.measure.collectives import OPERATORS
+
+    every = {name.removeprefix("c10d::") for name in torch._C._dispatch_get_all_op_names() if name.startswith("c10d::")}
+    assert every - {"check_for_nan"} == set(OPERATORS)
+    for name, (_, sized) in OPERATORS.items():
+        arguments = [argument.name for argument in getattr(torch.ops.c10d, name).default._schema.arguments]
+        assert "process_group" in arguments and (sized is None or sized in arguments)
+
+
+def test_a_waiting_rank_is_known_by_these_frames(group):
+    c10d = dist.distributed_c10d
+    assert "global_ranks_in_group" in inspect.signature(c10d._new_process_group_helper).parameters
+    assert torch.autograd.graph._engine_run_backward.__code__.co_filename.endswith("/torch/autograd/graph.py")
+    assert dist.ProcessGroup.unbox(group.boxed()) in c10d._world.pg_group_ranks

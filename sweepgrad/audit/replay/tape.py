@@ -57,9 +57,9 @@ class _Packer(pickle.Pickler):
             and value.dtype in IN_NUMPY
             and not (value.requires_grad or vars(value))
         ):
-            # Of a copy, as numpy() would fix the storage's size. Another Python's NumPy may not read this one's pickles.
+            # Of a copy, as numpy() would fix the storage's size. An older NumPy cannot read a newer one's pickles.
             array = value.clone(memory_format=torch.contiguous_format).numpy(force=True)
-            return _from_bytes, (pickle.PickleBuffer(array.reshape(-1)), array.dtype.str, array.shape)
+            return _from_bytes, (pickle.PickleBuffer(array.reshape(-1).data), array.dtype.str, array.shape)
         if value.untyped_storage().nbytes() > value.nbytes:
             return value.detach().clone().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
         return NotImplemented

@@ -6,6 +6,7 @@ from sweepgrad.diagnosis.causes import (
     clip_before_unscale,
     clip_each_micro,
     clip_of_a_shard,
+    collective_mismatch,
     compile_differs,
     duplicated_samples,
     effective_batch,
@@ -32,6 +33,7 @@ from sweepgrad.diagnosis.causes import (
 
 # Upstream first: a result lists its causes in this order.
 CAUSES = [
+    collective_mismatch.CAUSE,
     examples_differ.CAUSE,
     parameters_differ.CAUSE,
     effective_batch.CAUSE,

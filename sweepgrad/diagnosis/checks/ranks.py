@@ -1,16 +1,17 @@
-"""Do all ranks hold the same weights? How they get there does not matter."""
+"""Do all ranks make the same collectives, and hold the same weights? How they get those does not matter."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sweepgrad.diagnosis import tolerances, wording
-from sweepgrad.diagnosis.answers import Answer, Difference
+from sweepgrad.diagnosis.answers import Answer, Difference, Remark
 from sweepgrad.diagnosis.evidence import Evidence, windows
 from sweepgrad.diagnosis.evidence.sketches import distance
 from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.ledger import Batches, Gap, Ledger, Row, Seen, Sketch
+from sweepgrad.ledger.collectives import Mismatch, Unproven
 
 
 class NeverJoined(Difference):
@@ -33,7 +34,16 @@ class Parted(Difference):
     at_the_start: bool = False
 
 
+@dataclass(frozen=True, kw_only=True)
+class Mismatched(Difference):
+    """Their collectives."""
+
+    how: str
+
+
 def differences(evidence: Evidence) -> Iterator[Difference]:
+    for found in evidence.cell.of(Mismatch):
+        yield Mismatched(found.text, found.step, " > ".join(site for site, _ in found.lines) or None, how=found.how)
     if evidence.never_joined:
         ranks = evidence.cell.world_size
         yield NeverJoined(f"the script never joined a process group, so its {ranks} ranks each trained alone", 1)
@@ -110,4 +120,8 @@ def otherwise(evidence: Evidence) -> Answer:
         return Answer("does not apply", "each holds its own shard")
     else:
         return Answer("unknown")
-    return Answer("agrees", "the weights on each rank", Gap(max(map(_apart, every)), tolerances.SAME_WEIGHTS))
+    answer = Answer("agrees", "the weights on each rank", Gap(max(map(_apart, every)), tolerances.SAME_WEIGHTS))
+    unproven = evidence.cell.of(Unproven)
+    if doubts := [Remark(found.id, found.text) for found in unproven if found.likely]:
+        return Answer("unknown", doubts=doubts)
+    return replace(answer, unjudged=[Remark(found.id, found.text) for found in unproven])
