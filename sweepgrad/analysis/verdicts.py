@@ -2,10 +2,12 @@
 
 import contextlib
 import re
+from dataclasses import replace
 
 from sweepgrad.diagnosis.against import gather as against
 from sweepgrad.diagnosis.answers import Answer, Aspect, Remark
 from sweepgrad.diagnosis.evidence import Evidence, of_script, of_task
+from sweepgrad.diagnosis.evidence.resume import Resume
 from sweepgrad.diagnosis.judge import judge
 from sweepgrad.diagnosis.verdict import Verdict
 from sweepgrad.folder.files import Json, finite, read_json, write_json
@@ -37,7 +39,11 @@ class Verdicts:
 
     def anew(self, cell: str, reference: Json | None) -> Json:
         """`reference` is its reference's record."""
-        evidence = self.evidence(cell, reference)
+        evidence, settings = self.evidence(cell, reference), self.plan.entries[cell].settings
+        if settings.resume_with is not None:
+            resume = Resume(self.store.cell(cell).resume.read_runs(settings.world_size))
+            others = [replace(other, resume=resume) for other in evidence.others]
+            evidence = replace(evidence, resume=resume, others=others)
         verdict, notes = judge(evidence), []
         asked, used = self.plan.entries[cell].settings.amp, evidence.precision.used
         if evidence.main and used and asked not in ("fp32", used):

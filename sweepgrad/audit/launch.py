@@ -4,6 +4,7 @@ import os
 import resource
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
@@ -29,6 +30,14 @@ from sweepgrad.sandbox.standin.gpus import Gpus
 from sweepgrad.spec import source
 from sweepgrad.spec.cell import Cell
 
+if TYPE_CHECKING:
+    from sweepgrad.audit.resume.running import ResumeRun
+
+
+class Entered(NamedTuple):
+    traced: bool  # The rank now has a tracer.
+    resume: "ResumeRun | None" = None  # It has to be set up before the sandbox is entered.
+
 
 def run_script(
     cell: Cell,
@@ -37,9 +46,9 @@ def run_script(
     rank_info: RankInfo,
     heartbeat: Heartbeat,
     replay: Replay | None,
-    enter_the_sandbox: Callable[[], bool],
+    enter_the_sandbox: Callable[[], Entered],
 ) -> None:
-    """The main run, unless it is a `replay`. `enter_the_sandbox` tells whether the rank then has a tracer."""
+    """The main run, unless it is a `replay`."""
     source.require_unchanged(cell, fingerprint)
     own_files = source.own_files(source.locate(cell))
     layout = (cell.reference() if replay and replay.alone and not replay.against else None) or cell
@@ -48,7 +57,7 @@ def run_script(
     real = len(found.names)
     claimed = max(rank_info.local_size, cell.gpus_shown or 0) if cell.stand_in else real
     _set_gpu_variables(found.names, claimed)
-    traced = enter_the_sandbox()
+    traced, resume = enter_the_sandbox()
     rendezvous = Rendezvous(rank_info, heartbeat.round)
     os.environ.update(
         MASTER_ADDR=rendezvous.host,
@@ -69,18 +78,19 @@ def run_script(
         watcher = Watcher(file, replay.steps if replay else cell.steps, cell.watch, heartbeat)
         if replay and replay.role == Role.FAR_END:
             calls.run_to_the_far_end(watcher, replay, folder)
-        elif replay and replay.role != Role.OTHER:
+        elif replay and replay.role != Role.OTHER and not resume:
             watcher.make_it_a_replay(replay, Tape(folder.tape, replay.ranks))
         variables.watch(lambda name: journal.note("variable", name=name))
         rewriting.install(layout, watcher.fact)
         shown = standin.install(claimed, real, watcher.fact)
         rendezvous.install(watcher.give_up)
-        inheritance = Inheritance(rendezvous, own_files, in_a_replay=replay is not None)
+        inheritance = Inheritance(rendezvous, own_files, in_a_replay=replay is not None and not resume)
         Spawning(rendezvous, inheritance, watcher.fact, trained=lambda: watcher.recorder.step > 0)
         if cell.workdir:
             patching.run_in(cell.workdir)
         with checking.of_imports(heartbeat), calls.noted(watcher, rank_info.world_size):
-            watcher.run(layout.command(), own_files, partial(_excuse, shown, rendezvous))
+            run = partial(resume.run, watcher, rendezvous) if resume else watcher.run
+            run(layout.command(), own_files, partial(_excuse, shown, rendezvous))
         file.flush()
         os.fsync(file.fileno())
     gpus, memory = 0, _peak_resident() - baseline

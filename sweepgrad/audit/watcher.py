@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import IO, Any, NoReturn, Protocol
 from unittest import mock
 
 import numpy as np
@@ -56,6 +56,16 @@ class Stop(BaseException):
     """Unwinds the script, past its `except Exception`."""
 
 
+class Follower(Protocol):
+    """The way in for a run that checks a resume."""
+
+    def before_backward(self) -> None: ...
+
+    def after_backward(self, event: Backward) -> None: ...
+
+    def before_step(self, row: Row) -> None: ...
+
+
 class Watcher:
     """Installs the observers, runs the script, and writes what they report to the rank's ledger.
 
@@ -70,10 +80,11 @@ class Watcher:
         self.optimizers = Optimizers(self.recorder, self.give_up)
         self.losses = Losses(self.recorder)
         self.by_hand = StepsByHand(self.recorder, self.optimizers)
-        self.loaders = Loaders(self._write, self._before_fetch, self._on_fetch)
+        self.loaders = Loaders(self.write, self._before_fetch, self._on_fetch)
         self.forwards = Forwards(self.recorder, self.loaders, self.fact, self._on_forward)
         self.replayer: Steering | None = None
         self.stopped = False  # by sweepgrad
+        self.follower: Follower | None = None
         self._mover = Mover([])
         self._backwards = 0  # since the last step
         self._first_weights: list[Sketch] = []  # of each optimizer
@@ -99,7 +110,7 @@ class Watcher:
         return (Seen.ENDED, "True") in self._facts
 
     def make_it_a_replay(self, replay: Replay, tape: Tape) -> None:
-        observers = Observers(self.recorder, self.loaders, self.forwards, self.optimizers, self._write, self.fact)
+        observers = Observers(self.recorder, self.loaders, self.forwards, self.optimizers, self.write, self.fact)
         self.replayer = steering_of(replay)(replay, tape, observers)
 
     def run(
@@ -136,7 +147,8 @@ class Watcher:
                 tee.end_line()
         self._conclude()
         atexit._run_exitfuncs()
-        if not self.replayer and _files_being_written() - own_open_files:  # A replay's files are thrown away.
+        keeps_its_files = not (self.replayer or self.follower)
+        if keeps_its_files and _files_being_written() - own_open_files:
             gc.collect()  # Closes those that the script left open.
 
     def _trains_elsewhere(self) -> bool:
@@ -160,6 +172,8 @@ class Watcher:
 
     def _conclude(self) -> None:
         self.by_hand.look()
+        if self.follower:  # It writes what it needs, and a resumed run may have no update left.
+            return
         for row in self._rows.values():
             self._write_row(row)
         self.habits.conclude()
@@ -169,16 +183,16 @@ class Watcher:
         if last and last.epoch.dataset_size and not self.replayer and int(os.environ["WORLD_SIZE"]) > 1:
             self.fact(Seen.FIRST_EXAMPLES, order.first_examples(last.loader, last.epoch.dataset_size))
         names = self.forwards.names()
-        self._write(self._mover.result(names))
+        self.write(self._mover.result(names))
         if self.replayer:
             for track in self.recorder.followed:
                 named = [parameters.name_of(weight, place, names) for place, weight in enumerate(track.weights)]
-                self._write(Parameters(named, [weight.size for weight in track.weights], EACH, track.number))
+                self.write(Parameters(named, [weight.size for weight in track.weights], EACH, track.number))
         else:
             model = parameters.describe(self._first_moments, self.recorder.tracks, self.forwards.named_parameters())
-            self._write(replace(model, groups=self._first_groups, buffers=self.forwards.buffers()))
+            self.write(replace(model, groups=self._first_groups, buffers=self.forwards.buffers()))
         for line in list(LINES.items()):
-            self._write(Fact(Seen.LINE, line))
+            self.write(Fact(Seen.LINE, line))
         if self.recorder.step or any(name == Seen.UNJUDGEABLE for name, _ in self._facts):
             return
         if self.limits.started_python and not self._backwards:
@@ -193,21 +207,21 @@ class Watcher:
         now = (track.sketch("values") for track in self.recorder.tracks)
         return not all(map(np.array_equal, self._first_weights, now))
 
-    def _write(self, entry: Any) -> None:
+    def write(self, entry: Any) -> None:
         if os.getpid() == self._pid:  # not from a forked worker
             self.file.write(ledger.encode(entry) + "\n")
 
     def _write_row(self, row: Row) -> None:
         followed = self.recorder.focus in (None, row.optimizer)
-        if followed and (self.replayer is None or self.replayer.is_read(row.step)):
-            self._write(row)
+        if followed and not self.follower and (self.replayer is None or self.replayer.is_read(row.step)):
+            self.write(row)
 
     def fact(self, name: Seen, value: Any = True, site: str | None = None, each_site: bool = False) -> None:
         """Each value is written once, or once for `each_site`."""
         key = repr((value, user_site()) if each_site else value)
         if (name, key) not in self._facts:
             self._facts.add((name, key))
-            self._write(Fact(name, value, site or user_site()))
+            self.write(Fact(name, value, site or user_site()))
 
     def give_up(self, reason: str) -> NoReturn:
         self.fact(Seen.UNJUDGEABLE, reason)
@@ -255,6 +269,8 @@ class Watcher:
             self._look_at_the_graph(self.recorder.step + 1)
         if self.replayer:
             self.replayer.before_backward()
+        if self.follower:
+            self.follower.before_backward()
 
     def _look_at_the_graph(self, step: int) -> None:
         self.habits.look_at_the_callers()
@@ -293,6 +309,8 @@ class Watcher:
         self.by_hand.after_backward()
         if self.replayer:
             self.replayer.after_backward(event)
+        if self.follower:
+            self.follower.after_backward(event)
 
     def _on_row(self, row: Row, optimizer: torch.optim.Optimizer) -> None:
         if os.getpid() != self._pid:
@@ -305,7 +323,7 @@ class Watcher:
         if earlier is None:
             write_json(self.heartbeat.round.file("stepped", self.heartbeat.rank), {}, durable=False)
             site = self.optimizers.built_at.get(id(optimizer))
-            self._write(
+            self.write(
                 Fact(
                     Seen.OPTIMIZER,
                     "update by hand" if row.by_hand else type(optimizer).__name__,
@@ -326,6 +344,8 @@ class Watcher:
             weight.stepped()
         if self.replayer:
             self.replayer.before_step(row, optimizer)
+        if self.follower:
+            self.follower.before_step(row)
         self.loaders.stepped = True
         if self.recorder.focus in (None, row.optimizer):
             self.loaders.taken, self._backwards = [], 0
@@ -338,7 +358,7 @@ class Watcher:
         for value, resolution in printing.numbers(self.watch or "", line):
             weights = [weight for track in self.recorder.tracks for weight in track.weights]
             sketch = None if self.recorder.in_backward else sketch_of_values(weights)
-            self._write(Printed(self.recorder.step, value, resolution, sketch, user_site()))
+            self.write(Printed(self.recorder.step, value, resolution, sketch, user_site()))
 
 
 def _files_being_written() -> set[str]:

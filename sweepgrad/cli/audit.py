@@ -10,6 +10,7 @@ from sweepgrad.spec.values import as_override, word
 
 KEYS_WITH_A_FLAG = ("world_size", "accum_steps", "effective_batch", "micro_batch", "amp", "steps", "watch", "device")
 COMMANDS = {"against": "'COMMAND'", "resume_with": "'WORDS'"}  # keys whose value is a command line, or a part of one
+OWN_FLAGS = [f"--{name.replace('_', '-')}" for name in (*KEYS_WITH_A_FLAG, *COMMANDS, "dir", "strict", "set")]
 
 
 def overrides(arguments: list[str]) -> list[str]:
@@ -33,7 +34,7 @@ def overrides(arguments: list[str]) -> list[str]:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="Any other key of a sweep.")
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="A module to run, and its arguments.")
     parser.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    given = parser.parse_args(arguments)
+    given = parser.parse_args(_with_flags_as_words(arguments))
     if given.module:
         words = ["-m", *given.module, *given.script]
     else:
@@ -49,3 +50,15 @@ def overrides(arguments: list[str]) -> list[str]:
         lines.append(f"infer={'+'.join(key for key in INFERRED if key not in typed) or 'flags'}")
     is_quoted_whole = len(words) == 1 and " " in words[0] and not os.path.exists(words[0])
     return [f"script={as_override(words[0] if is_quoted_whole else placeholders.join(words))}", *lines]
+
+
+def _with_flags_as_words(arguments: list[str]) -> list[str]:
+    """argparse would take the second word of `--resume-with --resume` for an option of its own."""
+    if "--resume-with" not in arguments[:-1]:
+        return arguments
+    place = arguments.index("--resume-with")
+    words, earlier = arguments[place + 1], arguments[:place]
+    is_the_scripts = any(word.endswith(".py") and " " not in word and "=" not in word for word in earlier)
+    if is_the_scripts or "-m" in earlier or not words.startswith("-") or words in OWN_FLAGS:
+        return arguments
+    return [*earlier, f"--resume-with={words}", *arguments[place + 2 :]]

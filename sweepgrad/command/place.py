@@ -34,6 +34,9 @@ def separated(cell: Cell) -> Cell:
         raise BadInput(f"There is no folder {Path(workdir).absolute()} to run it in. Check the path.")
     cell = replace(cell, script=text, workdir=workdir)
     cell = replace(cell, python=cell.python or _named_by(cell))
+    if cell.python and cell.resume_with is not None:
+        fix = "Install sweepgrad there, and check the resume in an audit of its own."
+        raise BadInput(f"resume_with={cell.resume_with} cannot be checked on another Python, {cell.python}. {fix}")
     if cell.python:
         _require_what_is_needed(cell.python)
     return cell

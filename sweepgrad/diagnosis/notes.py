@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from sweepgrad.diagnosis import wording
+from sweepgrad.diagnosis import resume_notes, wording
 from sweepgrad.diagnosis.answers import Remark
 from sweepgrad.diagnosis.evidence import Course, Evidence, samples
 from sweepgrad.diagnosis.evidence.update import Update
@@ -37,6 +37,8 @@ def take(evidence: Evidence) -> Iterator[Remark]:
     if evidence.made_up_for != 1:
         text = f"The gradient is {evidence.made_up_for:.3g} times the twin's, and the learning rate makes up for that."
         yield Remark("made_up_for", f"{text} With Adam, a clip or weight decay it would not.")
+    if evidence.resume:
+        yield from resume_notes.take(evidence.resume)
     if fact := evidence.cell.fact(Seen.RESUMED):
         yield Remark(
             "resumed",

@@ -81,6 +81,9 @@ STATE = 0.02
 # A buffer holds sums over activations, so it may be this much noise and nothing else.
 BUFFER_NOISE = 1e-5
 
+# What a checkpoint restores has the same bits, unless the script converts it on the way.
+SAME_CHECKPOINT = 1e-6
+
 # A task's metrics come from the same batches in every layout.
 METRIC = 1e-5
 # A printed number, beyond its printed digits: at the same weights, and where only the gradients agree.

@@ -20,7 +20,7 @@ from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json, delete, exists, read_json, read_lines, size, write_json
 from sweepgrad.folder.history import History
 from sweepgrad.folder.plan import FORMAT, Plan
-from sweepgrad.ledger import Ledger, decode
+from sweepgrad.ledger import Ledger, Role, decode
 from sweepgrad.spec import values
 
 PLAN_START = b'{"format"'  # A sweep.json that starts otherwise is someone else's, and not a damaged one.
@@ -39,6 +39,32 @@ class ScriptFiles:
         self.deleted = path / "files-deleted"  # a small file for each deleted path, which holds that path
 
 
+class ResumeFolder:
+    """The runs that check a cell's resume."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.work = path / "work"  # It is there only while they run.
+        self.orders_file = self.work / "orders.json"
+        self.accesses_file = self.work / "accesses.json"  # what the last one did with the files
+        self.files = self.work / "files"  # all that the unbroken run had written by its checkpoint
+
+    def random_states(self, rank: int) -> Path:
+        return self.work / f"random{rank}.pickle"
+
+    def ledger(self, rank: int, role: str) -> Path:
+        return self.path / f"{role}-ledger{rank}.jsonl"
+
+    def ledgers(self) -> list[Path]:
+        return sorted(self.path.glob("*-ledger*.jsonl"))
+
+    def read_runs(self, ranks: int) -> dict[str, Ledger]:
+        """By role."""
+        paths = {role: [self.ledger(rank, role) for rank in range(ranks)] for role in Role.of_a_resume()}
+        whole = {role: own for role, own in paths.items() if all(map(exists, own))}
+        return {role: Ledger(map(decode, read_lines(path)) for path in own) for role, own in whole.items()}
+
+
 class CellFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -50,6 +76,7 @@ class CellFolder:
         self.checkpoints = path / "checkpoints"
         self.tape = path / "tape"  # a script's weights and examples, while its replays run
         self.scratch = path / "scratch"  # what the running replay has written
+        self.resume = ResumeFolder(path / "resume")
         self.spares = _spares(path.parent)
         self.published_file = path / "published.json"  # what W&B has of this cell
         self.standing_file = path / "standing.json"  # what W&B is told of it beside other cells

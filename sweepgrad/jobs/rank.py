@@ -73,21 +73,24 @@ def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size
 
 
 def _run_a_script(round: Round, orders: Json, rank_info: "RankInfo", heartbeat: Heartbeat) -> None:
-    from sweepgrad.audit.launch import run_script
+    from sweepgrad.audit.launch import Entered, run_script
 
     name, entry = orders["cells"][0][0], Entry.from_json(orders["cells"][0][1])
     folder, replay = Store(orders["folder"]).cell(name), Replay(**orders["replay"]) if orders["replay"] else None
     heartbeat.enter(name, folder.log(rank_info.rank, replay.name if replay else None))
 
-    def enter_the_sandbox() -> bool:
+    def enter_the_sandbox() -> Entered:
         if "traced" in orders:  # This is the other Python, which was started inside it.
-            return bool(orders["traced"])
-        forked_as = os.getpid()
-        _sandbox(round, orders).enter(rank_info.rank, on_one_node=rank_info.local_size == rank_info.world_size)
-        return os.getpid() != forked_as
+            return Entered(orders["traced"])
+        from sweepgrad.audit.resume import running
+
+        forked_as, sandbox = os.getpid(), _sandbox(round, orders)
+        resume = running.prepare(sandbox, replay, rank_info, heartbeat)
+        sandbox.enter(rank_info.rank, on_one_node=rank_info.local_size == rank_info.world_size)
+        return Entered(os.getpid() != forked_as, resume)
 
     if entry.settings.python and "traced" not in orders:
-        _become(entry.settings.python, round, orders | {"traced": enter_the_sandbox()}, rank_info)
+        _become(entry.settings.python, round, orders | {"traced": enter_the_sandbox().traced}, rank_info)
     run_script(entry.settings, entry.source, folder, rank_info, heartbeat, replay, enter_the_sandbox)
 
 

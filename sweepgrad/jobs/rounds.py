@@ -10,6 +10,7 @@ from pathlib import Path
 from sweepgrad.audit import summary
 from sweepgrad.audit.against.plan import ReplaysAgainst
 from sweepgrad.audit.replay.plan import Replays
+from sweepgrad.audit.resume.plan import Resumes
 from sweepgrad.folder import fit, provenance
 from sweepgrad.folder.files import Json, write_json
 from sweepgrad.folder.hiding import RoundSecrets
@@ -89,6 +90,7 @@ class Rounds:
             finished.append(bool(reports))
             return None if reports else failure.in_a_line() if failure else "The ranks ended without a result."
 
+        Resumes(folder, entry, launch).run()
         if entry.settings.against and entry.reference:
             ranks = self.plan.entries[entry.reference].settings.world_size
             ReplaysAgainst(folder, entry, launch, self.store.cell(entry.reference), ranks).run()

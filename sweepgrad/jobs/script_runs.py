@@ -6,9 +6,9 @@ from sweepgrad import ledger
 from sweepgrad.folder import hiding
 from sweepgrad.folder.files import write_json
 from sweepgrad.folder.store import CellFolder
-from sweepgrad.jobs import hangs
+from sweepgrad.jobs import accesses, hangs
 from sweepgrad.jobs.failures import Failure
-from sweepgrad.ledger import Fact, Seen
+from sweepgrad.ledger import Fact, Role, Seen
 from sweepgrad.sandbox import aftermath, stamps
 from sweepgrad.sandbox.entry import Sandbox
 from sweepgrad.secrets.hidden import Secrets
@@ -19,6 +19,10 @@ def conclude(sandbox: Sandbox, failure: Failure | None, secrets: Secrets, variab
     """Adds what was held back to the failure, or else to the ledger. `variables` are the job's stamps of them."""
     folder = sandbox.folder
     _note_inputs(sandbox, stamps.of(sandbox, variables))
+    if sandbox.checks_a_resume:
+        write_json(folder.resume.accesses_file, accesses.of(sandbox.round, failure), durable=False)
+        for path in (path for role in Role.of_a_resume() for path in folder.replay_files(role)):
+            hiding.in_a_ledger(path, secrets)
     if sandbox.is_replay:
         return failure
     held_back = list(aftermath.held_back(sandbox.round.notes()))

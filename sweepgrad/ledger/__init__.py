@@ -31,6 +31,7 @@ from sweepgrad.ledger.entries import (
 from sweepgrad.ledger.facts import Seen
 from sweepgrad.ledger.ledger import Ledger
 from sweepgrad.ledger.replays import Coverage, Fed, Held, Kept, Parameters, Replay, Role
+from sweepgrad.ledger.resumes import Moment
 
 __all__ = [
     "Backward",
@@ -49,6 +50,7 @@ __all__ = [
     "Mark",
     "Mismatch",
     "Model",
+    "Moment",
     "Movement",
     "Parameters",
     "Piece",

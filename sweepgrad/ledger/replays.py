@@ -30,6 +30,15 @@ class Role(StrEnum):
     DRAWS_OF_THE_OTHER = "draws_of_the_other"
     OWN_INPUTS = "own_inputs"  # the other command on the cell's indices, if it was then given the cell's inputs too
 
+    # To check a resume, in the cell's layout. They are given nothing. See resumes.py.
+    UNBROKEN = "unbroken"
+    RESUMED = "resumed"
+    RESUMED_AGAIN = "resumed_again"
+
+    @classmethod
+    def of_a_resume(cls) -> tuple[Role, ...]:
+        return cls.UNBROKEN, cls.RESUMED, cls.RESUMED_AGAIN
+
 
 @entry
 @dataclass(frozen=True)
@@ -76,7 +85,8 @@ class Replay:
     @property
     def alone(self) -> bool:
         """It runs the reference's command: the twin's, in one process, or the one that the cell is held against."""
-        return self.role not in (Role.EXACT, Role.EXACT_AGAIN, Role.LOW, Role.NUDGED, Role.DRAWS, Role.FAR_END)
+        own = (Role.EXACT, Role.EXACT_AGAIN, Role.LOW, Role.NUDGED, Role.DRAWS, Role.FAR_END, *Role.of_a_resume())
+        return self.role not in own
 
     @property
     def again(self) -> bool:

@@ -34,7 +34,6 @@ def columns(cell: CellResult) -> list[Texts]:
 
 
 def lines(results: SweepResult, width: int) -> Iterator[Text]:
-
     console = Console(width=width)
     for cell in held_against(results)[:MOST_TABLES]:
         table = Table(box=None, pad_edge=False, title=Text(printable(cell.label)) if results.varying else None)
@@ -57,9 +56,8 @@ def matching(cell: CellResult) -> list[str]:
 
 def not_held_against(cells: list[CellResult]) -> str | None:
     """For cells that are shown together. The first script among them is taken to be the older."""
-    by_script = {
-        cell.config["script"]: cell for cell in cells if cell.config["script"] and not cell.config.get("against")
-    }
+    scripts = [cell for cell in cells if cell.config.get("script") and not cell.config.get("against")]
+    by_script = {cell.config["script"]: cell for cell in scripts}
     by_program = {_program(script): cell for script, cell in reversed(by_script.items())}
     if len(by_program) < 2:
         return None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sweepgrad.errors import TaskError
+from sweepgrad.folder.files import exists
 from sweepgrad.folder.round import Journal, Round
 from sweepgrad.folder.store import CellFolder, ScriptFiles
 from sweepgrad.sandbox import support
@@ -41,6 +42,10 @@ class Sandbox:
         return not (self.is_replay or self.is_look)
 
     @property
+    def checks_a_resume(self) -> bool:
+        return self.is_replay and self.cell.resume_with is not None and exists(self.folder.resume.orders_file)
+
+    @property
     def protects_files(self) -> bool:
         return self.cell.files == "protect" or not self.is_main
 
@@ -70,9 +75,10 @@ class Sandbox:
             proxy = Proxy(Destinations(allowed, self.round.listening), authority, journal)
         to_read = authority.to_read if proxy else lambda path: path
         changes = self._protect_files(journal, on_one_node) if self.protects_files else None
-        handlers = (
-            calls.FileCalls(changes, reads, journal, to_read).handlers() if changes else calls.in_place(reads, to_read)
-        )
+        if changes:
+            handlers = calls.FileCalls(changes, reads, journal, to_read, self.checks_a_resume).handlers()
+        else:
+            handlers = calls.in_place(reads, to_read)
         if changes or proxy:
             handlers |= SocketCalls(changes, proxy).handlers()
         usual, tempfile.tempdir = tempfile.tempdir, str(self.round.path)  # for the tracer's own files

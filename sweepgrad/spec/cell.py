@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from sweepgrad.errors import BadInput
 from sweepgrad.spec import addresses, launch, placeholders, rewrites, values
 from sweepgrad.spec.keys import SAME, cell_key, keys_of, read_keys
+from sweepgrad.spec.resuming import ResumeWords
 from sweepgrad.spec.rewrites import Rewrite
 from sweepgrad.spec.values import choice, flag, integer, optional, positive
 
@@ -62,7 +63,9 @@ def _other_command(key: str, value: Any) -> str | None:
 
 def _words_to_resume(key: str, value: Any) -> str | None:
     is_empty = isinstance(value, str) and not value.strip()
-    return "" if is_empty else optional(values.text, "false", "off")(key, value)
+    words = "" if is_empty else optional(values.text, "false", "off")(key, value)
+    ResumeWords.read(words or "")
+    return words
 
 
 class Skip(NamedTuple):
@@ -149,7 +152,7 @@ class Cell:
         None,
         _words_to_resume,
         "The words that make the script resume, as in `--resume out/last.pt`, or `''` if it does so by itself. It is "
-        "then started again from its first checkpoint, and compared with the run that went on.",
+        "then started again from a checkpoint, and compared with the run that went on.",
         reference=None,
         script="directly",
         text="list",

@@ -71,7 +71,7 @@ def test_fsdp_draws_ddps_dropout_thaws_a_block_and_resumes_from_its_shards_bit_f
     torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
     torch.testing.assert_close(resumed, weights(done, done.cell(parallel="ddp")), rtol=0, atol=2e-6)
     for cell in done.cells:  # The block that thawed is probed too.
-        assert cell["causes"] == [] and "in updates 1, 2 and 3" in check(cell, "gradient")["detail"]
+        assert cell["causes"] == [] and "in updates 1 to 3" in check(cell, "gradient")["detail"]
 
 
 IMPOSSIBLE = """
@@ -114,6 +114,6 @@ def test_a_compiled_cell_ends_with_the_weights_of_one_process_and_compiling_is_n
         # The fourth update has another shape. It is compiled anew, so it is not timed, and its graph is checked too.
         history = done.history(cell)
         assert history[4]["samples_per_second"] is None and history[6]["samples_per_second"]
-        assert "compiled against uncompiled at update 1" in check(cell, "gradient")["detail"]
+        assert "compiled against uncompiled at updates 1" in check(cell, "gradient")["detail"]
         assert "5 and 6" in check(cell, "gradient")["detail"]
         assert sum(row["step_seconds"] for row in history[1:]) < cell["compile_seconds"]

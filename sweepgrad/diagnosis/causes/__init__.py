@@ -21,6 +21,7 @@ from sweepgrad.diagnosis.causes import (
     parameters_differ,
     precision_loss,
     ranks_not_synced,
+    resume_differs,
     same_order_each_epoch,
     samples_dropped,
     state_differs,
@@ -60,5 +61,6 @@ CAUSES = [
     state_differs.CAUSE,
     lr_schedule.CAUSE,
     metric_mismatch.CAUSE,
+    resume_differs.CAUSE,
     unexplained.CAUSE,
 ]

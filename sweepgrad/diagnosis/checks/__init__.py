@@ -11,6 +11,7 @@ from sweepgrad.diagnosis.checks import (
     parameters,
     precision,
     ranks,
+    resume,
     schedule,
     splitting,
     state,
@@ -42,4 +43,5 @@ CHECKS: dict[str, Check] = {
     "state": state,
     "schedule": schedule,
     "metrics": metrics,
+    "resume": resume,
 }

@@ -15,6 +15,7 @@ from sweepgrad.diagnosis.evidence.loss_weights import Weighed, weigh
 from sweepgrad.diagnosis.evidence.parting import Parting
 from sweepgrad.diagnosis.evidence.precision import LowPrecision
 from sweepgrad.diagnosis.evidence.printed import Watched
+from sweepgrad.diagnosis.evidence.resume import Resume
 from sweepgrad.diagnosis.evidence.update import Update, real_clips
 from sweepgrad.diagnosis.tolerances import KINK_IN_A_TASK
 from sweepgrad.ledger import Batches, Evaluation, Gap, Ledger, Role, Seen, Split
@@ -94,6 +95,7 @@ class Evidence:
     state: list[Compared] | None = None  # None if it could not be compared
     watched: Watched | None = None
     against: Against | None = None
+    resume: Resume | None = None  # if `resume_with` asks for that check
     optimizer: str | None = None  # in words, if it has several. All else here is then about this one.
     others: list[Evidence] = field(default_factory=list)  # the same for each further optimizer
 
@@ -117,7 +119,7 @@ class Evidence:
 
     @property
     def runs(self) -> list[Ledger]:
-        return [self.cell, *self.replays.values()]
+        return [self.cell, *self.replays.values(), *(self.resume.runs.values() if self.resume else ())]
 
     @property
     def exact(self) -> Ledger | None:

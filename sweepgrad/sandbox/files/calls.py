@@ -8,7 +8,7 @@ import os
 import struct
 from collections.abc import Callable
 from functools import partial
-from stat import S_ISDIR, S_ISREG, S_IWUSR
+from stat import S_ISCHR, S_ISDIR, S_ISREG, S_IWUSR
 from typing import NamedTuple
 
 from sweepgrad.folder.round import Journal
@@ -26,6 +26,8 @@ RENAME_NOREPLACE = 1
 STATX_INODE, STATX_DEVICE = 32, 136  # places in struct statx
 LONGEST_FIRST_LINE = 256
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
+# Kinds of note in the journal, from which the check of a resume learns what a run did with its own files
+REOPENED, LISTED_ITS_OWN, IN_THE_BACKGROUND = "reopened", "listed its own", "wrote in the background"
 
 
 class Named(NamedTuple):
@@ -87,8 +89,13 @@ def open_flags(call: Call) -> int:
 
 
 class FileCalls:
-    def __init__(self, changes: Changes, reads: Reads, journal: Journal, to_read: Callable[[str], str]) -> None:
+    def __init__(
+        self, changes: Changes, reads: Reads, journal: Journal, to_read: Callable[[str], str], notes_its_own: bool
+    ) -> None:
         """`to_read` may give another file to read in the place of one."""
+        self.notes_its_own = notes_its_own
+        self._main_thread: int | None = None  # It makes the first call.
+        self._noted: set[tuple[str, str]] = set()
         self.view, self.changes, self.reads, self.journal, self.to_read = changes.view, changes, reads, journal, to_read
         self.listings, self.libraries = Listings(self.view), Libraries(self.view)
 
@@ -102,6 +109,7 @@ class FileCalls:
         return {name: partial(self._noting_refusals, handler) for name, handler in table.items()}
 
     def _noting_refusals(self, handler: Handler, call: Call) -> None:
+        self._main_thread = self._main_thread or call.thread
         try:
             handler(call)
         except Refused as refused:
@@ -141,7 +149,15 @@ class FileCalls:
             self.reads.opened(place.path, self.view.name_of(asked))
         elif place.has_original and flags & os.O_DIRECTORY and not flags & os.O_PATH:
             self.reads.listed(place.path)
+        elif place.copied:
+            self._note_its_own(place)
         self._redirect(call, named, asked, self.to_read(place.on_disk) if S_ISREG(place.mode) else place.to_open)
+
+    def _note_its_own(self, place: Place) -> None:
+        kind = LISTED_ITS_OWN if S_ISDIR(place.mode) else REOPENED
+        if self.notes_its_own and (kind, place.path) not in self._noted:
+            self._noted.add((kind, place.path))
+            self.journal.note(kind, path=place.path, modified=os.lstat(place.on_disk).st_mtime_ns)
 
     def _open_to_write(self, call: Call, asked: str, flags: int) -> None:
         must_be_new = flags & os.O_CREAT and flags & os.O_EXCL
@@ -152,6 +168,10 @@ class FileCalls:
         place = (self._find if flags & os.O_CREAT else self._find_to_read)(call, named, asked)
         if S_ISREG(place.mode) and not place.copied and not flags & (os.O_WRONLY | os.O_TRUNC):
             self.reads.opened(place.path, self.view.name_of(asked))
+        elif S_ISREG(place.mode) and not flags & (os.O_WRONLY | os.O_TRUNC):
+            self._note_its_own(place)
+        if self.notes_its_own and place.copy and call.thread != self._main_thread and not S_ISCHR(place.mode):
+            self.journal.note(IN_THE_BACKGROUND, path=place.path)
         if S_ISREG(place.mode) and flags & WRITING and not must_be_new and not _is_writable(place.on_disk):
             raise failure(errno.EACCES)
         if os.path.basename(place.path).startswith("output-") and not place.copy and call.name != "creat":

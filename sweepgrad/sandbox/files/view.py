@@ -83,7 +83,7 @@ class View:
 
     def mark_of(self, path: str) -> str:
         """The file that says that the run has deleted `path`, with all that was under it."""
-        return f"{self.marks}/{hashlib.sha1(os.fsencode(path), usedforsecurity=False).hexdigest()}"
+        return f"{self.marks}/{name_of_the_mark(path)}"
 
     def find(self, path: str, follow: bool = True, process: int | str = "self") -> Place:
         """`path` is absolute, and its last part need not exist. Raises what the system would if the way is barred.
@@ -145,6 +145,10 @@ class View:
 
 class Missing(OSError):
     """A folder on the way to `filename` is not there."""
+
+
+def name_of_the_mark(path: str) -> str:
+    return hashlib.sha1(os.fsencode(path), usedforsecurity=False).hexdigest()
 
 
 def _tidy(path: str) -> str:

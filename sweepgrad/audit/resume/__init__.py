@@ -1,0 +1,1 @@
+"""Run a script past a checkpoint, and again from that checkpoint. docs/resume.md has the method."""

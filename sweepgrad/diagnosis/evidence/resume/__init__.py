@@ -1,0 +1,5 @@
+"""A run that was resumed from a checkpoint, beside the one that went on."""
+
+from sweepgrad.diagnosis.evidence.resume.runs import Resume
+
+__all__ = ["Resume"]
