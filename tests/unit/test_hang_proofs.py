@@ -55,7 +55,7 @@ def test_on_gloo_a_rank_that_uses_its_cpu_is_not_waiting():
     assert proof_of(trail(a, waits=True, idle=False), trail(b, waits=True, idle=True)) is None
 
 
-@pytest.mark.parametrize("end", [None, *set(Leaving) - {Leaving.DESTROYED}], ids=str)
+@pytest.mark.parametrize("end", [None, *sorted(set(Leaving) - {Leaving.DESTROYED})], ids=str)
 def test_only_a_rank_that_ended_by_itself_is_to_blame(end):
     found = proof_of(trail(A, A, waits=True), trail(A, end=end))
     assert (found and found.how) == (Parting.GONE if end == Leaving.ENDED else None)
