@@ -5,6 +5,15 @@ from typing import Literal
 
 from sweepgrad.ledger.entries import Sketch, entry
 
+# A replay holds each random number at a typical value, which hides what a script does with the others. So in every
+# second update, both commands get the next of these quantiles in its place.
+# The far ends, where a loss may be 0/0, come last.
+QUANTILES = (0.25, 0.75, 0.4, 0.6, 0.15, 0.85, 0.08, 0.92, 0.02, 0.98)
+
+
+def quantile_of(step: int) -> float | None:
+    return None if step % 2 else QUANTILES[(step // 2 - 1) % len(QUANTILES)]
+
 
 @entry
 @dataclass
@@ -72,9 +81,45 @@ class Layer:
 
 @entry
 @dataclass
+class Dropout:
+    rate: float
+    size: int  # of its mask; 0 inside a fused kernel
+    site: str | None
+
+
+@entry
+@dataclass
+class Draw:
+    """Of random numbers, other than dropout's."""
+
+    distribution: str
+    before_the_model: bool
+    site: str | None
+
+
+@entry
+@dataclass
 class FirstForward:
     """Of rank 0's first micro-batch."""
 
     layers: list[Layer]
-    dropout: list[float]  # the rate of each call
-    dropout_site: str | None = None
+    dropout: list[Dropout]
+    draws: list[Draw]
+
+
+@entry
+@dataclass
+class Sampled:
+    """What a rank's sampler gives when it is read without training."""
+
+    first: list[int]  # the start of an epoch, without its last batch, which may be padded with the first ones
+    counts: Sketch  # how often each index came in one or more epochs; of a large data set, every n-th
+
+
+@entry
+@dataclass
+class Forecast:
+    """The highest learning rate after each further step of the script's scheduler."""
+
+    rates: Sketch | None  # None if that cannot be known, as when it follows a metric
+    name: str

@@ -72,6 +72,7 @@ class Replay:
     # Against another command
     against: bool = False
     sizes: list[list[list[int]]] = field(default_factory=list)  # of its micro-batches, for each update and rank
+    schedule_ahead: int = 0  # how many steps of its scheduler to work out
     by_index: bool = False  # Its loader is given the cell's indices.
     replaces_inputs: bool = False  # What reaches its model and its loss is given the cell's values.
     used: list[int | None] | None = None  # match its tensors in this order of use, and not in their model's

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import math
 import random
+import statistics
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,6 +23,7 @@ DROPOUT = ("bernoulli_",)
 # Tagged as random. One only prepares cuDNN's RNNs, whose rate is set to 0 below, and the other keeps all or nothing.
 NO_DRAWS = ("_cudnn_init_dropout_state", "native_dropout")
 PICKING = ("randint", "randint_like")
+DISTRIBUTIONS = {"rand": "uniform", "randn": "normal", "randint": "whole", "randperm": "permuted"}  # in words
 HALF = (torch.float16, torch.bfloat16)
 
 
@@ -131,7 +134,10 @@ class FrozenRandomness(TorchDispatchMode):
         self.gathered = False  # tensors came from other ranks
         self.keep_fp32 = False  # ignore requests for half precision
         self.holds = "all"  # or only "noise", which leaves draws that may pick examples, or only "dropout"
-        self.on_dropout: Callable[[float], None] | None = None  # gets the rate of each call
+        # In place of the typical value, each draw is this quantile of its distribution, and dropout keeps everything.
+        self.quantile: float | None = None
+        self.on_dropout: Callable[[float, int], None] | None = None  # gets the rate, and the mask's size or 0 if fused
+        self.on_draw: Callable[[str], None] | None = None  # gets the distribution of each other one that is held
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
@@ -142,8 +148,10 @@ class FrozenRandomness(TorchDispatchMode):
         name = func.overloadpacket.__name__
         self.gathered |= "allgather" in name.replace("_", "")
         if self.on_dropout and (rate := _rate_of_dropout(name, _arguments(func, args, kwargs))):
-            self.on_dropout(rate)
+            self.on_dropout(rate, args[0].numel() if name in (*DROPOUT, "native_dropout") else 0)
         if name == "native_dropout" and args[2] is not False and args[1] < 1:
+            if self.quantile is not None:
+                return args[0] / (1 - args[1]), torch.ones_like(args[0], dtype=torch.bool)
             # A GPU's dropout. As on a CPU, the mask is the share that is kept, which dropout's own factor undoes.
             return args[0].clone(), args[0].new_full((), 1 - args[1], dtype=torch.float32).expand(args[0].shape)
         if name == "native_dropout_backward" and args[1].is_floating_point():
@@ -166,7 +174,13 @@ class FrozenRandomness(TorchDispatchMode):
         if self.tape is not None and name not in (*DROPOUT, "randperm") and "rrelu" not in name:
             self.tape.play(draw)
             return
-        typical = _typical(name.rstrip("_").removesuffix("_like"), arguments)
+        kind = name.rstrip("_").removesuffix("_like")
+        is_dropout = name in DROPOUT and isinstance(arguments.get("p"), float)
+        if self.on_draw and not is_dropout and name != "random_":
+            self.on_draw(DISTRIBUTIONS.get(kind, kind))
+        typical = _typical(kind, arguments)
+        if self.quantile is not None:
+            typical = 1.0 if is_dropout else _at_quantile(kind, arguments, self.quantile)
         if typical is not None:
             draw.copy_(torch.as_tensor(typical >= 0.5 if draw.dtype == torch.bool else typical))
         elif name != "random_":  # A DataLoader draws its seeds with random_.
@@ -224,3 +238,15 @@ def _typical(name: str, given: dict[str, Any]) -> Any:
     if name == "randint":
         return (given.get("low", 0) + given["high"]) // 2
     return 1.0 if name == "exponential" else None
+
+
+def _at_quantile(name: str, given: dict[str, Any], quantile: float) -> Any:
+    if name == "bernoulli":
+        return (given.get("p", given["self"]) > quantile) * 1.0  # as `rand() < p` is
+    if name in ("rand", "uniform"):
+        return given.get("from", 0.0) * (1 - quantile) + given.get("to", 1.0) * quantile
+    if name in ("randn", "normal"):
+        return given.get("mean", 0.0) + statistics.NormalDist().inv_cdf(quantile) * given.get("std", 1.0)
+    if name == "randint":
+        return given.get("low", 0) + int(quantile * (given["high"] - given.get("low", 0)))
+    return -math.log(1 - quantile) / given.get("lambd", 1.0) if name == "exponential" else None

@@ -12,7 +12,7 @@ BASES = PAIRS.pop("bases")
 def write(name, folder):
     """Writes old.py and new.py there, and returns their commands."""
     pair, base = PAIRS[name], BASES[PAIRS[name]["of"]]
-    for side, script in zip(("old", "new"), base["scripts"], strict=True):
+    for side, script in zip(("old", "new"), pair.get("scripts", base["scripts"]), strict=True):
         source = (HOME / "scripts" / script).read_text()
         for text, replacement in (pair.get("both", {}) | pair.get(side, {})).items():
             line = next(line for line in source.splitlines() if text in line)

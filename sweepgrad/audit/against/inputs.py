@@ -101,6 +101,8 @@ class InputMatcher(Inputs):
         equal = [its for its in alike if all(map(_equal, own, self._cells[its]))]
         named = [its for its in alike if its == key or (isinstance(key[-1], str) and its[-1] == key[-1])]
         free = [its for its in alike if its not in taken and not (self.by_index and its[0] == "variable")]
+        if key[0] == "variable":  # It may be anything, such as the indices by which the examples are picked.
+            free = []
         free.sort(key=lambda its: its[0] != key[0])
         both_have_names = [its for its in free if isinstance(key[-1], str) and key[0] == its[0] == "argument"]
         free = [its for its in free if its not in both_have_names or not isinstance(its[-1], str)]

@@ -12,10 +12,11 @@ from sweepgrad.diagnosis.against import aligned, gather, matching
 from sweepgrad.diagnosis.evidence import Course, of_script, optimizers, precision, samples
 from sweepgrad.folder.plan import Entry
 from sweepgrad.folder.store import CellFolder
-from sweepgrad.ledger import Epoch, Kept, Ledger, Replay, Role
+from sweepgrad.ledger import Epoch, Kept, Ledger, Replay, Role, Seen
 from sweepgrad.ledger.against import Inventory
 
 AS_IT_IS = Replay(Role.OTHER, 0, [], 0, [], False, against=True)
+UPDATES_AHEAD, EPOCHS_AHEAD = 20_000, 1000  # of a schedule. The first take about 0.2 s.
 
 
 class ReplaysAgainst(Replays):
@@ -50,8 +51,13 @@ class ReplaysAgainst(Replays):
 
     def _find_a_way_to_feed(self, order: Replay) -> None:
         self._forget()
-        theirs = _of_the_other(order, self.main, self._others_course())
-        first_runs = (replace(order, role=Role.DRAWS), replace(theirs, role=Role.DRAWS_OF_THE_OTHER), order)
+        other = self._others_course()
+        theirs = _of_the_other(order, self.main, other)
+        first_runs = (
+            replace(order, role=Role.DRAWS, schedule_ahead=_steps_ahead(self.main)),
+            replace(theirs, role=Role.DRAWS_OF_THE_OTHER, schedule_ahead=_steps_ahead(other)),
+            order,
+        )
         if not all(map(self._launch, first_runs)):
             return
         exact = self._finished()[Role.EXACT]
@@ -91,7 +97,9 @@ class ReplaysAgainst(Replays):
         """If its own examples were others, and the gradient too. What comes after them can then be compared."""
         fed = self._finished().get(Role.TWIN)
         same_inputs = all(all(field.equal) for field in gather.fields_of(fed))
-        if theirs.replaces_inputs or same_inputs or {found.outcome for found in self._chain().gradients} <= {"agrees"}:
+        by_chance = gather.apart_by_chance(self._chain().gradients, self._finished())
+        outcomes = {found.outcome for found in self._chain().gradients if found.step not in by_chance}
+        if theirs.replaces_inputs or same_inputs or outcomes <= {"agrees"}:
             return
         for rank, path in enumerate(self.folder.replay_files(theirs.name)):
             path.rename(self.folder.ledger(rank, replace(theirs, role=Role.OWN_INPUTS).name))
@@ -130,6 +138,12 @@ def _of_the_other(order: Replay, cell: Course, other: Course) -> Replay:
         replaces_inputs=not by_index,
         keeps_its_gradient=not all(update.synced for update in other.updates),
     )
+
+
+def _steps_ahead(course: Course) -> int:
+    if course.ledger.fact(Seen.ENDED):
+        return 0
+    return UPDATES_AHEAD if course.ledger.fact(Seen.SCHEDULER_STEPS) else EPOCHS_AHEAD
 
 
 def _has_indices(course: Course) -> bool:

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from sweepgrad.audit.against import examples, inventory
+from sweepgrad.audit.against import examples, inventory, sampling
 from sweepgrad.audit.against.inputs import InputMatcher
 from sweepgrad.audit.against.layers import LayerTracer
 from sweepgrad.audit.against.weights import ListedWeights, MatchedWeights
 from sweepgrad.audit.observers.loaders import Pass
+from sweepgrad.audit.observers.schedules import Schedules
 from sweepgrad.audit.replay import operations
 from sweepgrad.audit.replay.examples import destination
 from sweepgrad.audit.replay.inputs import Inputs
@@ -19,7 +20,7 @@ from sweepgrad.audit.replay.recording import RecordingReplay
 from sweepgrad.audit.replay.steering import Observers, Steering
 from sweepgrad.audit.replay.tape import Share, Tape
 from sweepgrad.ledger import Backward, Fed, Replay, Role, Row, Seen
-from sweepgrad.ledger.against import FirstForward, Inventory, Pair
+from sweepgrad.ledger.against import Draw, Dropout, FirstForward, Forecast, Inventory, Pair
 from sweepgrad.measure.patching import user_site, wrap
 from sweepgrad.measure.trace import names_of
 from sweepgrad.runtime.batches import tensors
@@ -35,8 +36,10 @@ class Listing(Steering):
         examples.seed_each_example(observers.fact)  # before the recording wraps it
         super().__init__(order, tape, observers)
         self.holdings = inventory.Holdings(self.optimizers, tape.load(f"{DRAWS_OF[order.alone]}-{self.rank}"))
-        self.layers, self.first_forward = LayerTracer(self._place_of), FirstForward([], [])
+        self.layers, self.first_forward = LayerTracer(self._place_of), FirstForward([], [], [])
         self._cells_places: dict[int, int] = {}  # by the id of a parameter, or of its module under FSDP
+        self._in_training = False  # inside a forward that will get a backward
+        self.holding.frozen.on_dropout, self.holding.frozen.on_draw = self._on_dropout, self._on_draw
         wrap(torch.autograd, "backward", self._backward)
 
     def on_listed(self, places: range) -> None:
@@ -56,17 +59,22 @@ class Listing(Steering):
             self.holding.widen([*module.parameters(), *module.buffers()])
             self.on_listed(self.holdings.meet(module))
         with super().around_forward(module, arguments):
-            if self._is_first and self.holding.begun and torch.is_grad_enabled():
+            self._in_training = self.holding.begun and torch.is_grad_enabled()
+            if self._is_first and self._in_training:
                 self.layers.names |= names_of(module)
-                self.forwards.tracer, self.holding.frozen.on_dropout = self.layers, self._on_dropout
+                self.forwards.tracer = self.layers
             try:
                 yield
             finally:
-                self.holding.frozen.on_dropout = None
+                self._in_training = False
 
-    def _on_dropout(self, rate: float) -> None:
-        self.first_forward.dropout.append(rate)
-        self.first_forward.dropout_site = self.first_forward.dropout_site or user_site()
+    def _on_dropout(self, rate: float, size: int) -> None:
+        if self._in_training or not self.forwards.depth:
+            self.first_forward.dropout.append(Dropout(rate, size, user_site()))
+
+    def _on_draw(self, distribution: str) -> None:
+        before_the_model = not (self.forwards.depth or self._modules)
+        self.first_forward.draws.append(Draw(distribution, before_the_model, user_site()))
 
     def _trace(self, module: nn.Module) -> None:
         """`layers` takes its place."""
@@ -91,6 +99,7 @@ class Listing(Steering):
         return original(*args, **kwargs)
 
     def before_the_first_backward(self) -> None:
+        self.holding.frozen.on_dropout = self.holding.frozen.on_draw = None
         self.first_forward.layers = self.layers.layers
         self.write(self.first_forward)
 
@@ -110,12 +119,14 @@ class Listing(Steering):
 
 
 class UnderOtherDraws(Listing):
-    """Builds the model with other random numbers, and ends at the first backward."""
+    """Builds the model with other random numbers. At the first backward it reads the sampler and the scheduler ahead,
+    and ends.
+    """
 
     def __init__(self, order: Replay, tape: Tape, observers: Observers) -> None:
         super().__init__(order, tape, observers)
         self.inputs = Inputs()
-        self._mode = inventory.draw_otherwise()
+        self._mode, self._schedules = inventory.draw_otherwise(), Schedules()
 
     def exchange(self, current: Pass, data: Any) -> tuple[Any, Any, int | None]:
         return data, None, None
@@ -125,6 +136,15 @@ class UnderOtherDraws(Listing):
 
     def before_the_first_backward(self) -> None:
         self.tape.save(f"{self.order.role}-{self.rank}", self.holdings.sketches)
+        current = self._first_pass
+        if current and (size := current.epoch.dataset_size):
+            with self.holding.picking_examples():
+                if sampled := sampling.read(current.loader, size):
+                    self.write(sampled)
+        if self.order.schedule_ahead:
+            forecasts = self._schedules.forecasts(self._schedules.copies(), self.order.schedule_ahead)
+            for name in self._schedules.names():
+                self.write(Forecast(forecasts.get(name), name))
         self.optimizers.give_up("This run was only to show the first weights.")
 
 

@@ -114,7 +114,8 @@ class Holding:
 
     def _hold(self) -> None:
         self._own_states = self._own_states or [(g, generators.get_state(g)) for g in randomness.every_generator()]
-        randomness.seed_all("held", int(self.order.again))
+        varied = () if self.frozen.quantile is None else (str(self.frozen.quantile),)
+        randomness.seed_all("held", int(self.order.again), *varied)
         self._seeded = randomness.state()
 
     def _note_draws(self, before_the_model: bool) -> None:

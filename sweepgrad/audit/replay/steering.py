@@ -24,6 +24,7 @@ from sweepgrad.audit.replay.steps import StepHandover
 from sweepgrad.audit.replay.tape import Tape
 from sweepgrad.audit.replay.weights import Weights
 from sweepgrad.ledger import Backward, Replay, Role, Row, Seen, Sketch
+from sweepgrad.ledger.against import quantile_of
 from sweepgrad.measure.recorder import Recorder
 from sweepgrad.measure.sketch import SketchOfEach
 from sweepgrad.measure.trace import ForwardTracer, names_of
@@ -243,6 +244,8 @@ class Steering:
                 self.write(self.state.now(1))
         if followed and self._last_row is None:  # Or else the script may not be done with the weights yet.
             self.weights.load(self.step)
+        if followed and self.order.against:
+            self.holding.frozen.quantile = quantile_of(row.step + 1)
         self.holding.between_micro_batches()
 
     def _is_followed(self, row: Row) -> bool:

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from sweepgrad.audit.observers.forwards import CLOSE_LOOK
+from sweepgrad.audit.observers.schedules import Schedules
 from sweepgrad.audit.rendezvous import Rendezvous
 from sweepgrad.audit.resume import holders, moments
 from sweepgrad.audit.resume.chance import Chance
@@ -21,7 +22,6 @@ from sweepgrad.audit.resume.intakes import Intakes
 from sweepgrad.audit.resume.lines import LoadingLines
 from sweepgrad.audit.resume.moments import Moments, Taken
 from sweepgrad.audit.resume.orders import ResumeOrders
-from sweepgrad.audit.resume.schedules import Schedules
 from sweepgrad.audit.watcher import Watcher
 from sweepgrad.errors import TaskError
 from sweepgrad.folder.round import Heartbeat

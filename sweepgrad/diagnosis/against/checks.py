@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from sweepgrad.diagnosis import wording
-from sweepgrad.diagnosis.against import data, forward, stepping, tensors
+from sweepgrad.diagnosis.against import data, forward, rates, stepping, tensors
 from sweepgrad.diagnosis.against.aspect import (
     FAULT_OF_THE_OTHER,
     OtherExamples,
@@ -81,6 +81,8 @@ def _gradient(evidence: Evidence) -> Answer:
     """Where weights or inputs could not be handed over, another check has the reason."""
     others = (*tensors.aspects(evidence), *data.aspects(evidence))
     answer = gradient.otherwise(evidence)
+    if evidence.against and evidence.against.by_chance:
+        answer = replace(answer, unjudged=[one for one in answer.unjudged if one.id != "updates_left_out"])
     is_told = evidence.comparisons and any(aspect.answer in ("unknown", "differs") for aspect in others)
     return Answer("unknown") if answer.status == "unknown" and is_told else answer
 
@@ -112,7 +114,7 @@ WITH_ASPECTS = {
     "update": WithAspects(stepping.of_the_update, usual_answer=update.otherwise),
     "ranks": _with_the_others_faults(ranks),
     "state": WithAspects(lambda evidence: (), state.differences, _state),
-    "schedule": WithAspects(stepping.of_the_schedule, schedule.differences),
+    "schedule": WithAspects(rates.aspects, schedule.differences),
     "metrics": WithAspects(_watched, metrics.differences, metrics.otherwise),
 }
 AGAINST: dict[str, Check] = CHECKS | WITH_ASPECTS

@@ -1,49 +1,34 @@
 """From the same weights and examples, do both commands compute the same? If not, where do they first part?"""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
 from sweepgrad.diagnosis import tolerances, wording
-from sweepgrad.diagnosis.against.aspect import OtherForward, apart, side_by_side
+from sweepgrad.diagnosis.against import chance
+from sweepgrad.diagnosis.against.aspect import OtherForward, apart
 from sweepgrad.diagnosis.answers import Aspect, Side
-from sweepgrad.diagnosis.evidence import Evidence, samples
+from sweepgrad.diagnosis.evidence import Evidence
 from sweepgrad.diagnosis.evidence.comparison import Comparison
 from sweepgrad.diagnosis.evidence.sketches import distance
 from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.ledger import Gap, Ledger, Role, Seen
 from sweepgrad.ledger.against import FirstForward, Layer
 
-FORWARD, LOSS, DROPOUT = "forward", "loss", "dropout"
+FORWARD, LOSS = "forward", "loss"
 SAME_LOSS = 1e-4  # relative
 
 
 def aspects(evidence: Evidence) -> Iterator[Aspect]:
     runs = [evidence.replays.get(role) for role in (Role.EXACT, Role.TWIN)]
-    own, other = (run.first(FirstForward) if run else None for run in runs)
-    if own and other:
-        yield from _dropout(evidence, own, other)
+    yield from chance.aspects(evidence)
     found = next(iter(evidence.differing or evidence.comparisons), None)
     if found and found.twin and found.outcome in ("agrees", "differs"):
         parting = first_parting(runs[0], runs[1]) if found.outcome == "differs" and found.step == 1 else None
         yield _parted(*parting) if parting else _loss(found, found.twin)
     yield _precision(evidence)
-
-
-def _dropout(evidence: Evidence, own: FirstForward, other: FirstForward) -> Iterator[Aspect]:
-    """Replays hold it still, so its rates are compared apart."""
-    rates = [Counter(f"{rate:.4g}" for rate in run.dropout) for run in (own, other)]
-    sides = []
-    for course, run, counts in zip(side_by_side(evidence), (own, other), rates, strict=True):
-        words = [rate if count == 1 else f"{rate} in {count} places" for rate, count in sorted(counts.items())]
-        in_eval_mode = next((piece.in_eval_mode for piece in samples.pieces(course.updates[0])), None)
-        text = wording.listed(words) or "none"
-        text += f", with {wording.listed(in_eval_mode)} in eval mode" if in_eval_mode else ""
-        sides.append(Side(text, run.dropout_site or course.updates[0].backward_site))
-    if any(rates):
-        yield Aspect(DROPOUT, sides[0], sides[1], "agrees" if rates[0] == rates[1] else "differs", OtherForward)
 
 
 def first_parting(exact: Ledger | None, fed: Ledger | None) -> tuple[Layer, Layer, Gap] | None:

@@ -10,7 +10,7 @@ from sweepgrad.diagnosis.evidence.batch_size import other_batch
 from sweepgrad.diagnosis.evidence.bundle import Against
 from sweepgrad.diagnosis.evidence.comparison import Comparison
 from sweepgrad.ledger import Ledger, Replay, Role, Seen
-from sweepgrad.ledger.against import Field, Inventory, Listed
+from sweepgrad.ledger.against import Draw, Field, FirstForward, Inventory, Listed, quantile_of
 
 
 def gather(cell: Ledger, replays: Mapping[str, Ledger], other: Ledger | None, error: str | None) -> Evidence:
@@ -54,17 +54,19 @@ def _beside(own: Evidence, theirs: Evidence) -> Evidence:
     updates, watch = windows.updates_of(cell, other), cell.fact(Seen.WATCH)
     pairs = aligned.pairs_of(own.exact, own.replays.get(Role.TWIN))
     ledgers = [aligned.main_run(run, pairs or [], side) for side, run in enumerate((cell, other))]
-    comparisons = trusted(own.comparisons, own.replays)
+    by_chance = [] if any(unmatched(own.replays)) else apart_by_chance(own.comparisons, own.replays)
+    comparisons = [found for found in trusted(own.comparisons, own.replays) if found.step not in by_chance]
     return replace(
         own,
         reference=other,
         comparisons=comparisons,
+        state=own.state and [found for found in own.state if found.step not in by_chance],
         not_compared=_why_not_compared(own.replays),
         courses=[Course(cell, updates, None, [])],
         other_batch=other_batch(updates, theirs.main.updates),
         own_reference=False,
         watched=printed.watch(watch.value, cell, other, own.replays, _either_is_low(own, theirs)) if watch else None,
-        against=Against(Course(ledgers[0], updates, ledgers[1], theirs.main.updates), theirs),
+        against=Against(Course(ledgers[0], updates, ledgers[1], theirs.main.updates), theirs, by_chance),
     )
 
 
@@ -86,6 +88,29 @@ def unmatched(replays: Mapping[str, Ledger]) -> tuple[list[Listed], list[Listed]
 
 def fields_of(run: Ledger | None) -> list[Field]:
     return [field for rank in range(run.world_size) for field in run.of(Field, rank)] if run else []
+
+
+def draws_of(run: Ledger | None) -> list[Draw]:
+    """Those in the loop and the model, dropout's apart. Python's and NumPy's show only in their generators' state."""
+    first = run.first(FirstForward) if run else None
+    if run is None or first is None:
+        return []
+    seen = {fact.value for fact in run.facts(Seen.DRAWS)}
+    outside_torch = [Draw("Python's or NumPy's", "before the model" in seen, None)] if "not held" in seen else []
+    return first.draws or outside_torch
+
+
+def apart_by_chance(gradients: list[Comparison], replays: Mapping[str, Ledger]) -> list[int]:
+    """The updates whose gradient is apart, if all those agree in which random numbers had their typical value."""
+    runs = [replays[role] for role in (Role.EXACT, Role.TWIN) if role in replays]
+    apart = [found for found in gradients if found.outcome != "agrees"]
+    other_inputs = {field.step for field in fields_of(replays.get(Role.TWIN)) if not field.replaced}
+    is_real = any(found.outcome == "differs" or found.step in other_inputs for found in apart)
+    if not is_real or any(quantile_of(found.step) is None for found in apart):
+        return []
+    has_dropout = any(first.dropout for run in runs for first in run.of(FirstForward))
+    in_most = 2 * len(apart) > sum(quantile_of(found.step) is not None for found in gradients)
+    return [found.step for found in apart] if any(map(draws_of, runs)) or (has_dropout and in_most) else []
 
 
 def trusted(gradients: list[Comparison], replays: Mapping[str, Ledger]) -> list[Comparison]:

@@ -8,10 +8,11 @@ import numpy as np
 
 from sweepgrad.diagnosis import tolerances, wording
 from sweepgrad.diagnosis.against.aspect import OtherExamples, both
-from sweepgrad.diagnosis.against.gather import fields_of
+from sweepgrad.diagnosis.against.gather import draws_of, fields_of
 from sweepgrad.diagnosis.answers import Aspect, Remark, Side
 from sweepgrad.diagnosis.evidence import Evidence, chain
 from sweepgrad.ledger import Replay, Role, Seen, Sketch
+from sweepgrad.ledger.against import Draw
 
 NAME = "examples"
 RELATED, BEYOND_CHANCE = 0.5, 5  # a correlation, and how many standard errors it must be from none
@@ -66,7 +67,10 @@ class Column:
 def columns(evidence: Evidence) -> list[Column]:
     """The model's first input comes first."""
     found: dict[str, Column] = {}
+    by_chance = evidence.against.by_chance if evidence.against else []
     for one in fields_of(evidence.replays.get(Role.TWIN)):
+        if one.step in by_chance:
+            continue
         column = found.setdefault(one.name, Column(one.name))
         column.equal += one.equal
         column.own += one.own
@@ -113,8 +117,11 @@ def aspect(evidence: Evidence, sites: tuple[str | None, str | None]) -> Aspect:
     if in_common >= LEAST_IN_COMMON and other_targets <= (1 - NEARLY_ALL) * in_common:
         text = "Whether both commands hold all the same examples: they have them in another order, and share some."
         return Aspect(NAME, *both("in another order", sites), "agrees", doubt=Remark("examples_in_another_order", text))
-    runs = (evidence.replays[role] for role in (Role.EXACT, Role.TWIN))
-    draws = [any(fact.value == "for each example" for fact in run.facts(Seen.DRAWS)) for run in runs]
+    runs = [evidence.replays[role] for role in (Role.EXACT, Role.TWIN)]
+    draws = [any(fact.value in ("for each example", "not held") for fact in run.facts(Seen.DRAWS)) for run in runs]
+    in_the_loop = [next((draw for draw in draws_of(run) if draw.before_the_model), None) for run in runs]
+    if related and any(in_the_loop) and not all(draws):
+        return _differs_with_held_draws(unequal[0], sites, in_the_loop)
     if related and not all(draws):
         return _differs(unequal[0], sites, draws)
     if column := next((column for column in unequal if column.is_distributed_otherwise), None):
@@ -124,6 +131,18 @@ def aspect(evidence: Evidence, sites: tuple[str | None, str | None]) -> Aspect:
         why = "Both draw random numbers for each example, and not alike. Turn augmentation off in both for the audit."
     text = f"The two commands' examples have the same mean and spread, but other values in {unequal[0].name}. {why}"
     return Aspect(NAME, *both("other values", sites), "unknown", doubt=Remark("examples_do_not_repeat", text))
+
+
+def _differs_with_held_draws(column: Column, sites: tuple[str | None, str | None], draws: list[Draw | None]) -> Aspect:
+    """Their mean and spread are not those of real training."""
+    own, other = (
+        Side(f"with {draw.distribution} random numbers", draw.site or site) if draw else Side("with none", site)
+        for draw, site in zip(draws, sites, strict=True)
+    )
+    sentence = (
+        f"given the same random numbers, the two make other {column.name}: this command {{own}}, the other {{other}}"
+    )
+    return Aspect(NAME, own, other, "differs", OtherExamples, sentence=sentence)
 
 
 def _differs(column: Column, sites: tuple[str | None, str | None], draws: list[bool]) -> Aspect:

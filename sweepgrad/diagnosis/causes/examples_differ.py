@@ -7,6 +7,8 @@ FIXES = {
     FAULT_OF_THE_OTHER: MEND_THE_OTHER,
     "data set": "Give both the same data, filter and split.",
     "order": "Shuffle or sample as the other command does.",
+    "examples in an epoch": "Give the sampler the other command's indices or weights.",
+    "random numbers": "Augment each batch as the other command does.",
 }
 
 CAUSE = Cause(

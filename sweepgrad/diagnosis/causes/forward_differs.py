@@ -18,9 +18,11 @@ def _explain(evidence: Evidence, off: OffTheTwin) -> Iterator[Finding]:
 
 
 AGAINST = {
-    "dropout": "Use the other command's rates, and call model.train() before training if it does.",
+    "dropout": "Use the other command's kind of dropout, at the same places and rates, and call model.train() before "
+    "training if it does.",
+    "random numbers": "Draw the same kind of random numbers as the other command, and use them alike.",
     "loss": "Compare the losses' terms and weights, label smoothing, ignored labels, and what each is a mean over. "
-    "If they are alike, look at what follows the last layer, or only some examples meet.",
+    "If they are alike, look at what follows the last layer, and at branches that only some examples take.",
 }
 
 CAUSE = Cause(

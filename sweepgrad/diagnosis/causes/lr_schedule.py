@@ -63,6 +63,6 @@ CAUSE = Cause(
         OtherRate: _explain,
     },
     changes_the_gradient=False,
-    fix_against="Use the other command's rate, schedule, warm-up and length, counted in updates. Accelerate steps "
-    "a prepared scheduler once for each process.",
+    fix_against="Use the other command's rate, schedule, warm-up and length, counted in updates. Under "
+    "Accelerate, a prepared scheduler is stepped once for each process.",
 )

@@ -66,6 +66,7 @@ class Against:
 
     course: Course  # with its run in the twin's place
     other: Evidence  # on that run by itself
+    by_chance: list[int]  # the updates that differ only through their random numbers. `comparisons` leaves them out.
 
 
 @dataclass(frozen=True)

@@ -151,7 +151,8 @@ def _on_the_same_examples(update: Update, other: Update) -> bool:
     sizes = [[sum(math.prod(p.shape[axis : axis + 1]) for p in some) for axis in (0, 1)] for some in (pieces, whole)]
     as_many = sizes[0][0] == sizes[1][0] or (len(whole[0].shape) > 1 and sizes[0][1] == sizes[1][1])
     last = samples.pieces(update, 0)[-1:] or pieces  # Under Accelerate's dispatch, only rank 0 has a loader.
-    return as_many and last[-1].epoch in (None, whole[-1].epoch) and not windows.is_left_over_from_an_epoch(update)
+    same_epoch = len({last[-1].epoch, whole[-1].epoch} - {None}) <= 1
+    return as_many and same_epoch and not windows.is_left_over_from_an_epoch(update)
 
 
 def _at_the_same_weights(update: Update, other: Update) -> bool:

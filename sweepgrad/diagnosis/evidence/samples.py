@@ -53,6 +53,12 @@ def vary(update: Update) -> bool:
     return len(set(inputs(update))) > 1 and not copies
 
 
+def picked(coverage: Coverage) -> np.ndarray:
+    """Whether each index comes in the epoch."""
+    packed = np.frombuffer(zlib.decompress(base64.b64decode(coverage.bitmap)), np.uint8)
+    return np.unpackbits(packed, count=coverage.dataset_size)
+
+
 def covered(ledger: Ledger, size: int) -> tuple[int, int] | None:
     """The examples that all ranks draw in one epoch, and the different ones among them.
 
@@ -61,7 +67,7 @@ def covered(ledger: Ledger, size: int) -> tuple[int, int] | None:
     found = next(iter(ledger.across(Coverage)), None)
     if found is None:
         return None
-    bits = [np.unpackbits(np.frombuffer(zlib.decompress(base64.b64decode(own.bitmap)), np.uint8)) for own in found]
+    bits = list(map(picked, found))
     whole = all(own.dataset_size == size for own in found)
     return sum(own.drawn for own in found), int(np.any(bits, axis=0).sum() if whole else sum(map(np.sum, bits)))
 

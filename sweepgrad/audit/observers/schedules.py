@@ -47,6 +47,9 @@ class Schedules:
         found = list({id(scheduler): scheduler for scheduler in found if id(scheduler) not in inner}.values())
         return {type(one).__name__ + (f" {n}" if len(found) > 1 else ""): one for n, one in enumerate(found, 1)}
 
+    def names(self) -> list[str]:
+        return list(self._alive())
+
     def numbers(self) -> dict[str, float]:
         """Of those that follow a metric, and so cannot be run ahead."""
         return {
@@ -65,9 +68,11 @@ class Schedules:
             if counts[id(scheduler.optimizer)] == 1 and not isinstance(scheduler, ReduceLROnPlateau)
         }
 
-    def forecasts(self, copies: dict[str, tuple[int, Any]]) -> dict[str, Sketch]:
+    def forecasts(self, copies: dict[str, tuple[int, Any]], steps: int = AHEAD) -> dict[str, Sketch]:
         """Call it once the script has stopped: its own function may set the rates."""
-        return {name: _run_ahead(scheduler) for name, (key, scheduler) in copies.items() if key not in self._told}
+        return {
+            name: _run_ahead(scheduler, steps) for name, (key, scheduler) in copies.items() if key not in self._told
+        }
 
 
 def _schedulers_in(value: Any) -> list[Any]:
@@ -100,12 +105,12 @@ def _on_its_own(scheduler: Any, optimizer: Any) -> Any:
     return own
 
 
-def _run_ahead(scheduler: Any) -> Sketch:
+def _run_ahead(scheduler: Any, steps: int) -> Sketch:
     """The highest rate after each step."""
     rates: list[float] = []
     with warnings.catch_warnings(), contextlib.suppress(Exception):  # OneCycleLR raises at its end.
         warnings.simplefilter("ignore")
-        for _ in range(AHEAD):
+        for _ in range(steps):
             scheduler.step()
             rates.append(max(float(group["lr"]) for group in scheduler.optimizer.param_groups))
     return np.array(rates)
