@@ -26,6 +26,7 @@ class Look:
     files: list[Path] = field(default_factory=list)
     options: list[Option] = field(default_factory=list)
     whole: CellFolder | None = None  # of the same command, run for all updates or until it hung
+    lightning: bool = False  # It made the process group, and under plain python would have started the ranks.
     stuck: bool = False  # Its ranks hung, or were about to.
 
     @property
@@ -118,4 +119,5 @@ def _seen_in(ledger: Ledger, log: str) -> Look:
         of_script.used_precision(ledger),
         list(dict.fromkeys(Path(fact.value) for fact in ledger.facts(Seen.READS))),
         list({repr(fact.value): Option(*fact.value) for fact in ledger.facts(Seen.OPTION)}.values()),
+        lightning=any(fact.value == "Lightning" for fact in ledger.facts(Seen.USES)),
     )

@@ -62,7 +62,9 @@ def by_looking(command: Command, cell: Cell, looks: Looks, whole: bool) -> Ranks
         if seen.spawns and ranks is alone:
             several = _one_for_each_gpu(command)
             return several if look(command, cell, several, looks).joined == several.number else alone
-        if seen.joined == ranks.number or (ranks is alone and seen.precision):
+        # A script that can run under torchrun joins any ranks that it is given, and yet would have started none.
+        only_joined = ranks == _one_for_each_gpu(command) and not (seen.spawns or seen.lightning or seen.stuck)
+        if (seen.joined == ranks.number and not only_joined) or (ranks is alone and seen.precision):
             return ranks
     return alone
 

@@ -49,7 +49,10 @@ def of_cells(results: SweepResult, activity: Activities, standings: Standings = 
     shown = {cell.id for cell in references}
     others = [cell for cell in unique(results.cells) if cell.id not in shown]
     cells = references + (others if standings else _sample(others, activity, results))
-    outcomes = [_as_reference(cell, activity) if cell.id in shown else outcome(cell, activity) for cell in cells]
+    commands = {cell.reference for cell in results.cells if cell.config.get("against")}
+    outcomes = [
+        _as_reference(cell, activity, commands) if cell.id in shown else outcome(cell, activity) for cell in cells
+    ]
     every = [
         *_keys(results.varying or list(LAYOUT_KEYS), list(map(_as_run, cells))),
         Texts("verdict", outcomes, right=False, styles=list(map(_colour, cells))),
@@ -211,7 +214,9 @@ def _colour(cell: CellResult) -> str:
     return "" if words.lacks_only_a_reference(cell) else COLOURS.get(cell.verdict or "", "")
 
 
-def _as_reference(cell: CellResult, activity: Activities) -> str:
+def _as_reference(cell: CellResult, activity: Activities, other_commands: set[str | None]) -> str:
+    if cell.id in other_commands and cell.verdict in ("equivalent", "inconclusive"):  # It has no twin to be judged by.
+        return "the other command"
     return "reference" if cell.verdict == "equivalent" else f"{outcome(cell, activity)} (reference)"
 
 

@@ -7,6 +7,7 @@ import pty
 import shutil
 import subprocess
 
+import pytest
 from driving import ROOT, SUPPORT, Sweep, command, marked_processes, sweepgrad
 
 from sweepgrad import run
@@ -152,3 +153,48 @@ def test_a_number_that_equals_the_accumulation_by_chance_is_left_alone(tmp_path)
     done = sweepgrad(*OPTIONS, "python", "train.py", "--batch", 4, "--depth", 2, cwd=tmp_path)
     (cell,) = Sweep(tmp_path / "sweep").cells
     assert "--depth 1" not in done.stdout and cell["verdict"] != "differs", done.stdout
+
+
+JOINS_IF_LAUNCHED = """
+import multiprocessing, os, torch, torch.distributed as dist
+
+def prepare():
+    multiprocessing.Process(target=print).start()
+
+model = torch.nn.Linear(4, 1)
+if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+    dist.init_process_group("gloo")
+    model = torch.nn.parallel.DistributedDataParallel(model)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for _ in range(4):
+    model(torch.randn(8, 4)).square().mean().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
+
+def test_plain_python_is_one_process_though_the_script_would_join_more(tmp_path):
+    (tmp_path / "train.py").write_text(JOINS_IF_LAUNCHED)
+    sweepgrad(*OPTIONS, "python", "train.py", cwd=tmp_path)
+    assert [cell["config"]["world_size"] for cell in Sweep(tmp_path / "sweep").cells] == [1]
+
+
+WITH_FABRIC = """
+import lightning_fabric, torch
+
+fabric = lightning_fabric.Fabric()
+fabric.launch()
+model = torch.nn.Linear(4, 1)
+model, optimizer = fabric.setup(model, torch.optim.SGD(model.parameters(), lr=0.1))
+for _ in range(4):
+    fabric.backward(model(torch.randn(8, 4)).square().mean())
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
+
+@pytest.mark.thorough
+def test_under_plain_python_lightning_starts_a_rank_for_each_gpu(tmp_path):
+    (tmp_path / "train.py").write_text(WITH_FABRIC)
+    sweepgrad("audit", "--dir=sweep", "--set=wandb.mode=disabled", "python", "train.py", cwd=tmp_path)
+    assert [cell["config"]["world_size"] for cell in Sweep(tmp_path / "sweep").cells] == [2]

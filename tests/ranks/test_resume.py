@@ -156,3 +156,18 @@ def test_a_frameworks_own_checkpoints(tmp_path, name, words, flags, fault):
     assert (cell["verdict"], causes(cell)) == (("differs", ["resume_differs"]) if fault else ("equivalent", []))
     assert not fault or fault in cell["causes"][0]["evidence"]
     assert list(files_in(tmp_path)) == [tmp_path / "train.py"]
+
+
+@pytest.mark.thorough
+def test_a_resume_is_checked_beside_another_command(tmp_path):
+    (tmp_path / "old.py").write_text(CASES["correct"].source())
+    (tmp_path / "train.py").write_text(agrees(without("schedule")).source())
+    options = ["--resume-with", "--resume out/last.pt", "--against", "torchrun --nproc_per_node 1 old.py 16 1"]
+    (cell,) = audit(tmp_path, *options, *TORCHRUN, "train.py", "4", "2").cells
+    assert causes(cell) == ["resume_differs"] and cell["side_by_side"]
+
+
+def test_a_resume_on_another_python_is_refused(tmp_path):
+    (tmp_path / "train.py").write_text(CASES["correct"].source())
+    done = sweepgrad("audit", "--resume-with=", "--set=python=env/bin/python", "python", "train.py", cwd=tmp_path)
+    assert done.returncode == 2 and "cannot be checked on another Python" in done.stderr

@@ -19,6 +19,7 @@ from sweepgrad.runtime.randomness import HALF
 from sweepgrad.runtime.shards import local
 
 Call = Callable[..., Any]
+LIGHTNING = ("lightning", "lightning_fabric", "pytorch_lightning")
 FIRST_STATES = 8  # parameters whose state is looked at
 
 
@@ -29,6 +30,7 @@ class Habits:
         wrap(DistributedSampler, "__init__", partial(self._noting, Seen.USES, "DistributedSampler"))
         wrap(DistributedSampler, "set_epoch", partial(self._noting, Seen.USES, "set_epoch"))
         wrap(torch.nn.parallel.DistributedDataParallel, "__init__", partial(self._noting, Seen.USES, "DDP"))
+        wrap(torch.distributed, "init_process_group", self._join)
         wrap(LRScheduler, "__init__", partial(self._noting, Seen.SCHEDULER, True))
         wrap(LRScheduler, "step", partial(self._scheduler_step, Seen.SCHEDULER_STEP))
         wrap(ReduceLROnPlateau, "step", partial(self._scheduler_step, Seen.SCHEDULE_FOLLOWS_A_METRIC))
@@ -39,6 +41,12 @@ class Habits:
 
     def _noting(self, name: Seen, value: Any, original: Call, *args: Any, **kwargs: Any) -> Any:
         self.fact(name, value)
+        return original(*args, **kwargs)
+
+    def _join(self, original: Call, *args: Any, **kwargs: Any) -> Any:
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+        if any(module.partition(".")[0] in LIGHTNING for module in callers):
+            self.fact(Seen.USES, "Lightning")
         return original(*args, **kwargs)
 
     def _scheduler_step(self, name: Seen, original: Call, scheduler: Any, *args: Any, **kwargs: Any) -> Any:

@@ -43,6 +43,8 @@ def _rate(evidence: Evidence) -> Aspect:
     if any(by_a_metric):
         doubt = Remark("schedule_follows_a_metric", "The schedule after the first update: it follows a metric.")
         return Aspect(RATE, *sides, "agrees" if all(by_a_metric) else "unknown", doubt=doubt)
+    if evidence.other_batch and sides[0].value != sides[1].value:  # They agree if counted in examples.
+        return Aspect(RATE, *sides, "does not apply")
     return Aspect(RATE, *sides, "agrees")
 
 

@@ -74,6 +74,8 @@ def _as_a_whole(evidence: Evidence, off: OffTheTwin, factor: float) -> Finding:
             "Look at what rescales the gradient between the last backward and this step. A clip by hand needs the root "
             "of the sum of squares over all shards, with each element counted once."
         )
+    elif fix and evidence.against:
+        fix = f"Either command may be the wrong one: an audit of each without --against tells. If it is this one: {fix}"
     return inferred(off, text, site, fix)
 
 
