@@ -18,6 +18,7 @@ EACH = 19  # numbers in the sketch of a single tensor
 ROWS = 2**14  # of that many elements, read at once
 STRIDE = 7919  # rows of SIGNS between two blocks' first. A prime, so that no two begin alike.
 SIGNS = np.random.default_rng(0).integers(2, size=(2 * ROWS, EACH)) * 2.0 - 1  # made once, before ranks are forked
+ONES = np.ones(ROWS)  # A product with them sums columns three times as fast as sum() does.
 
 
 class Sketcher:
@@ -75,15 +76,16 @@ def sketch_of(tensor: Tensor) -> Sketch:
     """EACH numbers that depend on every element of one tensor. A tensor of no more than that is kept exactly."""
     dense = tensor.detach().to_dense() if tensor.is_sparse else tensor.detach()
     flat = (dense.real + dense.imag if dense.is_complex() else dense).reshape(-1)
-    sketch = np.zeros(EACH)
+    sketch, size = np.zeros(EACH), flat.numel()
     with np.errstate(invalid="ignore"):  # after an overflow
-        for number, start in enumerate(range(0, len(flat), EACH * ROWS)):
-            part, signs = flat[start : start + EACH * ROWS], SIGNS[number * STRIDE % ROWS :]
+        for number, start in enumerate(range(0, size, EACH * ROWS)):
+            part = flat[start : start + EACH * ROWS] if size > EACH * ROWS else flat
             # Of a copy: numpy() forbids resizing a storage ever after, and FSDP frees its own that way.
             block = (part.clone() if part.dtype == torch.float64 else part.double()).numpy(force=True)
+            block *= SIGNS[number * STRIDE % ROWS :].reshape(-1)[: len(block)]
             rows, rest = divmod(len(block), EACH)
-            sketch += np.einsum("ij,ij->j", block[: rows * EACH].reshape(rows, EACH), signs[:rows])
-            sketch[:rest] += block[rows * EACH :] * signs[rows, :rest]
+            sketch += ONES[:rows] @ block[: rows * EACH].reshape(rows, EACH)
+            sketch[:rest] += block[rows * EACH :]
     return sketch
 
 

@@ -189,7 +189,7 @@ def draws_on_a_gpu(tensor: Tensor) -> bool:
 
 def _must_be_copied(tensor: Tensor) -> bool:
     """A move to a GPU copies, so that changing a batch in place spares the data set that it is a slice of."""
-    if tensor.requires_grad or (storage := _storage(tensor)) is None:
+    if tensor.requires_grad or isinstance(tensor, torch.nn.Parameter) or (storage := _storage(tensor)) is None:
         return False
     on_gpu = _is_on_gpu(tensor)
     return storage.nbytes() > tensor.nbytes if on_gpu is None else not on_gpu
