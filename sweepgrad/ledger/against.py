@@ -39,7 +39,6 @@ class Pair:
     own: int  # the cell's
     other: int
     distance: float  # between their first values, relative
-    by_name: bool  # and not by order and shape
 
 
 @entry
@@ -114,6 +113,7 @@ class Sampled:
 
     first: list[int]  # the start of an epoch, without its last batch, which may be padded with the first ones
     counts: Sketch  # how often each index came in one or more epochs; of a large data set, every n-th
+    is_fixed: bool  # It gave the same order again, in spite of set_epoch.
 
 
 @entry

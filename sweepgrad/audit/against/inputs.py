@@ -53,24 +53,24 @@ class InputMatcher(Inputs):
 
     @without_our_modes()
     def meet(self, key: Key, tensor: Tensor) -> None:
-        own = _by_example(tensor.detach(), len(next(iter(self._cells.values()), ())))
-        if own is None:
+        local = _by_example(tensor.detach(), len(next(iter(self._cells.values()), ())))
+        if local is None:
             return
-        own = own.to("cpu", copy=True)
-        counterpart = self._counterparts.get(key) or self._counterpart(key, own)
+        local = local.to("cpu", copy=True)
+        counterpart = self._counterparts.get(key) or self._counterpart(key, local)
         if counterpart not in self._cells:
             return
         self._counterparts[key], cells = counterpart, self._cells[counterpart]
-        ways = self._lined_up(counterpart, own, cells)
+        ways = self._lined_up(counterpart, local, cells)
         equal = [any(_close(*way) for way in some) for some in ways]
-        figures = [list(map(_figures, rows)) for rows in (cells, own)]
-        lengths_fit = self.by_index or all(len(row) == len(its) for row, its in zip(own, cells, strict=True))
+        figures = [list(map(_figures, rows)) for rows in (cells, local)]
+        lengths_fit = self.by_index or all(len(row) == len(its) for row, its in zip(local, cells, strict=True))
         replaced = all(equal) or (self.replaces and lengths_fit and all(ways))
         if replaced and not all(equal):
             for some in ways:
                 place, values = min(some, key=lambda way: int((way[0] != way[1]).sum()))
                 place.copy_(values)
-            tensor.data = own.reshape(tensor.shape).to(tensor.device)
+            tensor.data = local.reshape(tensor.shape).to(tensor.device)
         used: Key | None = counterpart
         if key[0] == "variable":  # Its own values are gone by the time that they reach the model or the loss.
             used = None if all(equal) else self._what_it_becomes(counterpart)
@@ -85,20 +85,20 @@ class InputMatcher(Inputs):
         used = (its for its in self._cells if its[0] != "variable" and its not in self._written)
         return next((its for its in used if all(map(torch.equal, self._cells[its], self._cells[variable]))), None)
 
-    def _lined_up(self, key: Key, own: Tensor, cells: Rows) -> list[list[tuple[Tensor, Tensor]]]:
+    def _lined_up(self, key: Key, local: Tensor, cells: Rows) -> list[list[tuple[Tensor, Tensor]]]:
         """For each example, the ways to line its two rows up. Padding is what the longer row most often has more."""
-        every = [_without_a_run(row, its) for row, its in zip(own, cells, strict=True)]
+        every = [_without_a_run(row, its) for row, its in zip(local, cells, strict=True)]
         self._beyond[key].update(value for ways in every for _, _, value in ways[:1] if value is not None)
         padding = [value for value, _ in self._beyond[key].most_common(1)]
         return [[(one, its) for one, its, value in ways if value is None or value in padding] for ways in every]
 
-    def _counterpart(self, key: Key, own: Tensor) -> Key | None:
+    def _counterpart(self, key: Key, local: Tensor) -> Key | None:
         """The cell's tensor with the same values, or else the same name, or else the first of its kind that is free."""
-        taken = [its for one, its in self._counterparts.items() if one[0] == key[0] or key[0] == "operand" != one[0]]
-        if not self.by_index:  # A variable and an operand are often one tensor.
-            taken = [its for one, its in self._counterparts.items() if one[0] == key[0]]
-        alike = [its for its, rows in self._cells.items() if _kind(rows[0]) == _kind(own[0])]
-        equal = [its for its in alike if all(map(_equal, own, self._cells[its]))]
+        # Without indices, a variable and an operand are often one tensor.
+        any_kind_takes = self.by_index and key[0] == "operand"
+        taken = [its for one, its in self._counterparts.items() if any_kind_takes or one[0] == key[0]]
+        alike = [its for its, rows in self._cells.items() if _kind(rows[0]) == _kind(local[0])]
+        equal = [its for its in alike if all(map(_equal, local, self._cells[its]))]
         named = [its for its in alike if its == key or (isinstance(key[-1], str) and its[-1] == key[-1])]
         free = [its for its in alike if its not in taken and not (self.by_index and its[0] == "variable")]
         if key[0] == "variable":  # It may be anything, such as the indices by which the examples are picked.

@@ -15,7 +15,7 @@ from sweepgrad.folder.store import CellFolder
 from sweepgrad.ledger import Epoch, Kept, Ledger, Replay, Role, Seen
 from sweepgrad.ledger.against import Inventory
 
-AS_IT_IS = Replay(Role.OTHER, 0, [], 0, [], False, against=True)
+AS_IT_IS = Replay(Role.OTHER, steps=0, compared=[], watched_until=0, passes=[], at_the_model=False, against=True)
 UPDATES_AHEAD, EPOCHS_AHEAD = 20_000, 1000  # of a schedule. The first take about 0.2 s.
 
 
@@ -64,7 +64,7 @@ class ReplaysAgainst(Replays):
         passes = [epoch.number for epoch in exact.of(Epoch)] if order.passes else []
         own = replace(order, passes=passes, batches=[kept.batches for kept in exact.of(Kept)])
         if self._launch(theirs):
-            theirs = self._with_the_better_match(theirs)
+            theirs = self._matched_by_use_if_apart(theirs)
             self._settle(own, theirs)
             self._replace_its_inputs(own, theirs)
         if self.used in precision.EPSILONS:
@@ -73,7 +73,7 @@ class ReplaysAgainst(Replays):
     def _first_agrees(self) -> bool:
         return [found.outcome for found in self._chain().gradients[:1]] == ["agrees"]
 
-    def _with_the_better_match(self, theirs: Replay) -> Replay:
+    def _matched_by_use_if_apart(self, theirs: Replay) -> Replay:
         """Parameters with other names may also be declared in another order, and yet be used in the same."""
         own, other = (self._finished()[role].first(Inventory) for role in (Role.EXACT, Role.TWIN))
         if own is None or other is None or self._first_agrees():
@@ -82,7 +82,7 @@ class ReplaysAgainst(Replays):
         ordered = [
             matching.in_order_of_use(dict(enumerate(i.tensors)), u) for i, u in zip((own, other), used, strict=True)
         ]
-        if {match[:2] for match in matching.match(*ordered)} == {(pair.own, pair.other) for pair in other.pairs}:
+        if set(matching.match(*ordered)) == {(pair.own, pair.other) for pair in other.pairs}:
             return theirs
         by_use = replace(theirs, used=used[1])
         self._launch(by_use)

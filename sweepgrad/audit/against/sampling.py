@@ -19,15 +19,24 @@ MOST_COUNTED, FIRST = 4096, 8192
 def read(loader: DataLoader, size: int) -> Sampled | None:
     """It uses up the sampler's random numbers, so the script must not go on."""
     epochs: list[np.ndarray] = []
+    is_fixed = False
     with contextlib.suppress(Exception):  # It is the script's own code, and need not give whole numbers.
         while sum(map(len, epochs)) < ENOUGH and len(epochs) < MOST_EPOCHS:
             indices = itertools.chain.from_iterable(loader.batch_sampler or ())
             epoch = np.fromiter(itertools.islice(indices, LONGEST_EPOCH), np.int64)
-            if epochs and np.array_equal(epoch, epochs[-1]):  # It waits for set_epoch, or does not shuffle.
+            if epochs and np.array_equal(epoch, epochs[-1]):
+                is_fixed = True
                 break
             epochs.append(epoch)
+            _set_epoch(loader, len(epochs))
     if not (epochs and len(epochs[0])) or any(((epoch < 0) | (epoch >= size)).any() for epoch in epochs):
         return None
     batch = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None) or 1
     counts = np.bincount(np.concatenate(epochs), minlength=size)[:: math.ceil(size / MOST_COUNTED)]
-    return Sampled(epochs[0][:-batch][:FIRST].tolist(), counts.astype(float))
+    return Sampled(epochs[0][:-batch][:FIRST].tolist(), counts.astype(float), is_fixed)
+
+
+def _set_epoch(loader: DataLoader, epoch: int) -> None:
+    for owner in (loader, loader.sampler, loader.batch_sampler, getattr(loader.batch_sampler, "sampler", None)):
+        if set_epoch := getattr(owner, "set_epoch", None):
+            set_epoch(epoch)

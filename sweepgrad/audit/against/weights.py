@@ -66,18 +66,18 @@ class MatchedWeights(Weights):
         if not places:
             return
         cells: matching.Tensors = {place: self.cells[place] for place in sorted(self._first_values)}
-        own: matching.Tensors = {place: self.holdings.listed[place] for place in places}
+        local: matching.Tensors = {place: self.holdings.listed[place] for place in places}
         if self.order.used is not None:
             cells = matching.in_order_of_use(cells, [one.used for one in self.cells])
-            own = matching.in_order_of_use(own, self.order.used)
+            local = matching.in_order_of_use(local, self.order.used)
         copies = _copies(self.optimizers.weights()) if places.start == 0 else {}
-        for theirs, ours, by_name in matching.match(cells, own):
-            weight, values = self.holdings.weights[ours], self._first_values.pop(theirs)
-            self.pairs.append(Pair(theirs, ours, _distance(weight, values), by_name))
+        for in_the_cell, place in matching.match(cells, local):
+            weight, values = self.holdings.weights[place], self._first_values.pop(in_the_cell)
+            self.pairs.append(Pair(in_the_cell, place, _distance(weight, values)))
             # A buffer that is worked out, as rotary angles are, is a part of the script's code, and stays its own.
-            is_state = self.pairs[-1].distance == 0 or (own[ours].drawn and cells[theirs].drawn)
-            if own[ours].kind != "buffer" or is_state:
-                self._handed.append((cells[theirs], theirs, weight))
+            is_state = self.pairs[-1].distance == 0 or (local[place].drawn and cells[in_the_cell].drawn)
+            if local[place].kind != "buffer" or is_state:
+                self._handed.append((cells[in_the_cell], in_the_cell, weight))
                 for receiver in (weight, *copies.get(weight, ())):
                     with contextlib.suppress(RuntimeError):  # An expanded view cannot be written to.
                         receiver.load(values)
@@ -100,12 +100,12 @@ class MatchedWeights(Weights):
 
 
 def _distance(weight: Weight, whole: Tensor) -> float:
-    own = weight.values().reshape(-1).cpu()
-    cells = whole.reshape(-1)[weight.start :][: len(own)]
-    if torch.equal(own, cells.to(own)):
+    local = weight.values().reshape(-1).cpu()
+    cells = whole.reshape(-1)[weight.start :][: len(local)]
+    if torch.equal(local, cells.to(local)):
         return 0.0
-    own, cells = (values.float().nan_to_num(0.0, 0.0, 0.0) for values in (own, cells))
-    return float((own - cells).norm() / max(own.norm(), cells.norm(), torch.finfo().tiny))
+    local, cells = (values.float().nan_to_num(0.0, 0.0, 0.0) for values in (local, cells))
+    return float((local - cells).norm() / max(local.norm(), cells.norm(), torch.finfo().tiny))
 
 
 def _copies(weights: list[Weight]) -> dict[Weight, list[Weight]]:

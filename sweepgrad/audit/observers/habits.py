@@ -3,6 +3,7 @@ script already does.
 """
 
 import traceback
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -26,7 +27,8 @@ FIRST_STATES = 8  # parameters whose state is looked at
 class Habits:
     def __init__(self, recorder: Recorder, fact: Callable[..., None]) -> None:
         self.recorder, self.fact = recorder, fact
-        self._scheduler_steps, self._has_stepped = 0, False
+        self._scheduler_steps: Counter[int] = Counter()  # of each, after the first update
+        self._has_stepped = False
         wrap(DistributedSampler, "__init__", partial(self._noting, Seen.USES, "DistributedSampler"))
         wrap(DistributedSampler, "set_epoch", partial(self._noting, Seen.USES, "set_epoch"))
         wrap(torch.nn.parallel.DistributedDataParallel, "__init__", partial(self._noting, Seen.USES, "DDP"))
@@ -55,7 +57,7 @@ class Habits:
                 self.fact(Seen.RESUMED, "scheduler")
             self._has_stepped = True
             self.fact(name)
-            self._scheduler_steps += self.recorder.step == 1
+            self._scheduler_steps[id(scheduler)] += self.recorder.step == 1
         return original(scheduler, *args, **kwargs)
 
     def _load_optimizer(self, original: Call, optimizer: Any, state_dict: dict[str, Any]) -> Any:
@@ -84,5 +86,5 @@ class Habits:
         return result
 
     def conclude(self) -> None:
-        if self._scheduler_steps:
-            self.fact(Seen.SCHEDULER_STEPS, self._scheduler_steps)
+        if steps := max(self._scheduler_steps.values(), default=0):
+            self.fact(Seen.SCHEDULER_STEPS, steps)

@@ -67,8 +67,9 @@ class Resumes:
             orders = ResumeOrders(orders.updates, [*orders.missed, *resume.looked_for], [*orders.passed_over, *kinds])
         for path in self._records():
             path.unlink()
-        for path, content in best[1].items() if best else ():
-            path.write_bytes(content)
+        if best:
+            for path, content in best[1].items():
+                path.write_bytes(content)
 
     def _may_find_another(self, resume: Resume, saving: Saving) -> bool:
         if resume.opened is None or resume.got_the_weights or (resume.opened_the_weights and not resume.looked_for):

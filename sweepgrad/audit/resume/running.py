@@ -246,7 +246,8 @@ class UnbrokenRun(ResumeRun):
         if self.orders.passed_over or len(set(self._epochs())) != 1 or not (current and current.epoch.batches):
             return step
         epoch = current.epoch.batches * step // current.claimed  # in updates
-        last = min(epoch + 2 * step, step + LOOK_BACK, (self.orders.updates or self.search_until) - 1)
+        in_the_second_epoch = epoch + 2 * step  # Checkpoints come every `step` updates, so one falls before this.
+        last = min(in_the_second_epoch, step + LOOK_BACK, (self.orders.updates or self.search_until) - 1)
         return last if last > epoch + 1 else step
 
     def _put_aside(self, taken: Taken) -> None:
@@ -280,8 +281,9 @@ class ResumedRun(ResumeRun):
         super().__init__(sandbox, rank_info, heartbeat)
         if rank_info.local_rank == 0:
             self.files.take_up(self.folder.files, rank_info.node)
-        for path in self.orders.hidden if rank_info.rank == 0 else ():
-            self.files.hide(path)
+        if rank_info.rank == 0:
+            for path in self.orders.hidden:
+                self.files.hide(path)
         self.chance.read(self.folder.random_states(rank_info.rank))
         self._has_written = False
         os.environ.update(self.words.variables)

@@ -6,6 +6,7 @@ from sweepgrad.diagnosis import wording
 from sweepgrad.diagnosis.answers import Aspect, Difference, Side
 from sweepgrad.diagnosis.evidence import Course, Evidence
 
+DIGITS = range(4, 18)  # from the usual number to all of a float's
 FAULT_OF_THE_OTHER = "a fault of one"
 MEND_THE_OTHER = "Keep this command as it is. To compare the rest, mend the other: its own verdict says how."
 
@@ -59,5 +60,5 @@ def side_by_side(evidence: Evidence) -> tuple[Course, Course]:
 
 def apart(own: float, other: float) -> tuple[str, str]:
     """With enough digits to tell the two apart."""
-    digits = next((n for n in range(4, 18) if f"{own:.{n}g}" != f"{other:.{n}g}"), 4)
+    digits = next((n for n in DIGITS if f"{own:.{n}g}" != f"{other:.{n}g}"), DIGITS[0])
     return f"{own:.{digits}g}", f"{other:.{digits}g}"

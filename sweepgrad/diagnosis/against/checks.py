@@ -15,7 +15,19 @@ from sweepgrad.diagnosis.against.aspect import (
     side_by_side,
 )
 from sweepgrad.diagnosis.answers import Answer, Aspect, Difference, Remark, Side
-from sweepgrad.diagnosis.checks import CHECKS, Check, examples, gradient, metrics, ranks, schedule, state, step, update
+from sweepgrad.diagnosis.checks import (
+    CHECKS,
+    Check,
+    examples,
+    gradient,
+    metrics,
+    precision,
+    ranks,
+    schedule,
+    state,
+    step,
+    update,
+)
 from sweepgrad.diagnosis.evidence import Evidence, samples
 from sweepgrad.ledger import Held, Role, Seen
 
@@ -72,7 +84,8 @@ def _own_faults_with_examples(evidence: Evidence) -> Iterable[Difference]:
 def _examples_seen(evidence: Evidence) -> Answer:
     runs = side_by_side(evidence)
     if all(len(samples.epochs(run.updates, 0)) > 1 or run.ledger.fact(Seen.ENDED) for run in runs):
-        return Answer("agrees", "their values, order and number")
+        from_loaders = all(samples.epochs(run.updates, 0) for run in runs)
+        return Answer("agrees", "their values, order and number" if from_loaders else "their values and number")
     text = "The end of an epoch and the next one's order: it was not reached, or no DataLoader fed the model."
     return Answer("agrees", "their values and number", unjudged=[Remark("stopped_in_first_epoch", text)])
 
@@ -110,6 +123,7 @@ WITH_ASPECTS = {
     "examples": WithAspects(_of_the_examples, _own_faults_with_examples, _examples_seen),
     "parameters": WithAspects(tensors.aspects),
     "gradient": WithAspects(forward.aspects, gradient.differences, _gradient),
+    "precision": _with_the_others_faults(precision),
     "step": _with_the_others_faults(step),
     "update": WithAspects(stepping.of_the_update, usual_answer=update.otherwise),
     "ranks": _with_the_others_faults(ranks),

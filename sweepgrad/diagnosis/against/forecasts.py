@@ -13,6 +13,7 @@ from sweepgrad.ledger import Epoch, Ledger, Role, Seen, Sketch
 from sweepgrad.ledger.against import Forecast
 
 NAME = "learning rate later"
+WHOLE = 1e-6  # A number of steps that is this little short of a whole one is that.
 SAME_RATE = 1e-3  # of the highest. A scheduler that multiplies at each step piles up its rounding.
 
 
@@ -22,15 +23,21 @@ class Schedule:
     updates_in_a_step: float
 
     def after(self, updates: Sketch) -> Sketch:
-        return self.rates[np.floor(updates / self.updates_in_a_step + 1e-6).astype(int)]
+        return self.rates[np.floor(updates / self.updates_in_a_step + WHOLE).astype(int)]
 
     @property
-    def length(self) -> float:
-        """In updates. A run ends where its rate has fallen to zero, and a cosine rises again only past its end."""
+    def rises_again(self) -> bool:
+        changes = np.diff(self.rates)
+        return bool(((np.cumsum(changes < 0) > 0) & (changes > 0)).any())
+
+    def length(self, may_cycle: bool) -> float:
+        """In updates. Unless it `may_cycle`, a run ends where its rate has fallen to zero or begins to rise again, as
+        a cosine does past its end.
+        """
         changes = np.diff(self.rates)
         has_fallen = np.cumsum(changes < 0) > 0
         ends = np.flatnonzero(has_fallen & ((changes > 0) | (self.rates[1:] == 0)))
-        return (ends[0] if len(ends) else len(changes)) * self.updates_in_a_step
+        return (ends[0] if len(ends) and not may_cycle else len(changes)) * self.updates_in_a_step
 
 
 def aspects(evidence: Evidence) -> Iterator[Aspect]:
@@ -51,7 +58,8 @@ def aspects(evidence: Evidence) -> Iterator[Aspect]:
     strides = [one.updates_in_a_step for one in (own, other) if one.updates_in_a_step < math.inf]
     if not strides:  # Neither has a scheduler.
         return
-    updates = np.arange(0, min(own.length, other.length), max(1, *strides))
+    both_cycle = own.rises_again and other.rises_again
+    updates = np.arange(0, min(own.length(both_cycle), other.length(both_cycle)), max(1, *strides))
     rates = own.after(updates), other.after(updates)
     top = max(own.rates.max(), other.rates.max())
     places = np.flatnonzero((abs(rates[0] - rates[1]) > SAME_RATE * top) & (updates >= len(courses[0].updates)))

@@ -105,10 +105,12 @@ def apart_by_chance(gradients: list[Comparison], replays: Mapping[str, Ledger]) 
     runs = [replays[role] for role in (Role.EXACT, Role.TWIN) if role in replays]
     apart = [found for found in gradients if found.outcome != "agrees"]
     other_inputs = {field.step for field in fields_of(replays.get(Role.TWIN)) if not field.replaced}
+    # An unclear gap on equal inputs may be rounding.
     is_real = any(found.outcome == "differs" or found.step in other_inputs for found in apart)
     if not is_real or any(quantile_of(found.step) is None for found in apart):
         return []
     has_dropout = any(first.dropout for run in runs for first in run.of(FirstForward))
+    # Dropout at another place shows in nearly every update that keeps its values, and a rare fault does not.
     in_most = 2 * len(apart) > sum(quantile_of(found.step) is not None for found in gradients)
     return [found.step for found in apart] if any(map(draws_of, runs)) or (has_dropout and in_most) else []
 

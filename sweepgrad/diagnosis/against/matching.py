@@ -13,7 +13,6 @@ Tensors = Mapping[int, Listed]  # by their places in an inventory, in the order 
 class Match(NamedTuple):
     own: int
     other: int
-    by_name: bool
 
 
 def match(own: Tensors, other: Tensors) -> list[Match]:
@@ -44,7 +43,7 @@ def _by_name(own: Tensors, other: Tensors) -> list[Match]:
     for ours, theirs in ((a, b) for a in _namings(own) for b in _namings(other)):
         if ours.keys() <= theirs.keys() or theirs.keys() <= ours.keys():
             places = [(ours[name], theirs[name]) for name in ours if name in theirs]
-            return [Match(one, its, True) for one, its in places if own[one].shape == other[its].shape]
+            return [Match(one, its) for one, its in places if own[one].shape == other[its].shape]
     return []
 
 
@@ -80,4 +79,4 @@ def _by_shapes(own: Tensors, other: Tensors) -> list[Match]:
     for shape in {shape for shape in ours if ours.count(shape) == theirs.count(shape)}:
         pairs = [pair for pair in pairs if ours[pair[0]] != shape]
         pairs += zip(*([n for n, one in enumerate(side) if one == shape] for side in (ours, theirs)), strict=True)
-    return [Match(places[one], its_places[its], False) for one, its in sorted(pairs)]
+    return [Match(places[one], its_places[its]) for one, its in sorted(pairs)]

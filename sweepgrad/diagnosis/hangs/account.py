@@ -33,9 +33,10 @@ def mismatch(proof: Proof, met: Meetings) -> Mismatch:
     if place.condition and (len(conditions) == 1 or len(set(conditions)) > 1):
         sentences.append(f"Rank {rank}'s call stands under `{place.texts[place.condition]}`")
     lines = [[site, place.texts[site]] for site in (*place.sites[:1], place.library) if site]
-    for other, word in enumerate(trail.standstill for trail in met.trails):
-        if origin.how == Parting.CIRCLE and word and word.new_group:
-            rank, lines = other, word.lines
+    if origin.how == Parting.CIRCLE:
+        for other, trail in enumerate(met.trails):
+            if trail.standstill and trail.standstill.new_group:
+                rank, lines = other, trail.standstill.lines
     step = min(call.updates for call in origin.first.values()) + 1
     return Mismatch(origin.how, ". ".join(sentences), step, rank, lines)
 
@@ -76,11 +77,11 @@ def crossing_in_doubt(calls: Calls) -> Unproven:
 def position(rank: int, met: Meetings) -> str:
     """Where it is now, as far as its notes tell."""
     trail, waits = met.trails[rank], met.waits_in(rank)
-    word = trail.standstill
-    at = f" at {word.lines[0][0]}" if word and word.lines else ""
+    still = trail.standstill
+    at = f" at {still.lines[0][0]}" if still and still.lines else ""
     if trail.end and not (waits and trail.end.how == Leaving.FAILED):
         return _left(trail.end)
-    if word and word.new_group:
+    if still and still.new_group:
         return f"setting up a process group{at}"
     if waits:
         return f"in {_call(waits[1], met)}"

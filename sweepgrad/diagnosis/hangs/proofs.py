@@ -77,13 +77,13 @@ class Meetings:
         return max(own, key=lambda pair: pair[1].number, default=None)
 
     def _waits(self, rank: int) -> bool:
-        word, found = self.trails[rank].standstill, self.waits_in(rank)
-        if word is None or not word.waits or word.seconds < STILL_S:
+        still, found = self.trails[rank].standstill, self.waits_in(rank)
+        if still is None or not still.waits or still.seconds < STILL_S:
             return False
-        if word.new_group:
-            others = (self.trails[member].standstill for member in word.new_group)
-            return any(other is None or other.new_group != word.new_group for other in others)
-        return found is not None and (word.idle or found[1].collective.backend == "nccl")
+        if still.new_group:
+            others = (self.trails[member].standstill for member in still.new_group)
+            return any(other is None or other.new_group != still.new_group for other in others)
+        return found is not None and (still.idle or found[1].collective.backend == "nccl")
 
     def _crossed_on_the_gpus(self) -> Proof | None:
         """NCCL only queues a call. So all ranks may have made all calls, in orders that no GPU can get through."""

@@ -17,6 +17,10 @@ class EarlyStep(MisplacedStep):
     pass
 
 
+class CarriedOver(MisplacedStep):
+    """An epoch's last micro-batches became a part of the next epoch's first update."""
+
+
 def differences(course: Course) -> Iterator[Difference]:
     if len({update.window for update in course.twin_updates}) <= 1:  # Or the script varies its window on purpose.
         for found in (*_misplaced_steps(course), *_left_out(course)):
@@ -32,7 +36,7 @@ def _misplaced_steps(course: Course) -> Iterator[Difference]:
             yield MisplacedStep(f"an epoch's last {lost} micro-batches were cleared without a step", step, site)
         elif update.window > full and (len(set(epochs)) > 1 or not epochs) and (course.twin_updates or epochs):
             text = f"update {step} holds {update.window} micro-batches, not {full}: the epoch before left some over"
-            yield MisplacedStep(text, step, site)
+            yield CarriedOver(text, step, site)
         elif 0 < update.window < full and _comes_early(place, course.updates, course.twin_updates):
             yield EarlyStep(f"update {step} came after {update.window} of {full} micro-batches", step, site)
 
