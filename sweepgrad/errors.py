@@ -1,6 +1,14 @@
 """The two kinds of mistake that a user can mend."""
 
+import re
 import sys
+
+# As torch, CUDA, cuBLAS and C++ say it. On a MIG device, torch's allocator fails on an assertion instead.
+OUT_OF_MEMORY = re.compile(
+    r"out ?of[ _]?memory|can't allocate memory|not enough memory|^MemoryError|ALLOC_FAILED|bad_alloc"
+    r"|NVML_SUCCESS == r INTERNAL ASSERT FAILED",
+    re.IGNORECASE,
+)
 
 
 class BadInput(ValueError):

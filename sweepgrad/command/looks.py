@@ -26,6 +26,7 @@ class Look:
     files: list[Path] = field(default_factory=list)
     options: list[Option] = field(default_factory=list)
     whole: CellFolder | None = None  # of the same command, run for all updates or until it hung
+    error: str | None = None  # that ended it
     lightning: bool = False  # It made the process group, and under plain python would have started the ranks.
     stuck: bool = False  # Its ranks hung, or were about to.
 
@@ -104,7 +105,9 @@ def _read(folder: CellFolder, cell: Cell) -> Look:
     if record and record.get("stuck"):
         return Look(short(folder.log(0)), joined=cell.world_size if record["mismatch"] else 0, stuck=True)
     if ledger is None or record is None or record.get("error"):
-        return Look(short(folder.log(0)))
+        return Look(
+            short(folder.log(0)), error=record["error"]["exception"] if record and record.get("error") else None
+        )
     return _seen_in(ledger, short(folder.log(0)))
 
 

@@ -119,7 +119,8 @@ class Reading:
         if self.twin:
             self._take(self.twin, look, copies)
         elif search.failed:
-            self.notes.append(f"The script did not train in one process. See {search.failed.log}.")
+            error = f': "{search.failed.error}"' if search.failed.error else "."
+            self.notes.append(f"The script did not train in one process{error} See {search.failed.log}.")
         else:
             self.notes += ["No setting was found that gives one process the whole batch.", *copies[:1], ADVICE]
 

@@ -52,6 +52,7 @@ class Replay:
     passes: list[int]  # the numbers of the passes over a DataLoader that fed the model; none if no loader did
     at_the_model: bool  # hand on the tensors that reach the model and the loss, not only the data set's examples
     holds_collate: bool = False  # replace collate_fn's draws by constants too
+    keeps_buffers: bool = False  # in half precision, since the script failed with them in fp32
     ranks: int = 1  # whose examples make up an update
     ranks_differ: bool = False  # in the gradient that their optimizers get, so the twin is given their mean
     by_hand: bool = False  # The script has no optimizer.

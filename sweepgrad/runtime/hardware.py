@@ -135,7 +135,9 @@ def interchangeable() -> list[int] | None:
 
 def _build_for(index: int) -> str:
     major, minor = torch.cuda.get_device_capability(index)
-    build = "for CUDA 12.6 (cu126)" if (major, minor) < OLDEST_FOR_CUDA_13 else "for a newer CUDA"
+    build = (
+        "of torch 2.14 or older for CUDA 12.6 (cu126)" if (major, minor) < OLDEST_FOR_CUDA_13 else "for a newer CUDA"
+    )
     return f"This card is sm_{major}{minor}, so install a build {build}"
 
 

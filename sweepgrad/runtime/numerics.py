@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from sweepgrad.errors import OUT_OF_MEMORY
+
 BLOCK = 2**20
 CLIP_EPSILON = 1e-6  # clip_grad_norm_ adds this to the norm before it divides
 DTYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}  # autocast's, for each value of amp
@@ -19,8 +21,7 @@ def blocks(tensor: torch.Tensor) -> Sequence[torch.Tensor]:
 
 
 def out_of_memory(error: BaseException) -> bool:
-    phrases = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(p in str(error).lower() for p in phrases)
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(OUT_OF_MEMORY.search(str(error)))
 
 
 def _tf32_switches() -> list[Any]:

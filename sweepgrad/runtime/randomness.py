@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._ops import HigherOrderOperator
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sweepgrad.runtime import generators
@@ -25,6 +26,7 @@ NO_DRAWS = ("_cudnn_init_dropout_state", "native_dropout")
 PICKING = ("randint", "randint_like")
 DISTRIBUTIONS = {"rand": "uniform", "randn": "normal", "randint": "whole", "randperm": "permuted"}  # in words
 HALF = (torch.float16, torch.bfloat16)
+FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
 
 
 def seed_all(*parts: int | str) -> None:
@@ -68,6 +70,8 @@ def address_of(tensor: Tensor) -> int:
 class OpWatcher(TorchDispatchMode):
     """Changes nothing. Notes the generators that are drawn from, what is written to, and whether ranks talk."""
 
+    supports_higher_order_operators = True
+
     def __init__(self) -> None:
         super().__init__()
         self.generators: dict[int, torch.Generator] = {}
@@ -75,6 +79,8 @@ class OpWatcher(TorchDispatchMode):
         self.written: set[int] = set()  # the address of each storage
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(func, HigherOrderOperator):  # such as FlexAttention
+            return func(*args, **kwargs or {})
         self.collectives |= "c10d" in func.namespace
         if func._schema.is_mutable:
             given = dict(zip((one.name for one in func._schema.arguments), args, strict=False)) | (kwargs or {})
@@ -127,12 +133,15 @@ class FrozenRandomness(TorchDispatchMode):
     With a `tape`, draws other than dropout's stay random and come from it: a mask that is all one value hides faults.
     """
 
+    supports_higher_order_operators = True
+
     def __init__(self, tape: Tape | None = None) -> None:
         super().__init__()
         self.tape = tape
         self.escaped = False  # some draw has no typical value, and stayed random
         self.gathered = False  # tensors came from other ranks
-        self.keep_fp32 = False  # ignore requests for half precision
+        self.keep_fp32 = False  # ignore requests for half precision or less
+        self.met_float8 = False  # among those requests
         self.holds = "all"  # or only "noise", which leaves draws that may pick examples, or only "dropout"
         # In place of the typical value, each draw is this quantile of its distribution, and dropout keeps everything.
         self.quantile: float | None = None
@@ -141,7 +150,8 @@ class FrozenRandomness(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
-        if self.keep_fp32 and kwargs.get("dtype") in HALF:
+        if self.keep_fp32 and kwargs.get("dtype") in (*HALF, *FLOAT8):
+            self.met_float8 |= kwargs["dtype"] in FLOAT8
             kwargs["dtype"] = torch.float32
         if _is_ordinary(func):
             return func(*args, **kwargs)
@@ -223,6 +233,8 @@ def _arguments(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
 
 @functools.cache
 def _is_ordinary(func: Any) -> bool:
+    if isinstance(func, HigherOrderOperator):  # such as FlexAttention, which has no dropout
+        return True
     name = func.overloadpacket.__name__.replace("_", "")
     special = any(word in name for word in ("allgather", "dropout", "attention", "rnn"))
     return not special and torch.Tag.nondeterministic_seeded not in func.tags

@@ -4,16 +4,15 @@ import re
 from typing import NamedTuple
 
 from sweepgrad.analysis.tuning import Outcome
+from sweepgrad.errors import OUT_OF_MEMORY
 from sweepgrad.jobs import failures
 from sweepgrad.report.formats import size
 from sweepgrad.results import CellResult, Failure
 from sweepgrad.tuning.space import Layout
 
-# A record keeps only an error's text. These are the ways of torch, CUDA, C++, the kernel and Slurm to say it.
-OUT_OF_MEMORY = re.compile(
-    r"out ?of[ _]?memory|can't allocate memory|not enough memory|^MemoryError|ALLOC_FAILED|bad_alloc|too much memory"
-    rf"|killed by SIGKILL|{failures.OUT_OF_MEMORY.pattern}",
-    re.IGNORECASE,
+# A record keeps only an error's text. The kernel and Slurm have their own ways to say it.
+TOO_LARGE = re.compile(
+    f"{OUT_OF_MEMORY.pattern}|too much memory|killed by SIGKILL|{failures.OUT_OF_MEMORY.pattern}", re.IGNORECASE
 )
 OF_A_PRECISION, OF_A_SPLIT = "precision_loss", "batch_dependent"  # causes that other layouts would meet again
 
@@ -59,4 +58,4 @@ def in_other_verdicts(layout: Layout, verified: dict[Layout, CellResult]) -> Obs
 def _ran_out_of_memory(error: Failure) -> bool:
     """A failure that is no rank's is the whole job's, and has the end of the job's log in place of a traceback."""
     job_log = error.traceback if error.rank is None else ""
-    return bool(OUT_OF_MEMORY.search(f"{error.exception}\n{job_log}"))
+    return bool(TOO_LARGE.search(f"{error.exception}\n{job_log}"))

@@ -53,7 +53,9 @@ def look_up(name):
 @pytest.mark.parametrize("name", private_names())
 def test_a_private_name_exists(name):
     if name.startswith("torch._C._cuda_") and not torch.backends.cuda.is_built():
-        assert f"{name}(" in inspect.getsource(torch.cuda)  # This build lacks it, but has the code that calls it.
+        # This build lacks it, but has the code that calls it.
+        callers = inspect.getsource(torch.cuda) + inspect.getsource(look_up("torch._dynamo.device_interface"))
+        assert f"{name}(" in callers or f"import {name.rpartition('.')[2]} " in callers
     else:
         look_up(name)
 

@@ -140,8 +140,11 @@ def _leaves_in_order_of_use(roots: list[Tensor]) -> Iterator[Tensor]:
 class OtherDraws(TorchDispatchMode):
     """Each draw is made twice, and the second counts. So it is another, whatever the generator and its seed."""
 
+    supports_higher_order_operators = True
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if torch.Tag.nondeterministic_seeded in func.tags and func.overloadpacket.__name__.startswith(DRAWING):
+        is_random = torch.Tag.nondeterministic_seeded in getattr(func, "tags", ())
+        if is_random and func.overloadpacket.__name__.startswith(DRAWING):
             func(*args, **kwargs or {})
         return func(*args, **kwargs or {})
 

@@ -56,7 +56,7 @@ class Listing(Steering):
     def around_forward(self, module: nn.Module, arguments: Any) -> Iterator[None]:
         self._begin()
         if self.holding.begun and self._is_first:
-            self.holding.widen([*module.parameters(), *module.buffers()])
+            self.holding.widen_a_module(module)
             self.on_listed(self.holdings.meet(module))
         with super().around_forward(module, arguments):
             self._in_training = self.holding.begun and torch.is_grad_enabled()

@@ -134,6 +134,8 @@ class Forwards:
     def _meet(self, model: nn.Module) -> None:
         self._met[id(model)] = model
         for buffer in model.buffers():
+            if buffer.dtype in randomness.HALF:
+                self.fact(Seen.HALF_BUFFER)
             if buffer.is_floating_point() and not (buffer.is_meta or nn.parameter.is_lazy(buffer)):
                 self.first_buffers.setdefault(id(buffer), (buffer, moments(local(buffer.detach()))))
         frozen = [p for p in model.parameters() if not (p.requires_grad or p.is_meta or nn.parameter.is_lazy(p))]

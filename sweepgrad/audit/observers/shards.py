@@ -45,12 +45,22 @@ def weights_of(parameters: Sequence[Tensor]) -> Iterator[Weight]:
         if not is_sharded(parameter):
             yield Weight(parameter)
         elif (owner := owners().get(id(parameter))) is None:
-            raise OtherSharding("tensor parallelism")
+            if not _was_replaced(parameter, owners().values()):
+                raise OtherSharding("tensor parallelism")
         elif isinstance(owner, FSDPParam):
             yield Shard(parameter, owner)
         else:
             own = owner.flat_param._params or [parameter] * owner.flat_param._num_params
             yield from (FlatShard(parameter, owner, n) for n, other in enumerate(own) if other is parameter)
+
+
+def _was_replaced(parameter: Tensor, owners: Iterable[Any]) -> bool:
+    """It is cut as one of FSDP's own is. `load_state_dict(assign=True)` leaves such behind in an optimizer."""
+    own: list[Any] = [owner.sharded_param for owner in owners if isinstance(owner, FSDPParam)]
+    return isinstance(parameter, DTensor) and any(
+        (one.shape, one.device_mesh, one.placements) == (parameter.shape, parameter.device_mesh, parameter.placements)
+        for one in own
+    )
 
 
 def _owners() -> dict[int, Any]:

@@ -41,6 +41,7 @@ class Holding:
         randomness.seed_all(FIRST_SEED)
         torch.cuda.manual_seed_all(FIRST_SEED)  # This waits for CUDA to start.
         os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # for cuBLAS and cuDNN, whoever calls them
+        os.environ["TRITON_F32_DEFAULT"] = "ieee"
         self._without_tf32 = without_tf32()
         self._without_tf32.__enter__()
         self._unseeded = dict(zip((random, np.random), generators.GLOBAL, strict=True))  # by the script
@@ -50,6 +51,8 @@ class Holding:
         wrap(FlatParamHandle, "unshard", self._unshard)
         if self.exact:
             wrap(torch.autocast, "__enter__", _without_autocast)
+            # A script may allow only attention kernels that refuse fp32.
+            wrap(torch._C, "_set_sdp_use_math", lambda original, enabled: original(True))
             wrap(nn.parallel.DistributedDataParallel, "__init__", self._new_ddp)
             wrap(FSDPParam, "__init__", self._new_shards)
             wrap(FlatParamHandle, "__init__", self._new_shards)
@@ -70,7 +73,7 @@ class Holding:
                 torch.cuda.manual_seed_all(FIRST_SEED + rank)
 
     def _new_ddp(self, original: Callable[..., Any], ddp: Any, module: nn.Module, *args: Any, **kwargs: Any) -> None:
-        self.widen([*module.parameters(), *module.buffers()])
+        self.widen_a_module(module)
         original(ddp, module, *args, **kwargs)
 
     def _new_shards(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
@@ -89,8 +92,12 @@ class Holding:
         if not self.exact:
             return
         for tensor in some:
-            if tensor.dtype in randomness.HALF and tensor.grad_fn is None:
+            is_packed = getattr(tensor, "quant_state", None) is not None  # bitsandbytes may keep 4 bits in bf16's place
+            if tensor.dtype in randomness.HALF and tensor.grad_fn is None and not is_packed:
                 tensor.data = tensor.data.float()
+
+    def widen_a_module(self, module: nn.Module) -> None:
+        self.widen([*module.parameters(), *(() if self.order.keeps_buffers else module.buffers())])
 
     def begin(self) -> None:
         """The model and the data, which need real randomness, exist by now."""
@@ -154,6 +161,8 @@ class Holding:
 
     def before_backward(self) -> None:
         self._note_draws(before_the_model=False)
+        if self.frozen.met_float8:
+            self.fact(Seen.FLOAT8)
         self.frozen.holds = "all"  # Checkpointing runs the forward again.
 
     @contextlib.contextmanager

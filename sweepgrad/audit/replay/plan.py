@@ -64,6 +64,9 @@ class Replays:
 
     def _find_a_way_to_feed(self, order: Replay) -> None:
         self._attempt(order)
+        if self._error() and self.main.ledger.fact(Seen.HALF_BUFFER):
+            keeping = replace(order, keeps_buffers=True)
+            order = keeping if self._better(keeping, lambda: not self._error()) else order
         if order.skipped_updates and self._trouble_at_the_end():
             order = self._confirm_the_end(order)
         exact = self._finished().get(Role.EXACT)
@@ -90,7 +93,8 @@ class Replays:
         stepped = any(update.window < order.window for course in courses for update in course.updates)
         if error or not courses or (own_length and not stepped):
             in_doubt = bool(courses) and not error
-            order = replace(self._first_order(shorten=False), end_in_doubt=in_doubt, error_at_the_end=error)
+            whole = replace(self._first_order(shorten=False), keeps_buffers=order.keeps_buffers)
+            order = replace(whole, end_in_doubt=in_doubt, error_at_the_end=error)
             self._attempt(order)
         return order
 

@@ -147,7 +147,8 @@ class Steering:
     def around_forward(self, module: nn.Module, arguments: Any) -> Iterator[None]:
         self._begin()
         training = torch.is_grad_enabled() and self.holding.begun
-        self.holding.widen([*module.parameters(), *module.buffers(), *tensors_within(arguments)])
+        self.holding.widen_a_module(module)
+        self.holding.widen(tensors_within(arguments))
         if training:
             self._begin_update()
             self._meet(module)

@@ -51,6 +51,8 @@ class _Packer(pickle.Pickler):
         """Bytes are pickled far faster than a tensor. A row of a large tensor would take all of that with it."""
         if not isinstance(value, Tensor) or value.layout != torch.strided:
             return NotImplemented
+        if type(value) is Tensor and value.is_cuda and not value.requires_grad:
+            return _onto_the_gpu, (value.detach().cpu(),)  # Or else the twin would look for this rank's GPU.
         if (
             type(value) is Tensor
             and value.is_cpu
@@ -63,6 +65,10 @@ class _Packer(pickle.Pickler):
         if value.untyped_storage().nbytes() > value.nbytes:
             return value.detach().clone().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
         return NotImplemented
+
+
+def _onto_the_gpu(tensor: Tensor) -> Tensor:
+    return tensor.cuda()
 
 
 def _from_bytes(buffer: bytearray, dtype: str, shape: tuple[int, ...]) -> Tensor:

@@ -31,7 +31,7 @@ def differences(evidence: Evidence) -> Iterator[Difference]:
             "before the optimizer changed them, so the model never sees its updates"
         )
         yield StaleCasts(text, 2, evidence.site(Seen.AUTOCAST) or stale.site, low.gap if low.lost else None)
-    if low.lost and low.gap:
+    if low.lost and low.gap and not _uses_float8(evidence):
         yield PrecisionLost(_how_it_is_lost(low, low.gap), 1, gap=low.gap)
     for movement in evidence.cell.of(Movement):
         if movement.plain and movement.stuck > tolerances.STUCK:
@@ -42,6 +42,10 @@ def differences(evidence: Evidence) -> Iterator[Difference]:
             )
             site = evidence.site(Seen.HALVED) or evidence.site(Seen.OPTIMIZER)
             yield RoundedAway(text, 1, site, Gap(movement.stuck, tolerances.STUCK))
+
+
+def _uses_float8(evidence: Evidence) -> bool:
+    return bool(evidence.exact and evidence.exact.fact(Seen.FLOAT8))
 
 
 def _how_it_is_lost(low: LowPrecision, gap: Gap) -> str:
@@ -87,6 +91,9 @@ def _compared(evidence: Evidence) -> Answer:
                 f"{movement.stuck:.0%} of the {movement.precision} weights did not move, but this optimizer may keep "
                 "small steps for later. Raise steps, or hold the weights in fp32.",
             )
+    if _uses_float8(evidence):
+        text = "Whether fp8 is precise enough cannot be judged. The rest was compared with its tensors kept in fp32."
+        return unknown("float8", text)
     if low.used is None:
         text = "The precision that the script computes in was not seen. Let its loss come from torch's operations."
         return unknown("precision_unseen", text) if evidence.courses else Answer("unknown")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.nn.attention import flex_attention
 
 from sweepgrad.measure.patching import wrap
 from sweepgrad.sandbox.standin.gpus import Gpus
@@ -122,6 +123,8 @@ def share(gpus: Gpus) -> None:
     wrap(torch.cuda.device, "__init__", choose)
     _show_devices(gpus)
     wrap(torch._C, "_cuda_setDevice", set_device)
+    if hasattr(torch._C, "_cuda_getCurrentRawStream"):  # Triton and bitsandbytes ask for it by the index that they see.
+        wrap(torch._C, "_cuda_getCurrentRawStream", lambda original, index: original(index % gpus.real))
     for module in (torch.cuda, torch.cuda.random):  # For torch too: fork_rng passes on the script's devices.
         wrap(module, "get_rng_state", lambda original, device="cuda": original(gpus.place(device)))
         wrap(module, "set_rng_state", set_rng_state)
@@ -161,5 +164,7 @@ def pretend(gpus: Gpus) -> None:
         show(torch.backends.cudnn, name, _always(answer))
     # A script may allow only kernels that a GPU has. The plain one computes the same.
     wrap(torch._C, "_set_sdp_use_math", lambda original, enabled: original(True))
+    # FlexAttention's plain backward runs on a CPU, though it is refused there.
+    wrap(flex_attention, "_validate_device", _nothing)
     for name in ("range_push", "range_pop", "mark"):
         wrap(torch.cuda.nvtx, name, _nothing)

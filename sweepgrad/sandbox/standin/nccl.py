@@ -82,13 +82,24 @@ def _flattened(original: Call, *args: Any, **kwargs: Any) -> Any:
 
 def _reduce_scatter(original: Call, *args: Any, **kwargs: Any) -> Any:
     """NCCL's work has a future, and gloo's has none here. So it is finished first, and given one."""
-    work = _flattened(original, *args, **kwargs)
+    call = inspect.signature(original).bind(*args, **kwargs)
+    if (factor := _factor_of(call.arguments.get("op"))) is not None:
+        call.arguments.update(input=call.arguments["input"] * factor, op=dist.ReduceOp.SUM)
+    work = _flattened(original, *call.args, **call.kwargs)
     if work is None:
         return None
     work.wait()
     future: torch.futures.Future[list[Tensor]] = torch.futures.Future()
     future.set_result([args[0] if args else kwargs["output"]])
     return torch._C._distributed_c10d._create_work_from_future(future)  # type: ignore[attr-defined]
+
+
+def _factor_of(op: Any) -> Any:
+    """Of NCCL's PREMUL_SUM, which multiplies before it sums. None for any other operation."""
+    if not (isinstance(op, dist.ReduceOp) and op == dist.ReduceOp.PREMUL_SUM):
+        return None
+    state: Any = op.__getstate__()
+    return state[1]
 
 
 def _all_gather(original: Call, tensor_list: Any, tensor: Tensor, group: Any = None, async_op: bool = False) -> Any:
@@ -107,6 +118,8 @@ def _all_reduce(
     original: Call, tensor: Tensor, op: Any = dist.ReduceOp.SUM, group: Any = None, async_op: bool = False
 ) -> Any:
     """NCCL also averages whole numbers, and drops the remainder."""
+    if (factor := _factor_of(op)) is not None:
+        return original(tensor.mul_(factor), dist.ReduceOp.SUM, group, async_op)
     if op != dist.ReduceOp.AVG or tensor.is_floating_point() or tensor.is_complex():
         return original(tensor, op, group, async_op)
     work = original(tensor, dist.ReduceOp.SUM, group, True)

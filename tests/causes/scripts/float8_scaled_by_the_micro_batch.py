@@ -1,0 +1,29 @@
+"""As in fp8 training, a tensor is scaled by its own largest value before it is rounded."""
+
+# expect: inconclusive
+# says: fp8
+
+import sys
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import nn
+
+batch, accum = int(sys.argv[1]), int(sys.argv[2])
+dist.init_process_group("nccl")
+rank, world = dist.get_rank(), dist.get_world_size()
+torch.cuda.set_device(rank)
+torch.manual_seed(0)
+rows = torch.randn(64, 4).cuda()
+net = nn.Sequential(nn.Linear(4, 32), nn.Tanh(), nn.Linear(32, 1)).cuda()
+model = nn.parallel.DistributedDataParallel(net)
+optimizer = torch.optim.SGD(model.parameters(), 0.05)
+
+for update in rows.split(batch * accum * world):
+    optimizer.zero_grad()
+    for x in update.split(batch)[rank::world]:
+        scale = 448 / x.abs().max()
+        rounded = (x * scale).to(torch.float8_e4m3fn).float() / scale
+        (F.mse_loss(model(rounded), x[..., :1].sin()) / accum).backward()
+    optimizer.step()
