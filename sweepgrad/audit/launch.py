@@ -62,6 +62,7 @@ def run_script(
     os.environ.update(
         MASTER_ADDR=rendezvous.host,
         MASTER_PORT=str(rendezvous.port),
+        GROUP_WORLD_SIZE=str(-(-rank_info.world_size // rank_info.local_size)),
         ROLE_RANK=str(rank_info.rank),
         ROLE_WORLD_SIZE=str(rank_info.world_size),
         ROLE_NAME="default",
@@ -70,6 +71,7 @@ def run_script(
         TORCHELASTIC_MAX_RESTARTS="0",
         WANDB_MODE="disabled",  # The script's own runs would mix with the sweep's.
     )
+    rewriting.set_those_of_a_task(layout)
     torch.set_num_threads(rank_info.threads)
     heartbeat.announce(phase="probe" if replay else "train", steps=cell.steps, traced=traced)
     baseline, journal = _peak_resident(), heartbeat.round.journal(rank_info.rank)

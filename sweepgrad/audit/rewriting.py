@@ -49,6 +49,12 @@ def set_variables(cell: Cell) -> None:
     sys.path[:0] = (os.path.abspath(Path(cell.workdir or ".", folder)) for folder in folders)
 
 
+def set_those_of_a_task(cell: Cell) -> None:
+    """The variables by which srun or mpirun tells a rank its place, if the command was launched so."""
+    for family in launch.OF_A_RANK.keys() & cell.variables().keys():
+        os.environ.update({name: os.environ[torchruns] for name, torchruns in launch.OF_A_RANK[family].items()})
+
+
 def _note_options(fact: Callable[..., None], original: Call, parser: Any, *args: Any, **kwargs: Any) -> Any:
     parsed, rest = original(parser, *args, **kwargs)
     of_a_subcommand = " " in parser.prog.partition(" -m ")[2 if " -m " in parser.prog else 0]

@@ -4,11 +4,21 @@ import argparse
 import os
 
 from sweepgrad.cli.parser import Parser
-from sweepgrad.spec import placeholders
+from sweepgrad.spec import pasting, placeholders
 from sweepgrad.spec.cell import INFERRED, KEYS
 from sweepgrad.spec.values import as_override, word
 
-KEYS_WITH_A_FLAG = ("world_size", "accum_steps", "effective_batch", "micro_batch", "amp", "steps", "watch", "device")
+KEYS_WITH_A_FLAG = (
+    "world_size",
+    "accum_steps",
+    "effective_batch",
+    "micro_batch",
+    "amp",
+    "steps",
+    "watch",
+    "device",
+    "launch",
+)
 COMMANDS = {"against": "'COMMAND'", "resume_with": "'WORDS'"}  # keys whose value is a command line, or a part of one
 OWN_FLAGS = [f"--{name.replace('_', '-')}" for name in (*KEYS_WITH_A_FLAG, *COMMANDS, "dir", "strict", "set")]
 
@@ -18,9 +28,9 @@ def overrides(arguments: list[str]) -> list[str]:
         prog="sweepgrad audit",
         usage="%(prog)s [OPTIONS] [LAUNCHER ...] (SCRIPT.py | -m MODULE) [ARGUMENTS ...]",
         description="Check one layout of your own training script, unmodified. Paste the command that you run: "
-        "torchrun, accelerate launch or python. Its layout is read from it, unless an option here sets another, and it "
-        "is compared with its twin: the same script in one process. Where that reading fails, put {micro_batch}, "
-        "{accum_steps} or {amp} among its arguments.",
+        "torchrun, accelerate launch, python, a shell script or sbatch. Its layout is read from it, unless an option "
+        "here sets another, and it is compared with its twin: the same script in one process. "
+        "Where that reading fails, put {micro_batch}, {accum_steps} or {amp} among its arguments.",
         allow_abbrev=False,
     )
     for name in KEYS_WITH_A_FLAG:
@@ -39,6 +49,7 @@ def overrides(arguments: list[str]) -> list[str]:
         words = ["-m", *given.module, *given.script]
     else:
         words = given.script[1:] if given.script[:1] == ["--"] else given.script
+    words = pasting.tidy_words(words)
     if not words:
         parser.error("name the script, as in `sweepgrad audit torchrun --nproc_per_node 2 train.py --batch 8`")
     chosen = {name: getattr(given, name) for name in KEYS_WITH_A_FLAG}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from sweepgrad.command.launch_accelerate import accelerate
+from sweepgrad.command.launch_deepspeed import deepspeed
 from sweepgrad.command.launch_torchrun import torchrun
 from sweepgrad.command.launcher import Launch
 from sweepgrad.command.settings import Setting
@@ -12,24 +13,22 @@ from sweepgrad.errors import BadInput
 from sweepgrad.spec import launch, placeholders
 from sweepgrad.spec.cell import PLACEHOLDERS, Cell
 
-SHELL_SYNTAX = re.compile(r"(?<!\S)\d?[|&;<>]+|;(?!\S)")
-QUOTED = re.compile(r"""'[^']*'|"(\\.|[^"\\])*"|\\.""")
+READERS = {"accelerate": accelerate, "accelerate-launch": accelerate, "deepspeed": deepspeed}
 
 
 class Command:
     def __init__(self, cell: Cell, count_gpus: Callable[[], int]) -> None:
         """Raises BadInput for a launcher that cannot be followed."""
         typed = cell.words()
-        if found := SHELL_SYNTAX.search(QUOTED.sub("_", cell.script or "")):
-            raise BadInput(
-                f"script= holds {found[0]}, which only a shell understands. Give the one command that trains."
-            )
         variables, (name, words) = launch.split_variables(typed)[0], launch.program(typed)
         if name in launch.REFUSED:
-            raise BadInput(f"sweepgrad starts the ranks itself, and cannot follow {name}. {launch.REFUSED[name]}")
-        self.launch = Launch(words, variables, count_gpus)
+            raise BadInput(
+                f"sweepgrad starts the ranks itself, and cannot follow {name}. If the script also runs under torchrun, "
+                "give it with --world-size N."
+            )
+        self.launch = Launch(words, variables, count_gpus, cell.workdir or ".")
         if name:
-            (accelerate if name.startswith("accelerate") else torchrun)(name, self.launch)
+            READERS.get(name, torchrun)(name, self.launch)
         self.words = [*(f"{name}={value}" for name, value in self.launch.variables.items()), *self.launch.words]
         self.first_argument = len(self.launch.variables) + (2 if self.launch.words[:1] == ["-m"] else 1)
         self.words = list(map(_with_its_own_braces, self.words))

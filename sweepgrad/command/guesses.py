@@ -65,7 +65,7 @@ class Guess:
         if not self.settings:
             return "{accum_steps}" if self.placed else ""
         first, more = self.settings[0], len(self.settings) - 1
-        text = f"the script's default, {first.shown()}" if first.origin == "default" else first.shown()
+        text = f"{first.source}, {first.shown()}" if first.origin == "default" else first.shown()
         meaning = MEANINGS.get(self.formula, "which counts the whole update's tokens")
         return ", ".join(filter(None, [text + (f" (and {more} more)" if more else ""), meaning]))
 

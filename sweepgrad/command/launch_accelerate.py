@@ -48,7 +48,7 @@ def accelerate(launcher: str, launch: Launch) -> None:
             raise BadInput("Of accelerate's commands, only `accelerate launch train.py` can be audited.")
         words = words[1:]
     typed, launch.words = options("accelerate launch", words, SWITCHES, OPTIONS, PREFIXES)
-    file = _config_file(typed, variables)
+    file = _config_file(typed, variables, launch.workdir)
     given = (_config(file, chosen=bool(typed.keys() & {"cpu", "multi_gpu", *TYPES.values()})) if file else {}) | typed
     if name := next((name for name in BEYOND if name in given), None):
         where = f"--{name}" if name in typed else file
@@ -87,9 +87,9 @@ def accelerate(launcher: str, launch: Launch) -> None:
             launch.notes.append(f"accelerate launch hands its own --{name} only to DeepSpeed, so it has no effect.")
 
 
-def _config_file(typed: dict[str, str], variables: dict[str, str]) -> Path | None:
+def _config_file(typed: dict[str, str], variables: dict[str, str], workdir: str) -> Path | None:
     if "config_file" in typed:
-        return values.path("--config_file", typed["config_file"])
+        return values.path("--config_file", Path(workdir, os.path.expanduser(typed["config_file"])))
     environment = current() | variables
     home = environment.get("HF_HOME") or f"{environment.get('XDG_CACHE_HOME', '~/.cache')}/huggingface"
     default = Path(os.path.expanduser(home), "accelerate", "default_config.yaml")

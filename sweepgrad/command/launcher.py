@@ -14,6 +14,7 @@ class Launch:
     words: list[str]  # the script, or -m and a module, and its arguments
     variables: dict[str, str]
     count_gpus: Callable[[], int]
+    workdir: str = "."
     ranks: int | None = None  # None for plain python
     ranks_from: str = ""
     nodes: int = 1
@@ -50,4 +51,6 @@ def options(
         raise BadInput(f"{launcher} --no-python starts a program that cannot be watched. Name the Python script.")
     if not words:
         raise BadInput(f"{launcher} was given no script. Put it after the launcher's options, as in train.py.")
+    if words[1:2] == ["--"]:  # argparse drops it.
+        words = [words[0], *words[2:]]
     return found, ["-m", *words] if found.keys() & {"m", "module"} else words

@@ -15,6 +15,7 @@ from sweepgrad.spec.source import parse
 LARGEST_BYTES = 2**19  # Anything larger is data.
 LARGEST = 2**31  # No batch or accumulation is larger.
 LONGEST_NUMBER, LARGEST_POWER = 20, 31  # so that a hash or 9**999999 takes no time to work out
+PREPARED = re.compile(r".*/prepared-\w+/[\w-]+/")  # where a file lies that a shell script made
 ENTRY = re.compile(rb"""(?<![\w.-])-*([A-Za-z_][\w.-]{0,80})["']?(?:[ \t]*[:=][ \t]*["']?|(?<=[a-z]) )(?=\d)""")
 
 
@@ -27,7 +28,9 @@ def in_file(path: Path, roles: Roles | None = None) -> Iterator[Setting]:
     for (line, start), name in {(line, start): name for name, line, start in found}.items():
         kind, number = kind_of(name, roles), NUMBER.match(lines[line - 1], start)
         if kind and kind != "amp" and number and name != "b" and (value := _value(number[0])):
-            yield Setting(kind, "file", f"{shown}:{line}: {name} = ", str(value), f"{shown}:{line}:{start + 1}=")
+            yield Setting(
+                kind, "file", f"{PREPARED.sub('', shown)}:{line}: {name} = ", str(value), f"{shown}:{line}:{start + 1}="
+            )
 
 
 def roles(paths: Sequence[Path]) -> Roles:

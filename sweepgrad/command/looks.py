@@ -96,6 +96,7 @@ def _what_runs(cell: Cell) -> str:
             cell.device,
             cell.python,
             cell.workdir,
+            cell.prepared,
         ]
     )
 
@@ -121,6 +122,6 @@ def _seen_in(ledger: Ledger, log: str) -> Look:
         bool(started),
         of_script.used_precision(ledger),
         list(dict.fromkeys(Path(fact.value) for fact in ledger.facts(Seen.READS))),
-        list({repr(fact.value): Option(*fact.value) for fact in ledger.facts(Seen.OPTION)}.values()),
+        list({repr(fact.value[:2]): Option(*fact.value) for fact in ledger.facts(Seen.OPTION)}.values()),
         lightning=any(fact.value == "Lightning" for fact in ledger.facts(Seen.USES)),
     )

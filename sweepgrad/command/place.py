@@ -1,4 +1,4 @@
-"""Where each of two commands runs: a leading `cd FOLDER &&`, and the Python that it names."""
+"""Where a command runs: a leading `cd FOLDER &&`, and the Python that it names."""
 
 import os
 import re
@@ -27,12 +27,14 @@ ANSWER_S = 60
 def separated(cell: Cell) -> Cell:
     """With the folder and the Python of its command in `workdir` and `python`. Raises BadInput if either is no use."""
     text, workdir = cell.script or "", cell.workdir
-    if found := CD.match(text):
+    if (found := CD.match(text)) and not launch.EXPANDED.search(found[1]):
         text = text[found.end() :].removesuffix(")" if text.startswith("(") else "")
         workdir = os.path.expanduser(shlex.split(found[1])[0])
-    if workdir and not os.path.isdir(workdir):
+    if workdir and not (cell.prepared or os.path.isdir(workdir)):
         raise BadInput(f"There is no folder {Path(workdir).absolute()} to run it in. Check the path.")
     cell = replace(cell, script=text, workdir=workdir)
+    if launch.needs_a_shell(text, workdir):
+        return cell
     cell = replace(cell, python=cell.python or _named_by(cell))
     if cell.python and cell.resume_with is not None:
         fix = "Install sweepgrad there, and check the resume in an audit of its own."

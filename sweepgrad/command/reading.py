@@ -4,17 +4,22 @@ At the command's own layout, every placeholder comes out as what stood in its pl
 """
 
 import functools
+import tempfile
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from sweepgrad.command import guesses, literals, place, ranks, settings
+from sweepgrad.command import guesses, literals, ranks, settings
 from sweepgrad.command.command import Command
 from sweepgrad.command.looks import Look, Looks
 from sweepgrad.command.ranks import Ranks
 from sweepgrad.command.settings import Setting
 from sweepgrad.command.twins import Search, Twin
+from sweepgrad.command.unwrapping import Unwrapping
 from sweepgrad.errors import BadInput
+from sweepgrad.folder.store import Store
 from sweepgrad.spec import placeholders, source
 from sweepgrad.spec.cell import INFERRED, KEYS, OF_A_COMMAND, Cell
 from sweepgrad.spec.request import Request
@@ -26,14 +31,30 @@ ADVICE = "Put {micro_batch} and {accum_steps} into the command, or point the key
 
 def read(request: Request, looks: Looks, count_gpus: Callable[[], int], say: Callable[[str], None]) -> Request:
     """The same request, with no pasted command left in it. A dry run reads only the launcher's part."""
-    cells = [place.separated(cell) if cell.against or cell.python or cell.workdir else cell for cell in request.cells]
+    count_gpus, seconds = functools.cache(count_gpus), request.options.hang_timeout_s
+    with (
+        tempfile.TemporaryDirectory() if request.options.dry_run else nullcontext(Store(request.folder).looks) as folder
+    ):
+        unwrap = Unwrapping(Path(folder), seconds, count_gpus, say)
+        request = replace(
+            request, cells=[unwrap(cell) if cell.has_commands_to_read else cell for cell in request.cells]
+        )
+        return _read(request, looks, count_gpus, say, unwrap)
+
+
+def _read(
+    request: Request, looks: Looks, count_gpus: Callable[[], int], say: Callable[[str], None], unwrap: Unwrapping
+) -> Request:
+    cells = list(request.cells)
     alike: dict[object, list[int]] = {}
     for number, cell in enumerate(cells):
         if cell.is_pasted:
-            alike.setdefault((cell.script, cell.rewrite, cell.infer, cell.python, cell.workdir), []).append(number)
+            alike.setdefault(
+                (cell.script, cell.rewrite, cell.infer, cell.python, cell.workdir, cell.prepared), []
+            ).append(number)
     # All are checked before any runs.
     readings = [Reading([cells[number] for number in numbers], looks, count_gpus) for numbers in alike.values()]
-    others = {cell.against: _the_other(cell, looks, count_gpus) for cell in cells if cell.against}
+    others = {cell.against: _the_other(cell, looks, count_gpus, unwrap) for cell in cells if cell.against}
     looks.two_commands = [reading.bare for reading in (*readings, *others.values())] if others else []
     for reading, numbers in zip(readings, alike.values(), strict=True):
         for number, cell in zip(numbers, _finish(reading, [cells[n] for n in numbers], request, say), strict=True):
@@ -42,11 +63,11 @@ def read(request: Request, looks: Looks, count_gpus: Callable[[], int], say: Cal
     return replace(request, cells=cells, others=read_others)
 
 
-def _the_other(cell: Cell, looks: Looks, count_gpus: Callable[[], int]) -> "Reading":
+def _the_other(cell: Cell, looks: Looks, count_gpus: Callable[[], int], unwrap: Unwrapping) -> "Reading":
     """Of the command that `cell` is held against, which runs as it was typed."""
     own: dict[str, Any] = {key: KEYS[key].default for key in (*OF_A_COMMAND, "against", "resume_with", "micro_batch")}
     try:
-        other = place.separated(replace(replace(cell, **own), script=cell.against, infer="all"))
+        other = unwrap(replace(replace(cell, **own), script=cell.against, infer="all"))
         return Reading([other], looks, count_gpus, is_the_other=True)
     except BadInput as error:
         text = str(error)
@@ -133,6 +154,7 @@ class Reading:
         ]
         divisors, copies = dict(one for path in look.files for one in literals.divisors(path)), []
         in_files = [setting for path in look.files for setting in literals.in_file(path, roles)]
+        found = [_with_its_source(setting, in_files) for setting in found]
         for setting in in_files:
             if setting.number > 1 and setting.number in divisors and setting.kind in ("batch", "accum"):
                 copies.append(f"{divisors[setting.number]} may hold a copy of {setting.shown()}.")
@@ -203,3 +225,15 @@ class Reading:
             ", and a short run bore it out:" if self.twin else ":"
         )
         return "\n  ".join([title, *lines, *self.notes])
+
+
+def _with_its_source(setting: Setting, in_files: list[Setting]) -> Setting:
+    """An option that the command leaves out may have been filled in from a config file."""
+    if setting.origin != "default":
+        return setting
+    for other in in_files:
+        file, _, name = other.label.partition(": ")
+        is_alike = settings.last_words(name.removesuffix(" = ")) == settings.last_words(setting.name)
+        if is_alike and other.value == setting.value and ".py:" not in file:
+            return replace(setting, source=file)
+    return setting

@@ -75,6 +75,7 @@ class Setting:
     before: str
     word: int = 0
     name: str = ""
+    source: str = "the script's default"  # of an option that the command leaves out
 
     @property
     def number(self) -> int:

@@ -86,6 +86,8 @@ def _run_a_script(round: Round, orders: Json, rank_info: "RankInfo", heartbeat: 
 
         forked_as, sandbox = os.getpid(), _sandbox(round, orders)
         resume = running.prepare(sandbox, replay, rank_info, heartbeat)
+        if entry.settings.prepared and rank_info.local_rank == 0 and not (resume and resume.resumed):
+            sandbox.written().take_up(Path(entry.settings.prepared), rank_info.node)
         sandbox.enter(rank_info.rank, on_one_node=rank_info.local_size == rank_info.world_size)
         return Entered(os.getpid() != forked_as, resume)
 

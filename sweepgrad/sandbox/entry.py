@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,13 +18,17 @@ from sweepgrad.sandbox.files.libraries import Libraries
 from sweepgrad.sandbox.files.reads import Reads
 from sweepgrad.sandbox.files.shortcut import Shortcut
 from sweepgrad.sandbox.files.view import View
+from sweepgrad.sandbox.files.written import WrittenFiles
 from sweepgrad.sandbox.kernel import landlock, tracer
+from sweepgrad.sandbox.kernel.call import Handler
 from sweepgrad.sandbox.network import certificates, trackers
 from sweepgrad.sandbox.network.calls import SocketCalls
 from sweepgrad.sandbox.network.destinations import Destinations
 from sweepgrad.sandbox.network.proxy import Proxy
 from sweepgrad.spec import addresses
 from sweepgrad.spec.cell import Cell
+
+Extend = Callable[[dict[str, Handler], View], dict[str, Handler]]
 
 
 @dataclass(frozen=True)
@@ -62,8 +67,14 @@ class Sandbox:
         temporary = {root: str(tree) for root, tree in self.round.temporary_trees().items()}
         return {"/": str(self.files.outside)} | temporary | {os.getcwd(): str(self.files.inside)}
 
-    def enter(self, rank: int, on_one_node: bool = True) -> None:
-        """Returns in a child process, whose parent is now its tracer. Threads that run by then stay in that parent."""
+    def written(self) -> WrittenFiles:
+        return WrittenFiles(self.trees(), self.files.deleted, list(self.round.temporary_trees()))
+
+    def enter(self, rank: int, on_one_node: bool = True, extend: Extend | None = None) -> None:
+        """Returns in a child process, whose parent is now its tracer. Threads that run by then stay in that parent.
+
+        `extend` may change the tracer's handlers, if files are protected.
+        """
         journal = self.round.journal(rank)
         if not self.cell.needs_protection and support.why_unprotected():
             return journal.note("untraced")
@@ -81,6 +92,8 @@ class Sandbox:
             handlers = calls.in_place(reads, to_read)
         if changes or proxy:
             handlers |= SocketCalls(changes, proxy).handlers()
+        if extend and changes:
+            handlers = extend(handlers, changes.view)
         usual, tempfile.tempdir = tempfile.tempdir, str(self.round.path)  # for the tracer's own files
         try:
             tracer.fork_traced(handlers)

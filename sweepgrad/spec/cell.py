@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from sweepgrad.errors import BadInput
-from sweepgrad.spec import addresses, launch, placeholders, rewrites, values
+from sweepgrad.spec import addresses, launch, pasting, placeholders, rewrites, values
 from sweepgrad.spec.keys import SAME, cell_key, keys_of, read_keys
 from sweepgrad.spec.resuming import ResumeWords
 from sweepgrad.spec.rewrites import Rewrite
@@ -55,10 +55,14 @@ def _inferred(key: str, value: Any) -> str:
     return "+".join(choice("auto", "all", "none", "flags", *INFERRED)(key, name) for name in typed) or "none"
 
 
+def _command(key: str, value: Any) -> str | None:
+    return optional(values.text, "false", "off")(key, pasting.tidy(key, value) if isinstance(value, str) else value)
+
+
 def _other_command(key: str, value: Any) -> str | None:
     if isinstance(value, str) and not value.strip():
         raise values.refuse(key, "''", "give the command to compare with, in quotes, as in 'python old.py'.")
-    return optional(values.text, "false", "off")(key, value)
+    return _command(key, value)
 
 
 def _words_to_resume(key: str, value: Any) -> str | None:
@@ -91,7 +95,7 @@ class Cell:
     )
     script: str | None = cell_key(
         None,
-        optional(values.text, "false", "off"),
+        _command,
         "Your own command line, in place of a task.",
         reference=SAME,
         script="directly",
@@ -135,7 +139,7 @@ class Cell:
     python: str | None = cell_key(
         None,
         optional(values.text),
-        "The path of another Python for the script. With `against`, it is read from each command.",
+        "The path of another Python for the script. It is read from a pasted command.",
         reference=SAME,
         script="directly",
         text="list",
@@ -143,7 +147,22 @@ class Cell:
     workdir: str | None = cell_key(
         None,
         optional(values.text),
-        "The folder that the script runs in. With `against`, it is read from a leading `cd FOLDER &&`.",
+        "The folder that the script runs in. It is read from a pasted command.",
+        reference=SAME,
+        script="directly",
+        text="list",
+    )
+    launch: int | None = cell_key(
+        None,
+        optional(integer(1)),
+        "Which of a shell script's launches to audit, if it has several.",
+        reference=SAME,
+        script="directly",
+    )
+    prepared: str | None = cell_key(
+        None,
+        optional(values.text),
+        "Set by sweepgrad: the folder with what a shell script wrote before its launch. Each run starts from it.",
         reference=SAME,
         script="directly",
         text="list",
@@ -395,7 +414,7 @@ class Cell:
             return replace(cell, task=None)
         if cell.task is None:
             raise BadInput("task=null leaves nothing to run: use text, digits or file.py, or set script=.")
-        for name in ("watch", "rewrite", "against", "resume_with", "python", "workdir"):
+        for name in ("watch", "rewrite", "against", "resume_with", "python", "workdir", "launch"):
             if (value := getattr(cell, name)) is not None:
                 raise BadInput(f"{name}={value} is for a script, but no script= is set. Remove it.")
         return cell
@@ -459,11 +478,13 @@ class Cell:
         """Its layout is still to be read from its command. The driver does that before it plans a sweep."""
         if self.script is None:
             return False
-        return launch.program(self.words())[0] is not None or self.infer not in ("auto", "none")
+        if self.infer not in ("auto", "none") or launch.needs_a_shell(self.script, self.workdir):
+            return True
+        return launch.program(self.words())[0] is not None
 
     @property
     def has_commands_to_read(self) -> bool:
-        return self.is_pasted or any((self.against, self.python, self.workdir))
+        return self.is_pasted or any((self.against, self.python, self.workdir, self.launch))
 
     @property
     def needs_protection(self) -> bool:
@@ -549,4 +570,14 @@ def _of_this_rank(world_size: int) -> dict[str, int]:
 KEYS = keys_of(Cell)
 PLACEHOLDERS = [*(name for name, key in KEYS.items() if key.script != "never" and not key.text), *OF_A_RANK]
 LAYOUT_KEYS = ("world_size", "accum_steps", "amp")  # These name a cell when no key varies.
-OF_A_COMMAND = ("script", "rewrite", "infer", "python", "workdir", "gpus_shown", *INFERRED)  # what reading one sets
+OF_A_COMMAND = (
+    "script",
+    "rewrite",
+    "infer",
+    "python",
+    "workdir",
+    "launch",
+    "prepared",
+    "gpus_shown",
+    *INFERRED,
+)  # what reading one sets

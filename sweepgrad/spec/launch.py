@@ -2,6 +2,10 @@
 
 import os
 import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
 
 from sweepgrad.errors import BadInput
 
@@ -14,14 +18,37 @@ MODULES = {
     "accelerate.commands.accelerate_cli": "accelerate",
     "deepspeed.launcher.runner": "deepspeed",
 }
-LAUNCHERS = ("torchrun", "torch.distributed.launch", "accelerate", "accelerate-launch")
-_ON_SLURM = "Give the command that it runs, with --world-size N. To run on Slurm, add --set hydra/launcher=slurm."
-_BY_TORCHRUN = "If the script also runs under torchrun, give it with --world-size N."
-REFUSED = {
-    **dict.fromkeys(("srun", "sbatch", "salloc"), _ON_SLURM),
-    **dict.fromkeys(("mpirun", "mpiexec", "horovodrun", "colossalai", "fabric"), _BY_TORCHRUN),
-    "deepspeed": f"DeepSpeed's engine cannot be audited. {_BY_TORCHRUN}",
-    **dict.fromkeys(("uv", "poetry", "pdm", "pixi", "conda"), "Put that part in front of sweepgrad instead."),
+LAUNCHERS = ("torchrun", "torch.distributed.launch", "accelerate", "accelerate-launch", "deepspeed")
+REFUSED = ("horovodrun", "colossalai")
+ENVIRONMENTS = ("uv", "poetry", "pdm", "pixi", "pipenv", "conda", "mamba", "micromamba")
+SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "fish", "source", ".", "export", "make")
+FOR_A_SHELL = (*SHELLS, *ENVIRONMENTS, "srun", "sbatch", "salloc", "mpirun", "mpiexec")
+SHELL_SUFFIXES = (".sh", ".bash", ".zsh", ".slurm", ".sbatch")
+SHELL_SYNTAX = re.compile(r"(?<!\S)\d?[|&;<>]+|;(?!\S)|&&|\n\s*\S")
+EXPANDED = re.compile(r"\$\(|\$[A-Z_]|`")  # Hydra's ${key} is not the shell's.
+QUOTED = re.compile(r"""'[^']*'|"(\\.|[^"\\])*"|\\.""", re.DOTALL)
+LONGEST_SHEBANG = 200  # bytes that are read of a file that may be a binary with no line end
+# By the variable that stands for its family in a command: those that srun or mpirun sets, and torchrun's for each.
+OF_A_RANK = {
+    "SLURM_PROCID": {
+        "SLURM_PROCID": "RANK",
+        "SLURM_LOCALID": "LOCAL_RANK",
+        "SLURM_NODEID": "GROUP_RANK",
+        "SLURM_NTASKS": "WORLD_SIZE",
+        "SLURM_NPROCS": "WORLD_SIZE",
+        "SLURM_NTASKS_PER_NODE": "LOCAL_WORLD_SIZE",
+        "SLURM_GPUS_ON_NODE": "LOCAL_WORLD_SIZE",
+        "SLURM_NNODES": "GROUP_WORLD_SIZE",
+        "SLURM_JOB_NUM_NODES": "GROUP_WORLD_SIZE",
+        "SLURM_NODELIST": "MASTER_ADDR",
+        "SLURM_JOB_NODELIST": "MASTER_ADDR",
+    },
+    "OMPI_COMM_WORLD_RANK": {
+        "OMPI_COMM_WORLD_RANK": "RANK",
+        "OMPI_COMM_WORLD_LOCAL_RANK": "LOCAL_RANK",
+        "OMPI_COMM_WORLD_SIZE": "WORLD_SIZE",
+        "OMPI_COMM_WORLD_LOCAL_SIZE": "LOCAL_WORLD_SIZE",
+    },
 }
 # Ranks meet where sweepgrad says, and a script's W&B runs would mix with the sweep's.
 SET_BY_SWEEPGRAD = ("MASTER_ADDR", "MASTER_PORT", "RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "WANDB_MODE")
@@ -59,3 +86,46 @@ def program(words: list[str]) -> tuple[str | None, list[str]]:
         return MODULES[words[1]], words[2:]
     name = os.path.basename(words[0]) if words else ""
     return (name, words[1:]) if name in LAUNCHERS or name in REFUSED else (None, words)
+
+
+def needs_a_shell(text: str, workdir: str | None) -> bool:
+    """It has a shell's syntax, or starts a program that is neither Python nor a launcher of it."""
+    outside_single_quotes = QUOTED.sub(lambda quoted: quoted[0] if quoted[0][0] == '"' else "_", text)
+    if SHELL_SYNTAX.search(QUOTED.sub("_", text)) or EXPANDED.search(outside_single_quotes):
+        return True
+    first = _first_word(text)
+    name, path = os.path.basename(first), Path(workdir or ".", os.path.expanduser(first))
+    if not first or PYTHON.fullmatch(first) or name in (*LAUNCHERS, *REFUSED) or first.endswith(".py"):
+        return False
+    if name in FOR_A_SHELL or _is_a_shell_script(path):
+        return True
+    installed = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
+    return not os.path.isfile(path) and "/" not in first and shutil.which(first, path=installed) is not None
+
+
+def for_a_shell(text: str, workdir: str | None) -> str:
+    """`run.sh` alone is taken for `bash run.sh`."""
+    first = _first_word(text)
+    path = Path(workdir or ".", first)
+    if _is_a_shell_script(path) and not ("/" in first and os.access(path, os.X_OK)):
+        return text.replace(shlex.quote(first), f"bash {shlex.quote(first)}", 1)
+    return text
+
+
+def _first_word(text: str) -> str:
+    try:
+        return next(iter(split_variables(shlex.split(text.replace("\\\n", "")))[1]), "")
+    except ValueError:
+        return ""
+
+
+def _is_a_shell_script(path: Path) -> bool:
+    return path.suffix.lower() in SHELL_SUFFIXES or bool(re.search(rb"\b(ba|z|da|k|fi)?sh\b", shebang(path)))
+
+
+def shebang(path: Path) -> bytes:
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return b""
+    with open(path, "rb") as file:
+        line = file.readline(LONGEST_SHEBANG)
+    return line if line.startswith(b"#!") else b""

@@ -55,5 +55,5 @@ def _begins_a_command(words: list[str]) -> bool:
     return (
         is_a_script
         or bool(launch.PYTHON.fullmatch(words[0]))
-        or os.path.basename(words[0]) in (*launch.LAUNCHERS, *launch.REFUSED)
+        or os.path.basename(words[0]) in (*launch.LAUNCHERS, *launch.REFUSED, *launch.FOR_A_SHELL)
     )

@@ -3,8 +3,6 @@
 import ast
 import hashlib
 import os
-import re
-import shutil
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,15 +11,12 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
-from sweepgrad.errors import BadInput, TaskError
+from sweepgrad.errors import TaskError
 from sweepgrad.spec import rewrites, syntax, values
 from sweepgrad.spec.cell import BUILT_IN, Cell
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".py")
-SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "fish", "source", "make")
-SHELL_SUFFIXES = (".sh", ".bash", ".zsh", ".slurm", ".sbatch", ".bat", ".ps1")
 MOST_FILES = 300  # Imports are followed to this many files, so that a large code base does not slow each start.
-LONGEST_SHEBANG = 200  # bytes that are read of a file that may be a binary with no line end
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -140,31 +135,11 @@ def _locate_script(cell: Cell) -> Source:
             raise values.refuse("script", f"-m {rest[0]}", f"no module {rest[0]} can be imported from {root}.")
         return Source(path, rest[0], None, search)
     path = values.path("script", os.path.join(root, os.path.expanduser(first)) if cell.workdir else first)
-    if _is_for_a_shell(path):
-        raise BadInput(
-            f"{first} is a shell or a shell script, and only Python can be watched. Put `sweepgrad audit` in front "
-            "of the line in it that starts the training (torchrun, accelerate launch or python), and run it yourself."
-        )
     if path.suffix == ".ipynb":
         raise values.refuse("script", first, "export the notebook first, with `jupyter nbconvert --to script`.")
     if not os.path.isfile(path):
-        installed = shutil.which(first)
-        fix = (
-            f"For the program of that name, give {installed}"
-            if installed
-            else "Check the path; quote it if it has spaces"
-        )
-        raise values.refuse("script", first, f"there is no file {path}. {fix}.")
+        raise values.refuse("script", first, f"there is no file {path}. Check the path; quote it if it has spaces.")
     return Source(path, None, None, search)
-
-
-def _is_for_a_shell(path: Path) -> bool:
-    if path.name in SHELLS or path.suffix.lower() in SHELL_SUFFIXES:
-        return True
-    if path.suffix == ".py" or not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        return bool(re.match(rb"#!.*\b(ba|z|da|k|fi)?sh\b", file.readline(LONGEST_SHEBANG)))
 
 
 def find_module(name: str, import_path: Sequence[str] = (), root: Path | None = None) -> Path | None:

@@ -85,7 +85,7 @@ def hydras_own_config_is_composed_once(monkeypatch):
         ("script=missing.py", "there is no file"),
         (f"-m script={LOOP} amp=fp32,bf16", "Put {amp} into script="),
         (f"audit {LOOP} --batch {{batch}}", "Did you mean micro_batch?"),
-        (f"audit srun python {LOOP}", "starts the ranks itself"),
+        (f"audit horovodrun python {LOOP}", "starts the ranks itself"),
         ("audit --world-size 2", "name the script"),
         ("hydra.sweep.dir=/dev/null/sweep", "is not a folder that you can write to"),
         ("status nowhere", "is not a sweep's folder"),

@@ -88,12 +88,12 @@ def test_fsdp_gets_the_variables_that_accelerate_itself_would_set(tmp_path, monk
 @pytest.mark.parametrize(
     ("command", "config", "words"),
     [
-        ("bash run.sh", "", "Put `sweepgrad audit` in front of the line"),
-        ("./c.yaml 8", "#!/usr/bin/env bash\n", "is a shell or a shell script"),
-        ("'cd src && python t.py'", "", "holds &&, which only a shell understands"),
-        ("'torchrun t.py 2>&1'", "", "only a shell understands"),
-        ("deepspeed t.py", "", "DeepSpeed's engine cannot be audited"),
-        ("uv run t.py", "", "in front of sweepgrad"),
+        ("./c.yaml 8", "#!/usr/bin/env bash\n", "ended before it started any training"),
+        ("'cd src && python t.py'", "", "There is no folder"),
+        ("horovodrun -np 2 python t.py", "", "cannot follow horovodrun"),
+        ("deepspeed --num_gpus 0 t.py", "", "--num_gpus=0 is not valid"),
+        ("--launch 2 torchrun t.py", "", "the command is one launch"),
+        ("torchrun t.py \u2013lr 3", "", "en dash"),
         ("torchrun --nproc_per_nod3 2 t.py", "", "Did you mean nproc_per_node?"),
         ("torchrun --nproc_per_node 0 t.py", "", "--nproc_per_node=0 is not valid"),
         ("torchrun --nproc_per_node 2", "", "was given no script"),

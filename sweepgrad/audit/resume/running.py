@@ -60,7 +60,7 @@ class ResumeRun:
     def __init__(self, sandbox: Sandbox, rank_info: RankInfo, heartbeat: Heartbeat) -> None:
         self.rank_info, self.heartbeat, self.folder = rank_info, heartbeat, sandbox.folder.resume
         self.orders, self.words = ResumeOrders.read(self.folder), ResumeWords.read(sandbox.cell.resume_with or "")
-        self.files = WrittenFiles(sandbox.trees(), sandbox.files.deleted, list(sandbox.round.temporary_trees()))
+        self.files = sandbox.written()
         self.chance = Chance()
         self.taken: deque[Taken] = deque()
         self.number = 0  # of the moment in progress

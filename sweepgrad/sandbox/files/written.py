@@ -91,6 +91,10 @@ class WrittenFiles:
         for _, tree, kept in self._kept_in(folder, node):
             self._copy(str(kept), tree, None)
 
+    def as_kept(self, folder: Path) -> dict[str, str]:
+        """The trees and the marks of a copy that was put aside there, by their roots. The marks' root is MARKS."""
+        return {MARKS if root is None else root or "/": str(kept) for root, _, kept in self._kept_in(folder, 0)}
+
     def hide(self, path: str) -> None:
         """As if the run had deleted this file or folder of the user's. It has changed something beside it."""
         self.marks.mkdir(parents=True, exist_ok=True)

@@ -39,7 +39,7 @@ X86_64 = Processor(
         "utimes=235 inotify_add_watch=254 openat=257 mkdirat=258 mknodat=259 fchownat=260 futimesat=261 "
         "newfstatat=262 unlinkat=263 renameat=264 linkat=265 symlinkat=266 readlinkat=267 fchmodat=268 faccessat=269 "
         "utimensat=280 open_by_handle_at=304 sendmmsg=307 setns=308 renameat2=316 seccomp=317 execveat=322 "
-        "execve=59 statx=332"
+        "execve=59 kill=62 statx=332"
     ),
     registers=27,
     number=15,
@@ -57,7 +57,7 @@ AARCH64 = Processor(
         "chdir=49 chroot=51 fchmod=52 fchmodat=53 fchownat=54 fchown=55 openat=56 getdents64=61 lseek=62 "
         "readlinkat=78 newfstatat=79 utimensat=88 acct=89 bind=200 listen=201 connect=203 sendto=206 sendmsg=211 "
         "execve=221 swapon=224 open_by_handle_at=265 setns=268 sendmmsg=269 renameat2=276 seccomp=277 execveat=281 "
-        "statx=291"
+        "statx=291 kill=129"
     ),
     registers=34,
     number=8,

@@ -1,0 +1,1 @@
+"""The one folder that is put on a rehearsed Python's path."""
