@@ -1,6 +1,6 @@
 """How long the audit of a pasted command takes, against one plain launch of it.
 
-python benchmarks/audit.py [trainer] [faulty] [bf16] [lora] [small] [large] [against]
+python benchmarks/audit.py [trainer] [faulty] [bf16] [lora] [small] [large] [against] [seven_billion]
 
 `lora` needs peft. It and `large` download a model from the Hugging Face Hub.
 """
@@ -82,6 +82,18 @@ def large(folder: Path) -> None:
     compare(folder, [str(HERE / "classifier_script.py"), "--batch", "4", "--accum", "2"], "equivalent")
 
 
+def seven_billion(folder: Path) -> None:
+    """A small copy of a fine-tune for 8 GPUs, correct and with a fault"""
+    (folder / "model").mkdir()
+    (folder / "model/config.json").write_text('{"model_type": "llama", "architectures": ["LlamaForCausalLM"]}')
+    for flags, verdict in (([], "equivalent"), (["--faulty"], "differs")):
+        command = ["torchrun", "--nproc_per_node=8", str(HERE / "tuning_script.py"), *flags]
+        audit = python(*SWEEPGRAD, "audit", "--dir", verdict, *command, cwd=folder, memory=True)
+        if [cell["verdict"] for cell in cells(folder / verdict)] != [verdict]:
+            sys.exit(f"{audit.output}\nThe verdict should have been {verdict}.")
+        print(f"{verdict}: {audit.seconds:.0f} s, {audit.machine_mib / 1024:.1f} GiB", flush=True)
+
+
 def against(folder: Path) -> None:
     """A port held against its Trainer script, and a DDP loop against itself: each against the plain audit"""
     port = HERE.parent / "examples" / "port"
@@ -117,4 +129,4 @@ def against(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, trainer, faulty, bf16, lora, small, large, against)
+    run_parts(__doc__, trainer, faulty, bf16, lora, small, large, against, seven_billion)

@@ -25,17 +25,20 @@ class Timed:
     output: str = ""
     driver_mib: float = 0.0  # peak resident memory
     rank_mib: float = 0.0  # of the largest of the processes that lead their own group
+    machine_mib: float = 0.0  # the most that the free memory fell by
 
 
 def python(*arguments: str, cwd: Path, status: int = 0, memory: bool = False) -> Timed:
     environment = os.environ | {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
     timed, log, started = Timed(), cwd / "output.log", time.perf_counter()
+    free = psutil.virtual_memory().available
     with open(log, "w") as file:
         process = psutil.Popen(
             [sys.executable, *arguments], cwd=cwd, env=environment, stdout=file, stderr=subprocess.STDOUT
         )
         while memory and process.poll() is None:
             _sample(process, timed)
+            timed.machine_mib = max(timed.machine_mib, (free - psutil.virtual_memory().available) / 2**20)
             time.sleep(0.2)
         code = process.wait()
     timed.seconds, timed.output = time.perf_counter() - started, log.read_text()

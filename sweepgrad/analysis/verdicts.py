@@ -9,6 +9,7 @@ from sweepgrad.diagnosis.answers import Answer, Aspect, Remark
 from sweepgrad.diagnosis.evidence import Evidence, of_script, of_task
 from sweepgrad.diagnosis.evidence.resume import Resume
 from sweepgrad.diagnosis.judge import judge
+from sweepgrad.diagnosis.notes import small_copy
 from sweepgrad.diagnosis.verdict import Verdict
 from sweepgrad.folder.files import Json, finite, read_json, write_json
 from sweepgrad.folder.plan import FORMAT, Plan
@@ -49,7 +50,7 @@ class Verdicts:
         if evidence.main and used and asked not in ("fp32", used):
             text = f"amp={asked} was asked for, but the script's forward ran in {used}."
             notes.append(Remark("precision_unused", text, about=text))
-        fields: Json = finite(without_secrets(_fields(verdict, notes), self.plan.secrets))
+        fields: Json = finite(without_secrets(_fields(verdict, notes, small_copy(evidence)), self.plan.secrets))
         return fields
 
     def evidence(self, cell: str, reference_record: Json | None) -> Evidence:
@@ -101,10 +102,11 @@ def without_secrets(fields: Json, secrets: Secrets) -> Json:
     return hidden
 
 
-def _fields(verdict: Verdict, more_notes: list[Remark]) -> Json:
+def _fields(verdict: Verdict, more_notes: list[Remark], copy: Remark | None = None) -> Json:
     answers = verdict.answers.values()
     doubts = list(dict.fromkeys(remark for answer in answers if answer.status == "unknown" for remark in answer.doubts))
     unjudged, notes = [remark for answer in answers for remark in answer.unjudged], verdict.notes + more_notes
+    unjudged = [copy, *unjudged] if copy else unjudged
     kinds = {"doubt": doubts, "unjudged": unjudged, "note": notes}
     return {
         "verdict": verdict.word,

@@ -13,6 +13,7 @@ from sweepgrad.audit.inheritance import Inheritance
 from sweepgrad.audit.observers import variables
 from sweepgrad.audit.rendezvous import Rendezvous
 from sweepgrad.audit.replay.tape import Tape
+from sweepgrad.audit.size import sizing
 from sweepgrad.audit.spawning import Spawning
 from sweepgrad.audit.watcher import Watcher
 from sweepgrad.folder.files import write_json
@@ -24,6 +25,7 @@ from sweepgrad.runtime import hardware
 from sweepgrad.runtime.group import sharing
 from sweepgrad.runtime.meeting import RankInfo
 from sweepgrad.sandbox import standin
+from sweepgrad.sandbox.kernel import libc
 from sweepgrad.sandbox.preload import checking
 from sweepgrad.sandbox.standin import excuses
 from sweepgrad.sandbox.standin.gpus import Gpus
@@ -72,6 +74,7 @@ def run_script(
         WANDB_MODE="disabled",  # The script's own runs would mix with the sweep's.
     )
     rewriting.set_those_of_a_task(layout)
+    libc.keep_freed_memory()
     torch.set_num_threads(rank_info.threads)
     heartbeat.announce(phase="probe" if replay else "train", steps=cell.steps, traced=traced)
     baseline, journal = _peak_resident(), heartbeat.round.journal(rank_info.rank)
@@ -84,6 +87,7 @@ def run_script(
             watcher.make_it_a_replay(replay, Tape(folder.tape, replay.ranks))
         variables.watch(lambda name: journal.note("variable", name=name))
         rewriting.install(layout, watcher.fact)
+        excuse_its_size = sizing.install(cell, bool(replay), rank_info.local_size, real, watcher, rendezvous.give_up)
         shown = standin.install(claimed, real, watcher.fact)
         rendezvous.install(watcher.give_up)
         inheritance = Inheritance(rendezvous, own_files, in_a_replay=replay is not None and not resume)
@@ -92,7 +96,7 @@ def run_script(
             patching.run_in(cell.workdir)
         with checking.of_imports(heartbeat), calls.noted(watcher, rank_info.world_size):
             run = partial(resume.run, watcher, rendezvous) if resume else watcher.run
-            run(layout.command(), own_files, partial(_excuse, shown, rendezvous))
+            run(layout.command(), own_files, partial(_excuse, shown, rendezvous, excuse_its_size))
         file.flush()
         os.fsync(file.fileno())
     gpus, memory = 0, _peak_resident() - baseline
@@ -117,9 +121,9 @@ def _set_gpu_variables(names: list[str], claimed: int) -> None:
         os.environ.setdefault("NCCL_IB_DISABLE", "1")
 
 
-def _excuse(gpus: Gpus, rendezvous: Rendezvous, error: Exception) -> str | None:
+def _excuse(gpus: Gpus, rendezvous: Rendezvous, its_size: sizing.Excuse, error: Exception) -> str | None:
     """Why this error is not the script's fault, if it is not."""
-    if reason := rendezvous.why_another_left() or excuses.excuse(gpus, error):
+    if reason := rendezvous.why_another_left() or excuses.excuse(gpus, error) or its_size(error):
         rendezvous.leave(reason)
     return reason
 

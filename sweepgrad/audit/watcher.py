@@ -85,6 +85,7 @@ class Watcher:
         self.replayer: Steering | None = None
         self.stopped = False  # by sweepgrad
         self.follower: Follower | None = None
+        self.at_each_backward: Callable[[], None] = lambda: None
         self._mover = Mover([])
         self._backwards = 0  # since the last step
         self._first_weights: list[Sketch] = []  # of each optimizer
@@ -241,6 +242,7 @@ class Watcher:
         self.by_hand.look()
         training = torch.is_grad_enabled()
         if training and self.recorder.step == 0:
+            self.file.flush()  # If memory runs out now, the ledger still tells which settings the script has.
             self.optimizers.meet_module(module)
             if self.replayer and self.replayer.order.by_hand:
                 self.optimizers.stand_in_if_none()
@@ -257,6 +259,7 @@ class Watcher:
         if self.recorder.step >= self.steps:
             self.stopped = True
             raise Stop
+        self.at_each_backward()
         if self._backwards > MOST_BACKWARDS:
             raise TaskError(never_stepped(self._backwards))
         if self._backwards == MOST_BY_HAND and self.recorder.step == 0 and self._weights_moved():

@@ -18,6 +18,7 @@ KEYS_WITH_A_FLAG = (
     "watch",
     "device",
     "launch",
+    "size",
 )
 COMMANDS = {"against": "'COMMAND'", "resume_with": "'WORDS'"}  # keys whose value is a command line, or a part of one
 OWN_FLAGS = [f"--{name.replace('_', '-')}" for name in (*KEYS_WITH_A_FLAG, *COMMANDS, "dir", "strict", "set")]

@@ -19,7 +19,7 @@ READERS = {"accelerate": accelerate, "accelerate-launch": accelerate, "deepspeed
 class Command:
     def __init__(self, cell: Cell, count_gpus: Callable[[], int]) -> None:
         """Raises BadInput for a launcher that cannot be followed."""
-        typed = cell.words()
+        typed, self.is_shrunk = cell.words(), bool(cell.shrunk)
         variables, (name, words) = launch.split_variables(typed)[0], launch.program(typed)
         if name in launch.REFUSED:
             raise BadInput(
@@ -48,8 +48,8 @@ class Command:
                 words[setting.word] = setting.before + text
             elif setting.origin == "default":
                 words.insert(setting.word, setting.before + text)
-            elif not any(word.startswith(setting.before) for word in rewrites):
-                rewrites.append(setting.before + text)
+            elif not any(word.startswith(setting.before) and "{" in word for word in rewrites):
+                rewrites = [*(word for word in rewrites if not word.startswith(setting.before)), setting.before + text]
         return replace(cell, script=placeholders.join(words), rewrite=placeholders.join(rewrites) or None, infer="auto")
 
 

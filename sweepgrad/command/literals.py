@@ -16,11 +16,14 @@ LARGEST_BYTES = 2**19  # Anything larger is data.
 LARGEST = 2**31  # No batch or accumulation is larger.
 LONGEST_NUMBER, LARGEST_POWER = 20, 31  # so that a hash or 9**999999 takes no time to work out
 PREPARED = re.compile(r".*/prepared-\w+/[\w-]+/")  # where a file lies that a shell script made
+OF_A_LIBRARYS_MODEL = re.compile(rb'"(architectures|transformers_version|_diffusers_version)"')
 ENTRY = re.compile(rb"""(?<![\w.-])-*([A-Za-z_][\w.-]{0,80})["']?(?:[ \t]*[:=][ \t]*["']?|(?<=[a-z]) )(?=\d)""")
 
 
 def in_file(path: Path, roles: Roles | None = None) -> Iterator[Setting]:
     if not path.is_file() or path.stat().st_size > LARGEST_BYTES:
+        return
+    if path.suffix == ".json" and OF_A_LIBRARYS_MODEL.search(path.read_bytes()):
         return
     shown = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
     lines = path.read_bytes().splitlines()
@@ -28,9 +31,8 @@ def in_file(path: Path, roles: Roles | None = None) -> Iterator[Setting]:
     for (line, start), name in {(line, start): name for name, line, start in found}.items():
         kind, number = kind_of(name, roles), NUMBER.match(lines[line - 1], start)
         if kind and kind != "amp" and number and name != "b" and (value := _value(number[0])):
-            yield Setting(
-                kind, "file", f"{PREPARED.sub('', shown)}:{line}: {name} = ", str(value), f"{shown}:{line}:{start + 1}="
-            )
+            label, place = f"{PREPARED.sub('', shown)}:{line}: {name} = ", f"{shown}:{line}:{start + 1}="
+            yield Setting(kind, "file", label, str(value), place, name=name)
 
 
 def roles(paths: Sequence[Path]) -> Roles:

@@ -8,12 +8,22 @@ from sweepgrad.command.settings import Option
 from sweepgrad.diagnosis.evidence import of_script, optimizers, samples, windows
 from sweepgrad.diagnosis.evidence.batch_size import other_batch
 from sweepgrad.diagnosis.evidence.update import Update
+from sweepgrad.errors import OUT_OF_MEMORY
 from sweepgrad.folder.store import CellFolder
 from sweepgrad.ledger import Ledger, Seen
 from sweepgrad.report.formats import short
 from sweepgrad.spec.cell import Cell
 
 STEPS = 3  # so that one odd update does not decide
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """Why a job is too large for this machine."""
+
+    kind: str  # model, memory, time, ranks or twin; or copy, if a small one failed for another reason
+    text: str
+    ranks: int = 0  # on which its model would fit
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,7 @@ class Look:
     options: list[Option] = field(default_factory=list)
     whole: CellFolder | None = None  # of the same command, run for all updates or until it hung
     error: str | None = None  # that ended it
+    trouble: Trouble | None = None
     lightning: bool = False  # It made the process group, and under plain python would have started the ranks.
     stuck: bool = False  # Its ranks hung, or were about to.
 
@@ -63,12 +74,13 @@ class Looks:
         return len(self._taken)
 
     def at(self, cell: Cell, whole: bool = False) -> Look:
-        if (key := _what_runs(cell)) not in self._taken:
+        key, may_grow = _what_runs(cell), bool(whole and self.may_be_whole and (cell.shrunk or cell.size == "small"))
+        if key not in self._taken or (may_grow and self._taken[key].updates and not self._taken[key].whole):
             cell = replace(cell, infer="all")
             folder = self.run(cell) if whole and self.may_be_whole and cell.steps >= STEPS else None
             look = _read(folder, cell) if folder else None
             # What went wrong may have come after the first updates. But a hang is waited for only once.
-            if look is None or not (look.updates or look.stuck):
+            if look is None or not (look.updates or look.stuck or look.trouble):
                 short_run = self.run(replace(cell, steps=STEPS, watch=None))
                 look = _read(short_run, cell)
                 if look.stuck and cell.steps >= STEPS and (cell.files, cell.network) == ("protect", "read"):
@@ -97,6 +109,8 @@ def _what_runs(cell: Cell) -> str:
             cell.python,
             cell.workdir,
             cell.prepared,
+            cell.size,
+            cell.shrunk,
         ]
     )
 
@@ -105,15 +119,17 @@ def _read(folder: CellFolder, cell: Cell) -> Look:
     record, ledger = folder.record(), folder.read_ledger(cell.world_size)
     if record and record.get("stuck"):
         return Look(short(folder.log(0)), joined=cell.world_size if record["mismatch"] else 0, stuck=True)
-    if ledger is None or record is None or record.get("error"):
-        return Look(
-            short(folder.log(0)), error=record["error"]["exception"] if record and record.get("error") else None
-        )
-    return _seen_in(ledger, short(folder.log(0)))
+    look = _seen_in(ledger, short(folder.log(0))) if ledger else Look(short(folder.log(0)))
+    if record and not record.get("error"):
+        return look
+    error = record["error"]["exception"] if record else ""
+    trouble = Trouble("memory", error.partition("\n")[0]) if OUT_OF_MEMORY.search(error) else None
+    return Look(look.log, files=look.files, options=look.options, error=error.partition("\n")[0], trouble=trouble)
 
 
 def _seen_in(ledger: Ledger, log: str) -> Look:
     started, groups = ([fact.value for fact in ledger.facts(name)] for name in (Seen.SPAWNS, Seen.GROUP))
+    too_large, obstacle = ledger.fact(Seen.TOO_LARGE), ledger.fact(Seen.UNJUDGEABLE)
     updates = [] if of_script.find_obstacle(ledger, None) else windows.updates_of(optimizers.first(ledger))
     return Look(
         log,
@@ -123,5 +139,7 @@ def _seen_in(ledger: Ledger, log: str) -> Look:
         of_script.used_precision(ledger),
         list(dict.fromkeys(Path(fact.value) for fact in ledger.facts(Seen.READS))),
         list({repr(fact.value[:2]): Option(*fact.value) for fact in ledger.facts(Seen.OPTION)}.values()),
+        error=obstacle.value if obstacle else None,
+        trouble=Trouble(**too_large.value) if too_large else None,
         lightning=any(fact.value == "Lightning" for fact in ledger.facts(Seen.USES)),
     )

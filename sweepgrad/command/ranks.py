@@ -27,7 +27,7 @@ class Ranks:
         total = self.typed or self.number
         texts = {
             ("nodes", self.nodes): "{nodes}",
-            ("ranks", total // self.nodes): f"{{{ranks}/nodes}}",
+            ("ranks", total // self.nodes): f"{{{ranks}/nodes}}" if isinstance(ranks, str) else str(ranks),
             ("ranks", total): f"{{{ranks}}}" if isinstance(ranks, str) else str(ranks),
         }
         return {s: texts[s.kind, s.number] for s in found if s.number > 1 and (s.kind, s.number) in texts}
@@ -39,7 +39,7 @@ def of_the_launcher(command: Command, chosen: int | None) -> Ranks | None:
     if chosen is None:
         return Ranks(launch.ranks, launch.ranks_from, nodes=launch.nodes) if launch.ranks else None
     own = next((s.number for s in settings.in_command(command.words) if s.kind == "ranks" and s.number > 1), 0)
-    return Ranks(chosen, "world_size, as you set it", launch.ranks or own, launch.nodes)
+    return Ranks(chosen, "" if command.is_shrunk else "world_size, as you set it", launch.ranks or own, launch.nodes)
 
 
 def look(command: Command, cell: Cell, ranks: Ranks, looks: Looks, whole: bool = False) -> Look:
@@ -57,6 +57,8 @@ def by_looking(command: Command, cell: Cell, looks: Looks, whole: bool) -> Ranks
         look(command, cell, alone, looks, whole)
     for ranks in candidates:
         seen = look(command, cell, ranks, looks)
+        if seen.trouble:
+            return ranks
         if seen.spawns and seen.joined != ranks.number:
             return Ranks(seen.joined, "the script starts that many itself")
         if seen.spawns and ranks is alone:

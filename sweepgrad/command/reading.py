@@ -4,88 +4,22 @@ At the command's own layout, every placeholder comes out as what stood in its pl
 """
 
 import functools
-import tempfile
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from sweepgrad.command import guesses, literals, ranks, settings
 from sweepgrad.command.command import Command
-from sweepgrad.command.looks import Look, Looks
+from sweepgrad.command.looks import Look, Looks, Trouble
 from sweepgrad.command.ranks import Ranks
 from sweepgrad.command.settings import Setting
 from sweepgrad.command.twins import Search, Twin
-from sweepgrad.command.unwrapping import Unwrapping
-from sweepgrad.errors import BadInput
-from sweepgrad.folder.store import Store
-from sweepgrad.spec import placeholders, source
-from sweepgrad.spec.cell import INFERRED, KEYS, OF_A_COMMAND, Cell
-from sweepgrad.spec.request import Request
+from sweepgrad.spec import placeholders, rewrites, source
+from sweepgrad.spec.cell import INFERRED, KEYS, Cell
 from sweepgrad.spec.values import counted
 
 HALF = ("bf16", "fp16")
 ADVICE = "Put {micro_batch} and {accum_steps} into the command, or point the key rewrite at their numbers in a file."
-
-
-def read(request: Request, looks: Looks, count_gpus: Callable[[], int], say: Callable[[str], None]) -> Request:
-    """The same request, with no pasted command left in it. A dry run reads only the launcher's part."""
-    count_gpus, seconds = functools.cache(count_gpus), request.options.hang_timeout_s
-    with (
-        tempfile.TemporaryDirectory() if request.options.dry_run else nullcontext(Store(request.folder).looks) as folder
-    ):
-        unwrap = Unwrapping(Path(folder), seconds, count_gpus, say)
-        request = replace(
-            request, cells=[unwrap(cell) if cell.has_commands_to_read else cell for cell in request.cells]
-        )
-        return _read(request, looks, count_gpus, say, unwrap)
-
-
-def _read(
-    request: Request, looks: Looks, count_gpus: Callable[[], int], say: Callable[[str], None], unwrap: Unwrapping
-) -> Request:
-    cells = list(request.cells)
-    alike: dict[object, list[int]] = {}
-    for number, cell in enumerate(cells):
-        if cell.is_pasted:
-            alike.setdefault(
-                (cell.script, cell.rewrite, cell.infer, cell.python, cell.workdir, cell.prepared), []
-            ).append(number)
-    # All are checked before any runs.
-    readings = [Reading([cells[number] for number in numbers], looks, count_gpus) for numbers in alike.values()]
-    others = {cell.against: _the_other(cell, looks, count_gpus, unwrap) for cell in cells if cell.against}
-    looks.two_commands = [reading.bare for reading in (*readings, *others.values())] if others else []
-    for reading, numbers in zip(readings, alike.values(), strict=True):
-        for number, cell in zip(numbers, _finish(reading, [cells[n] for n in numbers], request, say), strict=True):
-            cells[number] = cell
-    read_others = {typed: _finish(reading, [reading.cell], request, say)[0] for typed, reading in others.items()}
-    return replace(request, cells=cells, others=read_others)
-
-
-def _the_other(cell: Cell, looks: Looks, count_gpus: Callable[[], int], unwrap: Unwrapping) -> "Reading":
-    """Of the command that `cell` is held against, which runs as it was typed."""
-    own: dict[str, Any] = {key: KEYS[key].default for key in (*OF_A_COMMAND, "against", "resume_with", "micro_batch")}
-    try:
-        other = unwrap(replace(replace(cell, **own), script=cell.against, infer="all"))
-        return Reading([other], looks, count_gpus, is_the_other=True)
-    except BadInput as error:
-        text = str(error)
-        raise BadInput(text.replace("script=", "against=") if "script=" in text else f"against: {text}") from None
-
-
-def _finish(reading: "Reading", cells: list[Cell], request: Request, say: Callable[[str], None]) -> list[Cell]:
-    if reading.needs_a_look and not request.options.dry_run:
-        say(f"Running the {'other command' if reading.is_the_other else 'script'}, to see its layout.")
-        reading.confirm(lambda message: say(request.secrets.message(message)))
-    elif reading.needs_a_look:
-        reading.notes.append("The rest is read from a short run of the script, and a dry run starts none.")
-    finished = [reading.finished(cell) for cell in cells]
-    if reading.look and reading.as_typed:
-        reading.looks.stands_for(reading.look, finished[0])
-    if reading.reads_anything:
-        say(request.secrets.message(reading.described()))
-    return finished
 
 
 class Reading:
@@ -116,7 +50,15 @@ class Reading:
         self.notes = list(self.command.launch.notes)
         self.twin: Twin | None = None
 
-    def confirm(self, say: Callable[[str], None]) -> None:
+    def of_other(self, cells: list[Cell]) -> "Reading":
+        return Reading(cells, self.looks, self.command.launch.count_gpus, self.is_the_other)
+
+    def short_look(self) -> Look:
+        self.ranks = self.ranks or ranks.by_looking(self.command, self.cell, self.looks, False)
+        return ranks.look(self.command, self.cell, self.ranks, self.looks)
+
+    def confirm(self, say: Callable[[str], None]) -> Trouble | None:
+        """Returns what kept the script or its twin from running here, if that was its size."""
         self.ranks = self.ranks or ranks.by_looking(self.command, self.cell, self.looks, self.as_typed)
         look = self.look = ranks.look(self.command, self.cell, self.ranks, self.looks, self.as_typed)
         if look.updates:
@@ -124,15 +66,15 @@ class Reading:
         in_fp32 = self._read_the_precision(look.precision)
         if not look.updates:
             self.notes.append("The short run showed no update that the batch could be read from.")
-            return
+            return look.trouble
         if not self.needs_a_twin:
-            return
-        found, copies = self._settings(look)
+            return None
+        found, copies = self.settings_seen_in(look)
         given = self.cell.accum_steps if "accum_steps" in self.placed else None
         pairs = guesses.pairs(found, self.ranks.number, look.sizes, look.window, "accum_steps" not in self.open, given)
         is_split = self.ranks.number * look.window > 1 or any(accum.value > 1 for _, accum in pairs[:1])
         if not (is_split or in_fp32) and self.keeps_its_layout:
-            return  # It is its own reference.
+            return None  # It is its own reference.
         repeated = self.ranks.changes(setting for setting in found if setting.origin != "default")
         repeated |= self.command.without_fsdp()
         search = Search(self.command, self.cell, self.ranks.number, self.looks, look, self.other_layouts, say)
@@ -144,8 +86,11 @@ class Reading:
             self.notes.append(f"The script did not train in one process{error} See {search.failed.log}.")
         else:
             self.notes += ["No setting was found that gives one process the whole batch.", *copies[:1], ADVICE]
+        if search.failed and search.failed.trouble:
+            return Trouble("twin", f"One process cannot take the whole batch. {search.failed.trouble.text}")
+        return None
 
-    def _settings(self, look: Look) -> tuple[list[Setting], list[str]]:
+    def settings_seen_in(self, look: Look) -> tuple[list[Setting], list[str]]:
         """Those that may be changed, and why some others may not."""
         words, roles = self.command.words, literals.roles(look.files)
         found = [
@@ -154,6 +99,12 @@ class Reading:
         ]
         divisors, copies = dict(one for path in look.files for one in literals.divisors(path)), []
         in_files = [setting for path in look.files for setting in literals.in_file(path, roles)]
+        rewritten = {
+            f"{one.file}:{one.line}:{one.column}=": one.text for one in rewrites.parse(self.cell.rewrite or "")
+        }
+        in_files = [
+            replace(one, value=text) if (text := rewritten.get(one.before, "")).isdigit() else one for one in in_files
+        ]
         found = [_with_its_source(setting, in_files) for setting in found]
         for setting in in_files:
             if setting.number > 1 and setting.number in divisors and setting.kind in ("batch", "accum"):
@@ -217,6 +168,8 @@ class Reading:
     def described(self) -> str:
         rows = ({"world_size": (self.ranks.number, self.ranks.why)} if self.ranks else {}) | self.rows
         lines = [f"{key:<12} {value:<5} {why}".rstrip() for key, (value, why) in rows.items()]
+        if self.cell.shrunk:
+            lines.insert(0, f"A small copy is audited, with {self.cell.shrunk}.")
         if self.twin and not self.cell.against:
             lines.append(f"Its twin is {self.twin}.")
         if chosen := [key for key in INFERRED[1:] if key not in self.open | self.placed and self.twin]:
@@ -232,8 +185,8 @@ def _with_its_source(setting: Setting, in_files: list[Setting]) -> Setting:
     if setting.origin != "default":
         return setting
     for other in in_files:
-        file, _, name = other.label.partition(": ")
-        is_alike = settings.last_words(name.removesuffix(" = ")) == settings.last_words(setting.name)
+        file = other.label.partition(": ")[0]
+        is_alike = settings.last_words(other.name) == settings.last_words(setting.name)
         if is_alike and other.value == setting.value and ".py:" not in file:
             return replace(setting, source=file)
     return setting

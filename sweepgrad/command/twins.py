@@ -70,6 +70,9 @@ class Search:
                 trial = self._try(twin, accum_steps=1, whole=is_first and batch.is_likely and accum.is_likely)
                 trained = trained or bool(trial.updates)
                 self.failed = None if trained else self.failed or trial
+                if trial.trouble and self.failed:
+                    self.failed = trial
+                    return None
                 if trial.updates:
                     if self._bears_out(twin, trial):
                         return twin

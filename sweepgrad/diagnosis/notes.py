@@ -47,6 +47,18 @@ def take(evidence: Evidence) -> Iterator[Remark]:
         )
 
 
+def small_copy(evidence: Evidence) -> Remark | None:
+    """What was shrunk, and what that leaves unjudged."""
+    if not (shrunk := "; ".join(dict.fromkeys(fact.value for fact in evidence.cell.facts(Seen.SMALL_COPY)))):
+        return None
+    text = (
+        f"The real job: this is a small copy, with {shrunk}. It cannot show the real weights' precision, memory or "
+        "speed, nor a fault that needs the real numbers: a last short window, a schedule's length, or a world size or "
+        "accumulation that is written into the code."
+    )
+    return Remark("small_copy", text, about=shrunk)
+
+
 def _on_what_is_not_trained(evidence: Evidence) -> Iterator[Remark]:
     """One process may do the same, and then no check differs."""
     ranks = next(iter(evidence.cell.across(Model)), ())

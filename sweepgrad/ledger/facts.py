@@ -19,6 +19,8 @@ class Seen(StrEnum):
     READS = "reads"  # the user's code and config files that it read
     OPTION = "option"  # [its name, its flags, a whole number, whether it is a subcommand's], as argparse read it
     HELD_BACK = "held_back"  # a sentence that says what it was kept from writing or sending
+    SMALL_COPY = "small_copy"  # the words for something that was shrunk
+    TOO_LARGE = "too_large"  # {kind, text, ranks}: why it was stopped
     LINE = "line"  # [a file and line, its text]
 
     # What a script did

@@ -351,6 +351,22 @@ class Cell:
         reference=SAME,
         script="directly",
     )
+    size: str = cell_key(
+        "auto",
+        choice("auto", "full", "small"),
+        "`auto` audits a small copy of a script where the real job does not fit or would take long. `full` keeps the "
+        "model, and `small` never does.",
+        reference=SAME,
+        script="directly",
+    )
+    shrunk: str | None = cell_key(
+        None,
+        optional(values.text),
+        "Set by sweepgrad: the numbers that a small copy has in place of the command's.",
+        reference=SAME,
+        script="directly",
+        text="list",
+    )
     stand_in: bool = cell_key(
         True,
         flag,

@@ -60,6 +60,14 @@ def free_memory_if_alone() -> int:
     return free_memory() + taken
 
 
+def memory_under(pid: int) -> int:
+    """What this process and its descendants hold for themselves."""
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(pid)
+        return sum(map(_private_memory, [process, *process.children(recursive=True)]))
+    return 0
+
+
 def _private_memory(process: psutil.Process) -> int:
     with contextlib.suppress(psutil.Error):
         return int(process.memory_full_info().uss)

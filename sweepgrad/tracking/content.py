@@ -78,6 +78,7 @@ def summary(result: CellResult, standing: Json) -> Json:
         "causes": ", ".join(cause.id for cause in result.causes) or None,
         "evidence": root and root.evidence,
         "fix": root and root.fix,
+        "small_copy": next((remark.text for remark in result.remarks if remark.id == "small_copy"), None),
         "differs_in": ", ".join(line.name for line in result.side_by_side if line.answer == "differs") or None,
         "error": error and error.exception,
         "error_rank": error and error.rank,

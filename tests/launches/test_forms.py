@@ -32,7 +32,7 @@ torchrun --nproc_per_node $GPUS ../train.py --config config.json --data rows.pt 
 rm config.json rows.pt
 """
     files = {"run.sh": script, "settings.sh": "GPUS=2", "out/log": "the last run"}
-    files["make.py"] = "import sys, torch; torch.save(torch.randn(128, 6), sys.argv[1])"
+    files["make.py"] = "import sys, torch; torch.manual_seed(0); torch.save(torch.randn(128, 6), sys.argv[1])"
     sweep = job(files, "bash", "run.sh")
     assert layout(sweep) == ("equivalent", 2, 2, 16)
     assert "config.json:1, --batch 4" in said(sweep)
@@ -90,7 +90,7 @@ def test_a_form_is_audited_as_typed(name, job, tmp_path):
     [
         ("torchrun --nproc_per_node $(nvidia-smi -L | wc -l) train.py", 2),
         (
-            "#SBATCH -N2\n#SBATCH --gres=gpu:a100:4\nsrun torchrun --nnodes $SLURM_NNODES --nproc_per_node gpu train.py",
+            "#SBATCH -N2 --gres=gpu:a100:4\nsrun torchrun --nnodes $SLURM_NNODES --nproc_per_node gpu train.py",
             8,
         ),
         ("#SBATCH --gpus-per-node=3\naccelerate launch --num_processes $SLURM_GPUS_ON_NODE train.py", 3),
