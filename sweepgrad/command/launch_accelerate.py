@@ -24,7 +24,7 @@ OPTIONS = (
 )
 FROM_THE_FILE = ("num_processes", "num_machines", "mixed_precision", "gpu_ids")
 PREFIXES = ("fsdp_", "dynamo_", "deepspeed_", "zero", "offload_", "megatron_lm_", "parallelism_config_", "fp8_")
-BEYOND = {"use_deepspeed": "DeepSpeed", "use_megatron_lm": "Megatron-LM", "tpu": "a TPU"}
+BEYOND = {"use_megatron_lm": "Megatron-LM", "tpu": "a TPU"}
 BEYOND["use_parallelism_config"] = "tensor or context parallelism"
 TYPES = {"deepspeed": "use_deepspeed", "megatron_lm": "use_megatron_lm", "xla": "tpu", "tpu": "tpu", "fsdp": "use_fsdp"}
 DEVICES = ("gpu", "cpu", "npu", "mlu", "sdaa", "musa", "xpu", "hpu", "neuron")
@@ -37,6 +37,17 @@ FSDP_DEFAULTS = {
     "fsdp_use_orig_params": "true",
     "fsdp_cpu_ram_efficient_loading": "true",
     "fsdp_sync_module_states": "true",
+}
+DEEPSPEED = {  # its options, and their variables after ACCELERATE_
+    "gradient_accumulation_steps": "GRADIENT_ACCUMULATION_STEPS",
+    "gradient_clipping": "GRADIENT_CLIPPING",
+    "zero_stage": "DEEPSPEED_ZERO_STAGE",
+    "zero3_init_flag": "DEEPSPEED_ZERO3_INIT",
+    "zero3_save_16bit_model": "DEEPSPEED_ZERO3_SAVE_16BIT_MODEL",
+    "offload_optimizer_device": "DEEPSPEED_OFFLOAD_OPTIMIZER_DEVICE",
+    "offload_param_device": "DEEPSPEED_OFFLOAD_PARAM_DEVICE",
+    "deepspeed_config_file": "DEEPSPEED_CONFIG_FILE",
+    "deepspeed_moe_layer_cls_names": "DEEPSPEED_MOE_LAYER_CLS_NAMES",
 }
 
 
@@ -52,7 +63,7 @@ def accelerate(launcher: str, launch: Launch) -> None:
     given = (_config(file, chosen=bool(typed.keys() & {"cpu", "multi_gpu", *TYPES.values()})) if file else {}) | typed
     if name := next((name for name in BEYOND if name in given), None):
         where = f"--{name}" if name in typed else file
-        raise BadInput(f"{where} asks for {BEYOND[name]}, which cannot be audited. Launch with --multi_gpu or FSDP.")
+        raise BadInput(f"{where} asks for {BEYOND[name]}, which cannot be audited. Use DDP, FSDP or DeepSpeed.")
 
     def key(name: str) -> str:
         return f"--{name}" if name in typed else f"{file}: {name}"
@@ -82,6 +93,12 @@ def accelerate(launcher: str, launch: Launch) -> None:
         for name, value in (FSDP_DEFAULTS | given).items():
             if name.startswith("fsdp_"):
                 variables[name.upper().replace("LAYER_CLS", "CLS")] = value
+    if "use_deepspeed" in given:
+        variables["ACCELERATE_USE_DEEPSPEED"] = "true"
+        for name in sorted(DEEPSPEED.keys() & given.keys()):
+            is_a_switch = name.startswith(("zero3", "offload"))
+            variables[f"ACCELERATE_{DEEPSPEED[name]}"] = given[name].lower() if is_a_switch else given[name]
+        return
     for name in ("gradient_accumulation_steps", "gradient_clipping"):
         if name in typed:
             launch.notes.append(f"accelerate launch hands its own --{name} only to DeepSpeed, so it has no effect.")
@@ -110,10 +127,11 @@ def _config(file: Path, chosen: bool) -> dict[str, str]:
     found: dict[str, Any] = {"num_processes": 1} if kind == "no" and not chosen else {}
     if values.flag(f"{file}: fp16", config.get("fp16")):  # as early releases wrote it
         found["mixed_precision"] = "fp16"
-    for group in ("fsdp", "dynamo"):
+    for group in ("fsdp", "dynamo", "deepspeed"):
         if not isinstance(inner := config.get(f"{group}_config") or {}, dict):
             raise values.refuse(f"{file}: {group}_config", inner, "put its entries below it, indented.")
-        found |= {f"{group}_{str(name).removeprefix(group + '_')}": value for name, value in inner.items()}
+        prefix = "" if group == "deepspeed" else f"{group}_"
+        found |= {prefix + str(name).removeprefix(prefix): value for name, value in inner.items()}
     found |= {name: config[name] for name in FROM_THE_FILE if config.get(name) is not None}
     found["cpu"] = values.flag(f"{file}: use_cpu", config.get("use_cpu")) or None
     if not chosen:

@@ -14,9 +14,9 @@ from sweepgrad.jobs.job import Job
 from sweepgrad.jobs.output import Output
 from sweepgrad.jobs.signals import GRACE_S, Signals
 from sweepgrad.jobs.usage import Usage
-from sweepgrad.report.formats import size
 from sweepgrad.spec import machine
 from sweepgrad.spec.cell import Cell
+from sweepgrad.spec.values import size
 
 STARTING_S = 60  # added to the hang timeout while ranks are still importing
 LEAVING_S = 5  # the time that a script's ranks get to exit, once all are done

@@ -70,6 +70,15 @@ class Recorder:
         for track in self.tracks:
             track.unhook()
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Its caller tells it what happens meanwhile."""
+        Recorder.active = None
+        try:
+            yield
+        finally:
+            Recorder.active = self
+
     @property
     def followed(self) -> list[Track]:
         return [track for track in self.tracks if self.focus in (None, track.number)]
@@ -89,7 +98,7 @@ class Recorder:
         found = [track for track in self.tracks if wanted & (held[track.number] | leaves[track.number])]
         return sorted(found, key=lambda track: len(wanted ^ held[track.number]))
 
-    def _track_of(self, optimizer: Any) -> Track | None:
+    def track_of(self, optimizer: Any) -> Track | None:
         return next(iter(self._holding(p for group in optimizer.param_groups for p in group["params"])), None)
 
     def watch_loss(self, loss: Tensor, describe: Callable[[Tensor], Term]) -> None:
@@ -153,7 +162,7 @@ class Recorder:
         return original(ddp, *args, **kwargs)
 
     @contextlib.contextmanager
-    def _clipping(self, parameters: list[Tensor], threshold: float, how: str) -> Iterator[Clip]:
+    def clipping(self, parameters: list[Tensor], threshold: float, how: str) -> Iterator[Clip]:
         """Yields the event, for its norm to be filled in."""
         tracks = self._holding(parameters)
         before = [(len(track.events), track.sketch("gradient", unreduced=True)) for track in tracks]
@@ -165,22 +174,31 @@ class Recorder:
                 replace(clip, before=held, after=track.sketch("gradient", unreduced=True), scale=track.scale)
             ]
 
+    def _out_of_reach(self, parameters: list[Tensor]) -> bool:
+        """An engine has taken their gradients away, so a clip does nothing."""
+        taken = any(weight.is_an_engines for track in self._holding(parameters) for weight in track.weights[:1])
+        return taken and all(parameter.grad is None for parameter in parameters)
+
     def clip_norm(self, original: Call, parameters: Any, max_norm: float, total_norm: Tensor, *a: Any, **k: Any) -> Any:
         parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)
-        with self._clipping(parameters, max_norm, "norm") as clip:
+        if self._out_of_reach(parameters):
+            return original(parameters, max_norm, total_norm, *a, **k)
+        with self.clipping(parameters, max_norm, "norm") as clip:
             clip.norm = float(local(total_norm))
             clip.summed_later = any(place.is_partial() for place in getattr(total_norm, "placements", ()))
             return original(parameters, max_norm, total_norm, *a, **k)
 
     def clip_norm_of_shards(self, original: Call, model: Any, max_norm: float, *args: Any, **kwargs: Any) -> Any:
-        with self._clipping(list(model.parameters()), max_norm, "norm") as clip:
+        with self.clipping(list(model.parameters()), max_norm, "norm") as clip:
             norm = original(model, max_norm, *args, **kwargs)
             clip.norm = float(norm)
             return norm
 
     def clip_value(self, original: Call, parameters: Any, clip_value: float, *args: Any, **kwargs: Any) -> Any:
         parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)
-        with self._clipping(parameters, clip_value, "value") as clip:
+        if self._out_of_reach(parameters):
+            return original(parameters, clip_value, *args, **kwargs)
+        with self.clipping(parameters, clip_value, "value") as clip:
             held = [own for p in parameters if p.grad is not None and (own := local(p.grad)).numel()]
             clip.norm = float(torch.nn.utils.get_total_norm(held, math.inf))
             return original(parameters, clip_value, *args, **kwargs)
@@ -224,25 +242,35 @@ class Recorder:
 
     def scale(self, original: Call, scaler: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(scaler, *args, **kwargs)
-        self._scale = scaler.get_scale()
+        self.expect_a_scale(scaler.get_scale())
         return result
+
+    def expect_a_scale(self, scale: float) -> None:
+        self._scale = scale
 
     def unscale(self, original: Call, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(scaler, optimizer, *args, **kwargs)
-        if scaler.is_enabled() and (track := self._track_of(optimizer)):
+        if scaler.is_enabled():
+            self.unscaled(optimizer)
+        return result
+
+    def unscaled(self, optimizer: Any) -> None:
+        if track := self.track_of(optimizer):
             self._scale = track.scale = 1.0
             track.mark("unscale", self.site)
-        return result
 
     def scaler_step(self, original: Call, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         """A step that the scaler skips never reaches the optimizer."""
         steps = self._outer_steps
         result = original(scaler, optimizer, *args, **kwargs)
         if self._outer_steps == steps and scaler.is_enabled():
-            self._outer_steps += 1
-            self._close(optimizer, skipped=True)
-            self.optimizer_stepped()
+            self.step_skipped(optimizer)
         return result
+
+    def step_skipped(self, optimizer: Any) -> None:
+        self._outer_steps += 1
+        self._close(optimizer, skipped=True)
+        self.optimizer_stepped()
 
     def optimizer_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any], handed_on: bool) -> Any:
         self._outer_steps += not handed_on
@@ -277,7 +305,7 @@ class Recorder:
 
     def _close(self, optimizer: Any, skipped: bool, weights_before: Sketch | None = None) -> None:
         outer = self._latest if self._latest and self._latest[0] == self._outer_steps else None
-        if (track := self.tracks[outer[1].optimizer] if outer else self._track_of(optimizer)) is None:
+        if (track := self.tracks[outer[1].optimizer] if outer else self.track_of(optimizer)) is None:
             self.tracks.append(track := Track(len(self.tracks)))  # It stepped before any backward.
         # A fused optimizer gets the gradient still scaled, and skips the step itself.
         scale, overflow = getattr(optimizer, "grad_scale", None), getattr(optimizer, "found_inf", None)

@@ -11,6 +11,7 @@ class Weight:
 
     start = 0  # where this rank's part begins in the flattened whole
     shared_with: tuple[int, ...] = ()  # the ranks whose parts make up the whole, if it is sharded
+    is_an_engines = False  # DeepSpeed keeps its gradient
 
     def __init__(self, parameter: Tensor) -> None:
         self.parameter = parameter  # what the optimizer holds

@@ -13,7 +13,7 @@ from sweepgrad.analysis.matching import Matched, Pair, settings_changed
 from sweepgrad.folder import provenance
 from sweepgrad.report import columns, formats, text, two_commands
 from sweepgrad.results import CellResult, SweepResult
-from sweepgrad.spec.values import counted, printable, show
+from sweepgrad.spec.values import counted, printable, show, size
 
 ONE_LAUNCH = (
     f"Changes under {SPEED_NOISE:.0%} or three standard errors are left out. Each cell was timed in one launch, and "
@@ -228,7 +228,7 @@ def _memory(matched: Matched) -> Section:
             devices = {cell.config.get("device") for cell in (pair.old, pair.new)}
             is_rough = devices == {"cpu"} and bool(pair.old.config.get("script"))
             words = "other hardware" if len(devices) > 1 else "rough: the whole process" if is_rough else ""
-            sizes = formats.size(int(change.old)), formats.size(int(change.new))
+            sizes = size(int(change.old)), size(int(change.new))
             rows.append([pair.label, *sizes, f"{change.relative:+.0%}", words])
     summary = f"{len(rows) or 'none'} of {len(measured)} changed by more than {MEMORY_NOISE:.0%}."
     return Section("Memory", summary, ("cell", "A, peak", "B", "change", ""), tuple(rows))

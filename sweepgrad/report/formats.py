@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sweepgrad.results import Line
+from sweepgrad.spec.values import size
 
 
 def short(path: Path | str) -> str:
@@ -27,11 +28,6 @@ def error(value: float) -> str:
 def source(lines: Sequence[Line]) -> str:
     """Each line's place, and its text."""
     return "\n".join(f"{line.site}  {line.text}" for line in lines)
-
-
-def size(count: int) -> str:
-    unit, scale = ("GiB", 2**30) if count >= 2**30 else ("MiB", 2**20) if count >= 2**20 else ("KiB", 1024)
-    return f"{count / scale:.{1 if count < 10 * scale else 0}f} {unit}"
 
 
 def metric(metrics: Mapping[str, float | None], name: str) -> str:

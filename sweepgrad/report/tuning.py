@@ -10,12 +10,12 @@ from sweepgrad.analysis.tuning import Candidate, Compiling, TuneResult, saved
 from sweepgrad.folder.store import Store
 from sweepgrad.report import table
 from sweepgrad.report.columns import Texts
-from sweepgrad.report.formats import FORMATS, number, short, size
+from sweepgrad.report.formats import FORMATS, number, short
 from sweepgrad.report.speed import TIED
 from sweepgrad.report.text import PLAIN_WIDTH, paragraph
 from sweepgrad.results import Failure, SweepResult
 from sweepgrad.spec.cell import KEYS, LAYOUT_KEYS
-from sweepgrad.spec.values import counted, printable, show
+from sweepgrad.spec.values import counted, printable, show, size
 
 QUESTION = "Which layout is the fastest that trains the same?"
 MOST_ROWS, MOST_NAMED, LONGEST_REASON = 24, 3, 400

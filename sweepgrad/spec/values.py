@@ -37,6 +37,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
+def size(count: int) -> str:
+    unit, scale = ("GiB", 2**30) if count >= 2**30 else ("MiB", 2**20) if count >= 2**20 else ("KiB", 1024)
+    return f"{count / scale:.{1 if count < 10 * scale else 0}f} {unit}"
+
+
 def suggestion(typed: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(typed, list(known), n=1)
     return f" Did you mean {close[0]}?" if close else ""

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from sweepgrad.analysis.tuning import Outcome
 from sweepgrad.errors import OUT_OF_MEMORY
 from sweepgrad.jobs import failures
-from sweepgrad.report.formats import size
 from sweepgrad.results import CellResult, Failure
+from sweepgrad.spec.values import size
 from sweepgrad.tuning.space import Layout
 
 # A record keeps only an error's text. The kernel and Slurm have their own ways to say it.

@@ -11,12 +11,12 @@ from sweepgrad.analysis.tuning import TuneResult, discard
 from sweepgrad.driver import sweep
 from sweepgrad.folder.files import read_json, write_json
 from sweepgrad.folder.store import Store
-from sweepgrad.report.formats import short, size
+from sweepgrad.report.formats import short
 from sweepgrad.results import CellResult, SweepResult
 from sweepgrad.spec.cell import Cell
 from sweepgrad.spec.launchers import LocalKeys
 from sweepgrad.spec.request import Request
-from sweepgrad.spec.values import counted
+from sweepgrad.spec.values import counted, size
 from sweepgrad.tuning import answer, noise
 from sweepgrad.tuning.search import LayoutSearch, rate
 from sweepgrad.tuning.space import Layout, Space

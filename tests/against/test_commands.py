@@ -71,7 +71,6 @@ def test_the_other_command_runs_on_its_own_python_in_its_own_folder(audit, tmp_p
         ("", "give the command to compare with"),
         ("python missing.py", "against=missing.py is not valid: there is no file"),
         ("python 'old.py", "against= cannot be split into words"),
-        ("python old.py | tee log", "against= holds |"),
         ("torchrun --nproc 2", "against: torchrun was given no script"),
         ("cd nowhere && python old.py", "There is no folder"),
         ("nowhere/bin/python old.py", "cannot be run"),

@@ -34,7 +34,7 @@ def test_doctor_names_the_build_for_a_card_that_this_one_has_dropped(env, tmp_pa
     done = sweepgrad("doctor", "wandb=off", f"hydra.sweep.dir={tmp_path}/kept", cwd=tmp_path / "work", env=env)
     said = " ".join(done.stdout.split())
     assert done.returncode == 1 and "FAIL GPUs The Mock V100 (cuda:0) runs no kernel" in said
-    assert "This card is sm_70, so install a build for CUDA 12.6" in said and "ok good cell" in said
+    assert "sm_70, so install a build of torch 2.14 or older for CUDA 12.6" in said and "ok good cell" in said
     assert f"sweepgrad logs ~/{tmp_path.name}/kept" in said and (tmp_path / "kept").exists()
 
 

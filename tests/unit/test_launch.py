@@ -103,7 +103,7 @@ def test_fsdp_gets_the_variables_that_accelerate_itself_would_set(tmp_path, monk
         ("accelerate launch --config_file none.yaml t.py", "", "No such file"),
         ("accelerate launch --config_file c.yaml t.py", "a: [", "not valid YAML or JSON at line 1"),
         ("accelerate launch --gpu_ids al t.py", "", "use all, or numbers"),
-        ("accelerate launch --config_file c.yaml t.py", "distributed_type: DEEPSPEED", "asks for DeepSpeed"),
+        ("accelerate launch --config_file c.yaml t.py", "distributed_type: MEGATRON_LM", "asks for Megatron"),
         ("accelerate launch --config_file c.yaml t.py", "distributed_type: FDSP", "Did you mean fsdp?"),
         ("accelerate launch --config_file c.yaml t.py", "distributed_type: NO\nnum_processes: x", "c.yaml: num_proc"),
         ("t.py {micro_batch**2}", "", "cannot be worked out"),

@@ -23,6 +23,7 @@ class Look:
     files: list
     updates: bool = True
     options: list = field(default_factory=list)
+    trouble: None = None
 
     def holds_as_many_as(self, other):
         return self.examples == other.examples

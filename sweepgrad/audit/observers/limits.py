@@ -1,14 +1,16 @@
 """Notice the scripts that the recorder cannot follow, so that they get `inconclusive` and not a guess."""
 
+import itertools
 import multiprocessing.process
 import subprocess
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
 
-from sweepgrad.measure.patching import wrap
+from sweepgrad.measure.patching import is_the_users, wrap
 
 Call = Callable[..., Any]
 SPAWNS = (
@@ -17,6 +19,14 @@ SPAWNS = (
 )
 OTHER_SHARDING = (
     "The script uses {}, and only data parallelism can be judged. Audit the same loop with DDP or plain FSDP alone."
+)
+PIPELINE = (
+    "The script uses pipeline parallelism, so no rank runs a whole forward and backward. Audit the same loop with one "
+    "stage."
+)
+OTHER_ENGINE = (
+    "DeepSpeed steps in a way that could not be followed: its optimizer does not get the reduced gradient, unscaled "
+    "and clipped, where ZeRO keeps it. Audit the same loop with Adam or SGD, and without NVMe offload or compression."
 )
 UNEVEN_INPUTS = (
     "A rank ran out of examples under join(), so the others made updates that one process has no match for. Audit the "
@@ -64,5 +74,12 @@ class Limits:
         return original(process)
 
     def _popen(self, original: Call, process: Any, args: Any, *rest: Any, **kwargs: Any) -> Any:
-        self.started_python |= any(word in str(args) for word in (sys.executable, "torchrun", ".py"))
+        is_python = any(word in str(args) for word in (sys.executable, "torchrun", ".py"))
+        self.started_python |= is_python and not _a_library_is_being_imported()
         return original(process, args, *rest, **kwargs)
+
+
+def _a_library_is_being_imported() -> bool:
+    """Some ask another Python about the machine."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
+    return any("importlib._bootstrap" in file for file in itertools.takewhile(lambda f: not is_the_users(f), files))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from sweepgrad.audit.observers import limits, masters, ordering, shards
+from sweepgrad.audit.observers.engines import Engines
 from sweepgrad.measure import wiring
 from sweepgrad.measure.patching import user_site, wrap
 from sweepgrad.measure.recorder import Recorder
@@ -42,9 +43,11 @@ class Optimizers:
         self._weights: dict[int, tuple[Tensor, list[Weight]]] = {}  # by the id of what an optimizer holds
         self._places: dict[Weight, int] = {}
         self._mastered: dict[int, list[masters.Mastered]] = {}  # likewise
+        self._of_engines: dict[int, Weight] = {}  # likewise
         self._in_models: dict[int, Tensor] = {}  # the parameters of the modules that were called
         self.by_hand: ByHand | None = None
         wrap(Optimizer, "__init__", self._new)
+        self.engines = Engines(recorder, give_up, self._wrapped)
         shards.watch()
 
     def _new(self, original: Callable[..., None], optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
@@ -60,6 +63,18 @@ class Optimizers:
         if not outer.issuperset(map(id, _held_by(optimizer))):
             self._known.append((weakref.ref(optimizer), None))
         self.on_new(_held_by(optimizer))
+
+    def _wrapped(self, inner: Optimizer, optimizer: Any, weights: list[Weight]) -> None:
+        """By an engine. `optimizer` now stands for `inner`, and for any that the engine built for its masters."""
+        masters = {weight.values().untyped_storage().data_ptr() for weight in weights}
+        self._known = [
+            (weakref.ref(optimizer if other is inner else other), track)
+            for other, track in self._alive()
+            if other is inner or not any(p.untyped_storage().data_ptr() in masters for p in _held_by(other))
+        ]
+        self.built_at[id(optimizer)] = self.built_at.get(id(inner))
+        self._of_engines |= {id(weight.parameter): weight for weight in weights}
+        self._weights, self._mastered = {}, {}
 
     def _alive(self) -> list[tuple[Optimizer, Track | None]]:
         return [(optimizer, track) for ref, track in self._known if (optimizer := ref()) is not None]
@@ -81,7 +96,7 @@ class Optimizers:
         parameters = self.parameters() if parameters is None else list(parameters)
         new = [p for p in parameters if id(p) not in self._weights]
         try:
-            found = list(shards.weights_of(new))
+            found = list(shards.weights_of(new, self._of_engines))
         except shards.OtherSharding as kind:
             self.give_up(limits.OTHER_SHARDING.format(kind))
         self._weights |= {id(p): (p, []) for p in new}

@@ -1,7 +1,7 @@
 """Read the parameters of FSDP 1 and 2, of which each rank holds a part. No rank is asked for another's."""
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch.distributed.fsdp._flat_param import FlatParamHandle
 from torch.distributed.fsdp._fully_shard._fsdp_param import FSDPParam
 from torch.distributed.tensor import DTensor
 
+from sweepgrad.audit.observers import zero
 from sweepgrad.measure.patching import wrap
 from sweepgrad.measure.shards import OtherSharding, Shard, ranks_of
 from sweepgrad.measure.trace import plain_name
@@ -20,7 +21,8 @@ GATHERED = "_sweepgrad_gathered"
 
 
 def is_sharded(tensor: Tensor) -> bool:
-    return isinstance(tensor, DTensor) or hasattr(tensor, "_fsdp_flattened") or hasattr(tensor, "_is_flat_param")
+    is_flattened = hasattr(tensor, "_fsdp_flattened") or hasattr(tensor, "_is_flat_param")
+    return isinstance(tensor, DTensor) or is_flattened or zero.is_partitioned(tensor)
 
 
 def watch() -> None:
@@ -36,13 +38,17 @@ def _is_a_gathered_copy(parameter: Tensor) -> bool:
     return GATHERED in vars(parameter)
 
 
-def weights_of(parameters: Sequence[Tensor]) -> Iterator[Weight]:
+def weights_of(parameters: Sequence[Tensor], known: Mapping[int, Weight]) -> Iterator[Weight]:
     """An optimizer's parameters as the model's, in its order. FSDP 1 may have joined several into one."""
     owners = cache(_owners)
     for parameter in parameters:
         if _is_a_gathered_copy(parameter):
             continue
-        if not is_sharded(parameter):
+        if id(parameter) in known:
+            yield known[id(parameter)]
+        elif zero.is_partitioned(parameter):
+            yield zero.Partition(parameter)
+        elif not is_sharded(parameter):
             yield Weight(parameter)
         elif (owner := owners().get(id(parameter))) is None:
             if not _was_replaced(parameter, owners().values()):

@@ -26,6 +26,7 @@ class FedReplay(Steering):
         self._inputs_fed: list[bool] = []  # for each backward that had an input of its own
         if order.scales:
             wrap(torch.amp.GradScaler, "scale", self._scale)
+            self.optimizers.engines.loss_scale = self._settled_scale
 
     def on_begin(self) -> None:
         if self.order.at_the_model:
@@ -35,10 +36,13 @@ class FedReplay(Steering):
         if not (self.forwards.depth or self.recorder.in_backward):
             self.inputs.operation(arguments)
 
+    def _settled_scale(self) -> float | None:
+        """The loss scale that the cell had, and not the one that a scaler starts from."""
+        scales, compared = self.order.scales, self.order.compared
+        return scales[compared.index(self.step)] if scales and self.step in compared else None
+
     def _scale(self, original: Callable[..., Any], scaler: Any, *args: Any, **kwargs: Any) -> Any:
-        """With the loss scale that the cell had settled on, and not the one that a scaler starts from."""
-        if self.order.scales and self.step in self.order.compared and scaler.is_enabled():
-            scale = self.order.scales[self.order.compared.index(self.step)]
+        if (scale := self._settled_scale()) and scaler.is_enabled():
             scaler.load_state_dict(scaler.state_dict() | {"scale": scale})
         return original(scaler, *args, **kwargs)
 

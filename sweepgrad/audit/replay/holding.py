@@ -21,6 +21,7 @@ from torch.distributed.fsdp._fully_shard._fsdp_param import FSDPParam
 from torch.distributed.fsdp._fully_shard._fsdp_param_group import FSDPParamGroup
 
 from sweepgrad.ledger import Replay, Role, Seen
+from sweepgrad.measure.importing import when_imported
 from sweepgrad.measure.patching import users_frames, wrap
 from sweepgrad.runtime import generators, randomness
 from sweepgrad.runtime.batches import tensors
@@ -28,6 +29,7 @@ from sweepgrad.runtime.modes import without_our_modes
 from sweepgrad.runtime.numerics import without_tf32
 
 FIRST_SEED = 0x5EED5EED  # no script's choice
+DEEPSPEEDS_PRECISION = ("fp16", "bf16", "bfloat16", "amp", "torch_autocast", "data_types", "communication_data_type")
 
 
 class Holding:
@@ -58,6 +60,19 @@ class Holding:
             wrap(FlatParamHandle, "__init__", self._new_shards)
             wrap(MixedPrecision, "__init__", _without_half)
             wrap(MixedPrecisionPolicy, "__init__", _without_half)
+            when_imported("deepspeed", self._deepspeed_in_fp32)
+
+    def _deepspeed_in_fp32(self, deepspeed: ModuleType) -> None:
+        def configure(original: Callable[..., Any], config: Any, entries: dict[str, Any]) -> None:
+            original(config, {key: value for key, value in entries.items() if key not in DEEPSPEEDS_PRECISION})
+
+        def place(original: Callable[..., Any], engine: Any, model: nn.Module) -> None:
+            self.widen_a_module(model)
+            original(engine, model)
+
+        wrap(deepspeed.DeepSpeedConfig, "_initialize_params", configure)
+        wrap(deepspeed.DeepSpeedEngine, "_configure_distributed_model", place)
+        wrap(deepspeed.zero.Init, "_set_dtype", lambda original, init, config, _: original(init, config, torch.float32))
 
     def _seed(self, module: ModuleType, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         self._unseeded.pop(module, None)

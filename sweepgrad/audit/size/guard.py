@@ -10,9 +10,8 @@ from torch import nn
 
 from sweepgrad.ledger import Seen
 from sweepgrad.measure.patching import wrap
-from sweepgrad.report.formats import size
 from sweepgrad.spec import machine
-from sweepgrad.spec.values import counted
+from sweepgrad.spec.values import counted, size
 
 BYTES_OF_A_PARAMETER = 20  # in fp32: itself, its gradient, DDP's bucket and Adam's two moments
 LONGEST_RUN_S = 600  # of training in one run

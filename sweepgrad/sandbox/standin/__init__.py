@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from sweepgrad.sandbox.standin import amp, batch_norm, cuda, kernels, nccl, parallel, seeds, tensors
+from sweepgrad.sandbox.standin import amp, batch_norm, cuda, deepspeed, kernels, nccl, parallel, seeds, tensors
 from sweepgrad.sandbox.standin.gpus import Gpus
 
 
@@ -24,5 +24,6 @@ def install(claimed: int, real: int, fact: Callable[..., None]) -> Gpus:
         seeds.install(gpus)
         amp.install(gpus)
         batch_norm.install(gpus)
+        deepspeed.install(gpus)
         gpus.on_first_use.append(kernels.add)
     return gpus
