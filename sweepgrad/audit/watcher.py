@@ -21,7 +21,17 @@ import torch
 import torch.distributed as dist
 
 from sweepgrad import ledger
-from sweepgrad.audit.observers import compiling, graph, habits, hooks, limits, order, parameters, printing
+from sweepgrad.audit.observers import (
+    compiling,
+    graph,
+    habits,
+    hooks,
+    limits,
+    order,
+    parameters,
+    printing,
+    tensor_parallel,
+)
 from sweepgrad.audit.observers.by_hand import StepsByHand
 from sweepgrad.audit.observers.forwards import CLOSE_LOOK, Forwards
 from sweepgrad.audit.observers.limits import never_stepped
@@ -97,6 +107,7 @@ class Watcher:
         self._pid = os.getpid()
         compiling.watch(partial(self.fact, Seen.COMPILED))
         hooks.watch(lambda: self.recorder.step < CLOSE_LOOK, partial(self.fact, Seen.HOOK_CLIPS, True))
+        tensor_parallel.watch_claims(lambda: not self.recorder.step and bool(self.optimizers.parameters()), self.fact)
         self.habits = habits.Habits(self.recorder, self.fact)
         wiring.install()
         if watch:
@@ -289,10 +300,10 @@ class Watcher:
         """Finds the parameters to record. It runs before each backward, as a script may add some."""
         if self.optimizers.assign_tracks(SketchOfEach if self.replayer else Sketcher) and self.recorder.step == 0:
             weights = self.optimizers.weights()
-            self._first_moments = {w: parameters.moments(w.values()) for w in weights if w.parameter.requires_grad}
+            self._first_moments = {w: parameters.moments(w.stored()) for w in weights if w.parameter.requires_grad}
             groups = self.optimizers.groups()
             self._first_groups = [groups[weight] for weight in self._first_moments]
-            self.device = weights[0].values().device
+            self.device = weights[0].stored().device
             self.fact(Seen.DEVICE, self.device.type)
             self.fact(Seen.GROUP, dist.get_world_size() if dist.is_initialized() else 0)
             if any(isinstance(weight, Mastered) for weight in weights):

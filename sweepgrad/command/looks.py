@@ -40,6 +40,7 @@ class Look:
     trouble: Trouble | None = None
     lightning: bool = False  # It made the process group, and under plain python would have started the ranks.
     stuck: bool = False  # Its ranks hung, or were about to.
+    peers: int = 1  # the ranks that share each layer
 
     @property
     def window(self) -> int:
@@ -142,4 +143,5 @@ def _seen_in(ledger: Ledger, log: str) -> Look:
         error=obstacle.value if obstacle else None,
         trouble=Trouble(**too_large.value) if too_large else None,
         lightning=any(fact.value == "Lightning" for fact in ledger.facts(Seen.USES)),
+        peers=ledger.processes // ledger.world_size,
     )

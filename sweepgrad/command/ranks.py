@@ -30,7 +30,17 @@ class Ranks:
             ("ranks", total // self.nodes): f"{{{ranks}/nodes}}" if isinstance(ranks, str) else str(ranks),
             ("ranks", total): f"{{{ranks}}}" if isinstance(ranks, str) else str(ranks),
         }
-        return {s: texts[s.kind, s.number] for s in found if s.number > 1 and (s.kind, s.number) in texts}
+        found = [setting for setting in found if setting.number > 1]
+        return {s: texts[s.kind, s.number] for s in found if (s.kind, s.number) in texts} | self._degrees(found, ranks)
+
+    def _degrees(self, found: list[Setting], ranks: object) -> dict[Setting, str]:
+        """The sizes of a mesh's dimensions. In one process each is 1, and on fewer ranks the first of a kind is 2."""
+        total = self.typed or self.number
+        degrees = [s for s in found if s.kind in ("peers", "replicas") and total % s.number == 0]
+        if isinstance(ranks, str):
+            return {s: f"{{{ranks}}}" if s.number == total else f"{{{ranks}:1=1:*={s.number}}}" for s in degrees}
+        first = {s.kind: settings.last_words(s.name) for s in reversed(degrees)}
+        return {s: "2" if first[s.kind] == settings.last_words(s.name) else "1" for s in degrees if ranks != total}
 
 
 def of_the_launcher(command: Command, chosen: int | None) -> Ranks | None:

@@ -18,6 +18,7 @@ from sweepgrad.spec import placeholders, rewrites, source
 from sweepgrad.spec.cell import INFERRED, KEYS, Cell
 from sweepgrad.spec.values import counted
 
+DEGREES = ("peers", "replicas")
 HALF = ("bf16", "fp16")
 ADVICE = "Put {micro_batch} and {accum_steps} into the command, or point the key rewrite at their numbers in a file."
 
@@ -71,13 +72,16 @@ class Reading:
             return None
         found, copies = self.settings_seen_in(look)
         given = self.cell.accum_steps if "accum_steps" in self.placed else None
-        pairs = guesses.pairs(found, self.ranks.number, look.sizes, look.window, "accum_steps" not in self.open, given)
+        replicas = self.ranks.number // look.peers
+        pairs = guesses.pairs(found, replicas, look.sizes, look.window, "accum_steps" not in self.open, given)
         is_split = self.ranks.number * look.window > 1 or any(accum.value > 1 for _, accum in pairs[:1])
         if not (is_split or in_fp32) and self.keeps_its_layout:
             return None  # It is its own reference.
-        repeated = self.ranks.changes(setting for setting in found if setting.origin != "default")
+        repeated = self.ranks.changes(
+            setting for setting in found if setting.origin != "default" or setting.kind in DEGREES
+        )
         repeated |= self.command.without_fsdp()
-        search = Search(self.command, self.cell, self.ranks.number, self.looks, look, self.other_layouts, say)
+        search = Search(self.command, self.cell, replicas, self.looks, look, self.other_layouts, say)
         self.twin = search.first(pairs, [repeated | in_fp32, repeated])
         if self.twin:
             self._take(self.twin, look, copies)
@@ -148,9 +152,14 @@ class Reading:
         of_the_launcher = {} if self.needs_a_look else self._launchers_precision()
         layout = self.ranks or Ranks(1, "")
         keys: dict[str, Any] = {key: value for key, (value, _) in self.rows.items()} | {"world_size": layout.number}
+        peers = self.look.peers if self.look else 1
         if "micro_batch" in keys:
-            keys["effective_batch"] = keys["micro_batch"] * keys["accum_steps"] * layout.number
+            keys["effective_batch"] = keys["micro_batch"] * keys["accum_steps"] * layout.number // peers
         cell = replace(cell, **{key: keys[key] for key in self.open & keys.keys()})
+        if peers > 1:  # A script that splits its layers over all ranks does so on any number.
+            cell = replace(
+                cell, tensor_parallel=cell.world_size if peers == layout.number else min(peers, cell.world_size)
+            )
         if self.twin:
             return self.command.put_into(replace(cell, gpus_shown=self.twin.gpus_shown), self.twin.changes)
         typed = settings.in_command(self.command.words)
@@ -168,6 +177,8 @@ class Reading:
     def described(self) -> str:
         rows = ({"world_size": (self.ranks.number, self.ranks.why)} if self.ranks else {}) | self.rows
         lines = [f"{key:<12} {value:<5} {why}".rstrip() for key, (value, why) in rows.items()]
+        if self.look and self.look.peers > 1:
+            lines.append(f"{self.look.peers} ranks share each layer and each batch, by tensor parallelism.")
         if self.cell.shrunk:
             lines.insert(0, f"A small copy is audited, with {self.cell.shrunk}.")
         if self.twin and not self.cell.against:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from sweepgrad.secrets.credentials import words_of
 
-Kind = Literal["batch", "accum", "ranks", "nodes", "unnamed", "amp", "depth", "width", "heads"]
+Kind = Literal["batch", "accum", "ranks", "nodes", "peers", "replicas", "unnamed", "amp", "depth", "width", "heads"]
 Roles = Mapping[str, Kind]  # by their last words: names that say nothing, and what the code does with them
 
 # These match a name in lower case, with _ between its words.
@@ -28,6 +28,8 @@ KINDS: dict[Kind, re.Pattern[str]] = {
         r"^((num|n)_?)?(gpus|devices|procs?|processes|replicas)(_per_node)?$|^(n|num)_?gpu$|^world(_size)?$"
     ),
     "nodes": re.compile(r"^((num|n)_?)?(nodes|machines)$"),
+    "peers": re.compile(r"^(tp|tensor_(model_)?parallel(ism)?)(_size|_degree)?$"),
+    "replicas": re.compile(r"^(dp|data_parallel(ism)?)(_shard|_replicate)?(_size|_degree)?$"),
     "depth": re.compile(r"^((num|n)_?(hidden_|encoder_|decoder_)?(layers?|blocks)|depth|layers)$"),
     "width": re.compile(r"^(n_?embd|d_model|(model|hidden|embed(ding)?)_(dim|size)|emsize|hidden|width|dim)$"),
     "heads": re.compile(r"^((num|n)_?(attention_|kv_|key_value_)?heads?|heads)$"),

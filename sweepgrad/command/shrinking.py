@@ -57,7 +57,9 @@ class Shrinking:
     @property
     def _ranks(self) -> int:
         number = self.real.ranks.number if self.real.ranks else 1
-        return min(number, FEWEST_RANKS) if self.may_change else number
+        found = self.real.settings_seen_in(self.look)[0]
+        is_a_grid = any(one.kind == "peers" and 1 < one.number < number for one in found)
+        return min(number, FEWEST_RANKS ** (1 + is_a_grid)) if self.may_change else number
 
     def _known_at_once(self) -> Trouble | None:
         ranks = self.real.ranks.number if self.real.ranks else 1

@@ -15,6 +15,7 @@ from sweepgrad.spec import placeholders
 from sweepgrad.spec.cell import Cell
 
 MOST_TRIALS = 12  # Each is a run of the script.
+ALONE = {"world_size": 1, "tensor_parallel": 1, "nodes": 1}
 LONGEST_LINE = 70  # of changes. More get a line each.
 
 
@@ -22,9 +23,10 @@ LONGEST_LINE = 70  # of changes. More get a line each.
 class Twin:
     batch: Guess
     accum: Guess
-    ranks: int  # of the command
+    ranks: int  # of the command, with those that share a batch as one
     others: dict[Setting, str]
     gpus_shown: int | None
+    has_peers: bool = False
 
     @property
     def examples(self) -> int:
@@ -32,10 +34,13 @@ class Twin:
 
     @property
     def changes(self) -> dict[Setting, str]:
-        return self.batch.changes | self.accum.changes | self.others
+        own = self.batch.changes | self.accum.changes
+        if self.has_peers:
+            own = {setting: text.replace("world_size", "world_size/tensor_parallel") for setting, text in own.items()}
+        return own | self.others
 
     def __str__(self) -> str:
-        keys = {"micro_batch": self.examples, "accum_steps": 1, "world_size": 1, "nodes": 1, "amp": "fp32"}
+        keys = {"micro_batch": self.examples, "accum_steps": 1, "amp": "fp32"} | ALONE
         texts = {setting: placeholders.fill(text, keys) for setting, text in self.changes.items()}
         changed = [s.shown(text) if text else f"no {s.value}" for s, text in texts.items() if s.value != text]
         gap = " " if len(", ".join(changed)) < LONGEST_LINE else "\n    "
@@ -55,14 +60,16 @@ class Search:
 
     def first(self, pairs: Sequence[Pair], others: Sequence[dict[Setting, str]]) -> Twin | None:
         """`others` are the changes beside the batch's, best first: a script may not take our spelling of fp32."""
-        shown = dict.fromkeys([self.cell.gpus_shown, self.cell.gpus_shown or self.ranks])  # It may insist on its GPUs.
+        shown = dict.fromkeys(
+            [self.cell.gpus_shown, self.cell.gpus_shown or self.ranks * self.seen.peers]
+        )  # It may insist on its GPUs.
         ways = [(changes, number) for changes in others for number in shown]
         trained, budget = False, len(self.looks) + MOST_TRIALS
         for batch, accum in pairs:
             for way in ways:
                 if len(self.looks) >= budget:
                     return None
-                twin = Twin(batch, accum, self.ranks, *way)
+                twin = Twin(batch, accum, self.ranks, *way, has_peers=self.seen.peers > 1)
                 # The first guess is nearly always right if the names bear it out, and is then the reference's run.
                 is_first = budget == len(self.looks) + MOST_TRIALS
                 if is_first:
@@ -82,7 +89,7 @@ class Search:
 
     def _try(self, twin: Twin, accum_steps: int, whole: bool = False, without: Guess | None = None) -> Look:
         cell = replace(self.cell, world_size=1, accum_steps=accum_steps, amp="fp32", gpus_shown=twin.gpus_shown)
-        cell = replace(cell, effective_batch=twin.examples, micro_batch=None)
+        cell = replace(cell, effective_batch=twin.examples, micro_batch=None, tensor_parallel=1)
         changes = {
             setting: text for setting, text in twin.changes.items() if not (without and setting in without.settings)
         }
@@ -92,7 +99,7 @@ class Search:
         """A depth or a seed may equal the batch by chance, while the script works its layout out from other numbers.
         So a number whose name says nothing must change the layout when it alone is left as it was.
         """
-        keys = {"micro_batch": twin.examples // accum_steps, "accum_steps": accum_steps, "world_size": 1}
+        keys = {"micro_batch": twin.examples // accum_steps, "accum_steps": accum_steps} | ALONE
         for guess in (twin.batch, twin.accum):
             if any(
                 s.kind == "unnamed" and placeholders.fill(text, keys) != s.value for s, text in guess.changes.items()

@@ -30,6 +30,7 @@ from sweepgrad.ledger.entries import (
 )
 from sweepgrad.ledger.facts import Seen
 from sweepgrad.ledger.ledger import Ledger
+from sweepgrad.ledger.peers import Peer
 from sweepgrad.ledger.replays import Coverage, Fed, Held, Kept, Parameters, Replay, Role
 from sweepgrad.ledger.resumes import Moment
 
@@ -53,6 +54,7 @@ __all__ = [
     "Moment",
     "Movement",
     "Parameters",
+    "Peer",
     "Piece",
     "Precision",
     "Printed",

@@ -116,6 +116,8 @@ class Row:
     optimizer: int = 0  # its number, in the order in which the script built them
     shards: list[int] | None = None  # the ranks whose rows must be put together with this one; see shards.py
     sharded: bool = False  # they have been
+    peers: list[int] | None = None  # those of them that share this rank's batch too; see peers.py
+    on_every_peer: Sketch | None = None  # of this rank's shards of the weights that tensor parallelism leaves whole
     settings: list[dict[str, float]] | None = None  # each parameter group's other numbers, such as weight_decay
     by_hand: bool = False  # The script changed the weights itself, and `gradient` is what .grad held before that.
 

@@ -27,6 +27,7 @@ class Seen(StrEnum):
     PRECISION = "precision"  # fp32, bf16, fp16 or fp64
     FLOAT8 = "float8"  # it casts tensors to that type, which the exact replay left in fp32
     HALF_BUFFER = "half_buffer"
+    REPLICATED = "replicated"  # [its number, its sketch] for a tensor that was made a replicated DTensor
     BATCH_NORM = "batch_norm"  # the class of a layer that normalised over its batch
     FROZEN = "frozen"  # [a module's class, a hash of its parameters that are not trained]
     RANDOM_EVALUATION = "random_evaluation"  # "torch", or "outside" if they came from NumPy or Python

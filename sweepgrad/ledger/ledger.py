@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from sweepgrad.ledger import shards
+from sweepgrad.ledger import peers, shards
 from sweepgrad.ledger.entries import Fact
 from sweepgrad.ledger.facts import Seen
 
@@ -14,11 +14,16 @@ class Ledger:
     """Each rank's entries, in the order in which it wrote them."""
 
     def __init__(self, ranks: Iterable[Iterable[Any]]) -> None:
-        self.ranks = shards.joined([list(entries) for entries in ranks])
+        self.ranks = peers.as_ranks(shards.joined([list(entries) for entries in ranks]))
 
     @property
     def world_size(self) -> int:
         return len(self.ranks)
+
+    @property
+    def processes(self) -> int:
+        """More than the ranks, under tensor parallelism."""
+        return sum(1 + len(self.of(peers.Peer, rank)) for rank in range(self.world_size))
 
     def of(self, kind: type[T], rank: int = 0) -> list[T]:
         return [found for found in self.ranks[rank] if isinstance(found, kind)]

@@ -34,9 +34,10 @@ def _row(own: Row, parts: Sequence[Row]) -> Row | Fact:
     if len({tuple(map(type, events)) for events in steps}) > 1:
         return Fact(Seen.UNJUDGEABLE, OUT_OF_STEP)
     alike = zip(*steps, strict=True)
+    peers = [place for place, rank in enumerate(own.shards or ()) if rank in (own.peers or ())]
     return replace(
         own,
-        events=[event if isinstance(event, Mark) else _event(event, next(alike)) for event in own.events],
+        events=[event if isinstance(event, Mark) else _event(event, next(alike), peers) for event in own.events],
         gradient=_sum("gradient", own, parts),
         weights=_sum("weights", own, parts),
         begun=_sum_if_measured("begun", own, parts),
@@ -48,11 +49,13 @@ def _row(own: Row, parts: Sequence[Row]) -> Row | Fact:
     )
 
 
-def _event(own: Backward | Clip, parts: Sequence[Any]) -> Backward | Clip:
+def _event(own: Backward | Clip, parts: Sequence[Any], peers: list[int]) -> Backward | Clip:
     before, after = _sum("before", own, parts), _sum("after", own, parts)
     if isinstance(own, Backward):
         reduced = any(not np.array_equal(np.split(part.before, 2)[0], np.split(part.after, 2)[0]) for part in parts)
-        return replace(own, before=before, after=after, synced=own.synced or reduced)
+        added = np.mean([parts[place].own for place in peers], axis=0) if peers else own.own
+        synced = own.synced or (reduced and len(parts) > len(peers))
+        return replace(own, before=before, own=added, after=after, synced=synced)
     norm = math.hypot(*(part.norm for part in parts)) if own.summed_later else own.norm
     return replace(own, before=before, after=after, norm=norm, summed_later=False)
 

@@ -323,6 +323,8 @@ class Recorder:
             site=self.site(),
             optimizer=track.number,
             shards=list(track.shared_with) or None,
+            on_every_peer=track.sketch("on_every_peer") if track.peers else None,
+            peers=list(track.peers) or None,
             settings=settings_of(optimizer),
         )
         if weights_before is not None:  # By now, the gradient may have been cleared.

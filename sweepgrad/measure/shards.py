@@ -19,14 +19,22 @@ def ranks_of(group: Any) -> tuple[int, ...]:
     return ranks if len(ranks) > 1 else ()
 
 
+def name_under_fsdp(owner: Any, names: dict[int, str]) -> str | None:
+    if own := owner._param_fqn:  # None if it was unsharded before the first forward
+        return plain_name(own)
+    return names.get(id(owner.sharded_param)) or names.get(id(getattr(owner, "_unsharded_param", None)))
+
+
+def dtypes_under_fsdp(owner: Any) -> list[torch.dtype]:
+    return list(filter(None, [owner.sharded_param.dtype, owner.mp_policy.param_dtype, owner.mp_policy.reduce_dtype]))
+
+
 class Shard(Weight):
     """FSDP 2 cuts each parameter along its first dimension."""
 
     def __init__(self, parameter: Tensor, owner: Any) -> None:
         super().__init__(parameter)
         info, self.owner = owner.mesh_info, owner
-        if owner.is_dtensor:
-            raise OtherSharding("tensor parallelism")
         if owner.fsdp_placement.dim != 0:
             raise OtherSharding("shards along another dimension than the first")
         self.shared_with = ranks_of(info.shard_process_group)
@@ -34,15 +42,13 @@ class Shard(Weight):
         self.start = min(rows * info.shard_mesh_rank, self.shape[0]) * (self.size // max(1, self.shape[0]))
 
     def name(self, names: dict[int, str]) -> str | None:
-        own = self.owner._param_fqn  # None if it was unsharded before the first forward
-        return plain_name(own) if own else names.get(id(self.owner.sharded_param)) or names.get(id(self.leaf()))
+        return name_under_fsdp(self.owner, names)
 
     def holder(self) -> tuple[nn.Module, str]:
         return self.owner._module_info.module, self.owner._module_info.param_name
 
     def dtypes(self) -> list[torch.dtype]:
-        policy = self.owner.mp_policy
-        return list(filter(None, [self.parameter.dtype, policy.param_dtype, policy.reduce_dtype]))
+        return dtypes_under_fsdp(self.owner)
 
     def leaf(self) -> Tensor | None:
         return getattr(self.owner, "_unsharded_param", None)

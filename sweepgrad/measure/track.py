@@ -30,6 +30,7 @@ class Track:
         self.scale = 1.0  # the loss scale that its gradients carry now
         self.epsilon = 0.0  # of the coarsest type that they were summed in
         self.shared_with: tuple[int, ...] = ()
+        self.peers: tuple[int, ...] = ()
         self.reached = False  # by the running backward
         self.ever_reached: set[Weight] = set()
         self.last_update: float | None = None
@@ -39,6 +40,7 @@ class Track:
         self.unhook()
         self.weights, self.sketcher = list(weights), sketcher
         self.shared_with = max((weight.shared_with for weight in weights), key=len, default=())
+        self.peers = max((weight.peers for weight in weights), key=len, default=())
         kinds = {kind for weight in weights if weight.parameter.requires_grad for kind in weight.dtypes()}
         self.epsilon = max((torch.finfo(kind).eps for kind in kinds), default=0.0)
 
@@ -85,7 +87,7 @@ class Track:
         parts: dict[bool, list[Tensor]] = {True: [], False: []}
         for weight in self.weights:
             if (gradient := weight.gradient()) is not None and not gradient.is_sparse:
-                parts[bool(weight.shared_with)].append(gradient)
+                parts[bool(weight.shared_with)].append(_norm(gradient) if weight.is_padded else gradient)
         shards, rest = (float(torch.nn.utils.get_total_norm(part)) for part in parts.values())
         return math.hypot(shards, rest / math.sqrt(len(self.shared_with) or 1))
 
@@ -93,3 +95,7 @@ class Track:
         last = self.events[-1] if self.events else None
         if not (isinstance(last, Mark) and last.what == what):
             self.events.append(Mark(what, site()))
+
+
+def _norm(tensor: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(tensor.float())

@@ -5,12 +5,16 @@ import math
 import torch
 from torch import Tensor, nn
 
+Part = tuple[torch.Size, int | None, Tensor]  # the whole's shape, the part's start unless it is padded, and its values
+
 
 class Weight:
     """An ordinary parameter. shards.py and audit/observers/ have sharded ones, and those with a master copy."""
 
     start = 0  # where this rank's part begins in the flattened whole
     shared_with: tuple[int, ...] = ()  # the ranks whose parts make up the whole, if it is sharded
+    peers: tuple[int, ...] = ()  # those of them that share one batch too, under tensor parallelism
+    is_padded = False  # Its part is read as a whole tensor, with zeros for the other ranks' parts.
     is_an_engines = False  # DeepSpeed keeps its gradient
 
     def __init__(self, parameter: Tensor) -> None:
@@ -51,6 +55,13 @@ class Weight:
     def values(self) -> Tensor:
         return self.parameter.detach()
 
+    def stored(self) -> Tensor:
+        """The values with no padding. Writing to them changes the parameter."""
+        return self.values()
+
+    def placed(self, part: Tensor) -> "Part":
+        return self.shape, None if self.is_padded else self.start, part.cpu()
+
     def used(self) -> Tensor:
         """The values that a forward uses."""
         return self.values()
@@ -65,6 +76,10 @@ class Weight:
 
     def unreduced(self) -> Tensor | None:
         """This rank's own whole gradient, where FSDP keeps that beside the shard's and a clip can reach it."""
+        return None
+
+    def on_every_peer(self) -> Tensor | None:
+        """Its shard, if FSDP alone cuts it and so the peers must hold the same."""
         return None
 
     def stepped(self) -> None:

@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from sweepgrad.runtime import generators
 from sweepgrad.runtime.batches import tensors
+from sweepgrad.runtime.shards import local
 
 OWN_GENERATORS: list[Any] = []  # that the model, the data or the loss in this process holds; see generators.py
 OF_THE_STAND_IN: list[torch.Generator] = []  # one, where a CPU stands in for a script's GPU
@@ -192,7 +193,7 @@ class FrozenRandomness(TorchDispatchMode):
         if self.quantile is not None:
             typical = 1.0 if is_dropout else _at_quantile(kind, arguments, self.quantile)
         if typical is not None:
-            draw.copy_(torch.as_tensor(typical >= 0.5 if draw.dtype == torch.bool else typical))
+            local(draw).copy_(torch.as_tensor(typical >= 0.5 if draw.dtype == torch.bool else typical))
         elif name != "random_":  # A DataLoader draws its seeds with random_.
             self.escaped = True
 

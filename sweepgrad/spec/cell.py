@@ -187,6 +187,13 @@ class Cell:
         title="ranks",
         also_called=("gpus", "devices", "nproc_per_node", "num_processes", "ranks"),
     )
+    tensor_parallel: int = cell_key(
+        1,
+        integer(1, 65536),
+        "How many of a script's ranks share each layer, and so one batch. It is read from a pasted command.",
+        reference=1,
+        script="directly",
+    )
     accum_steps: int = cell_key(
         1,
         _accumulation,
@@ -472,7 +479,7 @@ class Cell:
     @property
     def pieces(self) -> int:
         """Micro-batches in one update, over all ranks."""
-        return self.world_size * self.accum_steps
+        return max(1, self.world_size // self.tensor_parallel) * self.accum_steps
 
     @property
     def batch(self) -> int:
@@ -531,6 +538,9 @@ class Cell:
         if self.script is None and (needed := ONLY_UNDER.get(self.clip, self.parallel)) != self.parallel:
             part = self.clip.removeprefix("each_")
             return Skip("no_such_clip", f"clip={self.clip} needs parallel={needed}: {self.parallel} has no {part}s.")
+        if self.world_size % self.tensor_parallel:
+            text = f"world_size={self.world_size} is no multiple of tensor_parallel={self.tensor_parallel}."
+            return Skip("batch_uneven", f"{text} Choose one that is.")
         if self.batch < self.pieces:
             return Skip(
                 "batch_too_small",
@@ -595,5 +605,6 @@ OF_A_COMMAND = (
     "launch",
     "prepared",
     "gpus_shown",
+    "tensor_parallel",
     *INFERRED,
 )  # what reading one sets

@@ -50,7 +50,6 @@ def audit(job):
             for config in (
                 *(zero(stage) for stage in range(4)),
                 zero(0) | BF16,
-                zero(0) | FP16,
                 zero(1) | BF16 | {"data_types": {"grad_accum_dtype": "fp32"}},
                 zero(2, overlap_comm=True, reduce_bucket_size=50, round_robin_gradients=True, **OFFLOAD),
                 zero(3, stage3_param_persistence_threshold=20, sub_group_size=30) | FP16,
@@ -175,3 +174,69 @@ def test_under_accelerate(entries, reduction, job):
     assert (cell["verdict"], causes(cell)) == (
         ("equivalent", []) if reduction == "mean" else ("differs", ["gradient_scale"])
     )
+
+
+@thorough
+def test_deepspeeds_own_fault_in_fp16_without_zero(audit):
+    """0.20.4 does not scale the loss there, and still divides the gradient by the scale."""
+    cell = audit(zero(0) | FP16)
+    assert cell["verdict"] == "differs", cell["reason"]
+
+
+SAVING = """
+        if engine.is_gradient_accumulation_boundary() and engine.global_steps == 2:
+            engine.step()
+            engine.save_checkpoint("saved")
+            continue
+        engine.step()
+"""
+LOADING = """
+if settings.resume:
+    engine.load_checkpoint("saved", load_optimizer_states=True)
+done = engine.global_steps * engine.gradient_accumulation_steps()
+"""
+
+
+@thorough
+@pytest.mark.parametrize("stage", [2, 3])
+@pytest.mark.parametrize("loads_the_state", [True, False])
+def test_a_resume(stage, loads_the_state, audit):
+    cell = audit(
+        zero(stage),
+        ("settings = ", 'parser.add_argument("--resume", action="store_true")\nsettings = '),
+        ("kind =", LOADING.replace("True", str(loads_the_state)) + "kind ="),
+        ("for x, y in loader:", "for x, y in list(loader)[0 if epoch else done :]:"),
+        ("\n        engine.step()\n", SAVING),
+        options=["--resume-with=--resume"],
+    )
+    assert causes(cell) == ([] if loads_the_state else ["resume_differs"]), cell["causes"]
+    assert cell["verdict"] != "inconclusive", cell["reason"]
+
+
+PLAIN = """
+import torch
+from torch import nn
+torch.manual_seed(3)
+inputs = torch.randn(192, 7)
+data = torch.utils.data.TensorDataset(inputs, inputs[:, :3].sin())
+model = nn.Sequential(nn.Linear(7, 9), nn.Linear(9, 13), nn.LayerNorm(13), nn.GELU(), nn.Linear(13, 3))
+trained = list(model[1:].parameters())
+model[0].requires_grad_(False)
+groups = [{"params": [p for p in trained if p.dim() == n], "weight_decay": 0.1 * (n - 1)} for n in (2, 1)]
+optimizer = torch.optim.AdamW(groups, 0.02)
+for epoch in range(2):
+    for x, y in torch.utils.data.DataLoader(data, 24, shuffle=True):
+        nn.functional.mse_loss(model(x), y).backward()
+        nn.utils.clip_grad_norm_(trained, 0.9)
+        optimizer.step()
+        optimizer.zero_grad()
+"""
+
+
+@thorough
+@pytest.mark.parametrize("stage", [2, 3])
+@pytest.mark.parametrize(("clip", "named"), [(0.9, []), (0.3, ["update_differs"])])
+def test_a_port_to_deepspeed_against_the_plain_loop(stage, clip, named, audit):
+    config = zero(stage) | {"gradient_clipping": clip, "scheduler": {}}
+    cell = audit(config, options=["--against=python old.py"], files={"old.py": PLAIN})
+    assert causes(cell) == named and cell["verdict"] != "inconclusive", cell["reason"] or cell["causes"]

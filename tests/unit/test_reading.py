@@ -24,6 +24,7 @@ class Look:
     updates: bool = True
     options: list = field(default_factory=list)
     trouble: None = None
+    peers: int = 1
 
     def holds_as_many_as(self, other):
         return self.examples == other.examples

@@ -5,6 +5,7 @@ engine calls the real optimizer, the gradient that it hands over is held against
 """
 
 import contextlib
+import traceback
 from collections import UserDict
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -24,8 +25,9 @@ from sweepgrad.runtime.modes import without_our_modes
 
 Call = Callable[..., Any]
 BESIDE_THE_NORM = 1e-6  # DeepSpeed's clip adds it, as torch's does.
-SAMPLED = 256  # elements of each gradient that are held against the account
-ROUNDING = 1e-3
+SAMPLED = 256  # elements of each tensor that are compared
+SAME_GRADIENT, SAME_WEIGHTS = 1e-3, 0.1  # A step with zeros may have decayed the masters.
+SCALES_THE_LOSS = ("scale_if_loss", "backward")  # in newer releases, and in older ones
 WRAPS_THE_OPTIMIZER = ("_configure_zero_optimizer", "_configure_fp16_optimizer", "_configure_bf16_optimizer")
 
 
@@ -74,8 +76,6 @@ class Engines:
         engine = deepspeed.DeepSpeedEngine
         for name in WRAPS_THE_OPTIMIZER:
             wrap(engine, name, self._wrap_the_optimizer)
-        for name in {"backward", "scale"} & vars(engine).keys():
-            wrap(engine, name, self._scale)
         wrap(engine, "_configure_optimizer", self._check_the_layout)
         wrap(engine, "allreduce_gradients", self._reduce)
         wrap(engine, "clip_fp32_gradients", self._clip_in_fp32)
@@ -92,9 +92,15 @@ class Engines:
         if not isinstance(inner, torch.optim.Optimizer):  # The engine only infers.
             return original(engine, inner, *args, **kwargs)
         optimizer = type(type(inner).__name__, (Unwrapped,), {})(inner)
-        wrapper = original(engine, inner, *args, **kwargs)
+        with self.recorder.paused():  # It may step once with zeros.
+            wrapper = original(engine, inner, *args, **kwargs)
         with self._known_insides():
-            optimizer.weights = list(zero.weights_of(wrapper, [p for group in optimizer.held for p in group]))
+            optimizer.weights = list(zero.weights_of(wrapper, optimizer.held))
+            if any(_apart(weight.used(), weight.values()) > SAME_WEIGHTS for weight in optimizer.weights):
+                self.give_up(limits.OTHER_ENGINE)
+        for name in SCALES_THE_LOSS:
+            if engine.fp16_enabled() and hasattr(wrapper, name):
+                wrap(wrapper, name, partial(self._scale, engine))
         vars(engine)["_sweepgrad_optimizer"] = optimizer
         self.on_wrapped(inner, optimizer, optimizer.weights)
         return wrapper
@@ -103,15 +109,15 @@ class Engines:
     def _known_insides(self) -> Iterator[None]:
         try:
             yield
-        except (AttributeError, LookupError, TypeError, ValueError):
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            traceback.print_exception(error)
             self.give_up(limits.OTHER_ENGINE)
 
-    def _scale(self, original: Call, engine: Any, *args: Any, **kwargs: Any) -> Any:
-        if engine.fp16_enabled():
-            if wanted := self.loss_scale():
-                _scaler(engine).cur_scale = wanted
-            self.recorder.expect_a_scale(_loss_scale(engine))
-        return original(engine, *args, **kwargs)
+    def _scale(self, engine: Any, original: Call, *args: Any, **kwargs: Any) -> Any:
+        if wanted := self.loss_scale():
+            _scaler(engine).cur_scale = wanted
+        self.recorder.expect_a_scale(_loss_scale(engine))
+        return original(*args, **kwargs)
 
     def _reduce(self, original: Call, engine: Any, *args: Any, **kwargs: Any) -> Any:
         reduces = engine.zero_optimization_partition_gradients() or engine.is_gradient_accumulation_boundary()
@@ -158,7 +164,7 @@ class Engines:
                 factor = kwargs.get("grad_scale", 1.0)  # which its own Adam applies
                 if weight.is_replaced:
                     gradient.copy_(weight.copy / factor)
-                elif not _is_the_copy(gradient, factor, weight.copy):
+                elif _apart(gradient, weight.copy, factor) > max(SAME_GRADIENT, 2 * torch.finfo(gradient.dtype).eps):
                     self.give_up(limits.OTHER_ENGINE)
         return step(*args, **kwargs)
 
@@ -182,15 +188,16 @@ def _scaler(engine: Any) -> Any:
 
 
 def _loss_scale(engine: Any) -> float:
-    return float(engine.optimizer.loss_scale) if engine.fp16_enabled() else 1.0
+    return float(_scaler(engine).cur_scale) if engine.fp16_enabled() else 1.0
 
 
 @without_our_modes()
 def _copy_the_gradients(weights: list[zero.Copied]) -> None:
     if weights and weights[0].parameter.is_cuda:
         torch.cuda.synchronize()  # They are reduced and offloaded on other streams.
+    joined: dict[int, Tensor] = {}
     for weight in weights:
-        if (gradient := weight.reduced()) is not None:
+        if (gradient := weight.reduced(joined)) is not None:
             weight.copy = gradient.detach().reshape(-1).to(weight.values().device, torch.float32, copy=True)
 
 
@@ -205,8 +212,7 @@ def _handed_over(optimizer: Unwrapped) -> Iterator[tuple[Any, Tensor]]:
                 yield weight, master.grad.view(-1)[offset:][: values.numel()]
 
 
-def _is_the_copy(gradient: Tensor, factor: float, copy: Tensor) -> bool:
-    stride = len(copy) // SAMPLED | 1
-    got, expected = gradient[::stride].to(copy) * factor, copy[::stride]
-    limit = max(ROUNDING, 2 * torch.finfo(gradient.dtype).eps)
-    return not bool((got - expected).norm() > limit * expected.norm())
+def _apart(tensor: Tensor, meant: Tensor, factor: float = 1.0) -> float:
+    stride = len(meant) // SAMPLED | 1
+    got, expected = tensor[::stride].to(meant).double() * factor, meant[::stride].double()
+    return float((got - expected).norm() / expected.norm().clamp(min=torch.finfo(torch.float32).tiny))

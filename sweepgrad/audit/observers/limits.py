@@ -6,19 +6,23 @@ import subprocess
 import sys
 import traceback
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NoReturn
 
 import torch
 
+from sweepgrad.measure.importing import when_imported
 from sweepgrad.measure.patching import is_the_users, wrap
 
 Call = Callable[..., Any]
+PIPELINES = "torch.distributed.pipelining.stage"
+SPLITS_THE_CONTEXT = [f"torch.distributed.tensor.experimental.{name}_attention" for name in ("", "_context_parallel.")]
 SPAWNS = (
     "The script trains in another program or process that it starts, which runs outside the recorder. Audit that "
     "program, or start the ranks with torch.multiprocessing.spawn."
 )
 OTHER_SHARDING = (
-    "The script uses {}, and only data parallelism can be judged. Audit the same loop with DDP or plain FSDP alone."
+    "The script uses {}, which cannot be judged. Audit the same loop with only DDP, FSDP, ZeRO or parallelize_module."
 )
 PIPELINE = (
     "The script uses pipeline parallelism, so no rank runs a whole forward and backward. Audit the same loop with one "
@@ -58,6 +62,23 @@ class Limits:
         wrap(subprocess.Popen, "__init__", self._popen)
         wrap(torch.nn.parallel.DistributedDataParallel, "join_hook", self._join_hook)
         wrap(torch.cuda.CUDAGraph, "capture_begin", lambda *_, **__: give_up(CUDA_GRAPH))
+        when_imported(PIPELINES, lambda module: wrap(module._PipelineStageBase, "__init__", self._stage))
+        for name in SPLITS_THE_CONTEXT:
+            when_imported(name, self._watch_the_context)
+
+    def _stage(self, original: Call, stage: Any, *args: Any, **kwargs: Any) -> None:
+        original(stage, *args, **kwargs)
+        if stage.num_stages > 1:
+            self.give_up(PIPELINE)
+
+    def _watch_the_context(self, module: ModuleType) -> None:
+        def split(original: Call, mesh: Any, *args: Any, **kwargs: Any) -> Any:
+            if mesh.size() > 1:
+                self.give_up(OTHER_SHARDING.format("context parallelism"))
+            return original(mesh, *args, **kwargs)
+
+        if hasattr(module, "_context_parallel_buffers"):
+            wrap(module, "_context_parallel_buffers", split)
 
     def _join_hook(self, original: Call, *args: Any, **kwargs: Any) -> Any:
         hook = original(*args, **kwargs)

@@ -11,11 +11,11 @@ from torch.distributed.fsdp._flat_param import FlatParamHandle
 from torch.distributed.fsdp._fully_shard._fsdp_param import FSDPParam
 from torch.distributed.tensor import DTensor
 
-from sweepgrad.audit.observers import zero
+from sweepgrad.audit.observers import tensor_parallel, zero
 from sweepgrad.measure.patching import wrap
 from sweepgrad.measure.shards import OtherSharding, Shard, ranks_of
 from sweepgrad.measure.trace import plain_name
-from sweepgrad.measure.weights import Weight
+from sweepgrad.measure.weights import Part, Weight
 
 GATHERED = "_sweepgrad_gathered"
 
@@ -41,6 +41,7 @@ def _is_a_gathered_copy(parameter: Tensor) -> bool:
 def weights_of(parameters: Sequence[Tensor], known: Mapping[int, Weight]) -> Iterator[Weight]:
     """An optimizer's parameters as the model's, in its order. FSDP 1 may have joined several into one."""
     owners = cache(_owners)
+    peers = cache(lambda: _peers(parameters, owners()))
     for parameter in parameters:
         if _is_a_gathered_copy(parameter):
             continue
@@ -50,14 +51,28 @@ def weights_of(parameters: Sequence[Tensor], known: Mapping[int, Weight]) -> Ite
             yield zero.Partition(parameter)
         elif not is_sharded(parameter):
             yield Weight(parameter)
-        elif (owner := owners().get(id(parameter))) is None:
-            if not _was_replaced(parameter, owners().values()):
-                raise OtherSharding("tensor parallelism")
-        elif isinstance(owner, FSDPParam):
-            yield Shard(parameter, owner)
-        else:
-            own = owner.flat_param._params or [parameter] * owner.flat_param._num_params
+        elif isinstance(owner := owners().get(id(parameter)), FlatParamHandle):
+            own: list[Any] = owner.flat_param._params or [parameter] * owner.flat_param._num_params
             yield from (FlatShard(parameter, owner, n) for n, other in enumerate(own) if other is parameter)
+        elif owner is None and _was_replaced(parameter, owners().values()):
+            continue
+        elif not isinstance(parameter, DTensor):
+            raise OtherSharding("FSDP 1 over tensor parallelism")
+        else:
+            yield tensor_parallel.Split(parameter, owner, peers()) if peers() else Shard(parameter, owner)
+
+
+def _peers(parameters: Sequence[Tensor], owners: dict[int, Any]) -> tuple[int, ...]:
+    """Empty without tensor parallelism. What an optimizer does not hold may be split too."""
+    of_fsdp = [owner for owner in owners.values() if isinstance(owner, FSDPParam)]
+    found = {tensor_parallel.peers_of(owner.sharded_param, owner) for owner in of_fsdp if owner.is_dtensor}
+    for parameter in parameters:
+        is_split = isinstance(parameter, DTensor) and id(parameter) not in owners and not _is_a_gathered_copy(parameter)
+        if is_split and not _was_replaced(parameter, of_fsdp):
+            found.add(tensor_parallel.peers_of(parameter, None))
+    if len(found) > 1:
+        raise OtherSharding("parameters that are split over different ranks, as experts are")
+    return found.pop() if found else ()
 
 
 def _was_replaced(parameter: Tensor, owners: Iterable[Any]) -> bool:
@@ -79,11 +94,13 @@ def _owners() -> dict[int, Any]:
     return found
 
 
-def put_together(ranks: Iterable[dict[Any, tuple[torch.Size, int, Tensor]]]) -> dict[Any, Tensor]:
+def put_together(ranks: Iterable[dict[Any, Part]]) -> dict[Any, Tensor]:
     """Whole tensors, from each rank's shapes, starts and values."""
     whole: dict[Any, Tensor] = {}
     for key, (shape, start, values) in (part for parts in ranks for part in parts.items()):
-        if values.shape == shape:
+        if start is None:
+            whole[key] = whole[key] + values if key in whole else values
+        elif values.shape == shape:
             whole[key] = values
         elif values.numel():
             whole[key] = whole[key] if key in whole else values.new_zeros(shape)

@@ -15,27 +15,19 @@ def is_partitioned(tensor: Tensor) -> bool:
     return hasattr(tensor, "ds_tensor")
 
 
-def weights_of(wrapper: Any, parameters: Sequence[Tensor]) -> "Iterator[Copied]":
-    """Those that `wrapper`, which DeepSpeed puts around the optimizer, has a master of. It leaves out frozen ones."""
-    masters = {} if hasattr(wrapper, "dp_process_group") else _whole_masters(wrapper)
-    for parameter in parameters:
-        if is_partitioned(parameter) and parameter.requires_grad:
-            yield Partition(parameter, wrapper)
-        elif id(parameter) in masters:
-            yield Whole(parameter, masters[id(parameter)])
-        elif hasattr(parameter, "_hp_mapping"):
-            yield Fragment(parameter)
-
-
-def _whole_masters(wrapper: Any) -> dict[int, Tensor]:
-    """Without ZeRO, by each parameter's id. A group's masters may be joined into one flat tensor."""
-    found: dict[int, Tensor] = {}
-    for parameters, group in zip(wrapper.fp16_groups, wrapper.optimizer.param_groups, strict=True):
-        masters = group["params"]
-        if len(masters) != len(parameters):
-            masters = masters[0].detach().split([parameter.numel() for parameter in parameters])
-        found |= dict(zip(map(id, parameters), masters, strict=True))
-    return found
+def weights_of(wrapper: Any, groups: Sequence[Sequence[Tensor]]) -> "Iterator[Copied]":
+    """`wrapper` is what DeepSpeed has put around the optimizer that held these. It leaves frozen parameters out."""
+    for number, group in enumerate(groups):
+        trained = [parameter for parameter in group if parameter.requires_grad]
+        masters = wrapper.optimizer.param_groups[number]["params"]
+        if any(map(is_partitioned, trained)):
+            yield from (Partition(parameter, wrapper) for parameter in trained)
+        elif hasattr(wrapper, "real_dp_process_group"):
+            yield from (Fragment(parameter, wrapper, number) for parameter in trained)
+        elif len(masters) == len(trained):
+            yield from map(Whole, trained, masters)
+        else:
+            yield from map(Whole, trained, masters[0].detach().split([parameter.numel() for parameter in trained]))
 
 
 class Copied(Weight):
@@ -51,8 +43,8 @@ class Copied(Weight):
         self.copy: Tensor | None = None
         self.is_replaced = False  # by a replay, so the optimizer must get the copy
 
-    def reduced(self) -> Tensor | None:
-        """This rank's part of the gradient, as a step begins."""
+    def reduced(self, joined: dict[int, Tensor]) -> Tensor | None:
+        """This rank's part of the gradient, as a step begins. `joined` keeps each group's for its other weights."""
         raise NotImplementedError
 
     def part_of(self, whole: Tensor) -> Tensor:
@@ -84,7 +76,7 @@ class Whole(Copied):
     def values(self) -> Tensor:
         return self.master.detach().view(-1)
 
-    def reduced(self) -> Tensor | None:
+    def reduced(self, joined: dict[int, Tensor]) -> Tensor | None:
         return self.parameter.grad
 
     def gradient(self) -> Tensor | None:
@@ -92,24 +84,31 @@ class Whole(Copied):
 
 
 class Fragment(Copied):
-    """ZeRO 1 and 2 join a group's masters and cut that, so a rank may have all of one, a part, or nothing."""
+    """ZeRO 1 and 2 join a group's parameters and cut that, so a rank may have all of one, a part, or nothing."""
 
-    parameter: Any
-
-    def __init__(self, parameter: Any) -> None:
+    def __init__(self, parameter: Tensor, wrapper: Any, group: int) -> None:
         super().__init__(parameter)
-        self.shared_with = ranks_of(parameter._dp_group)
-        self.start = parameter._hp_mapping.lp_fragment_address.start if parameter._hp_mapping else 0
+        self.wrapper, self.group, ranks = wrapper, group, wrapper.real_dp_process_group[group]
+        (self.masters,) = wrapper.optimizer.param_groups[group]["params"]
+        self.shared_with, each = ranks_of(ranks), self.masters.numel()
+        offset = int(parameter.storage_offset()) - each * torch.distributed.get_rank(ranks)
+        self.start = min(max(0, -offset), self.size)
+        self._place = slice(max(0, offset), max(0, offset + self.size))
 
     def values(self) -> Tensor:
-        mapping = self.parameter._hp_mapping
-        return mapping.hp_fragment.detach() if mapping else torch.zeros(0, device=self.parameter.device)
+        return self.masters.detach()[self._place]
 
-    def reduced(self) -> Tensor | None:
-        if not (mapping := self.parameter._hp_mapping):
-            return None
-        gradient = mapping.get_lp_grad_fragment(self.parameter._index_in_param_group)
-        return self.part_of(gradient) if gradient.numel() == self.size else gradient
+    def reduced(self, joined: dict[int, Tensor]) -> Tensor | None:
+        if self.group not in joined:
+            joined[self.group] = self._of_the_group()
+        return joined[self.group][self._place]
+
+    def _of_the_group(self) -> Tensor:
+        if hasattr(self.wrapper, "fp32_groups_gradient_flat_partition"):  # bf16 that accumulates in fp32
+            return self.wrapper.fp32_groups_gradient_flat_partition[self.group]
+        if self.wrapper.cpu_offload:
+            return self.masters.grad
+        return torch.cat([part.reshape(-1) for part in self.wrapper.averaged_gradients[self.group]])
 
 
 class Partition(Copied):
@@ -137,7 +136,7 @@ class Partition(Copied):
     def used(self) -> Tensor:
         return self.parameter.ds_tensor.detach()[: self._length]
 
-    def reduced(self) -> Tensor | None:
+    def reduced(self, joined: dict[int, Tensor]) -> Tensor | None:
         return self.wrapper.get_local_fp32_grad_for_param(self.parameter)[: self._length]
 
     def load(self, whole: Tensor) -> None:

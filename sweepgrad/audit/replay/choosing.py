@@ -30,7 +30,7 @@ def first_order(main: Course, shorten: bool) -> Replay:
         watched_until=watched,
         passes=[epoch.number for epoch in passes],
         at_the_model=not passes,
-        ranks=ledger.world_size,
+        ranks=ledger.processes,
         ranks_differ=not all(update.synced for update in updates),
         by_hand=updates[0].by_hand,
         window=main.window,

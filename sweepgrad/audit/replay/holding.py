@@ -29,6 +29,7 @@ from sweepgrad.runtime.modes import without_our_modes
 from sweepgrad.runtime.numerics import without_tf32
 
 FIRST_SEED = 0x5EED5EED  # no script's choice
+ZEROS_GATHERING = "deepspeed.runtime.zero.partitioned_param_coordinator"
 DEEPSPEEDS_PRECISION = ("fp16", "bf16", "bfloat16", "amp", "torch_autocast", "data_types", "communication_data_type")
 
 
@@ -51,6 +52,9 @@ class Holding:
             wrap(module, "seed", partial(self._seed, module))
         wrap(FSDPParamGroup, "unshard", self._unshard)
         wrap(FlatParamHandle, "unshard", self._unshard)
+        when_imported(
+            ZEROS_GATHERING, lambda m: wrap(m.PartitionedParameterCoordinator, "fetch_sub_module", self._unshard)
+        )
         if self.exact:
             wrap(torch.autocast, "__enter__", _without_autocast)
             # A script may allow only attention kernels that refuse fp32.
@@ -96,7 +100,7 @@ class Holding:
         original(*args, **kwargs)
 
     def _unshard(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
-        """FSDP gathers weights, which ties no example to another."""
+        """FSDP and ZeRO 3 gather weights, which ties no example to another."""
         gathered = self.frozen.gathered
         original(*args, **kwargs)
         self.frozen.gathered = gathered

@@ -38,7 +38,7 @@ class Replays:
         cell = of_script.as_one_process(cell)
         if not self.can_compare(cell):
             return
-        self.ranks, self.used, self.among = cell.world_size, of_script.used_precision(cell), optimizers.stepped(cell)
+        self.ranks, self.used, self.among = cell.processes, of_script.used_precision(cell), optimizers.stepped(cell)
         for number in self.among:
             self.followed = number if len(self.among) > 1 else None
             self.main = of_script.course(optimizers.only(cell, number, self.among), None)
@@ -176,7 +176,7 @@ class Replays:
                 self._launch(replace(order, role=Role.LAST_PIECE))
             if parting.find(found, self._finished()).same_micro_batches:
                 self._launch(replace(order, role=Role.COPIES))
-        elif so_far.same_first is False and min(found.update.window, self.ranks) > 1 and not order.at_the_model:
+        elif so_far.same_first is False and min(found.update.window, found.update.ranks) > 1 and not order.at_the_model:
             self._launch(replace(order, role=Role.SHARE))
 
     def _measure_the_precision(self, fed: Replay, used: str) -> None:

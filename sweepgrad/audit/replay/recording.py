@@ -66,6 +66,7 @@ class RecordingReplay(Steering):
         batches = [batch.note for batch in self.loaders.taken]
         if step in self.order.compared or (self.is_handed_on(step) and self.tape.written < MOST_BYTES):
             self._share.batches = batches if all(batches) else []
+            self._share.is_a_peers = any(self.rank in track.peers[1:] for track in self.recorder.tracks)
             self.tape.save_share(step, self.rank, self._share)
         self.write(Kept(step, len(batches)))
         self._share, self.inputs.variables = Share(), {}

@@ -24,7 +24,7 @@ class HeldTensors:
     """Build it before the first step, while a copy of the weights still equals them."""
 
     def __init__(self, weights: Sequence[Weight]) -> None:
-        self.weights, parameters = weights, [weight.values() for weight in weights]
+        self.weights, parameters = weights, [weight.stored() for weight in weights]
         things = gc.get_objects()
         modules = [thing for thing in things if issubclass(type(thing), nn.Module) and "_modules" in vars(thing)]
         modules = [module for module in modules if not isinstance(module, nn.parallel.DistributedDataParallel)]

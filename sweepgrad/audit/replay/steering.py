@@ -199,7 +199,8 @@ class Steering:
         self._begin()
         self._begin_update()
         self.holding.before_backward()
-        if self.holding.frozen.gathered and self._modules and not self.backwards:
+        gathers_layers = any(track.peers for track in self.recorder.tracks)
+        if self.holding.frozen.gathered and self._modules and not (self.backwards or gathers_layers):
             self.fact(Seen.COLLECTIVES)
         self._measure_the_first_weights()  # Before the first backward, the recorder had no parameters.
 

@@ -12,7 +12,7 @@ from sweepgrad.audit.observers import shards
 from sweepgrad.audit.replay.tape import Tape
 from sweepgrad.diagnosis.tolerances import is_a_sum_over
 from sweepgrad.ledger import Replay, Row, Sketch
-from sweepgrad.measure.weights import Weight
+from sweepgrad.measure.weights import Part, Weight
 from sweepgrad.runtime.modes import without_our_modes
 
 
@@ -20,7 +20,7 @@ from sweepgrad.runtime.modes import without_our_modes
 class StepInputs:
     """What one rank's optimizer got."""
 
-    gradients: dict[int, tuple[torch.Size, int, Tensor]]  # by each parameter's place: its shape, start and values
+    gradients: dict[int, Part]  # by each parameter's place
     sharded: set[int]  # those places
     lr: dict[int, float]  # by the same places
     calls: int  # An optimizer may hand its step on to another. This is what the innermost got.
@@ -54,11 +54,7 @@ class StepHandover:
             gradient = weight.gradient()
             is_news = self.rank == 0 or weight.shared_with or self.order.ranks_differ
             if is_news and gradient is not None and gradient.layout == torch.strided:
-                step.gradients[place] = (
-                    weight.shape,
-                    weight.start,
-                    (gradient.detach() if scale == 1 else gradient / scale).cpu(),
-                )
+                step.gradients[place] = weight.placed(gradient.detach() if scale == 1 else gradient / scale)
         self.tape.save(f"{name}-{self.rank}", step)
 
     def _load(

@@ -35,6 +35,7 @@ class Share:
     reaches: list[tuple[int, ...]] = field(default_factory=list)  # the optimizers that each of those reached
     sizes: list[int] = field(default_factory=list)  # of each forward's examples
     indices: list[list[int]] = field(default_factory=list)  # of those, where a DataLoader gave them
+    is_a_peers: bool = False  # Under tensor parallelism, an earlier rank had the same.
 
     def for_the_twin(self, joined: int) -> list[list[MicroBatch]]:
         """With several optimizers: for each backward of the twin, the `joined` backwards that it stands for."""
@@ -106,4 +107,4 @@ class Tape:
     def shares(self, step: int, rank: int | None) -> list[Share]:
         """One rank's, or with None every rank's. Empty unless all of those were saved."""
         found = [self.load(f"examples-{step}-{own}") for own in (range(self.ranks) if rank is None else [rank])]
-        return found if all(found) else []
+        return [share for share in found if rank is not None or not share.is_a_peers] if all(found) else []

@@ -60,7 +60,7 @@ class Weights:
     def _save(self, name: str, weights: Mapping[Any, Weight]) -> None:
         """Each rank saves its own shards, and rank 0 all that is whole."""
         own = {key: weight for key, weight in weights.items() if weight.shared_with or self.rank == 0}
-        if parts := {key: (w.shape, w.start, w.values().cpu()) for key, w in own.items()}:
+        if parts := {key: w.placed(w.values()) for key, w in own.items()}:
             self.tape.save(f"{name}-{self.rank}", parts)
 
     def _load(self, name: str, weights: Mapping[Any, Weight], epsilon: float = 0.0) -> None:
@@ -74,18 +74,18 @@ class Weights:
 
     def hold_back(self, weights: Iterable[Weight]) -> None:
         """Another optimizer's step takes effect with the followed one's next, so that an update sees one model."""
-        self._before = self._before or {weight: weight.values().clone() for weight in weights if weight.built}
+        self._before = self._before or {weight: weight.stored().clone() for weight in weights if weight.built}
 
     def after_step(self, followed: bool) -> None:
         if followed:
             _put_back(self._held_back)
             return
         if self.records:  # The others get these from the tape.
-            self._held_back |= {weight: weight.values().clone() for weight in self._before}
+            self._held_back |= {weight: weight.stored().clone() for weight in self._before}
         _put_back(self._before)
 
 
 def _put_back(saved: dict[Weight, Tensor]) -> None:
     while saved:
         weight, values = saved.popitem()
-        weight.values().data.copy_(values)
+        weight.stored().data.copy_(values)

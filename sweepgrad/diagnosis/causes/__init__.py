@@ -2,6 +2,7 @@
 
 from sweepgrad.diagnosis.causes import (
     batch_dependent,
+    batch_not_shared,
     clip_before_sync,
     clip_before_unscale,
     clip_each_micro,
@@ -35,6 +36,7 @@ from sweepgrad.diagnosis.causes import (
 # Upstream first: a result lists its causes in this order.
 CAUSES = [
     collective_mismatch.CAUSE,
+    batch_not_shared.CAUSE,
     examples_differ.CAUSE,
     parameters_differ.CAUSE,
     effective_batch.CAUSE,

@@ -16,6 +16,10 @@ JOIN = "Call init_process_group and wrap the model in DDP."
 STEP = "Call the optimizer's step on every rank."
 REDUCE = "Call set_requires_gradient_sync(True) before the last micro-batch of each update."
 BROADCAST = "Broadcast rank 0's weights before training, as DDP does, or build the model under one seed."
+AMONG_PEERS = (
+    "If each rank computes with its own part of the input there, all-reduce that parameter's gradient, or split its "
+    "module with SequenceParallel. If dropout comes before it, give those ranks one seed."
+)
 ALIKE = (
     "Whatever changes the weights, in the optimizer or outside it, must do the same on every rank. If it draws noise, "
     "give it a generator with one seed for all ranks."
@@ -27,6 +31,8 @@ def _parted(evidence: Evidence, parted: Parted) -> Iterator[Finding]:
         yield replace(_other_gradients(evidence, parted.unsynced), gap=parted.gap)
     elif parted.at_the_start:
         yield as_measured(parted, BROADCAST)
+    elif parted.among_peers:
+        yield as_measured(parted, AMONG_PEERS)
     else:
         site = evidence.site(Seen.WEIGHTS_CHANGED) or parted.site
         yield replace(as_measured(parted, ALIKE, ("lr_schedule",) if evidence.main else ANY), site=site)

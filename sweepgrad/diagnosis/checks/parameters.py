@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sweepgrad.diagnosis import tolerances, wording
 from sweepgrad.diagnosis.answers import OWN_REFERENCE, Answer, Difference, Remark, blind_spot
 from sweepgrad.diagnosis.evidence import Evidence
-from sweepgrad.ledger import Gap, Ledger, Model, Seen, Steps
+from sweepgrad.ledger import Gap, Ledger, Model, Peer, Seen, Steps
 
 MOST_SAMPLE = 4096  # More are not taken to say more, since a few large ones may make up most of it.
 
@@ -140,7 +140,8 @@ def _other_first_weights(cell: Ledger, reference: Ledger, renamed: dict[str, str
 def _first_values(ledger: Ledger) -> dict[str, Spread]:
     """Of parameters and buffers, by name. Shards and copies alike add up."""
     by_name: dict[str, list[list[float]]] = defaultdict(list)
-    for model in next(iter(ledger.across(Model)), ()):
+    peers = (peer for rank in range(ledger.world_size) for peer in ledger.of(Peer, rank))
+    for model in (*next(iter(ledger.across(Model)), ()), *(own for peer in peers for own in peer.of(Model)[:1])):
         for name, moments in (*zip(model.names, model.moments, strict=True), *model.buffers.items()):
             by_name[name].append(moments)
     return {name: found for name, ranks in by_name.items() if (found := Spread.of(ranks)).count}

@@ -7,7 +7,7 @@ import numpy as np
 
 from sweepgrad.diagnosis import tolerances, wording
 from sweepgrad.diagnosis.answers import Answer, Difference, Remark
-from sweepgrad.diagnosis.evidence import Evidence, windows
+from sweepgrad.diagnosis.evidence import Evidence, peers, windows
 from sweepgrad.diagnosis.evidence.sketches import distance
 from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.ledger import Batches, Gap, Ledger, Row, Seen, Sketch
@@ -22,6 +22,10 @@ class NeverStepped(Difference):
     pass
 
 
+class OtherBatches(Difference):
+    """Of ranks that share each layer."""
+
+
 class NeverReduced(Difference):
     pass
 
@@ -32,6 +36,7 @@ class Parted(Difference):
 
     unsynced: Update | None = None  # the update before, if their gradients differed in it
     at_the_start: bool = False
+    among_peers: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +59,19 @@ def differences(evidence: Evidence) -> Iterator[Difference]:
     if evidence.main and (parted := _parted(evidence.main.updates) or _parted(windows.updates_of(evidence.exact))):
         yield parted
     yield from _parted_in_a_task(evidence)
+    yield from _among_peers(evidence.cell)
+
+
+def _among_peers(cell: Ledger) -> Iterator[Difference]:
+    if found := peers.other_batches(cell):
+        if found.taken_for_one:
+            text = f"the ranks that share each layer did not take the same batch in update {found.step}"
+            yield OtherBatches(f"{text}, so the model mixed parts of different examples", found.step, found.site)
+    elif parted := peers.parted(cell):
+        row, gap = parted
+        text = "the ranks that share each layer hold other values in a parameter that is not split"
+        site = row.site if row.step > 1 else None
+        yield Parted(text, max(1, row.step - 1), site, gap, at_the_start=row.step == 1, among_peers=True)
 
 
 def _apart(weights: list[Sketch]) -> float:
@@ -110,7 +128,7 @@ def _parted_in_a_task(evidence: Evidence) -> Iterator[Difference]:
 
 
 def otherwise(evidence: Evidence) -> Answer:
-    if evidence.cell.world_size == 1:
+    if evidence.cell.processes == 1:
         return Answer("does not apply", "there is one")
     if evidence.main:
         every = [[row.weights for row in update.rows] for update in evidence.main.updates]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from sweepgrad.diagnosis.answers import Remark
-from sweepgrad.diagnosis.evidence import chain, optimizers, parting, precision, printed, state, windows
+from sweepgrad.diagnosis.evidence import chain, optimizers, parting, peers, precision, printed, state, windows
 from sweepgrad.diagnosis.evidence.batch_size import other_batch
 from sweepgrad.diagnosis.evidence.bundle import Course, Evidence
 from sweepgrad.diagnosis.evidence.sketches import distance
@@ -116,8 +116,14 @@ def as_one_process(run: Ledger) -> Ledger:
 def find_obstacle(cell: Ledger, twin: Ledger | None) -> Remark | None:
     if reasons := cell.facts(Seen.UNJUDGEABLE):
         return Remark("cannot_follow", reasons[0].value, about=reasons[0].value)
+    if found := peers.other_batches(cell):
+        text = (
+            "Ranks that share each layer take other examples, as under sequence or expert parallelism. That cannot be "
+            "judged. Audit the same loop with one batch for all of them."
+        )
+        return Remark("other_batches", "Nothing else can be judged until they do." if found.taken_for_one else text)
     if _splits_the_model(cell, twin):
-        text = "Each rank holds its own part of the model. Only data parallelism can be judged."
+        text = "Each rank holds its own part of the model, as plain tensors. Only a split by DTensor can be judged."
         return Remark("other_shapes", text)
     if trains_alone(cell) and not cell.facts(Seen.DATA_PARALLEL):
         return Remark("never_joined", "Nothing else can be judged until the ranks train together.")

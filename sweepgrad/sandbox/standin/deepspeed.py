@@ -11,6 +11,7 @@ from torch import Tensor
 from sweepgrad.measure.importing import when_imported
 from sweepgrad.measure.patching import wrap
 from sweepgrad.sandbox.standin.gpus import Gpus
+from sweepgrad.sandbox.standin.views import show_the_truth_to
 
 
 def install(gpus: Gpus) -> None:
@@ -19,6 +20,7 @@ def install(gpus: Gpus) -> None:
 
 
 def _without_extensions(deepspeed: ModuleType, gpus: Gpus) -> None:
+    show_the_truth_to(deepspeed)
     accelerator, builders = deepspeed.get_accelerator(), deepspeed.ops.op_builder
     wrap(sys.modules["deepspeed.comm.torch"], "build_shm_op", lambda _: gpus.use())
     wrap(type(accelerator), "is_fp16_supported", lambda *_: True)

@@ -14,12 +14,17 @@ from torch.jit import _builtins
 
 from sweepgrad.measure.patching import wrap
 
-INSIDE = (str(Path(torch.__file__).parent) + os.sep, str(Path(__file__).parents[2]) + os.sep)
+INSIDE: tuple[str, ...] = (str(Path(torch.__file__).parent) + os.sep, str(Path(__file__).parents[2]) + os.sep)
 WRAPPERS = (str(Path(__file__).parent) + os.sep, wrap.__code__.co_filename)
 
 
 def is_outside(file: str) -> bool:
     return not file.startswith(INSIDE)
+
+
+def show_the_truth_to(package: ModuleType) -> None:
+    global INSIDE
+    INSIDE += (package.__path__[0] + os.sep,)
 
 
 def calling_file() -> str:
