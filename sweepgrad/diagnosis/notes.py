@@ -200,6 +200,7 @@ def _on_steps(evidence: Evidence, course: Course) -> Iterator[Remark]:
         yield Remark(
             "clip_without_gradient",
             f"The clip was given no gradient, so it does nothing{wording.at(idle[0].site)}. Give it a fresh "
-            "model.parameters(), between the last backward and the step: a generator can be read only once.",
+            "model.parameters(), between the last backward and the step: a generator can be read only once. Under "
+            "DeepSpeed, set gradient_clipping in its config.",
             about=str(idle[0].site),
         )

@@ -174,15 +174,8 @@ class Recorder:
                 replace(clip, before=held, after=track.sketch("gradient", unreduced=True), scale=track.scale)
             ]
 
-    def _out_of_reach(self, parameters: list[Tensor]) -> bool:
-        """An engine has taken their gradients away, so a clip does nothing."""
-        taken = any(weight.is_an_engines for track in self._holding(parameters) for weight in track.weights[:1])
-        return taken and all(parameter.grad is None for parameter in parameters)
-
     def clip_norm(self, original: Call, parameters: Any, max_norm: float, total_norm: Tensor, *a: Any, **k: Any) -> Any:
         parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)
-        if self._out_of_reach(parameters):
-            return original(parameters, max_norm, total_norm, *a, **k)
         with self.clipping(parameters, max_norm, "norm") as clip:
             clip.norm = float(local(total_norm))
             clip.summed_later = any(place.is_partial() for place in getattr(total_norm, "placements", ()))
@@ -196,8 +189,6 @@ class Recorder:
 
     def clip_value(self, original: Call, parameters: Any, clip_value: float, *args: Any, **kwargs: Any) -> Any:
         parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)
-        if self._out_of_reach(parameters):
-            return original(parameters, clip_value, *args, **kwargs)
         with self.clipping(parameters, clip_value, "value") as clip:
             held = [own for p in parameters if p.grad is not None and (own := local(p.grad)).numel()]
             clip.norm = float(torch.nn.utils.get_total_norm(held, math.inf))

@@ -15,7 +15,6 @@ class Weight:
     shared_with: tuple[int, ...] = ()  # the ranks whose parts make up the whole, if it is sharded
     peers: tuple[int, ...] = ()  # those of them that share one batch too, under tensor parallelism
     is_padded = False  # Its part is read as a whole tensor, with zeros for the other ranks' parts.
-    is_an_engines = False  # DeepSpeed keeps its gradient
 
     def __init__(self, parameter: Tensor) -> None:
         self.parameter = parameter  # what the optimizer holds

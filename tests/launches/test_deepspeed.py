@@ -100,6 +100,7 @@ def test_a_fault_is_found(stage, edit, named, line, audit):
 )
 def test_other_right_ways_raise_no_alarm(edit, audit):
     cell = audit(zero(3), edit)
+    assert ("clip_grad" in edit[1]) == any("The clip was given no gradient" in note for note in cell["notes"])
     assert cell["verdict"] == "equivalent", cell["reason"] or cell["causes"]
 
 
@@ -180,7 +181,7 @@ def test_under_accelerate(entries, reduction, job):
 def test_deepspeeds_own_fault_in_fp16_without_zero(audit):
     """0.20.4 does not scale the loss there, and still divides the gradient by the scale."""
     cell = audit(zero(0) | FP16)
-    assert cell["verdict"] == "differs", cell["reason"]
+    assert causes(cell) == ["precision_loss"] and "the loss was never multiplied" in cell["causes"][0]["evidence"]
 
 
 SAVING = """
@@ -209,6 +210,7 @@ def test_a_resume(stage, loads_the_state, audit):
         ("\n        engine.step()\n", SAVING),
         options=["--resume-with=--resume"],
     )
+    assert loads_the_state or "the optimizer's state" in cell["causes"][0]["evidence"]
     assert causes(cell) == ([] if loads_the_state else ["resume_differs"]), cell["causes"]
     assert cell["verdict"] != "inconclusive", cell["reason"]
 

@@ -6,6 +6,7 @@ engine calls the real optimizer, the gradient that it hands over is held against
 
 import contextlib
 import traceback
+import weakref
 from collections import UserDict
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -69,8 +70,12 @@ class Engines:
     ) -> None:
         """`on_wrapped` gets the real optimizer, what stands for it from now on, and its weights."""
         self.recorder, self.give_up, self.on_wrapped = recorder, give_up, on_wrapped
-        self.loss_scale: Callable[[], float | None] = lambda: None  # that a replay wants
+        self.wanted_scale: Callable[[], float | None] = lambda: None  # by a replay
+        self._in_fp16: list[weakref.ref[Any]] = []
         when_imported("deepspeed", self._watch)
+
+    def loss_scales(self) -> list[float]:
+        return [_loss_scale(engine) for ref in self._in_fp16 if (engine := ref()) is not None]
 
     def _watch(self, deepspeed: ModuleType) -> None:
         engine = deepspeed.DeepSpeedEngine
@@ -101,6 +106,7 @@ class Engines:
         for name in SCALES_THE_LOSS:
             if engine.fp16_enabled() and hasattr(wrapper, name):
                 wrap(wrapper, name, partial(self._scale, engine))
+        self._in_fp16 += [weakref.ref(engine)] if engine.fp16_enabled() else []
         vars(engine)["_sweepgrad_optimizer"] = optimizer
         self.on_wrapped(inner, optimizer, optimizer.weights)
         return wrapper
@@ -114,7 +120,7 @@ class Engines:
             self.give_up(limits.OTHER_ENGINE)
 
     def _scale(self, engine: Any, original: Call, *args: Any, **kwargs: Any) -> Any:
-        if wanted := self.loss_scale():
+        if wanted := self.wanted_scale():
             _scaler(engine).cur_scale = wanted
         self.recorder.expect_a_scale(_loss_scale(engine))
         return original(*args, **kwargs)
@@ -206,10 +212,8 @@ def _handed_over(optimizer: Unwrapped) -> Iterator[tuple[Any, Tensor]]:
     masters = (p for group in optimizer.inner.param_groups for p in group["params"] if p.grad is not None)
     for master in masters:
         for weight in optimizer.weights:
-            values = weight.values()
-            offset = (values.data_ptr() - master.data_ptr()) // master.element_size()
-            if weight.copy is not None and values.numel() and 0 <= offset < master.numel():
-                yield weight, master.grad.view(-1)[offset:][: values.numel()]
+            if weight.copy is not None and (gradient := weight.beside(master, master.grad)) is not None:
+                yield weight, gradient
 
 
 def _apart(tensor: Tensor, meant: Tensor, factor: float = 1.0) -> float:

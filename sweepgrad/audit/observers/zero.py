@@ -36,8 +36,6 @@ class Copied(Weight):
     So the whole gradient never exists as the optimizer gets it. `copy` stands for it while a step runs.
     """
 
-    is_an_engines = True
-
     def __init__(self, parameter: Tensor) -> None:
         super().__init__(parameter)
         self.copy: Tensor | None = None
@@ -49,6 +47,14 @@ class Copied(Weight):
 
     def part_of(self, whole: Tensor) -> Tensor:
         return whole.detach().reshape(-1)[self.start :][: self.values().numel()]
+
+    def beside(self, masters: Tensor, tensor: Tensor) -> Tensor | None:
+        """Its part of a gradient or a moment of these masters. None if its own is not among them."""
+        values = self.values()
+        offset = (values.data_ptr() - masters.data_ptr()) // masters.element_size()
+        if not (values.numel() and 0 <= offset < masters.numel()):
+            return None
+        return tensor.view(-1)[offset:][: values.numel()] if tensor.shape == masters.shape else tensor
 
     def used(self) -> Tensor:
         return self.part_of(self.parameter)

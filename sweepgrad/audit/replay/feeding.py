@@ -26,7 +26,7 @@ class FedReplay(Steering):
         self._inputs_fed: list[bool] = []  # for each backward that had an input of its own
         if order.scales:
             wrap(torch.amp.GradScaler, "scale", self._scale)
-            self.optimizers.engines.loss_scale = self._settled_scale
+            self.optimizers.engines.wanted_scale = self._settled_scale
 
     def on_begin(self) -> None:
         if self.order.at_the_model:

@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 
 from sweepgrad.audit.observers.optimizers import Optimizers
 from sweepgrad.audit.observers.parameters import name_of
+from sweepgrad.audit.observers.zero import Copied
 from sweepgrad.audit.resume import holders
 from sweepgrad.ledger import Row, Sketch
 from sweepgrad.ledger.resumes import Moment, Subject
@@ -68,7 +69,7 @@ class Moments:
     def take(self, number: int, with_the_state: bool) -> Taken:
         """Before an update's first backward."""
         held = [weight for weight in self.optimizers.weights() if weight.built]
-        weights = {weight: sketch for weight in held if (sketch := sample(weight.values())) is not None}
+        weights = {weight: sketch for weight in held if (sketch := sample(weight.stored())) is not None}
         moment = Moment(number, {}, {Subject.SCALE: dict(self._scales())})
         if self.with_the_rest:
             self._once_weights.update(sketch.tobytes() for sketch in (*weights.values(), *self._buffers.values()))
@@ -86,13 +87,19 @@ class Moments:
         for number, scaler in enumerate(scalers, 1):
             state, which = scaler.state_dict(), f" (scaler {number})" if number > 1 else ""
             yield from ((name + which, float(state[key])) for key, name in SCALER.items() if key in state)
+        for number, scale in enumerate(self.optimizers.engines.loss_scales(), 1):
+            yield f"DeepSpeed's loss scale{f' (engine {number})' if number > 1 else ''}", scale
 
     def _state(self) -> Iterator[tuple[tuple[Weight, str], Sketch]]:
         known = {id(weight.parameter): weight for weight in reversed(self.optimizers.held())}
+        copied = [weight for weight in known.values() if isinstance(weight, Copied)]
         for parameter, state in self._states():
             for key, value in state.items():
                 if id(parameter) in known and (sketch := sample(value)) is not None:
                     yield (known[id(parameter)], str(key)), sketch
+                for weight in copied if isinstance(value, Tensor | int | float) else ():
+                    if (sketch := sample(weight.beside(parameter, torch.as_tensor(value)))) is not None:
+                        yield (weight, str(key)), sketch
 
     def _states(self) -> list[tuple[Tensor, dict[Any, Any]]]:
         alive = filter(None, (ref() for ref in self._optimizers))
@@ -115,7 +122,7 @@ class Moments:
                 if sketch is not None:
                     moment.tensors[subject][f"{prefix}.{name}"] = sketch
         stepped += [value for _, state in self._states() for value in state.values() if isinstance(value, Tensor)]
-        own = {key for tensor in (*stepped, *(weight.values() for weight in weights)) for key in _keys(tensor)}
+        own = {key for tensor in (*stepped, *(weight.stored() for weight in weights)) for key in _keys(tensor)}
         copies = moment.tensors[Subject.COPIES] = dict(self._copies(own, weights))
         for name, sketch in copies.items():
             now = sketch.tobytes()

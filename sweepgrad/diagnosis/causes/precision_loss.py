@@ -7,11 +7,17 @@ from collections.abc import Iterator
 
 from sweepgrad.diagnosis.checks.precision import PrecisionLost, StaleCasts
 from sweepgrad.diagnosis.evidence import Evidence
+from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.diagnosis.findings import Cause, Finding, plainly
+from sweepgrad.ledger import Mark
 
 LEAVE_AUTOCAST = (
     "Leave the autocast block before each optimizer step: it keeps its casts of the weights until the outermost block "
     "ends. Put only the forward and the loss inside it."
+)
+SCALE_THE_LOSS = (
+    "Run the backward on the scaled loss. If a library should do that, as DeepSpeed should, use another "
+    "release, a ZeRO stage above 0, or bf16."
 )
 
 
@@ -27,7 +33,17 @@ def _where(evidence: Evidence, lost: PrecisionLost) -> Iterator[Finding]:
         text += f", and the backward first loses it at {names[-1]}" if names else ""
     site = evidence.main.updates[0].backward_site if evidence.main else None
     finite = bool(lost.gap and math.isfinite(lost.gap.error))
+    if evidence.main and _unscaled_in_vain(evidence.main.updates[0]):
+        scale = 1 / evidence.main.updates[0].fit.factors[0]
+        text = f"{lost.text}; it was divided by a loss scale of {scale:.0f}, by which the loss was never multiplied"
+        yield Finding(text, 1, site, SCALE_THE_LOSS, lost.gap)
+        return
     yield Finding(text, 1, site, _in_the_backward(low.used, measured.loss_scale, finite, bool(low.vanished)), lost.gap)
+
+
+def _unscaled_in_vain(update: Update) -> bool:
+    unscaled = any(isinstance(event, Mark) and event.what == "unscale" for event in update.rows[0].events)
+    return unscaled and update.loss_scale == 1 and 0 < update.fit.factors[0] < 1
 
 
 def _in_the_backward(used: str | None, loss_scale: float, finite: bool, vanished: bool) -> str:

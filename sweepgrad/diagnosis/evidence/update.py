@@ -15,17 +15,23 @@ from sweepgrad.ledger import Backward, Clip, Mark, Row, Sketch
 NEAR_THE_NORM = 100  # times. A threshold that is no further above it is meant, however high.
 
 
+def _met_a_gradient(clip: Clip) -> bool:
+    """ZeRO takes it out of .grad."""
+    return bool(clip.norm or clip.before.any())
+
+
 def real_clips(row: Row) -> list[Clip]:
     return [
         clip
-        for clip in row.clips
+        for clip in filter(_met_a_gradient, row.clips)
         if clip.threshold / clip.scale < NEVER_FIRES or clip.threshold < NEAR_THE_NORM * clip.norm < math.inf
     ]
 
 
 def after_last_backward(row: Row) -> list[Clip]:
     last = max((i for i, event in enumerate(row.events) if any(event is b for b in row.backwards)), default=-1)
-    return [event for event in row.events[last + 1 :] if isinstance(event, Clip) and event.how != "bucket"]
+    clips = (event for event in row.events[last + 1 :] if isinstance(event, Clip))
+    return [clip for clip in clips if clip.how != "bucket" and _met_a_gradient(clip)]
 
 
 def last_clearing(row: Row) -> int:
