@@ -4,9 +4,7 @@ A file with another number in it is served from memory. The original is never wr
 pasted command is being read, this also notes the files and options in which the script may find its layout.
 """
 
-import argparse
 import builtins
-import functools
 import io
 import os
 import sys
@@ -17,6 +15,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from sweepgrad.audit.observers.options import Options
 from sweepgrad.ledger import Seen
 from sweepgrad.measure.patching import wrap
 from sweepgrad.spec import launch, rewrites
@@ -30,7 +29,7 @@ Call = Callable[..., Any]
 def install(cell: Cell, fact: Callable[..., None]) -> None:
     """`cell` is the layout that this run has: the twin's, if it is one."""
     if cell.is_pasted:
-        wrap(argparse.ArgumentParser, "parse_known_args", functools.partial(_note_options, fact))
+        Options(fact)
     elif not cell.rewrite:
         return
     files = Files(rewrites.edited(cell.rewrites()), fact if cell.is_pasted else lambda *_, **__: None)
@@ -53,16 +52,6 @@ def set_those_of_a_task(cell: Cell) -> None:
     """The variables by which srun or mpirun tells a rank its place, if the command was launched so."""
     for family in launch.OF_A_RANK.keys() & cell.variables().keys():
         os.environ.update({name: os.environ[torchruns] for name, torchruns in launch.OF_A_RANK[family].items()})
-
-
-def _note_options(fact: Callable[..., None], original: Call, parser: Any, *args: Any, **kwargs: Any) -> Any:
-    parsed, rest = original(parser, *args, **kwargs)
-    of_a_subcommand = " " in parser.prog.partition(" -m ")[2 if " -m " in parser.prog else 0]
-    for action in parser._actions:
-        value = getattr(parsed, action.dest, None)
-        if type(value) is int and value > 0:
-            fact(Seen.OPTION, [action.dest, action.option_strings, value, of_a_subcommand])
-    return parsed, rest
 
 
 class Files:

@@ -86,6 +86,7 @@ class Watcher:
         self.file, self.steps, self.watch, self.heartbeat = file, steps, watch, heartbeat
         self.device: torch.device | None = None  # of the model
         self.recorder = Recorder(self._on_row, self._on_backward, self._on_gradient, self._on_stepped)
+        self.recorder.is_a_chunk = self._is_a_chunk
         self.limits = limits.Limits(self.give_up, partial(self.fact, Seen.UNJUDGEABLE))
         self.optimizers = Optimizers(self.recorder, self.give_up)
         self.losses = Losses(self.recorder)
@@ -95,7 +96,6 @@ class Watcher:
         self.replayer: Steering | None = None
         self.stopped = False  # by sweepgrad
         self.follower: Follower | None = None
-        self.at_each_backward: Callable[[], None] = lambda: None
         self._mover = Mover([])
         self._backwards = 0  # since the last step
         self._first_weights: list[Sketch] = []  # of each optimizer
@@ -270,7 +270,6 @@ class Watcher:
         if self.recorder.step >= self.steps:
             self.stopped = True
             raise Stop
-        self.at_each_backward()
         if self._backwards > MOST_BACKWARDS:
             raise TaskError(never_stepped(self._backwards))
         if self._backwards == MOST_BY_HAND and self.recorder.step == 0 and self._weights_moved():
@@ -310,6 +309,12 @@ class Watcher:
                 self.fact(Seen.USES, "master weights")
             self._mover = Mover(weights)
             self._first_weights = [track.sketch("values") for track in self.recorder.tracks]
+
+    def _is_a_chunk(self) -> bool:
+        """The backward has ended at a detached copy of the model's output. The model's own is still to come."""
+        if not self.forwards.awaits_its_backward:
+            return False
+        return any(not isinstance(leaf, torch.nn.Parameter) for leaf in graph.leaves(self._roots))
 
     def _on_gradient(self, event: Backward) -> None:
         self.losses.name_terms(event)

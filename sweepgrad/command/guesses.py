@@ -34,6 +34,7 @@ class Guess:
     value: int
     seen: bool  # `value` is what the look showed
     placed: bool = False  # by the user, as a placeholder
+    is_indirect: bool = False  # The setting counts something else, and the batch follows from it.
 
     @property
     def is_plain(self) -> bool:
@@ -44,7 +45,7 @@ class Guess:
     @property
     def is_likely(self) -> bool:
         """It fits what the look showed, and so do its names."""
-        return self.seen and all(setting.kind != "unnamed" for setting in self.settings)
+        return self.seen and not self.is_indirect and all(setting.kind != "unnamed" for setting in self.settings)
 
     @property
     def changes(self) -> dict[Setting, str]:
@@ -57,7 +58,7 @@ class Guess:
         doubt = DOUBT_BY_ORIGIN[self.settings[0].origin]
         if self.settings[0].kind == "unnamed":
             doubt += DOUBT_IF_UNNAMED
-        if not self.seen:
+        if not self.seen or self.is_indirect:
             doubt += DOUBT_IF_NOT_SEEN
         return doubt
 
@@ -66,7 +67,8 @@ class Guess:
             return "{accum_steps}" if self.placed else ""
         first, more = self.settings[0], len(self.settings) - 1
         text = f"{first.source}, {first.shown()}" if first.origin == "default" else first.shown()
-        meaning = MEANINGS.get(self.formula, "which counts the whole update's tokens")
+        other = "which the batch grows with" if self.is_indirect else "which counts the whole update's tokens"
+        meaning = MEANINGS.get(self.formula, other)
         return ", ".join(filter(None, [text + (f" (and {more} more)" if more else ""), meaning]))
 
 
@@ -82,7 +84,7 @@ def pairs(
     together: each may be a copy of the other.
     """
     groups: dict[object, tuple[Setting, ...]] = {}
-    for setting in settings:
+    for setting in (setting for setting in settings if setting.number > 0):
         key = (setting.kind, setting.origin, setting.value, setting.kind == "unnamed" and setting)
         groups[key] = (*groups.get(key, ()), setting)
     accums = [guess for group in groups.values() for guess in _accumulations(group, ranks, sizes, window)]
@@ -130,6 +132,9 @@ def _batches(group: tuple[Setting, ...], ranks: int, sizes: Sequence[int], accum
         # What a forward holds may not be the batch: two views of each example, or all of a small data set.
         if not left and (size in sizes or (first.kind == "batch" and first.origin != "file")):
             yield Guess(group, formula, size, size in sizes)
+    each, left = divmod(sizes[0], first.number)
+    if first.kind == "batch" and each > 1 and not left:  # as environments are, each of which gives many steps
+        yield Guess(group, f"micro_batch/{each}", sizes[0], seen=True, is_indirect=True)
 
 
 def _accumulations(group: tuple[Setting, ...], ranks: int, sizes: Sequence[int], window: int) -> Iterator[Guess]:

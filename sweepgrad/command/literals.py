@@ -16,7 +16,7 @@ LARGEST_BYTES = 2**19  # Anything larger is data.
 LARGEST = 2**31  # No batch or accumulation is larger.
 LONGEST_NUMBER, LARGEST_POWER = 20, 31  # so that a hash or 9**999999 takes no time to work out
 PREPARED = re.compile(r".*/prepared-\w+/[\w-]+/")  # where a file lies that a shell script made
-OF_A_LIBRARYS_MODEL = re.compile(rb'"(architectures|transformers_version|_diffusers_version)"')
+OF_A_LIBRARYS_MODEL = re.compile(rb'"(architectures|transformers_version|_diffusers_version|tokenizer_class)"')
 ENTRY = re.compile(rb"""(?<![\w.-])-*([A-Za-z_][\w.-]{0,80})["']?(?:[ \t]*[:=][ \t]*["']?|(?<=[a-z]) )(?=\d)""")
 
 

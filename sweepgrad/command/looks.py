@@ -111,7 +111,7 @@ def _what_runs(cell: Cell) -> str:
             cell.workdir,
             cell.prepared,
             cell.size,
-            cell.shrunk,
+            bool(cell.shrunk),
         ]
     )
 

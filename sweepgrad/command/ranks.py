@@ -21,6 +21,7 @@ class Ranks:
     why: str
     typed: int = 0  # the number that the script's settings hold, if it is not `number`
     nodes: int = 1
+    is_a_guess: bool = False  # The script was too large to get as far as starting any.
 
     def changes(self, found: Iterable[Setting], ranks: object = "world_size") -> dict[Setting, str]:
         """For the settings that repeat the number. With a number for `ranks`, they give no twin."""
@@ -68,7 +69,7 @@ def by_looking(command: Command, cell: Cell, looks: Looks, whole: bool) -> Ranks
     for ranks in candidates:
         seen = look(command, cell, ranks, looks)
         if seen.trouble:
-            return ranks
+            return replace(ranks, is_a_guess=ranks == _one_for_each_gpu(command))
         if seen.spawns and seen.joined != ranks.number:
             return Ranks(seen.joined, "the script starts that many itself")
         if seen.spawns and ranks is alone:

@@ -10,19 +10,24 @@ from typing import Literal, NamedTuple
 
 from sweepgrad.secrets.credentials import words_of
 
-Kind = Literal["batch", "accum", "ranks", "nodes", "peers", "replicas", "unnamed", "amp", "depth", "width", "heads"]
+Kind = Literal[
+    "batch", "accum", "ranks", "nodes", "peers", "replicas", "unnamed", "amp",  # of the layout
+    "depth", "width", "heads", "length", "evaluation",  # that only a small copy changes
+]  # fmt: skip
 Roles = Mapping[str, Kind]  # by their last words: names that say nothing, and what the code does with them
 
 # These match a name in lower case, with _ between its words.
 NOT_FOR_TRAINING = re.compile(r"(^|_)(e?val[a-z]*|test|dev|predict|infer[a-z]*|log[a-z]*|ghost|virtual|norm)(_|$)")
 # Without a DataLoader, a trial with longer sequences looks like one with more of them.
 A_LENGTH = re.compile(r"len(gth)?(_|$)|(^|_)(bptt|block|context|ctx|horizon|time_?steps)(_|$)")
+AN_EVALUATIONS_SIZE = re.compile(r"(^|_)(e?val|validation)_(max_)?(tokens|iters|batches)$")
 KINDS: dict[Kind, re.Pattern[str]] = {
     "accum": re.compile(
         r"acc?um|(^|_)(grad(ient)?_acc|acc_(steps|iter|grad)|gas?$|update_freq|iter_size|micro_?(steps|batches))"
     ),
     "batch": re.compile(
-        r"batch(?!es|norm|ed|_(idx|index|first|dim))|(^|_)(m?bs|bsz|gbs)(_|$)|^b$|s_per_(gpu|device|step)"
+        r"batch(?!es|norm|ed|_(idx|index|first|dim))|(^|_)(m?bs|bsz|gbs)(_|$)|^b$|s_per_(gpu|device|step|train_step)"
+        r"|(^|_)n(um)?_envs$"
     ),
     "ranks": re.compile(
         r"^((num|n)_?)?(gpus|devices|procs?|processes|replicas)(_per_node)?$|^(n|num)_?gpu$|^world(_size)?$"
@@ -31,8 +36,11 @@ KINDS: dict[Kind, re.Pattern[str]] = {
     "peers": re.compile(r"^(tp|tensor_(model_)?parallel(ism)?)(_size|_degree)?$"),
     "replicas": re.compile(r"^(dp|data_parallel(ism)?)(_shard|_replicate)?(_size|_degree)?$"),
     "depth": re.compile(r"^((num|n)_?(hidden_|encoder_|decoder_)?(layers?|blocks)|depth|layers)$"),
-    "width": re.compile(r"^(n_?embd|d_model|(model|hidden|embed(ding)?)_(dim|size)|emsize|hidden|width|dim)$"),
-    "heads": re.compile(r"^((num|n)_?(attention_|kv_|key_value_)?heads?|heads)$"),
+    "width": re.compile(
+        r"^(n_?embd|d_model|(model|hidden|embed(ding)?|intermediate)_(dim|size)|emsize|hidden|width|dim)$"
+    ),
+    "heads": re.compile(r"^((num|n)_?(attention_|kv_|key_value_)?heads?|heads|n_query_groups)$"),
+    "length": re.compile(r"^((model_)?max_)?(seq(uence)?|context|cutoff)_len(gth)?$|^(model_)?max_length$"),
     "amp": re.compile(
         r"^(accelerate_|use_|enable_)?(b?fp?|half|autocast|(amp|torch|autocast|train)_dtype|dtype|amp|(mixed_)?precision)$"
     ),
@@ -57,12 +65,12 @@ YACS_KEY = re.compile(r"([A-Z_]+(?:\.[A-Z_]+)+)")  # as in SOLVER.IMS_PER_BATCH 
 
 
 class Option(NamedTuple):
-    """One that the script's argparse parser has, with the whole number that it came out as."""
+    """One that the script's parser has, with the whole number that it came out as. -1 leaves it to the script."""
 
     name: str
     flags: list[str]
     value: int
-    of_a_subcommand: bool
+    comes_last: bool
 
 
 @dataclass(frozen=True)
@@ -97,7 +105,7 @@ def last_words(name: str) -> str:
 
 def kind_of(name: str, roles: Roles | None = None) -> Kind | None:
     if NOT_FOR_TRAINING.search(words_of(name)):
-        return None
+        return "evaluation" if AN_EVALUATIONS_SIZE.search(words_of(name)) else None
     last = last_words(name)
     return next((kind for kind, pattern in KINDS.items() if pattern.search(last)), (roles or {}).get(last))
 
@@ -126,7 +134,7 @@ def defaults(words: Sequence[str], first_argument: int, options: Sequence[Option
         kind = _kind_of_a_number([option.name, *sorted(option.flags, key=len)[-1:]], roles)
         if kind and option.flags and not any(_takes(option, flag) for flag in typed):
             flag = max(option.flags, key=len)
-            place = len(words) if option.of_a_subcommand else first_argument
+            place = len(words) if option.comes_last else first_argument
             yield Setting(kind, "default", f"{flag} ", str(option.value), f"{flag}=", place, option.name)
 
 

@@ -79,10 +79,11 @@ class Shrinking:
     def _at_a_level(self, micro_batch: int | None, small: bool) -> tuple[list[Cell], float] | Trouble:
         """The first way that trains as it should, and the seconds of its update."""
         found = self.real.settings_seen_in(self.look)[0]
-        updates = smaller.updates(found, self.look.options, self._ranks, micro_batch) if micro_batch else [{}]
         trouble, second_best = Trouble("copy", ""), None
         for of_the_model in smaller.models(found) if small else [{}]:
-            for of_the_update in updates:
+            errors: list[str | None] = []
+            length = smaller.length(found, self.look.options, of_the_model)
+            for of_the_update in smaller.updates(found, self._ranks, micro_batch, length) if micro_batch else [{}]:
                 cells = self._with(of_the_update | of_the_model, small)
                 look = self.real.of_other(cells).short_look()
                 if not (of_the_update or of_the_model or self.look.files):
@@ -93,23 +94,23 @@ class Shrinking:
                     return self._for_as_long_as_is_quick(cells, look)
                 if look.updates:
                     second_best = second_best or (cells, look)
+                elif look.error in errors:  # The update is not what it fails on.
+                    break
                 elif not trouble.text:
                     trouble = Trouble("copy", f'The small copy did not train: "{look.error}" See {look.log}.')
+                errors.append(look.error)
             if second_best:
                 return self._for_as_long_as_is_quick(*second_best)
         return trouble
 
     def _with(self, changes: dict[Setting, str], small: bool) -> list[Cell]:
-        ranks, shown = (
-            self.real.ranks,
-            dict.fromkeys(f"{one.shown(text)} for {one.value}" for one, text in changes.items()),
-        )
+        ranks, shown = self.real.ranks, smaller.described(changes)
         keys: dict[str, object] = {"size": "small" if small else self.size}
-        if ranks and self.may_change:
+        if ranks and self.may_change and not ranks.is_a_guess:
             changes = changes | ranks.changes(self.real.settings_seen_in(self.look)[0], self._ranks)
             keys["world_size"] = self._ranks
             if self._ranks < ranks.number:
-                shown = {f"{self._ranks} ranks for {ranks.number}": None} | shown
+                shown.insert(0, f"{self._ranks} ranks for {ranks.number}")
         if not changes and "world_size" not in keys:
             return [replace(cell, size=str(keys["size"])) for cell in self.cells]
         keys["infer"] = "+".join(key for key in INFERRED if key in self.real.open and key not in keys) or "flags"

@@ -33,6 +33,8 @@ def import_torch(threads: int, script: bool) -> None:
     ours = while_importing.keys() - os.environ.keys()
     os.environ.update({name: while_importing[name] for name in ours})
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    if script:  # Large tensors get huge pages, which the kernel clears three times as fast.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     gc.disable()
     import torch._dynamo  # noqa: F401  The first optimizer would import it, in every rank.
 

@@ -17,7 +17,7 @@ class Seen(StrEnum):
     STAND_IN = "stand_in"  # a sentence that says what stood in for the script's GPUs
     SPAWNS = "spawns"  # the number of ranks that the script asked to start itself
     READS = "reads"  # the user's code and config files that it read
-    OPTION = "option"  # [its name, its flags, a whole number, whether it is a subcommand's], as argparse read it
+    OPTION = "option"  # [its name, its flags, a whole number, whether it comes last], as a parser read it
     HELD_BACK = "held_back"  # a sentence that says what it was kept from writing or sending
     SMALL_COPY = "small_copy"  # the words for something that was shrunk
     TOO_LARGE = "too_large"  # {kind, text, ranks}: why it was stopped

@@ -48,6 +48,8 @@ class Recorder:
     ) -> None:
         self.on_stepped = on_stepped
         self.on_row, self.on_backward, self.on_gradient, self.site = on_row, on_backward, on_gradient, site
+        self.is_a_chunk: Callable[[], bool] = lambda: False  # asked after a backward, which then counts with the next
+        self._chunks: tuple[list[Sketch], list[Sketch]] | None = None  # for each track, `before` and `own` so far
         self.tracks: list[Track] = []  # one for each optimizer
         self.focus: int | None = None  # the track whose steps count, if not the one with the most
         self.in_backward = self.in_step = self._had_a_backward = False
@@ -125,7 +127,7 @@ class Recorder:
             return original(*args, **kwargs)
         self.on_backward(args[0] if args else kwargs["tensors"])
         for track in self.tracks:
-            track.reached = False
+            track.reached &= self._chunks is not None
             track.hook(self._own_gradient)
         before = [track.sketch("accumulated", unreduced=True) for track in self.tracks]
         self.in_backward = self._had_a_backward = True
@@ -134,6 +136,17 @@ class Recorder:
         finally:
             self.in_backward = False
             own = [track.sketcher.take() if track.sketcher else NOTHING for track in self.tracks]
+        if self._chunks:
+            before, own = self._chunks[0], [a + b for a, b in zip(self._chunks[1], own, strict=True)]
+        self._chunks = (before, own)
+        if not self.is_a_chunk():
+            self._end_the_backward()
+        return result
+
+    def _end_the_backward(self) -> None:
+        if self._chunks is None:
+            return
+        (before, own), self._chunks = self._chunks, None
         event = Backward(
             before=NOTHING,
             own=NOTHING,
@@ -154,7 +167,6 @@ class Recorder:
                 track.events += self._bucket_clips
                 track.scale = self._scale
         self._terms, self._bucket_clips, self._will_sync = [], [], False
-        return result
 
     def ddp_forward(self, original: Call, ddp: DistributedDataParallel, *args: Any, **kwargs: Any) -> Any:
         if torch.is_grad_enabled():  # DDP decides here, not in the backward, whether to sync.
@@ -164,6 +176,7 @@ class Recorder:
     @contextlib.contextmanager
     def clipping(self, parameters: list[Tensor], threshold: float, how: str) -> Iterator[Clip]:
         """Yields the event, for its norm to be filled in."""
+        self._end_the_backward()
         tracks = self._holding(parameters)
         before = [(len(track.events), track.sketch("gradient", unreduced=True)) for track in tracks]
         clip = Clip(NOTHING, NOTHING, 1.0, float(threshold), 0.0, how, self.site())
@@ -224,6 +237,7 @@ class Recorder:
             self._bucket_clips.append(Clip(NOTHING, NOTHING, self._scale, threshold, norm, "bucket", self.site()))
 
     def clear(self, original: Call, *args: Any, **kwargs: Any) -> Any:
+        self._end_the_backward()
         had = [track for track in self.tracks if any(weight.gradient() is not None for weight in track.weights)]
         result = original(*args, **kwargs)
         for track in had:
@@ -295,6 +309,7 @@ class Recorder:
         self.optimizer_stepped()
 
     def _close(self, optimizer: Any, skipped: bool, weights_before: Sketch | None = None) -> None:
+        self._end_the_backward()
         outer = self._latest if self._latest and self._latest[0] == self._outer_steps else None
         if (track := self.tracks[outer[1].optimizer] if outer else self.track_of(optimizer)) is None:
             self.tracks.append(track := Track(len(self.tracks)))  # It stepped before any backward.

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import threading
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -53,10 +54,13 @@ class Forwards:
         self._met: dict[int, nn.Module] = {}  # likewise, trained or not
         self.first_buffers: dict[int, tuple[Tensor, list[float]]] = {}  # with their moments, by id
         self.hooks: ForwardHooks | None = None
+        self.at_each_module: Callable[[], None] = lambda: None
         self.tracer: ForwardTracer | None = None
         self._thread = threading.get_ident()
         self._reached: list[Forward] = []  # the forwards that the running backward has passed through
         self._running: Forward | None = None
+        self._latest: Forward | None = None
+        self._outputs: list[weakref.ref[Tensor]] = []  # of that one
         self._seen_any = False
         self._loading: set[tuple[str | None, tuple[int, ...]]] = set()  # the backwards that have had a new batch
         wrap(nn.Module, "_call_impl", self._call)
@@ -101,6 +105,7 @@ class Forwards:
             return self._outermost(original, module, args, kwargs)
 
     def _run(self, original: Call, module: nn.Module, args: Any, kwargs: Any) -> Any:
+        self.at_each_module()
         if self.tracer:
             self.tracer.enter(module, [args, kwargs])
         self.depth += 1
@@ -126,9 +131,10 @@ class Forwards:
             self._running = None
         if forward:
             forward.piece.random_state = before if close and randomness.state()[0] != before else None
-            for tensor in tensors_within(output):
-                if tensor.grad_fn is not None:
-                    tensor.register_hook(functools.partial(self._reach, forward))
+            outputs = [tensor for tensor in tensors_within(output) if tensor.grad_fn is not None]
+            for tensor in outputs:
+                tensor.register_hook(functools.partial(self._reach, forward))
+            self._latest, self._outputs = forward, list(map(weakref.ref, outputs))
         return output
 
     def _meet(self, model: nn.Module) -> None:
@@ -155,9 +161,16 @@ class Forwards:
         first = examples_among([tensor for tensor in inputs if tensor.dim() and not tensor.is_nested])
         if first is None or first.grad_fn is not None or torch._C._functorch.is_functorch_wrapped_tensor(first):
             return None  # Its input was computed by other layers, so it is not the batch.
+        if first.requires_grad and self.awaits_its_backward:
+            return None  # Likewise, and then detached, as for a loss that is taken chunk by chunk.
         self._number += 1
         piece = Piece(list(first.shape), row_hashes(first), in_eval_mode=_in_eval_mode(module, "")[:3])
         return Forward(self._number, id(module), content_of(first), piece)
+
+    @property
+    def awaits_its_backward(self) -> bool:
+        """The latest forward has had none, and its output is still there."""
+        return bool(self._latest and not self._latest.claimed and any(ref() is not None for ref in self._outputs))
 
     def _reach(self, forward: Forward, gradient: Tensor) -> None:
         if self.recorder.in_backward and not forward.claimed:

@@ -45,7 +45,7 @@ IDLE_OPTIMIZER = (
     "The script changes its weights by hand, and also builds an optimizer that it never steps. Take that optimizer out "
     "for the audit, and clear the gradients with model.zero_grad()."
 )
-CUDA_GRAPH = "The script captures a CUDA graph, inside which nothing can be read. Audit the same loop without it."
+CUDA_GRAPH = "The script captures a CUDA graph, inside which nothing can be read. Turn that off for the audit."
 SEVERAL_GRADIENTS = "L-BFGS takes several gradients for one update. Audit the loop with SGD or Adam in its place."
 
 
@@ -61,7 +61,7 @@ class Limits:
         wrap(multiprocessing.process.BaseProcess, "start", self._start)
         wrap(subprocess.Popen, "__init__", self._popen)
         wrap(torch.nn.parallel.DistributedDataParallel, "join_hook", self._join_hook)
-        wrap(torch.cuda.CUDAGraph, "capture_begin", lambda *_, **__: give_up(CUDA_GRAPH))
+        wrap(torch.cuda.CUDAGraph, "__new__", lambda *_, **__: give_up(CUDA_GRAPH))
         when_imported(PIPELINES, lambda module: wrap(module._PipelineStageBase, "__init__", self._stage))
         for name in SPLITS_THE_CONTEXT:
             when_imported(name, self._watch_the_context)

@@ -16,6 +16,7 @@ from sweepgrad.spec.values import counted, size
 BYTES_OF_A_PARAMETER = 20  # in fp32: itself, its gradient, DDP's bucket and Adam's two moments
 LONGEST_RUN_S = 600  # of training in one run
 FIRST_UPDATE_S = 20  # It may take this long in any case, since it includes warming up.
+LONGEST_EVALUATION_S = 60  # of forwards without a gradient, one after another
 TIMED_UPDATES = 2  # that follow the first
 
 Call = Callable[..., Any]
@@ -38,6 +39,7 @@ class Guard:
         self._at_most = 0  # parameters, with those that are gone or were replaced
         self._is_full = False
         self._began: dict[int, float] = {}  # by the updates so far
+        self._evaluating_since = 0.0
 
     def watch_the_model(self) -> None:
         nn.modules.module.register_module_parameter_registration_hook(self._count)  # type: ignore[arg-type]
@@ -90,16 +92,21 @@ class Guard:
         return f"{text} Set size=small for a small copy, or size=full to try it all the same."
 
     def look_at_the_clock(self, done: int, steps: int) -> None:
-        """At each backward. `done` of `steps` updates have been made."""
-        now = time.monotonic()
-        self._began.setdefault(done, now)
-        seconds, allowed = now - self._began[done], LONGEST_RUN_S / steps
+        """Before each module's forward. `done` of `steps` updates have been made."""
+        now, allowed = time.monotonic(), LONGEST_RUN_S / steps
+        if not torch.is_grad_enabled():
+            self._evaluating_since = self._evaluating_since or now
+            if now - self._evaluating_since > LONGEST_EVALUATION_S:
+                self._is_too_slow(f"An evaluation takes over {LONGEST_EVALUATION_S} s here.")
+            return
+        self._evaluating_since = 0.0
+        seconds = now - self._began.setdefault(done, now)
         if done == 0 and seconds > max(FIRST_UPDATE_S, allowed):
-            self._is_too_slow(f"over {seconds:.0f} s")
-        if done == 1 + TIMED_UPDATES and (seconds := (now - self._began.get(1, now)) / TIMED_UPDATES) > allowed:
-            self._is_too_slow(f"{seconds:.0f} s")
+            self._is_too_slow(f"An update takes over {seconds:.0f} s here.")
+        is_timed = done == 1 + TIMED_UPDATES and seconds == 0
+        if is_timed and (seconds := (now - self._began.get(1, now)) / TIMED_UPDATES) > allowed:
+            self._is_too_slow(f"An update takes {seconds:.0f} s here.")
 
-    def _is_too_slow(self, seconds: str) -> NoReturn:
-        text = f"An update takes {seconds} here."
+    def _is_too_slow(self, text: str) -> NoReturn:
         self.fact(Seen.TOO_LARGE, {"text": text, "kind": "time", "ranks": self.ranks})
         self.give_up(text)

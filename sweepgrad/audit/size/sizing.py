@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
+from sweepgrad.audit.size import checkpoints
 from sweepgrad.audit.size.guard import Guard
 from sweepgrad.audit.size.libraries import SmallModels, Weighing
 from sweepgrad.audit.watcher import Watcher
@@ -29,6 +30,7 @@ def install(
         watcher.fact(Seen.SMALL_COPY, cell.shrunk)
     if cell.size == "small":
         SmallModels(tell)
+        checkpoints.cut_to_fit(tell)
     if is_replay:
         return lambda error: None
     guard = Guard(ranks, gpus, watcher.fact, give_up) if cell.size != "full" else None
@@ -37,7 +39,7 @@ def install(
     if guard and cell.size == "auto":
         Weighing(guard.expect)
         if cell.is_pasted:  # It is a look.
-            watcher.at_each_backward = lambda: guard.look_at_the_clock(watcher.recorder.step, cell.steps)
+            watcher.forwards.at_each_module = lambda: guard.look_at_the_clock(watcher.recorder.step, cell.steps)
     return partial(_excuse, guard, lambda: bool(shrunk or cell.shrunk))
 
 
