@@ -63,7 +63,7 @@ def _row(update: Update) -> Json:
     first = next((backward.terms[0].key for backward in backwards if backward.terms), None)
     terms = [term for backward in backwards for term in backward.terms if term.key == first and term.count]
     count = sum(term.count for term in terms)
-    if count and all(len(backward.terms) == 1 for backward in backwards):
+    if count and all({term.key for term in backward.terms} == {first} for backward in backwards):
         loss = sum((term.value or 0.0) * term.count for term in terms) / count
     else:
         loss = sum(backward.loss or 0.0 for backward in backwards) / update.ranks

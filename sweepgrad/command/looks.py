@@ -40,6 +40,7 @@ class Look:
     trouble: Trouble | None = None
     lightning: bool = False  # It made the process group, and under plain python would have started the ranks.
     stuck: bool = False  # Its ranks hung, or were about to.
+    cannot_be_judged: bool = False  # at any size
     peers: int = 1  # the ranks that share each layer
 
     @property
@@ -143,5 +144,6 @@ def _seen_in(ledger: Ledger, log: str) -> Look:
         error=obstacle.value if obstacle else None,
         trouble=Trouble(**too_large.value) if too_large else None,
         lightning=any(fact.value == "Lightning" for fact in ledger.facts(Seen.USES)),
+        cannot_be_judged=bool(obstacle and not (too_large or ledger.fact(Seen.COPY_FAILED))),
         peers=ledger.processes // ledger.world_size,
     )

@@ -90,7 +90,8 @@ class Shrinking:
                     self.look = look
                 if look.trouble:
                     return look.trouble
-                if look.updates and (look.window > 1 or not smaller.accumulates(of_the_update)):
+                keeps_its_window = look.updates and (look.window > 1 or not smaller.accumulates(of_the_update))
+                if keeps_its_window or look.cannot_be_judged:
                     return self._for_as_long_as_is_quick(cells, look)
                 if look.updates:
                     second_best = second_best or (cells, look)

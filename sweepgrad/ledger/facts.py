@@ -20,6 +20,7 @@ class Seen(StrEnum):
     OPTION = "option"  # [its name, its flags, a whole number, whether it comes last], as a parser read it
     HELD_BACK = "held_back"  # a sentence that says what it was kept from writing or sending
     SMALL_COPY = "small_copy"  # the words for something that was shrunk
+    COPY_FAILED = "copy_failed"  # It is a small copy, and raised an error.
     TOO_LARGE = "too_large"  # {kind, text, ranks}: why it was stopped
     LINE = "line"  # [a file and line, its text]
 

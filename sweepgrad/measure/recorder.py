@@ -339,7 +339,8 @@ class Recorder:
             row = replace(row, gradient=last.after / last.scale, weights=weights_before, by_hand=True, site=site)
         if outer:
             _, first, optimizer = outer
-            row = replace(first, events=first.events + row.events, gradient=row.gradient, epsilon=row.epsilon)
+            events, lr = first.events + row.events, first.lr or row.lr  # A container of optimizers has no rate.
+            row = replace(first, events=events, gradient=row.gradient, epsilon=row.epsilon, lr=lr)
         else:
             track.last_update = now
         track.step, track.events, track.scale, self._scale = row.step, [], 1.0, 1.0

@@ -5,10 +5,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from sweepgrad.ledger import Trace
+from sweepgrad.ledger import Sketch, Trace
 from sweepgrad.measure.patching import is_the_users, site_of, user_site
 from sweepgrad.measure.sketch import sketch_of
 from sweepgrad.runtime.batches import tensors
+from sweepgrad.runtime.modes import past_the_modes
 
 HEAD = 8  # numbers
 MOST_PLACES = 400
@@ -54,6 +55,14 @@ class ForwardTracer:
         if tensor is not None and len(self.trace.places) < MOST_PLACES:
             self.trace.places.append(place)
             self.trace.sites.append(site)
-            self.trace.heads.append(tensor.detach()[(0,) * (tensor.dim() - 1)][:HEAD].double().cpu().numpy().copy())
+            head, size = _head_and_size(tensor)
+            self.trace.heads.append(head)
             self.trace.sketches.append(sketch_of(tensor))
-            self.trace.sizes.append(float(tensor.detach().float().square().mean().sqrt()))
+            self.trace.sizes.append(size)
+
+
+@past_the_modes
+def _head_and_size(tensor: Tensor) -> tuple[Sketch, float]:
+    """Selective checkpointing must not see this, or it would hand these results to the forward that it runs again."""
+    head = tensor.detach()[(0,) * (tensor.dim() - 1)][:HEAD].double().cpu().numpy().copy()
+    return head, float(tensor.detach().float().square().mean().sqrt())

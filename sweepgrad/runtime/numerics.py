@@ -60,7 +60,7 @@ def without_tf32() -> Iterator[None]:
         with contextlib.ExitStack() as held:
             for owner, name in _tf32_setters():
                 held.callback(setattr, owner, name, getattr(owner, name))
-                setattr(owner, name, lambda *_: None)
+                setattr(owner, name, lambda *_, **__: None)
             yield
     finally:
         torch.backends.cudnn.allow_tf32 = convolutions

@@ -205,6 +205,11 @@ class FrozenInEagerMode(FrozenRandomness):
     def _should_skip_dynamo(cls) -> bool:
         return False
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """FlexAttention traces a function even so, and the script's own mode may lie over this one then."""
+        return True
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not kwargs and _is_ordinary(func):
             return func(*args)

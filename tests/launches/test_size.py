@@ -83,3 +83,26 @@ def test_numbers_in_a_config_file_are_shrunk_in_memory(job):
     config = json.dumps({"batch_size": 16, "accum_steps": 8, "n_layer": 400, "n_embd": 16384}, indent=1)
     (cell,) = job({"own.py": script, "c.json": config}, "--steps=6", *RUN, "own.py").cells
     assert (cell["verdict"], cell["effective_batch"]) == ("equivalent", 8)
+
+
+WITH_A_CHECKPOINT = """
+real = nn.Sequential(nn.Linear(4, 128), nn.Tanh(), *(nn.Linear(128, 128) for _ in range(5))).state_dict()
+model.module.load_state_dict(real)
+with torch.no_grad():
+    for _ in range(a.eval_iters):
+        model.module(rows[:1])
+optimizer ="""
+
+
+def test_a_small_copy_loads_the_real_checkpoint_and_evaluates_briefly(job):
+    script = OWN_MODEL.replace("optimizer =", WITH_A_CHECKPOINT).replace('{"batch', '{"eval_iters": 10**8, "batch')
+    (cell,) = job({"own.py": script}, "--steps=4", *RUN, "own.py").cells
+    assert cell["verdict"] == "equivalent", cell["reason"]
+    assert "--eval_iters 2 for" in cell["unjudged"][0] and "a corner of each tensor" in cell["unjudged"][0]
+
+
+@thorough
+def test_a_small_copy_gives_the_reason_that_the_real_job_would(job):
+    script = OWN_MODEL.replace("optimizer =", "torch.cuda.CUDAGraph()\noptimizer =")
+    (cell,) = job({"own.py": script}, *RUN, "own.py").cells
+    assert cell["verdict"] == "inconclusive" and "CUDA graph" in cell["reason"]

@@ -34,7 +34,7 @@ class FedReplay(Steering):
 
     def _before_operation(self, name: str, arguments: Any) -> None:
         if not (self.forwards.depth or self.recorder.in_backward):
-            self.inputs.operation(arguments)
+            self.inputs.operation(name, arguments)
 
     def _settled_scale(self) -> float | None:
         """The loss scale that the cell had, and not the one that a scaler starts from."""

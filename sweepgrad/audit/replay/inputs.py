@@ -5,6 +5,7 @@ to the loss. The receiving script's own tensors take on the others' values in pl
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -49,22 +50,35 @@ def _names(arguments: Any) -> dict[int, str]:
     return {id(value): name for name, value in reversed(items) if isinstance(name, str)}
 
 
+def _hides_tensors(arguments: Any, given: Sequence[Tensor]) -> bool:
+    """Beside those that are handed over, in an object such as FlexAttention's mask."""
+    args, kwargs = arguments
+    within = (tensor for value in (*args, *kwargs.values()) for tensor in tensors_within(value) if _is_data(tensor))
+    return not {id(tensor) for tensor in given}.issuperset(map(id, within))
+
+
 class Inputs:
     """Finds a micro-batch's tensors, and calls `meet` with each."""
 
     def __init__(self) -> None:
         self.on = False
         self.first: Key | None = None  # of the input that holds the examples
-        self._calls = self._operations = 0
+        self._calls = 0
+        self._operations: Counter[str] = Counter()
 
     def meet(self, key: Key, tensor: Tensor) -> None:
         raise NotImplementedError
 
+    def meet_hidden_ones(self) -> None:
+        raise NotImplementedError
+
     def next_micro_batch(self) -> None:
-        self.first, self._calls, self._operations = None, 0, 0
+        self.first, self._calls, self._operations = None, 0, Counter()
 
     def forward(self, arguments: Any) -> None:
         given = [tensor for tensor in tensors_within(arguments) if _is_data(tensor)]
+        if self.first:  # What requires a gradient by now is the model's own output, detached.
+            given = [tensor for tensor in given if not tensor.requires_grad]
         if not self.on or (first := examples_among(given)) is None:
             return
         self._calls += 1
@@ -74,6 +88,8 @@ class Inputs:
             self.first = next(key for key, tensor in zip(keys, given, strict=True) if tensor is first)
             shape, most = first.shape[:2], MOST_TIMES_THE_INPUT * max(1024, first.numel())
             self.meet(self.first, first)
+            if _hides_tensors(arguments, given):
+                self.meet_hidden_ones()
             variables = [
                 (("variable", frame.f_code.co_name, name, *path), tensor)
                 for frame in users_frames()
@@ -90,13 +106,13 @@ class Inputs:
     def meet_variable(self, key: Key, tensor: Tensor, shape: Sequence[int]) -> None:
         self.meet(key, tensor)
 
-    def operation(self, arguments: Any) -> None:
+    def operation(self, name: str, arguments: Any) -> None:
         """One that runs outside the model."""
         if self.on and self.first and any(tensor.requires_grad for tensor in tensors(arguments)):
             data = [tensor for tensor in tensors(arguments) if _is_data(tensor) and not tensor.requires_grad]
-            self._operations += bool(data)
+            self._operations[name] += bool(data)
             for number, tensor in enumerate(data):
-                self.meet(("operand", self._operations, number), tensor)
+                self.meet(("operand", name, self._operations[name], number), tensor)
 
 
 class InputRecorder(Inputs):
@@ -132,6 +148,9 @@ class InputRecorder(Inputs):
         elif key[0] != "variable":
             self.fact(Seen.BATCH_STATISTICS, True, mixed[len(tensor)])
 
+    def meet_hidden_ones(self) -> None:
+        self.fact(Seen.BATCH_STATISTICS)
+
     def meet_variable(self, key: Key, tensor: Tensor, shape: Sequence[int]) -> None:
         """One that is as it was for the micro-batch before, such as a batch still to come, is not this one's."""
         earlier, version = self.variables.get(key, (None, 0))
@@ -148,13 +167,24 @@ class InputFeeder(Inputs):
         """`padded`: a DataLoader has given this script the same examples, so its tensors have the right padding."""
         super().__init__()
         self.only_first, self.copies, self.padded = role in (Role.PIECE, Role.LAST_PIECE), role == Role.COPIES, padded
+        self.joins = role not in (Role.EXACT_AGAIN, Role.LOW, Role.NUDGED)
         self.micro_batches: list[MicroBatch] = []  # to be joined into the next one
         self.fed = False  # the input that holds the examples
         self._axis = 0
+        self._given: list[Tensor] = []  # in this micro-batch
+
+    def next_micro_batch(self) -> None:
+        super().next_micro_batch()
+        self._given = []
+
+    def meet_hidden_ones(self) -> None:
+        self.fed &= not self.joins
 
     def meet(self, key: Key, tensor: Tensor) -> None:
         if not self.micro_batches or any(key not in kept for kept in self.micro_batches):
             return
+        if key[0] == "operand" and any(torch._C._is_alias_of(tensor, given) for given in self._given):
+            return  # A slice of the whole batch is not made of the same slice of each micro-batch.
         parts = [kept[key] for kept in self.micro_batches]
         if key != self.first and len(parts) > 1 and all(torch.equal(part, parts[0]) for part in parts):
             return  # such as arange(len(batch))
@@ -163,6 +193,7 @@ class InputFeeder(Inputs):
             parts = parts[:1]
         if (joined := self._join(tensor, parts, key == self.first)) is not None:
             tensor.data = (parts[0] if self.only_first else joined).to(tensor, copy=True)
+            self._given.append(tensor)
             self.fed |= key == self.first
 
     def _join(self, own: Tensor, parts: list[Tensor], first: bool) -> Tensor | None:

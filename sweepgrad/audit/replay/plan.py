@@ -193,13 +193,17 @@ class Replays:
 
     def _launch(self, order: Replay) -> bool:
         """Of a replay that did not finish, only its error is kept."""
-        error, self._read_last = self.launch(order), None
+        error, self._read_last = self.launch(order) or self._obstacle_in(order), None
         if error:
             for path in self.folder.replay_files(order.name):
                 path.unlink()
             entries = (order, Fact(Seen.REPLAY_FAILED, error))
             self.folder.ledger(0, order.name).write_text("".join(ledger.encode(entry) + "\n" for entry in entries))
         return not error
+
+    def _obstacle_in(self, order: Replay) -> str | None:
+        run = self.folder.read_ledger(1, order.name)
+        return next((fact.value for fact in run.facts(Seen.UNJUDGEABLE)), None) if run else None
 
     def _read(self) -> tuple[dict[str, Ledger], chain.Chain]:
         if self._read_last is None:

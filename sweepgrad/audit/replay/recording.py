@@ -75,7 +75,7 @@ class RecordingReplay(Steering):
         if self.recorder.in_backward:
             return
         if self.inputs.on and not self.forwards.depth:
-            self.inputs.operation(arguments)
+            self.inputs.operation(name, arguments)
         rescales = name in operations.RESCALING and self.step == 1
         if rescales and (found := operations.rescaling(name, arguments, self.recorder.tracks)):
             self.fact(Seen.RESCALED, list(found), each_site=True)

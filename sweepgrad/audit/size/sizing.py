@@ -40,14 +40,17 @@ def install(
         Weighing(guard.expect)
         if cell.is_pasted:  # It is a look.
             watcher.forwards.at_each_module = lambda: guard.look_at_the_clock(watcher.recorder.step, cell.steps)
-    return partial(_excuse, guard, lambda: bool(shrunk or cell.shrunk))
+    return partial(_excuse, guard, watcher.fact, lambda: bool(shrunk or cell.shrunk))
 
 
-def _excuse(guard: Guard | None, is_a_copy: Callable[[], bool], error: Exception) -> str | None:
+def _excuse(
+    guard: Guard | None, fact: Callable[..., None], is_a_copy: Callable[[], bool], error: Exception
+) -> str | None:
     if guard and (reason := guard.excuse()):
         return reason
     if not is_a_copy() or out_of_memory(error):
         return None
+    fact(Seen.COPY_FAILED)
     what = f"{type(error).__name__}: {' '.join(str(error).split())[:LONGEST_QUOTE]}"
     return (
         f"The small copy raised {what}. The real job may not. Audit it with size=full, or shrink it by its own flags."
