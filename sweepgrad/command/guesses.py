@@ -127,14 +127,14 @@ def _batches(group: tuple[Setting, ...], ranks: int, sizes: Sequence[int], accum
     }
     if first.kind == "unnamed" and len(first.name) > 1:  # The second axis is more often a width.
         sizes = sizes[:1]
+    each, left = divmod(sizes[0], first.number)
+    if first.name.endswith("envs") and each > 1 and not left:  # Each environment gives many steps.
+        yield Guess(group, f"micro_batch/{each}", sizes[0], seen=True, is_indirect=True)
     for formula, factor in factors.items():
         size, left = divmod(first.number, factor)
         # What a forward holds may not be the batch: two views of each example, or all of a small data set.
         if not left and (size in sizes or (first.kind == "batch" and first.origin != "file")):
             yield Guess(group, formula, size, size in sizes)
-    each, left = divmod(sizes[0], first.number)
-    if first.kind == "batch" and each > 1 and not left:  # as environments are, each of which gives many steps
-        yield Guess(group, f"micro_batch/{each}", sizes[0], seen=True, is_indirect=True)
 
 
 def _accumulations(group: tuple[Setting, ...], ranks: int, sizes: Sequence[int], window: int) -> Iterator[Guess]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sweepgrad.audit.observers.parameters import moments
-from sweepgrad.audit.replay.inputs import Inputs
+from sweepgrad.audit.replay.inputs import NOT_KEPT, SOURCE, Inputs
 from sweepgrad.audit.replay.tape import Key, MicroBatch
 from sweepgrad.ledger.against import Field
 from sweepgrad.measure.sketch import EACH, sketch_of
@@ -38,7 +38,7 @@ class InputMatcher(Inputs):
         self._step, self._cells, self._written, self.fed = step, {}, set(), False
         if not (rows and micro_batches):
             return
-        for key in micro_batches[0][0]:
+        for key in (key for key in micro_batches[0][0] if key[0] != SOURCE and key[-1] != NOT_KEPT):
             parts = [_by_example(kept[key], size) if key in kept else None for kept, size in micro_batches]
             found = [part for part in parts if part is not None]
             # Such as positions, or the classes' weights.
@@ -54,7 +54,7 @@ class InputMatcher(Inputs):
     @without_our_modes()
     def meet(self, key: Key, tensor: Tensor) -> None:
         local = _by_example(tensor.detach(), len(next(iter(self._cells.values()), ())))
-        if local is None:
+        if local is None or key[0] == SOURCE:
             return
         local = local.to("cpu", copy=True)
         counterpart = self._counterparts.get(key) or self._counterpart(key, local)

@@ -185,7 +185,7 @@ class OtherCommand(Listing):
 
     def _before_operation(self, name: str, arguments: Any) -> None:
         if not (self.forwards.depth or self.recorder.in_backward):
-            self.inputs.operation(arguments)
+            self.inputs.operation(name, arguments)
 
     def on_listed(self, places: range) -> None:
         self.weights.match(places)

@@ -30,11 +30,15 @@ class FedReplay(Steering):
 
     def on_begin(self) -> None:
         if self.order.at_the_model:
-            operations.Operations(self._before_operation, lambda *_: None).__enter__()
+            operations.Operations(self._before_operation, self._after_operation).__enter__()
 
     def _before_operation(self, name: str, arguments: Any) -> None:
         if not (self.forwards.depth or self.recorder.in_backward):
             self.inputs.operation(name, arguments)
+
+    def _after_operation(self, name: str, arguments: Any, result: Any) -> None:
+        if not (self.forwards.depth or self.recorder.in_backward):
+            self.inputs.follow(name, arguments, result)
 
     def _settled_scale(self) -> float | None:
         """The loss scale that the cell had, and not the one that a scaler starts from."""

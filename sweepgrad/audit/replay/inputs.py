@@ -19,9 +19,12 @@ from sweepgrad.ledger import Role, Seen
 from sweepgrad.measure.patching import user_site, users_frames
 from sweepgrad.runtime.batches import tensors, tensors_within
 from sweepgrad.runtime.collating import region
+from sweepgrad.runtime.shards import local
 
 REDUCING = {"sum", "mean", "std", "var", "std_mean", "var_mean", "max", "min", "amax", "amin", "median", "norm"}
 JOINING = {"cat", "concat", "repeat"}
+NOT_KEPT = "not kept"  # ends the key of a tensor that the twin must compute from those that it was given
+SOURCE = "source"  # begins the key of one that a statistic of the batch is taken from
 MOST_ITEMS = 16  # in a list or dict that may be a batch
 MOST_TIMES_THE_INPUT = 64  # A variable with more elements is a data set.
 
@@ -33,6 +36,10 @@ def _is_data(tensor: Tensor) -> bool:
 
 def _version(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
+
+
+def _storage(tensor: Tensor) -> int:
+    return local(tensor).untyped_storage().data_ptr()
 
 
 def _within(value: Any, depth: int) -> Iterator[tuple[Key, Tensor]]:
@@ -63,14 +70,14 @@ class Inputs:
     def __init__(self) -> None:
         self.on = False
         self.first: Key | None = None  # of the input that holds the examples
-        self._calls = 0
-        self._operations: Counter[str] = Counter()
+        self._calls = self._rows = 0
+        self._operations: Counter[tuple[str, str]] = Counter()
 
     def meet(self, key: Key, tensor: Tensor) -> None:
         raise NotImplementedError
 
     def meet_hidden_ones(self) -> None:
-        raise NotImplementedError
+        """The model is also given tensors that cannot be handed over."""
 
     def next_micro_batch(self) -> None:
         self.first, self._calls, self._operations = None, 0, Counter()
@@ -86,6 +93,7 @@ class Inputs:
         keys: list[Key] = [("argument", self._calls, names.get(id(tensor), n)) for n, tensor in enumerate(given)]
         if self.first is None:
             self.first = next(key for key, tensor in zip(keys, given, strict=True) if tensor is first)
+            self._rows = len(first)
             shape, most = first.shape[:2], MOST_TIMES_THE_INPUT * max(1024, first.numel())
             self.meet(self.first, first)
             if _hides_tensors(arguments, given):
@@ -108,11 +116,18 @@ class Inputs:
 
     def operation(self, name: str, arguments: Any) -> None:
         """One that runs outside the model."""
-        if self.on and self.first and any(tensor.requires_grad for tensor in tensors(arguments)):
-            data = [tensor for tensor in tensors(arguments) if _is_data(tensor) and not tensor.requires_grad]
-            self._operations[name] += bool(data)
-            for number, tensor in enumerate(data):
-                self.meet(("operand", name, self._operations[name], number), tensor)
+        if not (self.on and self.first):
+            return
+        data = [tensor for tensor in tensors(arguments) if _is_data(tensor) and not tensor.requires_grad]
+        if any(tensor.requires_grad for tensor in tensors(arguments)):
+            kind = "operand"
+        elif name in REDUCING and any(len(tensor) == self._rows for tensor in data):
+            kind = SOURCE
+        else:
+            return
+        self._operations[kind, name] += bool(data)
+        for number, tensor in enumerate(data):
+            self.meet((kind, name, self._operations[kind, name], number), tensor)
 
 
 class InputRecorder(Inputs):
@@ -145,8 +160,9 @@ class InputRecorder(Inputs):
     def meet(self, key: Key, tensor: Tensor) -> None:
         if len(tensor) not in (mixed := self._mixed.get(tensor, {})):
             self.kept[key] = tensor.detach().to("cpu", copy=True)
-        elif key[0] != "variable":
+        elif key[0] not in ("variable", SOURCE):
             self.fact(Seen.BATCH_STATISTICS, True, mixed[len(tensor)])
+            self.kept[(*key, NOT_KEPT)] = torch.empty(0)
 
     def meet_hidden_ones(self) -> None:
         self.fact(Seen.BATCH_STATISTICS)
@@ -172,6 +188,12 @@ class InputFeeder(Inputs):
         self.fed = False  # the input that holds the examples
         self._axis = 0
         self._given: list[Tensor] = []  # in this micro-batch
+        self._derived: Any = WeakIdKeyDictionary()  # those, and what has been computed from them
+
+    def follow(self, name: str, arguments: Any, result: Any) -> None:
+        if any(tensor in self._derived for tensor in tensors(arguments)):
+            for tensor in tensors(result):
+                self._derived[tensor] = True
 
     def next_micro_batch(self) -> None:
         super().next_micro_batch()
@@ -181,9 +203,11 @@ class InputFeeder(Inputs):
         self.fed &= not self.joins
 
     def meet(self, key: Key, tensor: Tensor) -> None:
+        if self.joins and any((*key, NOT_KEPT) in kept for kept in self.micro_batches[:1]):
+            self.fed &= tensor in self._derived
         if not self.micro_batches or any(key not in kept for kept in self.micro_batches):
             return
-        if key[0] == "operand" and any(torch._C._is_alias_of(tensor, given) for given in self._given):
+        if key[0] in ("operand", SOURCE) and _storage(tensor) in map(_storage, self._given):
             return  # A slice of the whole batch is not made of the same slice of each micro-batch.
         parts = [kept[key] for kept in self.micro_batches]
         if key != self.first and len(parts) > 1 and all(torch.equal(part, parts[0]) for part in parts):
@@ -194,6 +218,7 @@ class InputFeeder(Inputs):
         if (joined := self._join(tensor, parts, key == self.first)) is not None:
             tensor.data = (parts[0] if self.only_first else joined).to(tensor, copy=True)
             self._given.append(tensor)
+            self._derived[tensor] = True
             self.fed |= key == self.first
 
     def _join(self, own: Tensor, parts: list[Tensor], first: bool) -> Tensor | None:

@@ -53,6 +53,11 @@ def _against_the_twin(evidence: Evidence, off: OffTheTwin) -> Iterator[Finding]:
         text = "the loss is a nonlinear function of a mean over the batch, such as a root or a logarithm"
         fix = "Train on the mean itself, and take the root or logarithm only for logging."
         yield inferred(off, text, term.terms[0].site, fix)
+    mixed = evidence.exact and evidence.exact.fact(Seen.BATCH_STATISTICS)
+    if mixed and not (found.explained or evidence.parting.same_micro_batches or evidence.parting.same_share):
+        off_by = wording.share(found.gap.error)
+        text = f"the gradient is {off_by} off, and the loss uses a statistic of each micro-batch alone"
+        yield inferred(off, text, mixed.site, OVER_ALL_RANKS if update.window == 1 else TIES)
     gathers = evidence.exact and evidence.exact.fact(Seen.COLLECTIVES)
     if gathers and update.window > 1 and not (found.explained or evidence.parting.same_micro_batches):
         text = (

@@ -148,6 +148,8 @@ def _of_a_script(evidence: Evidence, every: list[Comparison]) -> Answer:
     if unsettled := next((found for found in every if found.outcome != "agrees"), None):
         return _not_told(unsettled)
     unjudged = _left_out(evidence)
+    if unjudged and evidence.not_compared and evidence.exact and evidence.exact.fact(Seen.BATCH_STATISTICS):
+        return Answer("unknown", doubts=[evidence.not_compared])  # The first batch was made before anything watched.
     if _clipped_by_hand(every):
         if factor := _hidden_by_a_clip(evidence, every[0]):
             return unknown(
