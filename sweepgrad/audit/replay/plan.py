@@ -202,7 +202,8 @@ class Replays:
         return not error
 
     def _obstacle_in(self, order: Replay) -> str | None:
-        run = self.folder.read_ledger(1, order.name)
+        """The further replays only repeat what these have done, or are stopped on purpose."""
+        run = self.folder.read_ledger(1, order.name) if order.role in (Role.EXACT, Role.TWIN, Role.LOW) else None
         return next((fact.value for fact in run.facts(Seen.UNJUDGEABLE)), None) if run else None
 
     def _read(self) -> tuple[dict[str, Ledger], chain.Chain]:
