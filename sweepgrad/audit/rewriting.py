@@ -43,6 +43,8 @@ def set_variables(cell: Cell) -> None:
     variables = {name: value for name, value in cell.variables().items() if name not in launch.SET_BY_SWEEPGRAD}
     if cell.device == "cpu" or "SLURM_STEP_ID" in os.environ:  # The GPUs have been chosen.
         variables.pop("CUDA_VISIBLE_DEVICES", None)
+    for name in set(variables.pop(launch.UNSET, "").split(",")) - {*launch.SET_BY_SWEEPGRAD, "CUDA_VISIBLE_DEVICES"}:
+        os.environ.pop(name, None)
     os.environ.update(variables)
     folders = filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))
     sys.path[:0] = (os.path.abspath(Path(cell.workdir or ".", folder)) for folder in folders)

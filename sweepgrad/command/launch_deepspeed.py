@@ -1,6 +1,7 @@
 """What DeepSpeed's launcher would do."""
 
 from sweepgrad.command.launcher import Launch, options
+from sweepgrad.errors import BadInput
 from sweepgrad.spec import values
 
 SWITCHES = (
@@ -22,13 +23,20 @@ def deepspeed(launcher: str, launch: Launch) -> None:
     each, included = given.get("num_gpus") or given.get("num_accelerators"), given.get("include") or given.get("i", "")
     if "{" in f"{each}{given.get('num_nodes')}":  # a placeholder, so the key world_size decides
         return
-    launch.nodes = values.integer(1)("--num_nodes", given.get("num_nodes", included.count("@") + 1))
+    hosts = [host.partition(":")[2] for host in included.split("@")]
+    launch.nodes = values.integer(1)("--num_nodes", given.get("num_nodes", len(hosts)))
     if each:
-        ranks, launch.ranks_from = values.integer(1)("--num_gpus", each), f"--num_gpus {each}"
-    elif ":" in included.partition("@")[0]:
-        ranks, launch.ranks_from = included.partition("@")[0].count(",") + 1, f"--include {included}"
+        launch.ranks, launch.ranks_from = values.integer(1)("--num_gpus", each) * launch.nodes, f"--num_gpus {each}"
+    elif all(hosts):
+        launch.ranks, launch.ranks_from = sum(gpus.count(",") + 1 for gpus in hosts), f"--include {included}"
+        launch.variables |= {"CUDA_VISIBLE_DEVICES": hosts[0]} if len(hosts) == 1 else {}
+        return
     else:
         ranks, launch.ranks_from = launch.one_for_each_gpu()
-    launch.ranks = ranks * launch.nodes
+        launch.ranks = ranks * launch.nodes
+    if given.keys() & {"exclude", "e"}:
+        raise BadInput("deepspeed's --exclude cannot be followed. Name the GPUs to use, as in --include localhost:0,1.")
+    if given.keys() & {"hostfile", "h"}:
+        launch.notes.append("The hostfile is not read. Give --num_nodes, or the ranks with --world-size.")
     if launch.nodes > 1:
         launch.ranks_from += f", on each of {launch.nodes} nodes"

@@ -37,7 +37,7 @@ class Ranks:
     def _degrees(self, found: list[Setting], ranks: object) -> dict[Setting, str]:
         """The sizes of a mesh's dimensions. In one process each is 1, and on fewer ranks the first of a kind is 2."""
         total = self.typed or self.number
-        degrees = [s for s in found if s.kind in ("peers", "replicas") and total % s.number == 0]
+        degrees = [s for s in found if s.kind in settings.DEGREES and total % s.number == 0]
         if isinstance(ranks, str):
             return {s: f"{{{ranks}}}" if s.number == total else f"{{{ranks}:1=1:*={s.number}}}" for s in degrees}
         first = {s.kind: settings.last_words(s.name) for s in reversed(degrees)}

@@ -10,15 +10,15 @@ from typing import Any
 
 from sweepgrad.command import guesses, literals, ranks, settings
 from sweepgrad.command.command import Command
+from sweepgrad.command.guesses import Guess
 from sweepgrad.command.looks import Look, Looks, Trouble
 from sweepgrad.command.ranks import Ranks
-from sweepgrad.command.settings import Setting
+from sweepgrad.command.settings import DEGREES, Setting
 from sweepgrad.command.twins import Search, Twin
 from sweepgrad.spec import placeholders, rewrites, source
 from sweepgrad.spec.cell import INFERRED, KEYS, Cell
 from sweepgrad.spec.values import counted
 
-DEGREES = ("peers", "replicas")
 HALF = ("bf16", "fp16")
 ADVICE = "Put {micro_batch} and {accum_steps} into the command, or point the key rewrite at their numbers in a file."
 
@@ -74,6 +74,8 @@ class Reading:
         given = self.cell.accum_steps if "accum_steps" in self.placed else None
         replicas = self.ranks.number // look.peers
         pairs = guesses.pairs(found, replicas, look.sizes, look.window, "accum_steps" not in self.open, given)
+        if replicas * look.window == 1 < look.peers and self.keeps_its_layout:  # One process has the same batch.
+            pairs.insert(0, (Guess((), "micro_batch", look.sizes[0], True), Guess((), "accum_steps", 1, True)))
         is_split = self.ranks.number * look.window > 1 or any(accum.value > 1 for _, accum in pairs[:1])
         if not (is_split or in_fp32) and self.keeps_its_layout:
             return None  # It is its own reference.

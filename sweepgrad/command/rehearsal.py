@@ -27,6 +27,7 @@ from sweepgrad.sandbox.files.written import MARKS
 from sweepgrad.sandbox.shell import catching, programs, telling
 from sweepgrad.secrets.hidden import Secrets
 from sweepgrad.spec.cell import Cell
+from sweepgrad.spec.launch import UNSET
 
 AFTER_A_LAUNCH_S = 15  # for the next one. What follows a launch often waits for its results.
 PAUSE_S, LOG_LINES = 0.005, 8
@@ -146,6 +147,8 @@ class Rehearsal:
         changed = {name: value for name, value in variables.items() if before.get(name) != value}
         if "PATH" in changed:
             changed["PATH"] = changed["PATH"].replace(f"{os.pathsep}{self.missing}", "")
+        if gone := sorted(name for name in before.keys() - variables.keys() if not OF_THE_SHELL.fullmatch(name)):
+            changed[UNSET] = ",".join(gone)
         return {name: value for name, value in changed.items() if not OF_THE_SHELL.fullmatch(name)}
 
     def _keep_what_was_prepared(self) -> None:

@@ -14,6 +14,7 @@ Kind = Literal[
     "batch", "accum", "ranks", "nodes", "peers", "replicas", "unnamed", "amp",  # of the layout
     "depth", "width", "heads", "length", "evaluation",  # that only a small copy changes
 ]  # fmt: skip
+DEGREES = ("peers", "replicas")  # the sizes of a mesh
 Roles = Mapping[str, Kind]  # by their last words: names that say nothing, and what the code does with them
 
 # These match a name in lower case, with _ between its words.

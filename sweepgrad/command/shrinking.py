@@ -7,7 +7,7 @@ from dataclasses import replace
 from sweepgrad.command import smaller
 from sweepgrad.command.looks import Look, Trouble
 from sweepgrad.command.reading import Reading
-from sweepgrad.command.settings import Setting
+from sweepgrad.command.settings import DEGREES, Setting
 from sweepgrad.errors import BadInput
 from sweepgrad.spec.cell import INFERRED, KEYS, Cell
 
@@ -31,9 +31,9 @@ class Shrinking:
         trouble = self._known_at_once() or self.real.confirm(self.say)
         if trouble is None or (self.size == "full" and trouble.kind != "twin"):
             return self.real, self.cells
-        self.look, slow = self.real.look or self.look, None
+        self.look, slow_cells = self.real.look or self.look, None
         for micro_batch, small in self._levels(trouble):
-            if (trouble.kind == "model" and trouble.ranks < self._ranks and not small) or (slow and not small):
+            if (trouble.kind == "model" and trouble.ranks < self._ranks and not small) or (slow_cells and not small):
                 continue
             self.say(f"{trouble.text} Trying a small copy.".strip())
             found = self._at_a_level(micro_batch, small)
@@ -42,14 +42,14 @@ class Shrinking:
                 continue
             cells, seconds = found
             if seconds > SLOW_UPDATE_S and not small and self.size == "auto":
-                slow, trouble = cells, Trouble("time", f"An update still takes {seconds:.0f} s.")
+                slow_cells, trouble = cells, Trouble("time", f"An update still takes {seconds:.0f} s.")
                 continue
             reading = self.real.of_other(cells)
             if (trouble := reading.confirm(self.say)) is None:
                 return reading, cells
-        if slow:
-            (reading := self.real.of_other(slow)).confirm(self.say)
-            return reading, slow
+        if slow_cells:  # No small model ran, so the real one is judged, however slowly.
+            (reading := self.real.of_other(slow_cells)).confirm(self.say)
+            return reading, slow_cells
         if trouble.kind == "twin" and self.real.look:  # Faults that need no twin can still be named.
             return self.real, self.cells
         raise BadInput(self._refusal(trouble))
@@ -65,7 +65,7 @@ class Shrinking:
         ranks = self.real.ranks.number if self.real.ranks else 1
         if self.size == "full" or self.gpus is None or not self.may_change:
             return None
-        if ranks > max(self.gpus, MOST_RANKS_ON_CPUS if self.size == "auto" else FEWEST_RANKS):
+        if ranks > (max(self.gpus, MOST_RANKS_ON_CPUS) if self.size == "auto" else FEWEST_RANKS):
             return Trouble("ranks", f"It has {ranks} ranks.")
         return None
 
@@ -108,7 +108,9 @@ class Shrinking:
         ranks, shown = self.real.ranks, smaller.described(changes)
         keys: dict[str, object] = {"size": "small" if small else self.size}
         if ranks and self.may_change and not ranks.is_a_guess:
-            changes = changes | ranks.changes(self.real.settings_seen_in(self.look)[0], self._ranks)
+            of_the_ranks = ranks.changes(self.real.settings_seen_in(self.look)[0], self._ranks)
+            shown += smaller.described({s: n for s, n in of_the_ranks.items() if s.kind in DEGREES and n != s.value})
+            changes = changes | of_the_ranks
             keys["world_size"] = self._ranks
             if self._ranks < ranks.number:
                 shown.insert(0, f"{self._ranks} ranks for {ranks.number}")

@@ -32,10 +32,14 @@ def updates(found: Sequence[Setting], ranks: int, micro_batch: int, length: int 
         targets = dict.fromkeys(accums, accum) | dict.fromkeys(parts, part) | dict.fromkeys(wholes, total)
         targets |= {one: whole if "token" in one.name.lower() else EVALUATED for one in evaluations}
         targets = {one: target * tokens if "token" in one.name.lower() else target for one, target in targets.items()}
-        return {one: str(target) for one, target in targets.items() if not 0 < one.number <= target}
+        return {one: str(target) for one, target in targets.items() if target < one.number or one.number < 0}
 
-    ways = [way(WINDOW, micro_batch, whole), *([way(WINDOW, micro_batch, whole * length)] if length else [])]
-    ways += [way(WINDOW * ranks, micro_batch, whole), way(WINDOW, micro_batch * ranks * WINDOW, whole)]
+    ways = [
+        way(WINDOW, micro_batch, whole),
+        way(WINDOW, micro_batch, whole * (length or 1)),  # The whole update counts tokens.
+        way(WINDOW * ranks, micro_batch, whole),  # The accumulation counts all ranks.
+        way(WINDOW, micro_batch * ranks * WINDOW, whole),  # The batch counts the whole update.
+    ]
     return [way for place, way in enumerate(ways) if way not in ways[:place]]
 
 

@@ -35,7 +35,7 @@ class Unwrapping:
 
     def __call__(self, cell: Cell) -> Cell:
         """With its launch as `script`, and with that launch's folder, Python and files."""
-        if (key := (cell.script, cell.workdir, cell.python, cell.launch)) not in self._done:
+        if (key := (cell.script, cell.workdir, cell.python, cell.launch, cell.files)) not in self._done:
             self._done[key] = self._unwrapped(cell)
         own = ("script", "workdir", "python", "prepared", "launch")
         return replace(cell, **{name: getattr(self._done[key], name) for name in own})

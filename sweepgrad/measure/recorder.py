@@ -140,10 +140,11 @@ class Recorder:
             before, own = self._chunks[0], [a + b for a, b in zip(self._chunks[1], own, strict=True)]
         self._chunks = (before, own)
         if not self.is_a_chunk():
-            self._end_the_backward()
+            self.end_the_backward()
         return result
 
-    def _end_the_backward(self) -> None:
+    def end_the_backward(self) -> None:
+        """Whatever else happens to the gradient comes after the chunks so far."""
         if self._chunks is None:
             return
         (before, own), self._chunks = self._chunks, None
@@ -176,7 +177,7 @@ class Recorder:
     @contextlib.contextmanager
     def clipping(self, parameters: list[Tensor], threshold: float, how: str) -> Iterator[Clip]:
         """Yields the event, for its norm to be filled in."""
-        self._end_the_backward()
+        self.end_the_backward()
         tracks = self._holding(parameters)
         before = [(len(track.events), track.sketch("gradient", unreduced=True)) for track in tracks]
         clip = Clip(NOTHING, NOTHING, 1.0, float(threshold), 0.0, how, self.site())
@@ -220,6 +221,7 @@ class Recorder:
             return original(tensor, *args, **kwargs)
         for track in self.tracks:
             if _is_gradient(tensor, track):
+                self.end_the_backward()
                 track.epsilon = max(track.epsilon, torch.finfo(tensor.dtype).eps)
                 track.mark("all_reduce", self.site)
         return original(tensor, *args, **kwargs)
@@ -237,7 +239,7 @@ class Recorder:
             self._bucket_clips.append(Clip(NOTHING, NOTHING, self._scale, threshold, norm, "bucket", self.site()))
 
     def clear(self, original: Call, *args: Any, **kwargs: Any) -> Any:
-        self._end_the_backward()
+        self.end_the_backward()
         had = [track for track in self.tracks if any(weight.gradient() is not None for weight in track.weights)]
         result = original(*args, **kwargs)
         for track in had:
@@ -254,6 +256,7 @@ class Recorder:
         self._scale = scale
 
     def unscale(self, original: Call, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        self.end_the_backward()
         result = original(scaler, optimizer, *args, **kwargs)
         if scaler.is_enabled():
             self.unscaled(optimizer)
@@ -309,7 +312,7 @@ class Recorder:
         self.optimizer_stepped()
 
     def _close(self, optimizer: Any, skipped: bool, weights_before: Sketch | None = None) -> None:
-        self._end_the_backward()
+        self.end_the_backward()
         outer = self._latest if self._latest and self._latest[0] == self._outer_steps else None
         if (track := self.tracks[outer[1].optimizer] if outer else self.track_of(optimizer)) is None:
             self.tracks.append(track := Track(len(self.tracks)))  # It stepped before any backward.

@@ -520,7 +520,7 @@ class Cell:
             return None
         if self.script is not None:
             cannot_undo = self.accum_steps > 1 and "accum_steps" not in self.placeholders
-            if cannot_undo or not self.placeholders:
+            if cannot_undo or not (self.placeholders or self.tensor_parallel == self.world_size > 1):
                 return None
         changes: dict[str, Any] = {
             name: key.reference(getattr(self, name)) if callable(key.reference) else key.reference

@@ -24,9 +24,10 @@ ENVIRONMENTS = ("uv", "poetry", "pdm", "pixi", "pipenv", "conda", "mamba", "micr
 SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "fish", "source", ".", "export", "make")
 FOR_A_SHELL = (*SHELLS, *ENVIRONMENTS, "srun", "sbatch", "salloc", "mpirun", "mpiexec")
 SHELL_SUFFIXES = (".sh", ".bash", ".zsh", ".slurm", ".sbatch")
-SHELL_SYNTAX = re.compile(r"(?<!\S)\d?[|&;<>]+|;(?!\S)|&&|\n\s*\S")
-EXPANDED = re.compile(r"\$\(|\$[A-Z_]|`")  # Hydra's ${key} is not the shell's.
+SHELL_SYNTAX = re.compile(r"(?<!\S)\d?[|&;<>]+|;(?!\S)|&&|\.py[|>]|\|tee\b|\n\s*\S")
+EXPANDED = re.compile(r"\$\(|\$\{?[A-Z_]|`")  # Hydra's ${key} is not the shell's.
 QUOTED = re.compile(r"""'[^']*'|"(\\.|[^"\\])*"|\\.""", re.DOTALL)
+UNSET = "SWEEPGRAD_UNSET"  # in a command: the variables that its shell script had removed
 LONGEST_SHEBANG = 200  # bytes that are read of a file that may be a binary with no line end
 # By the variable that stands for its family in a command: those that srun or mpirun sets, and torchrun's for each.
 OF_A_RANK = {
@@ -108,7 +109,7 @@ def for_a_shell(text: str, workdir: str | None) -> str:
     first = _first_word(text)
     path = Path(workdir or ".", first)
     if _is_a_shell_script(path) and not ("/" in first and os.access(path, os.X_OK)):
-        return text.replace(shlex.quote(first), f"bash {shlex.quote(first)}", 1)
+        return re.sub(rf"(?<!\S)(?={re.escape(shlex.quote(first))})", "bash ", text, count=1)
     return text
 
 

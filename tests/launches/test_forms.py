@@ -130,3 +130,10 @@ def test_a_script_ends_none_of_the_users_other_jobs(job):
 
 def test_a_pipe_in_quotes_is_followed(job, tmp_path):
     assert "world_size   2 " in said(job({}, DRY, "N=2; torchrun --nproc_per_node $N train.py | tee log"))
+
+
+def test_a_variable_that_the_script_removes_stays_removed(job):
+    script = f"unset ACCUM\n{RUN.replace('train.py', 'checked.py')}"
+    checked = "import os, runpy; assert 'ACCUM' not in os.environ; runpy.run_path('train.py', run_name='__main__')"
+    sweep = job({"run.sh": script, "checked.py": checked}, "bash", "run.sh", env={"ACCUM": "8"})
+    assert layout(sweep) == ("equivalent", 2, 2, 16)

@@ -106,3 +106,26 @@ def test_a_small_copy_gives_the_reason_that_the_real_job_would(job):
     script = OWN_MODEL.replace("optimizer =", "torch.cuda.CUDAGraph()\noptimizer =")
     (cell,) = job({"own.py": script}, *RUN, "own.py").cells
     assert cell["verdict"] == "inconclusive" and "CUDA graph" in cell["reason"]
+
+
+TWO_MODELS = """
+import torch, transformers as t
+torch.distributed.init_process_group("gloo")
+torch.manual_seed(torch.distributed.get_rank())
+model, teacher = (t.AutoModelForSequenceClassification.from_pretrained(name) for name in ("model", "teacher"))
+assert not torch.equal(model.model.embed_tokens.weight, teacher.model.embed_tokens.weight)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for _ in range(4):
+    model(torch.randint(500, (1, 8))).logits.square().mean().backward()
+    for weight in model.parameters():
+        torch.distributed.all_reduce(weight.grad)
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
+
+@thorough
+def test_a_small_copy_leaves_a_new_head_to_the_script_and_keeps_two_models_apart(job):
+    files = {"two.py": TWO_MODELS} | dict.fromkeys(("model/config.json", "teacher/config.json"), json.dumps(CONFIG))
+    (cell,) = job(files, *RUN, "two.py").cells
+    assert causes(cell) == ["ranks_not_synced"] and "started from different weights" in cell["causes"][0]["evidence"]

@@ -159,3 +159,30 @@ def test_a_resume(kept, named, job):
         {"fit.py": script}, "--steps=8", "--resume-with=--resume", "torchrun", "--nproc-per-node=4", "fit.py"
     ).cells
     assert causes(cell) == named and cell["verdict"] != "inconclusive", cell["reason"] or cell["causes"]
+
+
+ATTENTION = """
+class Attention(nn.Module):
+    def forward(self, x):
+        heads = x.unflatten(-1, (2, 7)).transpose(1, 2)
+        return F.scaled_dot_product_attention(heads, heads, heads, is_causal=True).transpose(1, 2).flatten(2)
+
+
+class Model("""
+
+
+@thorough
+@pytest.mark.parametrize(("factor", "named"), [("1", []), ("dist.get_world_size()", ["gradient_scale"])])
+def test_attention_over_split_heads_and_a_batch_that_no_setting_holds(factor, named, audit):
+    cell = audit(
+        2,
+        NO_FSDP,
+        ("\nclass Model(", ATTENTION),
+        ("F.gelu(", "Attention()("),
+        ('{"up": ColwiseParallel()', '{"up": ColwiseParallel(use_local_output=False)'),
+        ("flags.global_batch_size // shape[0] // flags.accum_steps", "len('one batch')"),
+        ("(loss / flags.accum_steps)", f"(loss / {factor})"),
+        flags=["--accum_steps=1"],
+    )
+    assert causes(cell) == named and cell["verdict"] != "inconclusive", cell["reason"]
+    assert cell["reference"] not in (None, cell["id"])

@@ -92,6 +92,7 @@ def test_fsdp_gets_the_variables_that_accelerate_itself_would_set(tmp_path, monk
         ("'cd src && python t.py'", "", "There is no folder"),
         ("horovodrun -np 2 python t.py", "", "cannot follow horovodrun"),
         ("deepspeed --num_gpus 0 t.py", "", "--num_gpus=0 is not valid"),
+        ("deepspeed --exclude localhost:0 t.py", "", "Name the GPUs to use"),
         ("--launch 2 torchrun t.py", "", "the command is one launch"),
         ("torchrun t.py \u2013lr 3", "", "en dash"),
         ("torchrun --nproc_per_nod3 2 t.py", "", "Did you mean nproc_per_node?"),

@@ -100,6 +100,8 @@ class Forwards:
             return self._run(original, module, args, kwargs)
         if next(module.parameters(), None) is None:
             return original(module, *args, **kwargs)
+        if self.awaits_its_backward and not any(tensor.requires_grad for tensor in tensors_within([args, kwargs])):
+            self.recorder.end_the_backward()  # The model's own backward is not coming.
         self.begin(module)
         with self.hooks.around_forward(module, [args, kwargs]) if self.hooks else contextlib.nullcontext():
             return self._outermost(original, module, args, kwargs)
@@ -169,8 +171,9 @@ class Forwards:
 
     @property
     def awaits_its_backward(self) -> bool:
-        """The latest forward has had none, and its output is still there."""
-        return bool(self._latest and not self._latest.claimed and any(ref() is not None for ref in self._outputs))
+        """The latest forward has had none, its output is still there, and no earlier one's is running."""
+        is_open = self._latest is not None and not (self._latest.claimed or self._reached)
+        return is_open and any(ref() is not None for ref in self._outputs)
 
     def _reach(self, forward: Forward, gradient: Tensor) -> None:
         if self.recorder.in_backward and not forward.claimed:

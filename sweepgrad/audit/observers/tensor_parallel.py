@@ -45,8 +45,8 @@ class Split(Weight):
     def __init__(self, parameter: Any, owner: Any, peers: tuple[int, ...]) -> None:
         super().__init__(parameter)
         self.owner, self.peers = owner, peers if len(peers) > 1 else ()
-        self._of_fsdp = owner.mesh_info.mesh.ndim if owner else 0  # the first dimensions of its mesh
-        if not all(type(place) in (Shard, Replicate) for place in parameter.placements[self._of_fsdp :]):
+        self._fsdp_ndim = owner.mesh_info.mesh.ndim if owner else 0  # the first dimensions of its mesh
+        if not all(type(place) in (Shard, Replicate) for place in parameter.placements[self._fsdp_ndim :]):
             raise shards.OtherSharding(f"a parameter with the placements {parameter.placements}")
         cut_over = shards.ranks_of(owner.mesh_info.shard_process_group) if owner else ()
         ranks = _across(peers, cut_over or [dist.get_rank()])
@@ -72,46 +72,46 @@ class Split(Weight):
         return local(self._stepped).detach()
 
     def values(self) -> Tensor:
-        return self._padded(self._stepped, self._of_fsdp)
+        return self._padded(self._stepped, self._fsdp_ndim)
 
     def on_every_peer(self) -> Tensor | None:
-        return self.stored() if self._stepped.device_mesh.ndim == self._of_fsdp else None
+        return self.stored() if self._stepped.device_mesh.ndim == self._fsdp_ndim else None
 
     def gradient(self) -> Tensor | None:
-        return None if self._stepped.grad is None else self._padded(self._stepped.grad, self._of_fsdp)
+        return None if self._stepped.grad is None else self._padded(self._stepped.grad, self._fsdp_ndim)
 
     def own(self, gradient: Tensor) -> Tensor:
         """So that the mean over the peers is the whole."""
         return self._padded(gradient, 0) * (len(self.peers) or 1) if isinstance(gradient, DTensor) else gradient
 
     def load(self, whole: Tensor) -> None:
-        _write(self._stepped, whole, self._of_fsdp)
+        _write(self._stepped, whole, self._fsdp_ndim)
         if self.owner and (gathered := self.leaf()) is not None and local(gathered).untyped_storage().size():
             _write(gathered, whole, 0)
 
     def load_gradient(self, whole: Tensor) -> None:
         if self._stepped.grad is not None:
-            _write(self._stepped.grad, whole, self._of_fsdp)
+            _write(self._stepped.grad, whole, self._fsdp_ndim)
 
-    def _padded(self, tensor: Any, of_fsdp: int) -> Tensor:
+    def _padded(self, tensor: Any, fsdp_ndim: int) -> Tensor:
         """Of what all peers hold a copy of, only the first one's counts."""
         own, mesh = local(tensor).detach(), tensor.device_mesh
         whole, share = own.new_zeros(self.shape), 1.0
-        if mesh.ndim == of_fsdp and self.peers[:1] not in ((), (dist.get_rank(),)):
+        if mesh.ndim == fsdp_ndim and self.peers[:1] not in ((), (dist.get_rank(),)):
             return whole
-        for dimension, place in list(enumerate(tensor.placements))[of_fsdp:]:
+        for dimension, place in list(enumerate(tensor.placements))[fsdp_ndim:]:
             if place.is_replicate() and mesh.get_coordinate()[dimension]:
                 return whole
             if place.is_partial("avg"):
                 share /= mesh.size(dimension)
-        _part(whole, tensor, of_fsdp).copy_(own * share)
+        _part(whole, tensor, fsdp_ndim).copy_(own * share)
         return whole
 
 
-def _part(whole: Tensor, like: Any, of_fsdp: int) -> Tensor:
+def _part(whole: Tensor, like: Any, fsdp_ndim: int) -> Tensor:
     """A view of what this rank holds of a DTensor. FSDP cuts what tensor parallelism has left."""
     mesh = like.device_mesh
-    for dimension in (*range(of_fsdp, mesh.ndim), *range(of_fsdp)):
+    for dimension in (*range(fsdp_ndim, mesh.ndim), *range(fsdp_ndim)):
         if (axis := getattr(like.placements[dimension], "dim", None)) is not None:
             length = whole.shape[axis]
             each = -(-length // mesh.size(dimension))
@@ -120,8 +120,8 @@ def _part(whole: Tensor, like: Any, of_fsdp: int) -> Tensor:
     return whole
 
 
-def _write(tensor: Tensor, whole: Tensor, of_fsdp: int) -> None:
-    local(tensor).data.copy_(_part(whole, tensor, of_fsdp) if isinstance(tensor, DTensor) else whole)
+def _write(tensor: Tensor, whole: Tensor, fsdp_ndim: int) -> None:
+    local(tensor).data.copy_(_part(whole, tensor, fsdp_ndim) if isinstance(tensor, DTensor) else whole)
 
 
 def watch_claims(is_wanted: Callable[[], bool], fact: Callable[..., None]) -> None:

@@ -21,7 +21,11 @@ from sweepgrad.runtime.batches import tensors, tensors_within
 from sweepgrad.runtime.collating import region
 from sweepgrad.runtime.shards import local
 
-REDUCING = {"sum", "mean", "std", "var", "std_mean", "var_mean", "max", "min", "amax", "amin", "median", "norm"}
+REDUCING = {
+    *("sum", "mean", "std", "var", "std_mean", "var_mean", "max", "min", "amax", "amin", "median", "norm", "prod"),
+    *("nansum", "nanmean", "nanmedian", "quantile", "nanquantile", "logsumexp", "vector_norm", "linalg_vector_norm"),
+    *("softmax", "log_softmax", "cumsum", "cumprod"),  # These keep the shape.
+}
 JOINING = {"cat", "concat", "repeat"}
 NOT_KEPT = "not kept"  # ends the key of a tensor that the twin must compute from those that it was given
 SOURCE = "source"  # begins the key of one that a statistic of the batch is taken from
@@ -36,6 +40,15 @@ def _is_data(tensor: Tensor) -> bool:
 
 def _version(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
+
+
+def _is_over_the_rows(name: str, arguments: Sequence[Any]) -> bool:
+    """The call mixes the rows of its first argument: it names their axis, or takes one tensor and no axis."""
+    if name not in REDUCING or not (given := tensors(arguments)) or given[0].is_nested or not given[0].dim():
+        return False
+    values = (item for value in arguments for item in (value if isinstance(value, tuple | list) else [value]))
+    axes = [value for value in values if type(value) is int][name.endswith("norm") :]  # A norm's first is its order.
+    return bool({0, -given[0].dim()}.intersection(axes)) if axes else len(given) == 1
 
 
 def _storage(tensor: Tensor) -> int:
@@ -121,7 +134,7 @@ class Inputs:
         data = [tensor for tensor in tensors(arguments) if _is_data(tensor) and not tensor.requires_grad]
         if any(tensor.requires_grad for tensor in tensors(arguments)):
             kind = "operand"
-        elif name in REDUCING and any(len(tensor) == self._rows for tensor in data):
+        elif _is_over_the_rows(name, arguments) and any(len(tensor) == self._rows for tensor in data):
             kind = SOURCE
         else:
             return
@@ -148,16 +161,18 @@ class InputRecorder(Inputs):
         if not (given and made) or name.endswith("_like") or name.startswith("new_"):
             return
         mixed = {rows: site for tensor in given for rows, site in self._mixed.get(tensor, {}).items()}
-        if given[0].dim() and len(given[0]) > 1 and made[0].shape[:1] != given[0].shape[:1]:
-            if name in REDUCING:
+        if given[0].dim() and len(given[0]) > 1:
+            other_rows = made[0].shape[:1] != given[0].shape[:1]
+            if name in REDUCING and (other_rows or _is_over_the_rows(name, arguments)):
                 mixed[len(given[0])] = user_site()
-            elif name in JOINING:
+            elif name in JOINING and other_rows:
                 mixed[len(made[0])] = user_site()
         if mixed:
             for tensor in made:
                 self._mixed[tensor] = mixed
 
     def meet(self, key: Key, tensor: Tensor) -> None:
+        """It counts as computed from its batch if as many rows were mixed as it has."""
         if len(tensor) not in (mixed := self._mixed.get(tensor, {})):
             self.kept[key] = tensor.detach().to("cpu", copy=True)
         elif key[0] not in ("variable", SOURCE):

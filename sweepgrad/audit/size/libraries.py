@@ -10,6 +10,7 @@ import functools
 import importlib.util
 import itertools
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
@@ -139,7 +140,8 @@ class SmallModels:
         rest = {key: value for key, value in rest.items() if key not in OF_ITS_FILES}
         if "flash" in str(rest.get("attn_implementation")) and not importlib.util.find_spec("flash_attn"):
             rest["attn_implementation"] = "sdpa"
-        with _saved(lambda: kind(plain, *args)) as folder:
+        has_a_new_head = bool(config.architectures) and kind.__name__ not in config.architectures
+        with _saved(lambda: kind(plain, *args), name, only_the_base=has_a_new_head) as folder:
             self._shrink(config)
             _REAL.pop(type(config), None)
             loaded = original(kind, folder, *args, config=config, **rest)
@@ -152,7 +154,7 @@ class SmallModels:
             real = kind.load_config(path, **_only(options, WHERE_IT_LIES))
             small = real | configs.of_a_diffusion_model(real)
             self._tell_of(kind, *(_weigh(functools.partial(kind.from_config, one)) for one in (small, real)))
-            with _saved(lambda: kind.from_config(small)) as folder:
+            with _saved(lambda: kind.from_config(small), str(path)) as folder:
                 return original(kind, folder, **{k: v for k, v in options.items() if k not in OF_ITS_FILES})
 
         _wrap_a_class_method(module.ModelMixin, "from_pretrained", load)
@@ -175,12 +177,14 @@ _REAL: dict[type, Any] = {}  # the latest config of each class as it was read, u
 
 
 @contextlib.contextmanager
-def _saved(build: Callable[[], Any]) -> Iterator[str]:
-    """Like real weights, these are the same in every rank and run, and use up none of the script's random numbers."""
+def _saved(build: Callable[[], Any], name: str, only_the_base: bool = False) -> Iterator[str]:
+    """Like real weights, these are the same in every rank and run, differ from another model's, and use up none of
+    the script's random numbers. A head that the real checkpoint lacks is left for the script to draw.
+    """
     with tempfile.TemporaryDirectory() as folder:
         with torch.random.fork_rng([]), torch.device("cpu"):
-            torch.default_generator.manual_seed(0)
-            model = build()
+            torch.default_generator.manual_seed(zlib.crc32(name.encode()))
+            model = build().base_model if only_the_base else build()
         with _as_the_only_process():
             model.save_pretrained(folder)
         del model

@@ -69,7 +69,7 @@ def _of_one_optimizer(
         clip_rate=f"; the clip fired in {fired} of {len(clips)} updates" if any(clips) else "",
         courses=[main, *shortened(replays)],
         replays=replays,
-        own_reference=pieces == 1 and not twin_error and (twin is None or twin is cell),
+        own_reference=pieces == cell.processes == 1 and not twin_error and (twin is None or twin is cell),
         data_parallel=data_parallel,
         state=state.of_replays(replays),
         watched=printed.watch(watch.value, cell, twin, replays, used in precision.EPSILONS) if watch and twin else None,

@@ -13,7 +13,7 @@ SAME_INPUT = 1e-2  # A replicated tensor may have been computed on each GPU, in 
 
 
 @dataclass(frozen=True)
-class OtherBatches:
+class UnlikeBatches:
     step: int
     site: str | None  # of the loader, if there is one
     taken_for_one: bool  # The script treats what each has made of its own batch as one replicated tensor.
@@ -28,13 +28,13 @@ def _pairs(ledger: Ledger) -> Iterator[tuple[int, Peer, Row, Row]]:
             yield from ((rank, peer, row, theirs[row.optimizer, row.step]) for row in own)
 
 
-def other_batches(ledger: Ledger) -> OtherBatches | None:
+def other_batches(ledger: Ledger) -> UnlikeBatches | None:
     for rank, peer, own, other in _pairs(ledger):
         if _inputs(own) != _inputs(other):
             claims = zip(_claims(ledger.of(Fact, rank)), _claims(peer.of(Fact)), strict=False)
             site = next((epoch.made_at for epoch in ledger.of(Epoch, rank)), own.backwards[0].site)
             # Peers that took one batch at first are meant to go on so.
-            return OtherBatches(own.step, site, own.step > 1 or any(distance(*pair) > SAME_INPUT for pair in claims))
+            return UnlikeBatches(own.step, site, own.step > 1 or any(distance(*pair) > SAME_INPUT for pair in claims))
     return None
 
 

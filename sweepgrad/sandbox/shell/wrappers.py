@@ -40,7 +40,7 @@ def split(words: Words, switches: str, pairs: str = "", joined: bool = False) ->
         name, equals, value = word.lstrip("-").partition("=")
         if joined and not word.startswith("--") and word[2:]:
             name, value = word[1], word[2:]
-        elif not equals and name not in switches.split():
+        elif not (equals or name in switches.split() or name.startswith("no-")):
             count = 2 if name in pairs.split() else 1
             value, words = "=".join(words[:count]), words[count:]
         found[name] = value

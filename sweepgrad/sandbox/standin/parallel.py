@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -57,6 +57,25 @@ def _new_mesh(gpus: Gpus, original: Call, mesh: Any, device_type: str, *args: An
     original(mesh, gpus.place_type(device_type), *args, **kwargs)
     if mesh.device_type != device_type:
         gpus.use()
+        _split_attention()
+
+
+@cache
+def _split_attention() -> None:
+    """DTensor knows how a GPU's attention kernels split by example and by head, but not the CPU's."""
+    from torch.distributed.tensor import Replicate, Shard
+    from torch.distributed.tensor.experimental import register_sharding
+
+    def ways(outputs: int, inputs: int, *arguments: Any, **options: Any) -> list[tuple[list[Any], list[Any]]]:
+        mask = [] if options.get("attn_mask") is None else [Replicate()]
+        rest = [None] * (len(arguments) - inputs) + mask
+        places = [Replicate()] if mask else [Replicate(), Shard(0), Shard(1)]
+        return [([place] * outputs, [place] * inputs + rest) for place in places]
+
+    forward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
+    register_sharding(forward.default)(partial(ways, 2, 3))
+    register_sharding(backward.default)(partial(ways, 3, 6))
 
 
 def _without_capture(original: Call, optimizer: torch.optim.Optimizer, param_group: dict[str, Any]) -> None:
