@@ -147,9 +147,10 @@ class Rehearsal:
         changed = {name: value for name, value in variables.items() if before.get(name) != value}
         if "PATH" in changed:
             changed["PATH"] = changed["PATH"].replace(f"{os.pathsep}{self.missing}", "")
+        changed = {name: value for name, value in changed.items() if not OF_THE_SHELL.fullmatch(name)}
         if gone := sorted(name for name in before.keys() - variables.keys() if not OF_THE_SHELL.fullmatch(name)):
             changed[UNSET] = ",".join(gone)
-        return {name: value for name, value in changed.items() if not OF_THE_SHELL.fullmatch(name)}
+        return changed
 
     def _keep_what_was_prepared(self) -> None:
         """Under a name that follows from its content, so that a finished cell stays finished."""

@@ -129,7 +129,7 @@ class Inputs:
 
     def operation(self, name: str, arguments: Any) -> None:
         """One that runs outside the model."""
-        if not (self.on and self.first):
+        if not (self.on and self.first) or name == "backward":  # The gradient that it is given is no data.
             return
         data = [tensor for tensor in tensors(arguments) if _is_data(tensor) and not tensor.requires_grad]
         if any(tensor.requires_grad for tensor in tensors(arguments)):

@@ -1,7 +1,7 @@
 """A CUDA graph needs a real GPU, which is not the script's fault."""
 
 # expect: inconclusive
-# says: This says nothing against the script
+# says: The script captures a CUDA graph
 
 import torch
 import torch.distributed as dist

@@ -1,7 +1,7 @@
 """A policy gradient whose examples are weighted by a softmax over each rank's own minibatch."""
 
 # keys: accum_steps=1
-# expect: differs batch_dependent
+# expect: differs mean_of_means
 
 import sys
 
