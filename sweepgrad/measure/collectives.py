@@ -42,6 +42,7 @@ OPERATORS = {
     "_reduce_scatter_base_": ("reduce_scatter", "input_tensor"),
     "reduce_scatter_tensor_coalesced_": ("reduce_scatter", "inputs"),
     "gather_": ("gather", "input_tensors"),
+    "gather_into_tensor_": ("gather", "input_tensor"),  # in newer releases
     "scatter_": ("scatter", "output_tensors"),
     "alltoall_": ("all_to_all", None),
     "alltoall_base_": ("all_to_all", None),
@@ -88,7 +89,8 @@ class CallLog:
         self._ended = False
         self._library = torch.library.Library("c10d", "IMPL")
         for name, (kind, sized) in OPERATORS.items():
-            self._watch(name, kind, sized)
+            if hasattr(torch.ops.c10d, name):
+                self._watch(name, kind, sized)
         for module in (dist, c10d):
             wrap(module, "destroy_process_group", self._destroy)
         standstill.report(round.file("standstill", rank), self.callers, lambda: self.calls, self._flush)

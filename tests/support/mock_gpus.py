@@ -1,4 +1,4 @@
-"""GPUs for the CPU build of torch, in every process that is started with the environment made here.
+"""GPUs for a machine that has none, in every process that is started with the environment made here.
 
 Tensors are plain ones on `cuda:N`, hold real numbers and refuse to mix with the host's. The mock has CUDA's rules for
 forks and CUDA_VISIBLE_DEVICES, a generator for each GPU, memory figures, TF32, and a NCCL that refuses a shared card.
@@ -22,8 +22,8 @@ HOME, TORCH = Path(__file__).with_name("mock_cuda"), Path(torch.__file__).parent
 
 
 def environment(tmp_path_factory):
-    if torch.version.cuda or torch.version.hip or not shutil.which("g++"):
-        pytest.skip("the mock GPUs need g++ and the CPU build of torch")
+    if torch.version.hip or not shutil.which("g++"):
+        pytest.skip("the mock GPUs need g++, and a build of torch for CPUs or CUDA")
     base = tmp_path_factory.getbasetemp()
     library = (base.parent if base.name.startswith("popen-") else base) / "mock_cuda.so"  # one for all workers
     with locked(library.with_suffix(".lock")):

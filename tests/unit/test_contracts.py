@@ -201,8 +201,9 @@ def test_every_collective_is_an_operator_that_is_noted():
     from sweepgrad.measure.collectives import OPERATORS
 
     every = {name.removeprefix("c10d::") for name in torch._C._dispatch_get_all_op_names() if name.startswith("c10d::")}
-    assert every - {"check_for_nan"} == set(OPERATORS)
-    for name, (_, sized) in OPERATORS.items():
+    assert every - {"check_for_nan"} <= set(OPERATORS) <= every | {"gather_into_tensor_"}
+    for name in every & set(OPERATORS):
+        sized = OPERATORS[name][1]
         arguments = [argument.name for argument in getattr(torch.ops.c10d, name).default._schema.arguments]
         assert "process_group" in arguments and (sized is None or sized in arguments)
 

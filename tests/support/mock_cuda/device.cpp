@@ -1,4 +1,4 @@
-// A `cuda` device for the CPU build of torch. Its memory is the host's, and each of its kernels is the CPU's.
+// A `cuda` device with no GPU behind it. Its memory is the host's, and each of its kernels is the CPU's.
 // torch's own code above the kernels runs as on a GPU: autocast, autograd's device threads, DDP and c10d.
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -216,9 +216,21 @@ void kernel(const OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
 }
 
 auto boxed() { return torch::CppFunction::makeFromBoxedFunction<&kernel>(); }
-impl::DeviceGuardImplRegistrar guard(kCUDA, new Guard);
-AllocatorRegisterer<kCUDA> allocator(&memory);
 }  // namespace
+
+// Once torch is loaded, since a CUDA build registers its own as it loads.
+extern "C" void take_over() {
+  impl::DeviceGuardImplRegistrar(kCUDA, new Guard);
+  SetAllocator(kCUDA, &memory, 255);
+  auto& dispatcher = Dispatcher::singleton();
+  auto* library = new torch::Library(torch::Library::IMPL, "aten", DispatchKey::CUDA, __FILE__, __LINE__);
+  struct : WarningHandler {
+    void process(const Warning&) override {}
+  } silence;
+  WarningUtils::WarningHandlerGuard overriding(&silence);
+  for (const OperatorName& op : dispatcher.getRegistrationsForDispatchKey(DispatchKey::CUDA))
+    if (op.name.starts_with("aten::")) library->impl(toString(op).c_str(), boxed());
+}
 
 extern "C" void resize(StorageImpl* storage, int64_t bytes) {
   DataPtr data = memory.allocate(bytes);
@@ -228,7 +240,7 @@ extern "C" void resize(StorageImpl* storage, int64_t bytes) {
 }
 
 namespace at {
-REGISTER_CUDA_HOOKS(CUDAHooks)
+C10_REGISTER_CLASS_WITH_PRIORITY(CUDAHooksRegistry, CUDAHooks, REGISTRY_PREFERRED, CUDAHooks)
 }
 
 namespace c10d {
@@ -236,7 +248,7 @@ struct NoTimer : Timer {
   NoTimer(Device) {}
   std::optional<int64_t> measureDifference(Event, Event) override { return {}; }
 };
-C10_REGISTER_TYPED_CLASS(TimerRegistry, kCUDA, NoTimer)
+C10_REGISTER_TYPED_CLASS_WITH_PRIORITY(TimerRegistry, kCUDA, REGISTRY_PREFERRED, NoTimer)
 }
 
 TORCH_LIBRARY_IMPL(_, CUDA, m) { m.fallback(boxed()); }

@@ -38,6 +38,7 @@ def properties(index):
 
 
 def install(library):
+    library.take_over()
     _install_the_driver(library)
     _install_the_allocator(library)
     _install_streams()
@@ -189,7 +190,7 @@ def _install_nccl():
 
         Options = type("Options", (), {})
 
-        def __init__(self, store, rank, size, options):
+        def __init__(self, store, rank, size, options, device=None):
             super().__init__(store, rank, size, options._timeout)
             cards = {0 if FAULT == "mig" else other % int(os.environ["MOCK_CUDA_GPUS"]) for other in range(size)}
             if len(cards) < size:
@@ -206,6 +207,7 @@ def _install_nccl():
 
     dist.destroy_process_group = destroy
     c10d._NCCL_AVAILABLE, c10d.ProcessGroupNCCL, dist.ProcessGroupNCCL = True, Nccl, Nccl
+    c10d.ProcessGroupNCCL2 = Nccl  # what newer releases make for "nccl"
     c10d.default_pg_nccl_timeout = c10d.default_pg_timeout
     torch._C._nccl_version = lambda: 2 << 32 | 28 << 16
     torch._C._nccl_version_suffix = bytes

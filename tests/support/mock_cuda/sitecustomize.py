@@ -15,7 +15,14 @@ class Finder:
 
         def exec_module(module):
             library = ctypes.PyDLL(os.environ["MOCK_CUDA_LIBRARY"])  # before torch first looks for CUDA
-            run(module)
+            errors = os.dup(2)
+            with open(os.devnull, "w") as nowhere:  # A CUDA build warns of each thing that the mock has taken over.
+                os.dup2(nowhere.fileno(), 2)
+            try:
+                run(module)
+            finally:
+                os.dup2(errors, 2)
+                os.close(errors)
             import mock_cuda_python
 
             mock_cuda_python.install(library)
