@@ -155,6 +155,7 @@ class CellResult:
     baseline: str | None = _field("The id of the cell that `baseline=` pinned for it. Null if none was.", type(None))
 
     verdict: VerdictName | None = _judged("Null until the cell and its reference have ended.")
+    verdict_from: str | None = _field("The id of the audit whose verdict it shares. Null for its own.", type(None))
     reason: str | None = _judged("Why it is `inconclusive` or `skipped`.")
     causes: list[Cause] = _field(
         "`{id, kind, evidence, fix, site, lines}`, the root cause first. `kind` is `bug`, or `recipe` for a change "
@@ -190,11 +191,15 @@ class CellResult:
     effective_batch: int | None = _measured(
         "Examples in a full update, counted over ranks.", Column("batch", priority=8, priority_if_varying=1)
     )
+    updates: int | None = _measured("How many a script made.")
+    stopped_early: bool | None = _measured("`steps` stopped a script before its own end.")
     examples_seen: int | None = _measured("Examples in all updates.")
     loss: float | None = _measured("The training loss of the last update. The held-out loss is in `metrics`.")
     metrics: dict[str, float | None] = _field(
-        "The held-out loss and metrics after the last update, or a script's watched number.", dict
+        "The held-out loss and metrics after the last update, or the last of each that a script logged.", dict
     )
+    logged: list[str] = _field("The metrics that the script logged. Its history has them by the same names.", list)
+    script_config: dict[str, Any] = _field("The config that the script gave its logger.", dict)
     metric_changes: dict[str, float] = _field("Each of those, minus the baseline's or else the reference's.", dict)
     samples_per_second: float | None = _measured(
         "From forward to optimizer step, without loading, checks, evaluation, logging and the first two updates.",
@@ -238,7 +243,11 @@ class CellResult:
     def settings(self) -> dict[str, Any]:
         """`config`, with the option of each config group that varies, which only `keys` has."""
         chosen = {name: value for name, value in self.keys.items() if isinstance(value, str) and value != "auto"}
-        return self.config | {name: value for name, value in chosen.items() if not name.startswith("task_args.")}
+        return self.config | {name: value for name, value in chosen.items() if "_args." not in name}
+
+    def column_of(self, metric: str) -> str:
+        """Its name in the history, and in W&B."""
+        return metric if metric in self.logged else f"eval/{metric}"
 
     @property
     def figures(self) -> dict[str, Any]:
@@ -246,7 +255,7 @@ class CellResult:
         against = "vs_baseline" if self.baseline else "vs_reference"
         return {
             **{name: getattr(self, name) for name, declared in FIELDS.items() if declared.figure},
-            **{f"eval/{name}": value for name, value in self.metrics.items()},
+            **{self.column_of(name): value for name, value in self.metrics.items()},
             **{f"{against}/{name}": value for name, value in self.metric_changes.items()},
         }
 
@@ -343,6 +352,7 @@ class SweepResult:
     why_no_best: str | None = None  # if `best_by` was set, and `best` is None
     question: str | None = None
     see_also: str | None = None
+    audits: list[CellResult] = dataclasses.field(default_factory=list)  # those of `verdict_from`, and their twins
 
     def rows(self) -> list[dict[str, Any]]:
         """A row for each cell: its keys, then its results. A key that has a result's name gets `config.` before it.
@@ -375,6 +385,7 @@ class SweepResult:
         typed: dict[str, Any] = {
             "cells": cells,
             "references": references,
+            "audits": [CellResult.from_json(cell) for cell in stored.get("audits", ())],
             "dir": dir,
             "seed_groups": [SeedGroup(**group) for group in stored.get("seed_groups", ())],
             "best": best and Best(**best | {"config": Config(best["config"])}),
@@ -385,7 +396,7 @@ class SweepResult:
         """What results.json holds."""
         own = {name: value for name, value in vars(self).items() if name != "dir"}
         return own | {
-            **{part: [cell.to_json() for cell in own[part]] for part in ("cells", "references")},
+            **{part: [cell.to_json() for cell in own[part]] for part in ("cells", "references", "audits")},
             "seed_groups": [dict(vars(group)) for group in self.seed_groups],
             "best": self.best and vars(self.best) | {"config": dict(self.best.config)},
         }

@@ -7,7 +7,7 @@ from sweepgrad.analysis import seeds
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.plan import Plan
 from sweepgrad.spec import values
-from sweepgrad.spec.cell import KEYS
+from sweepgrad.spec.cell import ARGUMENTS, KEYS
 
 PAIR = re.compile(r"(?:^|[,\s]+)\+*([A-Za-z_][\w./-]*)\s*=")
 MOST_NAMED = 6
@@ -61,10 +61,10 @@ def _pairs(plan: Plan, typed: str) -> dict[str, str]:
     before, *parts = PAIR.split(typed)
     if before:
         raise values.refuse("baseline", plan.baseline, "write it as KEY=VALUE,KEY=VALUE, or give a cell's id.")
-    given = (plan.entries[cell].settings.task_args for cell in plan.cells)
-    arguments = (name for own in given for name in values.leaves(own, "task_args."))
-    known = list(dict.fromkeys([*KEYS, *plan.varying, *arguments]))
-    spellings = {values.word(key.removeprefix("task_args.")): key for key in known} | {values.word(k): k for k in known}
+    given = ({key: plan.entries[cell].settings.value(key) for key in ARGUMENTS} for cell in plan.cells)
+    known = list(dict.fromkeys([*KEYS, *plan.varying, *(name for own in given for name in values.leaves(own))]))
+    short = {values.word(key.partition(".")[2]): key for key in known if key.startswith(ARGUMENTS)}
+    spellings = short | {values.word(key): key for key in known}
     pairs = {}
     for name, value in zip(parts[::2], parts[1::2], strict=True):
         if (key := name if name in known else spellings.get(values.word(name))) is None:
@@ -85,7 +85,7 @@ def _matches(plan: Plan, cell: str, wanted: dict[str, str]) -> bool:
             except BadInput as error:
                 raise BadInput(f"In baseline={plan.baseline}, {error}") from None
         else:
-            same = key.startswith("task_args.") and _reads_as(typed, plan.entries[cell].settings.value(key))
+            same = key.startswith(ARGUMENTS) and _reads_as(typed, plan.entries[cell].settings.value(key))
         if not same:
             return False
     return True

@@ -7,12 +7,14 @@ from dataclasses import replace
 
 from sweepgrad.analysis import direction, seeds
 from sweepgrad.analysis.seeds import SeedRuns
+from sweepgrad.folder.history import RENAMED
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
 from sweepgrad.results import Best, CellResult, Config, Direction, DirectionSource, SweepResult
 from sweepgrad.spec import values
-from sweepgrad.spec.cell import KEYS
+from sweepgrad.spec.cell import ARGUMENTS, KEYS
 
+AGAIN = "Finished cells are kept if you run the command again with the same hydra.sweep.dir."
 MOST_REASONS = 3  # that are given for there being no best setting
 
 
@@ -31,40 +33,59 @@ def target(typed: str) -> tuple[str, Direction | None]:
 
 
 def among(name: str, names: list[str]) -> str | None:
-    spellings = {
-        values.word(f"{prefix}{known}"): known for prefix in ("eval/", "eval_", "eval ", "") for known in names
-    }
-    return next((own for own in (name, name.removeprefix("eval/")) if own in names), spellings.get(values.word(name)))
+    """Loggers write one name in several ways, as eval_loss and eval/loss."""
+
+    def plain(text: str) -> str:
+        return re.sub("[/ ]", "_", values.word(text))
+
+    spellings = {plain(known.removeprefix(RENAMED)): known for known in names}
+    spellings = (
+        {plain(f"eval/{known}"): known for known in names} | spellings | {plain(known): known for known in names}
+    )
+    return next((own for own in (name, name.removeprefix("eval/")) if own in names), spellings.get(plain(name)))
 
 
-def check(plan: Plan) -> None:
-    """Refuses what can be seen to name no metric before anything runs. A task's metrics are known only later."""
-    if plan.best_by is None:
-        return
-    if not (name := _read(plan.best_by)[1]):
-        raise values.refuse("best_by", plan.best_by, "name a held-out metric, as in best_by=max:accuracy.")
-    cells = [plan.entries[cell].settings for cell in plan.cells]
-    if all(cell.script for cell in cells) and not among(name, [cell.watch for cell in cells if cell.watch]):
-        fix = f"a script's only metric is the number that watch= names. Set watch={name}, if it prints that."
-        raise values.refuse("best_by", plan.best_by, fix)
+def check(typed: str | None) -> None:
+    if typed is not None and not _read(typed)[1]:
+        raise values.refuse("best_by", typed, "name a held-out metric, as in best_by=max:accuracy.")
+
+
+def why_not_in(cell: CellResult, typed: str) -> str | None:
+    """For the first cell that has ended."""
+    name = _read(typed)[1]
+    return None if among(name, list(cell.metrics)) else f"the first cell {_lacking(name, [cell], 'does not report')}"
+
+
+def all_report_alike(plan: Plan) -> bool:
+    """The cells run the same code for as long, and only numbers part them."""
+    cells = [plan.entries[cell] for cell in plan.cells]
+    of_code = (key for key in plan.varying if key.startswith(ARGUMENTS) or key in ("task", "script", "steps"))
+    differing = {type(entry.settings.value(key)) for key in of_code for entry in cells}
+    return differing <= {int, float} and "steps" not in plan.varying and len({entry.source for entry in cells}) == 1
+
+
+def _lacking(name: str, cells: list[CellResult], verb: str) -> str:
+    names = list(dict.fromkeys(metric for cell in cells for metric in cell.metrics))
+    text = f"{verb} {name}, only {', '.join(names)}." if names else f"{verb} {name}, or any other metric."
+    text += values.suggestion(name.lower(), names)
+    if stopped := next((cell for cell in cells if cell.stopped_early), None):
+        text += f" The script was stopped after {stopped.updates} updates, and steps=all runs it to its end."
+    if any(cell.config["script"] for cell in cells):
+        text += f" If it only prints that number, add watch={name}."
+    return f"{text} {AGAIN}"
 
 
 def choose(results: SweepResult, typed: str) -> SweepResult:
     """With `best`, or else with `why_no_best`."""
     way, name = _read(typed)
-    again = "Finished cells are kept if you run the command again with the same hydra.sweep.dir."
-    names = list(dict.fromkeys(metric for cell in results.cells for metric in cell.metrics))
-    if not names:
-        return replace(results, why_no_best="no cell has reported a held-out metric.")
-    if (metric := among(name, names)) is None:
-        hint = values.suggestion(name.lower(), names)
-        return replace(results, why_no_best=f"no cell reports {name}, only {', '.join(names)}.{hint} {again}")
+    if (metric := among(name, list(dict.fromkeys(one for cell in results.cells for one in cell.metrics)))) is None:
+        return replace(results, why_no_best=f"no cell {_lacking(name, results.cells, 'reports')}")
     source: DirectionSource = "best_by" if way else "name"
     if not (way := way or direction.by_name(metric)):
         right = [cell for cell in results.cells if not cell.causes] or results.cells
         source, way = "training", direction.by_training(metric, right, Store(results.dir))
     if not way:
-        advice = f"Say so with best_by=max:{metric} or best_by=min:{metric}. {again}"
+        advice = f"Say so with best_by=max:{metric} or best_by=min:{metric}. {AGAIN}"
         return replace(results, why_no_best=f"it is not clear whether a higher {metric} is better or worse. {advice}")
     every = seeds.settings(results)
     if not (ranked := ranking(every, metric, way)):

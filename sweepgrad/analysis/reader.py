@@ -6,11 +6,11 @@ The terminal, the report, W&B and Python all get their results here, so this is 
 from collections.abc import Collection
 from dataclasses import replace
 
-from sweepgrad.analysis import baseline, best, seeds
+from sweepgrad.analysis import baseline, best, seeds, shared_verdicts
 from sweepgrad.analysis.verdicts import Verdicts, without_secrets
 from sweepgrad.diagnosis.causes import collective_mismatch
 from sweepgrad.folder import provenance
-from sweepgrad.folder.files import Json
+from sweepgrad.folder.files import Json, read_json
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
 from sweepgrad.ledger.collectives import Mismatch
@@ -38,7 +38,7 @@ class Reader:
         origin = provenance.read(self.store, references + cells)
         results = SweepResult(plan.format, plan.name, command, plan.varying, cells, references, self.store.path, origin)
         asked = plan.secrets.hide({"question": plan.question, "see_also": plan.see_also}, common=False)
-        results = replace(results, seed_groups=seeds.groups(results), **asked)
+        results = replace(results, seed_groups=seeds.groups(results), audits=list(map(self.cell, plan.audits)), **asked)
         return best.choose(results, plan.best_by) if plan.best_by else results
 
     def cell(self, cell: str) -> CellResult:
@@ -59,6 +59,8 @@ class Reader:
             "label": self.plan.label(cell),
             "keys": self.plan.keys(cell),
             "reference": entry.reference,
+            "verdict_from": entry.audit,
+            "script_config": (entry.settings.script and read_json(self.store.cell(cell).config_file)) or {},
             "command": self.plan.secrets.command(entry.command),
         }
         found = without_secrets(self._found(cell), self.plan.secrets)
@@ -91,11 +93,14 @@ class Reader:
             } | (_of_a_mismatch(Mismatch(**record["mismatch"])) if record.get("mismatch") else {})
         found = {name: record.get(name) for name, declared in FIELDS.items() if declared.measured}
         found |= {"metrics": record["metrics"], "resolved": record["resolved"]}
+        found["logged"] = record.get("logged", [])
         reference = self._record(entry.reference) if entry.reference else None
-        if reference or not entry.reference:
+        if entry.settings.is_plain:
+            found |= shared_verdicts.of(record, self._cell(entry.audit) if entry.audit else None, self.plan)
+        elif reference or not entry.reference:
             found |= self._verdicts.of(cell, record, reference)
             found["metric_changes"] = _changes(record["metrics"], (reference or {}).get("metrics", {}))
-        return found
+        return shared_verdicts.saying_if_stopped(found) if found.get("verdict") else found
 
 
 def _of_a_mismatch(found: Mismatch) -> Json:

@@ -32,8 +32,14 @@ class Ended:
 
 class Spawning:
     def __init__(
-        self, rendezvous: Rendezvous, inheritance: Inheritance, fact: Callable[..., None], trained: Callable[[], bool]
+        self,
+        rendezvous: Rendezvous,
+        inheritance: Inheritance,
+        fact: Callable[..., None],
+        trained: Callable[[], bool],
+        parent_goes_on: bool = False,
     ) -> None:
+        self.parent_goes_on = parent_goes_on
         self.rendezvous, self.rank_info, self.fact, self.trained = rendezvous, rendezvous.rank_info, fact, trained
         self.inheritance = inheritance
         self._in_child = False
@@ -110,10 +116,12 @@ class Spawning:
         return self.inheritance.receive(arguments, self.rank_info.rank - index, forked=start_method == "fork")
 
     def _run(self, child: Callable[[], Any]) -> Any:
-        """Once a child has trained, the script ends: what follows would look for the results of real processes."""
+        """Once a child has trained, an audit ends. In a plain run, rank 0 waits for the others and is the parent."""
         result = child()
         if self.trained():
-            raise SystemExit(0)
+            if self.rank_info.rank or not self.parent_goes_on:
+                raise SystemExit(0)
+            self.rendezvous.wait_until(lambda: len(self.rendezvous.round.read("done")) == self.rank_info.world_size - 1)
         self._in_child = False
         if dist.is_initialized():
             dist.destroy_process_group()

@@ -1,61 +1,132 @@
-"""From the ledgers of a script's ranks to its cell's history and record.
+"""From what a script's ranks have written to its cell's history and record.
 
 This runs in the supervisor once the ranks have ended, because sweepgrad adds no collective to a script.
 """
 
 import statistics
+from collections.abc import Sequence
 
-from sweepgrad.diagnosis.evidence import optimizers, samples
+from sweepgrad.diagnosis.evidence import optimizers, printed, samples
 from sweepgrad.diagnosis.evidence.update import Update
-from sweepgrad.folder.files import Json
+from sweepgrad.folder.files import Json, read_json
 from sweepgrad.folder.history import write as write_history
 from sweepgrad.folder.plan import Entry
+from sweepgrad.folder.readings import LiveHistory, Readings
 from sweepgrad.folder.round import SIDE_BY_SIDE
-from sweepgrad.folder.store import Store
-from sweepgrad.ledger import Printed, Row, Seen
+from sweepgrad.folder.store import CellFolder
+from sweepgrad.ledger import Row, Seen
+from sweepgrad.spec.cell import Cell
+
+WARM_UP = 2  # updates that are not timed
+STRETCHES = 5  # that a plain run's updates are cut into, each with a speed of its own
 
 
-def finish(store: Store, cell: str, entry: Entry, reports: dict[int, Json], provenance: Json) -> None:
-    folder, ledger = store.cell(cell), store.cell(cell).read_ledger(entry.settings.world_size)
+def finish(folder: CellFolder, entry: Entry, reports: dict[int, Json], provenance: Json) -> None:
+    ledger = folder.read_ledger(entry.settings.world_size)
     assert ledger is not None
     ledger = optimizers.first(ledger)
-    updates = [Update(rows) for rows in ledger.across(Row)]
-    history, seen = [], 0
-    for update in updates:
+    by_step, seen = {}, 0
+    for update in map(Update, ledger.across(Row)):
         seen += samples.examples(update)
-        history.append({"step": update.step, "examples_seen": seen} | _row(update))
-    name = str(entry.settings.watch).lower()
-    printed = next(filter(None, (ledger.of(Printed, rank) for rank in range(ledger.world_size))), [])
-    if printed and printed[0].step == 0:
-        history.insert(0, {"step": 0, "examples_seen": 0})
-    by_step = {row["step"]: row for row in history}
-    for number in printed:
-        by_step.get(number.step, {})[f"eval/{name}"] = number.value
-    write_history(folder.history_file, history)
+        by_step[update.step] = {"step": update.step, "examples_seen": seen} | _row(update)
+    rows = list(by_step.values())
+    readings = Readings(folder, 0, entry.settings.world_size)
+    more = list(readings.rows(last=True))
+    for name in printed.names(ledger):
+        if name.lower() not in map(str.lower, readings.logged):
+            readings.printed[name.lower()] = None
+            numbers = printed.by_step(ledger, name).items()
+            more += [{"step": step, f"eval/{name.lower()}": some[-1].value} for step, some in numbers]
+    for row in more:  # Ranks that did not all step have no row.
+        if row["step"] == 0 or row["step"] in by_step:
+            by_step.setdefault(row["step"], {"step": 0, "examples_seen": 0}).update(row)
+    write_history(folder.history_file, sorted(by_step.values(), key=lambda row: row["step"]))
 
-    rows = [row for row in history if row["step"]]
-    speeds = [row["samples_per_second"] for row in rows[2:] or rows if row["step_seconds"]]
-    shared = next((report["shared"] for report in reports.values() if report["shared"]), None)
-    caveats = [shared or "the script ran under the recorder", *([SIDE_BY_SIDE] if folder.crowded_file.exists() else [])]
+    speeds = [row["samples_per_second"] for row in rows[WARM_UP:] or rows if row["step_seconds"]]
+    record = _record(folder, rows, reports, provenance, "the script ran under the recorder")
+    record |= _metrics(sorted(more, key=lambda row: row["step"]), [readings])
     folder.finish(
-        {
+        record
+        | {
             "resolved": {fact.name: fact.value for fact in ledger.facts(Seen.DEVICE)},
-            **reports[0]["ran_on"],
-            "provenance": provenance,
-            "traced": True,  # so inputs.json lists all that it read
-            "effective_batch": samples.typical([row["effective_batch"] for row in rows]) if rows else 0,
-            "examples_seen": seen,
-            "loss": rows[-1]["loss"] if rows else None,
-            "metrics": {name: printed[-1].value} if printed else {},
+            "updates": rows[-1]["step"] if rows else 0,
             "samples_per_second": statistics.median(speeds) if speeds else None,
             "speed_error": None,
-            "timing_caveat": "; ".join(caveats),
-            "peak_memory_bytes": max(report["memory"] for report in reports.values()),
             "syncs_per_step": statistics.fmean(row["syncs"] for row in rows) if rows else None,
             "clipped_steps": sum(row["clipped"] for row in rows),
             "skipped_steps": sum(row["skipped"] for row in rows),
         }
     )
+
+
+def finish_a_plain_run(
+    folder: CellFolder, cell: Cell, live: LiveHistory, reports: dict[int, Json], provenance: Json
+) -> None:
+    history, first = list(folder.history()), reports[0]
+    rows = [row for row in history if "lr" in row]
+    record = _record(folder, rows, reports, provenance, first["stand_in"] and "a stand-in took the place of GPUs")
+    resolved = {"device": first["device"], "effective_batch": record["effective_batch"]}
+    if not cell.own_placeholders and record["effective_batch"]:
+        window, replicas = live.tries[-1].backwards, live.tries[-1].replicas
+        resolved |= {"accum_steps": window, "micro_batch": record["effective_batch"] // (window * replicas)}
+        resolved["amp"] = first["precision"] if first["precision"] in ("bf16", "fp16") else None
+    held_back = read_json(folder.held_back_file) or {}
+    finite_until = max((row["step"] for row in rows if row.get("loss", 0) is not None), default=0)
+    folder.finish(
+        record
+        | _metrics(history, live.tries)
+        | _speed(rows)
+        | {
+            "resolved": {name: value for name, value in resolved.items() if value},
+            "updates": first["updates"],
+            "examples_seen": history[-1]["examples_seen"] if history else 0,
+            "notes": {"stand_in": first["stand_in"], "held_back": " ".join(held_back.get("texts", ()))},
+            "diverged_at": next((row["step"] for row in rows if row["step"] > finite_until), None),
+        }
+    )
+
+
+def _record(
+    folder: CellFolder, rows: list[Json], reports: dict[int, Json], provenance: Json, slowed: str | None
+) -> Json:
+    """What every script's has. `rows` are those of updates, and `slowed` says what made them slower."""
+    shared = next((report["shared"] for report in reports.values() if report["shared"]), None)
+    caveats = [shared or slowed, SIDE_BY_SIDE if folder.crowded_file.exists() else None]
+    batches = [row["effective_batch"] for row in rows if "effective_batch" in row]
+    return {
+        **reports[0]["ran_on"],
+        "provenance": provenance,
+        "traced": True,  # so inputs.json lists all that it read
+        "stopped_early": reports[0]["stopped_early"],
+        "effective_batch": samples.typical(batches) if batches else 0,
+        "examples_seen": rows[-1]["examples_seen"] if rows else 0,
+        "loss": rows[-1].get("loss") if rows else None,
+        "timing_caveat": "; ".join(filter(None, caveats)) or None,
+        "ranks_shared": shared,
+        "peak_memory_bytes": max(report["memory"] for report in reports.values()),
+    }
+
+
+def _metrics(rows: list[Json], tries: Sequence[Readings]) -> Json:
+    """The last value of each name."""
+    last = {name: value for row in rows for name, value in row.items()}
+    logged = [name for name in dict.fromkeys(name for one in tries for name in one.logged) if name in last]
+    watched = {name: last[f"eval/{name}"] for one in tries for name in one.printed if f"eval/{name}" in last}
+    return {"metrics": watched | {name: last[name] for name in logged}, "logged": logged}
+
+
+def _speed(rows: list[Json]) -> Json:
+    """The median of some stretches, since compiling or an evaluation may fall into any one."""
+    timed = [row for row in rows[WARM_UP:] or rows if row.get("samples_per_second")]
+    count = min(STRETCHES, len(timed))
+    stretches = [timed[len(timed) * part // count : len(timed) * (part + 1) // count] for part in range(count)]
+    speeds = [
+        sum(row["effective_batch"] for row in some) / sum(row["step_seconds"] for row in some) for some in stretches
+    ]
+    if not speeds:
+        return {}
+    speed = statistics.median(speeds)
+    return {"samples_per_second": speed, "speed_error": statistics.pstdev(speeds) / speed / count**0.5}
 
 
 def _row(update: Update) -> Json:

@@ -1,26 +1,20 @@
 """Run a user's script, unmodified, with the recorder and the observers watching."""
 
-import atexit
-import gc
 import os
-import random
-import runpy
-import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, NoReturn, Protocol
-from unittest import mock
 
 import numpy as np
-import psutil
 import torch
 import torch.distributed as dist
 
 from sweepgrad import ledger
+from sweepgrad.audit import running
 from sweepgrad.audit.observers import (
     compiling,
     graph,
@@ -42,6 +36,7 @@ from sweepgrad.audit.observers.optimizers import Optimizers
 from sweepgrad.audit.replay.kinds import steering_of
 from sweepgrad.audit.replay.steering import Observers, Steering
 from sweepgrad.audit.replay.tape import Tape
+from sweepgrad.audit.running import Stop
 from sweepgrad.errors import TaskError
 from sweepgrad.folder.files import write_json
 from sweepgrad.folder.round import Heartbeat
@@ -53,17 +48,13 @@ from sweepgrad.measure.recorder import Recorder
 from sweepgrad.measure.sketch import EACH, Sketcher, SketchOfEach
 from sweepgrad.measure.track import sketch_of_values
 from sweepgrad.measure.weights import Weight
-from sweepgrad.runtime import imports, randomness
+from sweepgrad.runtime import randomness
 from sweepgrad.runtime.batches import tensors
 from sweepgrad.runtime.shards import local
 
 Call = Callable[..., Any]
 MOST_BACKWARDS = 4096  # without a step, before the script is taken never to step
 MOST_BY_HAND = 512  # likewise, if its weights change all the same
-
-
-class Stop(BaseException):
-    """Unwinds the script, past its `except Exception`."""
 
 
 class Follower(Protocol):
@@ -82,7 +73,7 @@ class Watcher:
     It patches torch for good, so a process can have only one.
     """
 
-    def __init__(self, file: IO[str], steps: int, watch: str | None, heartbeat: Heartbeat) -> None:
+    def __init__(self, file: IO[str], steps: int, watch: list[str], heartbeat: Heartbeat) -> None:
         self.file, self.steps, self.watch, self.heartbeat = file, steps, watch, heartbeat
         self.device: torch.device | None = None  # of the model
         self.recorder = Recorder(self._on_row, self._on_backward, self._on_gradient, self._on_stepped)
@@ -110,11 +101,8 @@ class Watcher:
         tensor_parallel.watch_claims(lambda: not self.recorder.step and bool(self.optimizers.parameters()), self.fact)
         self.habits = habits.Habits(self.recorder, self.fact)
         wiring.install()
-        if watch:
-            self.fact(Seen.WATCH, watch)
-        torch.default_generator.seed()  # A forked process would repeat its parent's numbers, and its siblings'.
-        np.random.seed()
-        random.seed()
+        for name in watch:
+            self.fact(Seen.WATCH, name)
         self._state_at_rest: tuple[int, int] | None = None  # the RNGs at the last batch, backward or eval forward
 
     @property
@@ -132,36 +120,20 @@ class Watcher:
 
         `excuse` says why an error is not the script's fault, if it is not. The cell is then inconclusive.
         """
-        atexit._clear()  # The exit handlers that came with the fork are not the script's.
-        own_open_files = _files_being_written()
-        tees = [printing.Tee(stream, self._on_line) for stream in (sys.stdout, sys.stderr)] if self.watch else []
-        if tees:
-            sys.stdout, sys.stderr = tees
-        with self.recorder, mock.patch("os._exit", partial(self._exit, os._exit)):
-            try:
-                _run_as_main(command, own_files)
-                self.fact(Seen.ENDED)
-            except Stop:
-                pass
-            except SystemExit as exit:
-                if exit.code not in (0, None):
-                    raise TaskError(f"The script exited with {exit.code!r}.") from None
-                self.fact(Seen.ENDED)
-            except Exception as error:
-                if reason := excuse(error):
-                    traceback.print_exception(error)
-                    self.fact(Seen.UNJUDGEABLE, reason)
-                elif self._left_behind() or self._trains_elsewhere():
-                    traceback.print_exception(error)
-                else:
-                    raise
-            for tee in tees:
-                tee.end_line()
-        self._conclude()
-        atexit._run_exitfuncs()
-        keeps_its_files = not (self.replayer or self.follower)
-        if keeps_its_files and _files_being_written() - own_open_files:
-            gc.collect()  # Closes those that the script left open.
+        with running.as_a_new_process(keeps_its_files=not (self.replayer or self.follower)):
+            with self.recorder:
+                try:
+                    if running.to_its_end(command, own_files, self._on_line if self.watch else None):
+                        self.fact(Seen.ENDED)
+                except Exception as error:
+                    if reason := excuse(error):
+                        traceback.print_exception(error)
+                        self.fact(Seen.UNJUDGEABLE, reason)
+                    elif self._left_behind() or self._trains_elsewhere():
+                        traceback.print_exception(error)
+                    else:
+                        raise
+            self._conclude()
 
     def _trains_elsewhere(self) -> bool:
         """It has started another Python, and has itself neither stepped nor joined a process group."""
@@ -171,16 +143,6 @@ class Watcher:
         """A rank that does not step, or ran out of data under join(), fails when the others reach `steps` and stop."""
         done, stepped = map(self.heartbeat.round.read, ("done", "stepped"))
         return self.limits.joined_early or bool(self._backwards and not self._rows and done.keys() & stepped.keys())
-
-    def _exit(self, original: Callable[[int], NoReturn], status: int) -> NoReturn:
-        """Scripts call os._exit to get past a teardown that hangs, so their exit handlers stay unrun."""
-        if os.getpid() != self._pid or threading.current_thread() is not threading.main_thread():
-            original(status)
-        atexit._clear()
-        if status:
-            raise SystemExit(status)
-        self.fact(Seen.ENDED)
-        raise Stop
 
     def _conclude(self) -> None:
         self.by_hand.look()
@@ -374,24 +336,17 @@ class Watcher:
             self.replayer.after_step(row)
 
     def _on_line(self, line: str) -> None:
-        for value, resolution in printing.numbers(self.watch or "", line):
-            weights = [weight for track in self.recorder.tracks for weight in track.weights]
-            sketch = None if self.recorder.in_backward else sketch_of_values(weights)
-            self.write(Printed(self.recorder.step, value, resolution, sketch, user_site()))
+        for name in self.watch:
+            for value, resolution in printing.numbers(name, line):
+                self._write_watched(name, value, resolution)
 
+    def on_log(self, numbers: Mapping[str, float]) -> None:
+        logged = {name.lower(): value for name, value in numbers.items()}
+        for name in self.watch:
+            if name.lower() in logged:
+                self._write_watched(name, logged[name.lower()], resolution=0.0)
 
-def _files_being_written() -> set[str]:
-    return {file.path for file in psutil.Process().open_files() if file.mode != "r"}
-
-
-def _run_as_main(command: list[str], own_files: list[Path]) -> None:
-    """As `python COMMAND` would."""
-    if command[0] == "-m":
-        sys.argv = command[1:]
-        imports.put_first(os.getcwd(), own_files)
-        runpy.run_module(command[1], run_name="__main__", alter_sys=True)
-    else:
-        path = Path(os.path.expanduser(command[0]))
-        sys.argv = list(command)
-        imports.put_first(str(path.resolve().parent), own_files)
-        runpy.run_path(str(path.absolute()), run_name="__main__")
+    def _write_watched(self, name: str, value: float, resolution: float) -> None:
+        weights = [weight for track in self.recorder.tracks for weight in track.weights]
+        sketch = None if self.recorder.in_backward else sketch_of_values(weights)
+        self.write(Printed(self.recorder.step, value, resolution, sketch, user_site(), name))

@@ -21,12 +21,13 @@ KEYS_WITH_A_FLAG = (
     "size",
 )
 COMMANDS = {"against": "'COMMAND'", "resume_with": "'WORDS'"}  # keys whose value is a command line, or a part of one
+HYDRA_FLAGS = "-cd --config-dir -cp --config-path -cn --config-name -c --cfg -p --package -i --info -sc".split()  # noqa: SIM905
 OWN_FLAGS = [f"--{name.replace('_', '-')}" for name in (*KEYS_WITH_A_FLAG, *COMMANDS, "dir", "strict", "set")]
 
 
-def overrides(arguments: list[str]) -> list[str]:
+def overrides(arguments: list[str], command: str = "audit") -> list[str]:
     parser = Parser(
-        prog="sweepgrad audit",
+        prog=f"sweepgrad {command}",
         usage="%(prog)s [OPTIONS] [LAUNCHER ...] (SCRIPT.py | -m MODULE) [ARGUMENTS ...]",
         description="Check one layout of your own training script, unmodified. Paste the command that you run: "
         "torchrun, accelerate launch, python, a shell script or sbatch. Its layout is read from it, unless an option "
@@ -52,7 +53,7 @@ def overrides(arguments: list[str]) -> list[str]:
         words = given.script[1:] if given.script[:1] == ["--"] else given.script
     words = pasting.tidy_words(words)
     if not words:
-        parser.error("name the script, as in `sweepgrad audit torchrun --nproc_per_node 2 train.py --batch 8`")
+        parser.error(f"name the script, as in `sweepgrad {command} torchrun --nproc_per_node 2 train.py --batch 8`")
     chosen = {name: getattr(given, name) for name in KEYS_WITH_A_FLAG}
     chosen |= {name: as_override(text) for name in COMMANDS if (text := getattr(given, name)) is not None}
     chosen |= {"hydra.sweep.dir": given.dir, "strict": given.strict or None}
@@ -62,6 +63,15 @@ def overrides(arguments: list[str]) -> list[str]:
         lines.append(f"infer={'+'.join(key for key in INFERRED if key not in typed) or 'flags'}")
     is_quoted_whole = len(words) == 1 and " " in words[0] and not os.path.exists(words[0])
     return [f"script={as_override(words[0] if is_quoted_whole else placeholders.join(words))}", *lines]
+
+
+def holds_a_command(arguments: list[str]) -> bool:
+    """In place of overrides and Hydra's options, as `tune` may be given either."""
+    pairs = zip(["", *arguments], arguments, strict=False)
+    return any(
+        " " in own.partition("=")[0] or not (earlier in HYDRA_FLAGS or "=" in own or own.startswith(("-", "~")))
+        for earlier, own in pairs
+    )
 
 
 def _with_flags_as_words(arguments: list[str]) -> list[str]:

@@ -82,7 +82,8 @@ def _dispatch(arguments: list[str]) -> int:
     if command == "audit":
         return _audit(arguments[1:])
     if command == "tune":
-        return _sweep(arguments[1:], tune=True)
+        typed = arguments[1:]
+        return _sweep(audit.overrides(typed, command) if audit.holds_a_command(typed) else typed, tune=True)
     if command.isalpha() and command not in KEYS and (hint := values.suggestion(command, COMMANDS)):
         raise BadInput(f"There is no command {arguments[0]}.{hint}")
     return _sweep(arguments)

@@ -51,8 +51,10 @@ def show(store: Store, cell: str | None, follow: bool, rank: int | None) -> int:
 def _chosen(plan: Plan, typed: str) -> list[str]:
     """By the start of its id, or by words of its label."""
     words = set(re.split(r"[\s,]+", typed.strip().lower()))
-    found = [cell for cell in plan.all_cells if cell.startswith(typed.strip().lower())]
-    found = found or [cell for cell in plan.all_cells if words <= set(plan.label(cell).lower().split())]
+    found = [cell for cell in dict.fromkeys(plan.all_cells + plan.audits) if cell.startswith(typed.strip().lower())]
+    found = found or [
+        cell for cell in dict.fromkeys(plan.all_cells + plan.audits) if words <= set(plan.label(cell).lower().split())
+    ]
     if not found:
         example = plan.cells[0]
         raise BadInput(

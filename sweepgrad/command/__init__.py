@@ -1,5 +1,5 @@
 """From a launch command as the user runs it to cells with placeholders. docs/launch.md is the manual."""
 
-from sweepgrad.command.pasted import read
+from sweepgrad.command.pasted import is_to_be_read, read
 
-__all__ = ["read"]
+__all__ = ["is_to_be_read", "read"]

@@ -11,6 +11,7 @@ from sweepgrad.diagnosis.evidence.update import Update
 from sweepgrad.errors import OUT_OF_MEMORY
 from sweepgrad.folder.store import CellFolder
 from sweepgrad.ledger import Ledger, Seen
+from sweepgrad.ledger.flags import Flag
 from sweepgrad.report.formats import short
 from sweepgrad.spec.cell import Cell
 
@@ -35,6 +36,10 @@ class Look:
     precision: str | None = None
     files: list[Path] = field(default_factory=list)
     options: list[Option] = field(default_factory=list)
+    flags: list[Flag] = field(default_factory=list)
+    given: dict[str, list[float]] = field(
+        default_factory=dict
+    )  # to its optimizers and generators: lr, seed, weight_decay
     whole: CellFolder | None = None  # of the same command, run for all updates or until it hung
     error: str | None = None  # that ended it
     trouble: Trouble | None = None
@@ -78,14 +83,14 @@ class Looks:
     def at(self, cell: Cell, whole: bool = False) -> Look:
         key, may_grow = _what_runs(cell), bool(whole and self.may_be_whole and (cell.shrunk or cell.size == "small"))
         if key not in self._taken or (may_grow and self._taken[key].updates and not self._taken[key].whole):
-            cell = replace(cell, infer="all")
-            folder = self.run(cell) if whole and self.may_be_whole and cell.steps >= STEPS else None
+            cell = replace(cell, infer="all", probe=True, audit_steps="auto")
+            folder = self.run(cell) if whole and self.may_be_whole and cell.last_update >= STEPS else None
             look = _read(folder, cell) if folder else None
             # What went wrong may have come after the first updates. But a hang is waited for only once.
             if look is None or not (look.updates or look.stuck or look.trouble):
                 short_run = self.run(replace(cell, steps=STEPS, watch=None))
                 look = _read(short_run, cell)
-                if look.stuck and cell.steps >= STEPS and (cell.files, cell.network) == ("protect", "read"):
+                if look.stuck and cell.last_update >= STEPS and (cell.files, cell.network) == ("protect", "read"):
                     folder = folder or short_run
             self._taken[key] = replace(look, whole=folder)
         return self._taken[key]
@@ -112,6 +117,7 @@ def _what_runs(cell: Cell) -> str:
             cell.workdir,
             cell.prepared,
             cell.size,
+            cell.stand_in,
             bool(cell.shrunk),
         ]
     )
@@ -126,13 +132,15 @@ def _read(folder: CellFolder, cell: Cell) -> Look:
         return look
     error = record["error"]["exception"] if record else ""
     trouble = Trouble("memory", error.partition("\n")[0]) if OUT_OF_MEMORY.search(error) else None
-    return Look(look.log, files=look.files, options=look.options, error=error.partition("\n")[0], trouble=trouble)
+    failed = Look(look.log, files=look.files, options=look.options, flags=look.flags, given=look.given)
+    return replace(failed, error=error.partition("\n")[0], trouble=trouble)
 
 
 def _seen_in(ledger: Ledger, log: str) -> Look:
     started, groups = ([fact.value for fact in ledger.facts(name)] for name in (Seen.SPAWNS, Seen.GROUP))
     too_large, obstacle = ledger.fact(Seen.TOO_LARGE), ledger.fact(Seen.UNJUDGEABLE)
     updates = [] if of_script.find_obstacle(ledger, None) else windows.updates_of(optimizers.first(ledger))
+    given = [fact.value for fact in ledger.facts(Seen.GIVEN)]
     return Look(
         log,
         updates[:STEPS] if updates and samples.pieces(updates[0]) else [],
@@ -141,6 +149,8 @@ def _seen_in(ledger: Ledger, log: str) -> Look:
         of_script.used_precision(ledger),
         list(dict.fromkeys(Path(fact.value) for fact in ledger.facts(Seen.READS))),
         list({repr(fact.value[:2]): Option(*fact.value) for fact in ledger.facts(Seen.OPTION)}.values()),
+        [Flag(*flag) for fact in ledger.facts(Seen.FLAGS) for flag in fact.value],
+        {key: sorted({value for name, value in given if name == key}) for key, _ in given},
         error=obstacle.value if obstacle else None,
         trouble=Trouble(**too_large.value) if too_large else None,
         lightning=any(fact.value == "Lightning" for fact in ledger.facts(Seen.USES)),

@@ -25,34 +25,44 @@ ADVICE = "Put {micro_batch} and {accum_steps} into the command, or point the key
 
 class Reading:
     def __init__(
-        self, cells: list[Cell], looks: Looks, count_gpus: Callable[[], int], is_the_other: bool = False
+        self,
+        cells: list[Cell],
+        looks: Looks,
+        count_gpus: Callable[[], int],
+        is_the_other: bool = False,
+        will_vary: bool = False,
     ) -> None:
-        """The cells share one command. It `is_the_other` if a script is held against it."""
-        self.is_the_other = is_the_other
+        """The cells share one command. It `is_the_other` if a script is held against it.
+
+        It `will_vary` if it is to be run in further layouts, and so needs every placeholder that can be found.
+        """
+        self.is_the_other, self.will_vary = is_the_other, will_vary
         self.cell, self.looks = replace(cells[0], accum_steps=max(cell.accum_steps for cell in cells)), looks
         self.command = Command(self.cell, functools.cache(count_gpus))
         self.bare = self.command.put_into(self.cell, {})
         source.locate(self.bare)
-        self.placed = self.bare.placeholders  # by the user
+        self.placed = self.bare.own_placeholders  # by the user
         unset = {key for key in INFERRED if all(getattr(cell, key) == KEYS[key].default for cell in cells)}
         self.open = {"auto": unset, "all": set(INFERRED)}.get(self.cell.infer, set(self.cell.infer.split("+")))
         self.needs_a_look = self.cell.infer != "none" and not self.placed & {"micro_batch", "effective_batch"}
         self.reads_anything = bool(self.command.launch.ranks or self.needs_a_look)
         chosen = None if "world_size" in self.open else max(cell.world_size for cell in cells)
         self.ranks = ranks.of_the_launcher(self.command, chosen)
-        self.other_layouts = "accum_steps" not in self.open or len({cell.world_size for cell in cells}) > 1
-        self.keeps_its_layout = self.open >= {*INFERRED} - {"world_size"}
+        self.other_layouts = will_vary or "accum_steps" not in self.open or len({cell.world_size for cell in cells}) > 1
+        self.keeps_its_layout = not will_vary and self.open >= {*INFERRED} - {"world_size"}
         # If so, a look at the command is a run of the cell.
         self.as_typed = self.keeps_its_layout and not self.placed and self.cell.micro_batch is None
-        has_a_reference = is_the_other or all(cell.against for cell in cells)
+        has_a_reference = is_the_other or all(cell.against or not cell.probe for cell in cells)
         self.needs_a_twin = not (has_a_reference and self.keeps_its_layout and "world_size" in self.open)
+        if not (self.needs_a_twin or self.cell.probe) and self.ranks:  # A real run starts at once.
+            self.needs_a_look = False
         self.look: Look | None = None
         self.rows: dict[str, tuple[Any, str]] = {}  # by key: its value, and where that came from
         self.notes = list(self.command.launch.notes)
         self.twin: Twin | None = None
 
     def of_other(self, cells: list[Cell]) -> "Reading":
-        return Reading(cells, self.looks, self.command.launch.count_gpus, self.is_the_other)
+        return Reading(cells, self.looks, self.command.launch.count_gpus, self.is_the_other, self.will_vary)
 
     def short_look(self) -> Look:
         self.ranks = self.ranks or ranks.by_looking(self.command, self.cell, self.looks, False)
@@ -64,7 +74,7 @@ class Reading:
         look = self.look = ranks.look(self.command, self.cell, self.ranks, self.looks, self.as_typed)
         if look.updates:
             self.rows |= {"micro_batch": (look.sizes[0], ""), "accum_steps": (look.window, "")}
-        in_fp32 = self._read_the_precision(look.precision)
+        in_fp32 = self._read_the_precision(look)
         if not look.updates:
             self.notes.append("The short run showed no update that the batch could be read from.")
             return look.trouble
@@ -73,7 +83,8 @@ class Reading:
         found, copies = self.settings_seen_in(look)
         given = self.cell.accum_steps if "accum_steps" in self.placed else None
         replicas = self.ranks.number // look.peers
-        pairs = guesses.pairs(found, replicas, look.sizes, look.window, "accum_steps" not in self.open, given)
+        will_accumulate = self.will_vary or "accum_steps" not in self.open
+        pairs = guesses.pairs(found, replicas, look.sizes, look.window, will_accumulate, given)
         if replicas * look.window == 1 < look.peers and self.keeps_its_layout:  # One process has the same batch.
             pairs.insert(0, (Guess((), "micro_batch", look.sizes[0], True), Guess((), "accum_steps", 1, True)))
         is_split = self.ranks.number * look.window > 1 or any(accum.value > 1 for _, accum in pairs[:1])
@@ -119,15 +130,17 @@ class Reading:
                 found.append(setting)
         return found, copies
 
-    def _read_the_precision(self, used: str | None) -> dict[Setting, str]:
+    def _read_the_precision(self, look: Look) -> dict[Setting, str]:
         """The placeholders for the words that choose it."""
         words = list(settings.precisions(self.command.words))
         low = [(setting, named, text) for setting, named, text in words if named != "fp32"]
-        used = used if used in HALF else None
+        used = look.precision if look.precision in HALF else None
         amp = used or next((named for _, named, _ in low if named), "fp32")
         shown = " ".join(setting.shown() for setting, _, _ in low)
         self.rows["amp"] = (amp, shown or ("the script's own choice" if used else ""))
-        if "amp" not in self.open:
+        if self.will_vary and not (words or used):
+            return dict(settings.precisions_left_out(self.command.words, look.flags))
+        if "amp" not in self.open or self.will_vary:
             return {setting: text for setting, _, text in low or words}
 
         def as_typed(setting: Setting, text: str) -> str:
@@ -183,7 +196,7 @@ class Reading:
             lines.append(f"{self.look.peers} ranks share each layer and each batch, by tensor parallelism.")
         if self.cell.shrunk:
             lines.insert(0, f"A small copy is audited, with {self.cell.shrunk}.")
-        if self.twin and not self.cell.against:
+        if self.twin and self.cell.probe and not self.cell.against:
             lines.append(f"Its twin is {self.twin}.")
         if chosen := [key for key in INFERRED[1:] if key not in self.open | self.placed and self.twin]:
             lines.append(f"The cells have your own {' and '.join(chosen)} instead.")

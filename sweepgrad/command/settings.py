@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from sweepgrad.ledger.flags import Flag
 from sweepgrad.secrets.credentials import words_of
 
 Kind = Literal[
@@ -159,6 +160,21 @@ def precisions(words: Sequence[str]) -> Iterator[tuple[Setting, str | None, str]
                     spellings = ("no", *PRECISIONS[1:])  # as Accelerate has it
                 cases = "".join(f":{a}={b}" for a, b in zip(PRECISIONS, spellings, strict=True) if a != b)
                 yield setting, PRECISIONS[spellings.index(value)], f"{{amp{cases}}}"
+
+
+def precisions_left_out(words: Sequence[str], flags: Sequence[Flag]) -> Iterator[tuple[Setting, str]]:
+    """The parser's flags that may choose one, each with a placeholder that is empty for fp32."""
+    for flag in flags:
+        if kind_of(flag.name) != "amp" or not flag.spellings or flag.takes == "off" or _named_by(flag.name) == "fp32":
+            continue
+        spelling, named = max(flag.spellings, key=len), _named_by(flag.name)
+        setting = Setting("amp", "default", "", "", "", len(words), flag.name)
+        if named or flag.takes in ("on", "on or off"):
+            yield setting, f"{{amp:{named}?{flag.spellings[0]}}}" if named else f"{{amp:fp32=:*={flag.spellings[0]}}}"
+        elif choices := set(flag.choices or ()):
+            _, spelt = max((len(choices.intersection(some)), some) for some in SPELLINGS)
+            cases = (f":{amp}?{spelling}={own}" for amp, own in zip(PRECISIONS[1:], spelt[1:], strict=True))
+            yield setting, f"{{amp{''.join(cases)}}}"
 
 
 def _kind_of_a_number(names: list[str], roles: Roles | None) -> Kind | None:

@@ -6,7 +6,7 @@ from typing import Any
 from sweepgrad.config import names, tree
 from sweepgrad.errors import BadInput
 from sweepgrad.spec import values
-from sweepgrad.spec.cell import KEYS
+from sweepgrad.spec.cell import ARGUMENTS, KEYS
 
 # From `task` to the names that its function takes, and whether it may take others.
 Parameters = Callable[[str], tuple[Sequence[str], bool]]
@@ -18,7 +18,7 @@ def settled(settings: dict[str, Any], is_read: Callable[[str], bool], parameters
     own = {
         name: value
         for name, value in settings.items()
-        if name not in KEYS or (isinstance(value, dict) and name != "task_args")  # as from a group named `optimizer`
+        if name not in KEYS or (isinstance(value, dict) and name not in ARGUMENTS)  # as from a group named `optimizer`
     }
     if not own:
         return settings
@@ -35,7 +35,11 @@ def settled(settings: dict[str, Any], is_read: Callable[[str], bool], parameters
         elif is_read(name):
             continue
         elif isinstance(value, dict):
-            fix = f"Give the task's function a parameter {name}" if is_task else "A script takes only its arguments"
+            fix = (
+                f"Give the task's function a parameter {name}"
+                if is_task
+                else "Put what the script takes under script_args"
+            )
             raise BadInput(f"The config has {name}, which nothing uses. {fix}, or read it with ${{{name}.KEY}}.")
         else:
             raise names.no_such_key(name, [value], taken)
@@ -50,6 +54,6 @@ def _as_a_call(node: dict[str, Any]) -> tuple[str, dict[str, Any]]:
 
 def name_in_a_cell(key: str) -> str:
     """Where a swept key's values end up."""
-    if key in KEYS or key.startswith(names.TASK_ARGUMENT):
+    if key in KEYS or key.startswith(names.ARGUMENTS):
         return key
     return names.TASK_ARGUMENT + key.removeprefix("task.")

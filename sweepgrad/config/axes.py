@@ -12,7 +12,7 @@ from sweepgrad.config.configs import Composed, Configs
 from sweepgrad.config.overrides import as_hydra_reads, parse
 from sweepgrad.errors import BadInput
 from sweepgrad.spec import values
-from sweepgrad.spec.cell import KEYS
+from sweepgrad.spec.cell import ARGUMENTS, KEYS
 
 MOST_CELLS = 10_000
 ENDLESS = 1e300  # An end of a range counts as infinite from here, since its length could overflow a float.
@@ -102,7 +102,7 @@ def of_files(composed: Composed, params: Any, configs: Configs) -> Axes:
     listed = {
         key: value
         for key, value in composed.settings.items()
-        if key in KEYS and key != "task_args"
+        if key in KEYS and key not in (*ARGUMENTS, "watch")
         if isinstance(value, list)
         or (isinstance(value, str) and "," in value and "${" not in value and not KEYS[key].text)
     }

@@ -17,7 +17,7 @@ from sweepgrad.config.tree import resolved
 from sweepgrad.errors import BadInput
 from sweepgrad.secrets import hidden as secrets
 from sweepgrad.spec import selection, source, values
-from sweepgrad.spec.cell import KEYS, Cell
+from sweepgrad.spec.cell import ARGUMENTS, KEYS, Cell
 from sweepgrad.spec.keys import keys_of, read_keys
 from sweepgrad.spec.request import Options
 
@@ -230,11 +230,11 @@ def _check_new_key(key: str, axis: axes.Axis, subgrid: Subgrid) -> None:
         raise BadInput(f"~{key}: the config has no such key to remove.")
     parent, _, name = key.rpartition(".")
     beside = tree.find(composed.settings, parent) if parent else None
-    if isinstance(beside, dict) and parent not in ("task_args", "wandb"):
+    if isinstance(beside, dict) and parent not in (*ARGUMENTS, "wandb"):
         hint = values.suggestion(name, map(str, beside))
-        if hint or not key.startswith(names.TASK_ARGUMENT):
+        if hint or not key.startswith(names.ARGUMENTS):
             raise BadInput(f"{key}: {parent} has no {name} in this config.{hint} To add it, write +{key}=VALUE.")
-    if not key.startswith(names.TASK_ARGUMENT):
+    if not key.startswith(names.ARGUMENTS):
         raise names.no_such_key(key, axis.values, [*composed.settings, *composed.choices])
 
 

@@ -17,7 +17,7 @@ from sweepgrad.config.functions import Functions, import_path
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.store import Store
 from sweepgrad.spec import values
-from sweepgrad.spec.cell import KEYS
+from sweepgrad.spec.cell import ARGUMENTS, KEYS
 from sweepgrad.spec.launchers import Launcher, launcher_overrides, read_launcher
 from sweepgrad.spec.request import Request
 from sweepgrad.task import Task
@@ -84,7 +84,7 @@ def _take(given: dict[str, Any], prefix: str) -> dict[str, Any]:
 
 def _axes(own: dict[str, list[Any]], configs: Configs) -> axes.Axes:
     return dict(
-        axes.of(key.lstrip("+"), _uninterpolated(choices), configs, adds=key.startswith(("+", "task_args")))
+        axes.of(key.lstrip("+"), _uninterpolated(choices), configs, adds=key.startswith(("+", *ARGUMENTS)))
         for key, choices in own.items()
     )
 
@@ -100,8 +100,8 @@ def _named(keywords: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         if word in GROUPS and (isinstance(value, Mapping) or word not in names.NAMES):
             entries = values.mapping(typed, _plain(value))
             yield from _named({GROUPS[word] + name: entry for name, entry in entries.items()})
-        elif word == "task_args" and isinstance(value, Mapping):  # A list in it is one value, as on the command line.
-            yield from ((f"{names.TASK_ARGUMENT}{name}", [entry]) for name, entry in value.items())
+        elif word in ARGUMENTS and isinstance(value, Mapping):  # A list in it is one value, as on the command line.
+            yield from ((f"{word}.{name}", [entry]) for name, entry in value.items())
         elif word in (*FOLDERS, "config_name"):
             yield word, value
         else:
@@ -173,7 +173,7 @@ def _reading_variables(escaped: str) -> str:
 
 
 def _override(key: str, choices: list[Any]) -> str:
-    if key in ("pair", "exclude", "baseline"):
+    if key in ("pair", "exclude", "baseline", "watch"):
         choices = [names.DECLARED[key].read(key, choices[0])]
-    prefix = "++" if key.startswith("task_args") else ""
+    prefix = "++" if key.startswith(ARGUMENTS) else ""
     return _reading_variables(f"{prefix}{key}={','.join(map(values.as_override, choices))}")

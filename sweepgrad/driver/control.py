@@ -45,8 +45,9 @@ def standing(store: Store, doing: dict[str, Activity]) -> dict[str, Standing]:
     latest = {cell: job for job in jobs for cell in job.cells}
     for cell in plan.all_cells:
         row, steps, job = history.last_row(store.cell(cell).history_file), None, ""
-        if (now := doing.get(cell)) and now.running:  # A script's history is written only at its end.
-            row, steps = {"loss": now.loss} if plan.entries[cell].settings.script else row, now.steps
+        if (now := doing.get(cell)) and now.running:  # An audit's history is written only at its end.
+            settings = plan.entries[cell].settings
+            row, steps = {"loss": now.loss} if settings.script and not settings.is_plain else row, now.steps
             row["step"] = max(row.get("step", 0), now.step)
         if own := latest.get(cell):
             state = known[own.name].state if own.name in known else "unknown" if now else "gone"

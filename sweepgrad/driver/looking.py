@@ -54,5 +54,5 @@ def _a_look_can_be_a_main_run(request: Request) -> bool:
     """A look is always protected and samples no system metrics. On Slurm, `detach` must not wait for a whole run."""
     cell, options = request.cells[0], request.options
     is_alike = (cell.files, cell.network) == ("protect", "read") and not options.wandb.system_metrics
-    is_an_audit = len(request.cells) == 1 and cell.is_pasted and options.reference != "none"
+    is_an_audit = len(request.cells) == 1 and cell.is_pasted and not cell.is_plain and options.reference != "none"
     return is_alike and is_an_audit and isinstance(request.launcher, LocalKeys)

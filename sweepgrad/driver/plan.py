@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from sweepgrad.driver import plain_runs
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json
 from sweepgrad.folder.plan import Entry, Plan
 from sweepgrad.folder.store import Store
-from sweepgrad.spec import source, values
-from sweepgrad.spec.cell import KEYS, OF_A_COMMAND, Cell
+from sweepgrad.spec import reach, source, values
+from sweepgrad.spec.cell import ARGUMENTS, KEYS, OF_A_COMMAND, Cell
 from sweepgrad.spec.keys import SAME, overrides
 from sweepgrad.spec.launchers import launcher_overrides
 from sweepgrad.spec.request import Request
@@ -46,7 +47,9 @@ def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
         code = (cell.task, cell.rewrite, cell.workdir, *named)
         if code not in fingerprints:
             fingerprints[code] = source.fingerprint(cell, import_path)
-        other = enter(_as_the_other(cell, request), True) if cell.against and not request.brief else None
+        other = (
+            enter(_as_the_other(cell, request), True) if cell.against and not (request.brief or cell.is_plain) else None
+        )
         name = _cell_id(cell, fingerprints[code] + (other or "trusted" * trusted), versions)
         if name not in entries:
             reference, skip = None if trusted else cell.reference(), cell.impossible()
@@ -64,10 +67,14 @@ def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
         return name
 
     cells, varying = request.cells, _varying(request.cells)
-    _check_placeholders(cells, varying)
+    if problems := reach.problems(cells):
+        raise BadInput("\n".join(problems))
     for cell in {(cell.task, *cell.task_args): cell for cell in cells if cell.task and cell.task_args}.values():
         source.check_arguments(cell, request.import_path)
     names = [enter(cell) for cell in cells]
+    for name, audit in zip(names, plain_runs.audits(request, earlier), strict=True):
+        if audit and not entries[name].skipped:
+            entries[name] = replace(entries[name], audit=enter(audit))
     return Plan(
         name=earlier.name if earlier else store.path.name,
         nonce=earlier.nonce if earlier else uuid.uuid4().hex[:8],
@@ -83,6 +90,7 @@ def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
         question=request.options.question,
         see_also=request.options.see_also,
         is_audit=request.is_audit,
+        grows=request.grows,
     )
 
 
@@ -107,51 +115,25 @@ def _cell_id(cell: Cell, fingerprint: str, versions: list[str]) -> str:
 
 
 def _command(cell: Cell, request: Request) -> str:
-    """Runs this cell alone."""
-    lines = [line for line in overrides(cell) if line != "task=null"]
+    """Runs this cell alone. Its `script_args` are in its script by now."""
+    lines = [line for line in overrides(cell) if line != "task=null" and not line.startswith("+script_args.")]
     if request.options.reference == "none":
         lines.append("reference=none")
     lines += [*overrides(request.options.wandb, "wandb."), *launcher_overrides(request.launcher)]
     return shlex.join(["python", "-m", "sweepgrad", *lines])
 
 
-def unreachable(cells: Sequence[Cell]) -> list[str]:
-    """Keys that were set for a script, and that it cannot see."""
-    keys = (key for cell in cells for key in _out_of_reach(cell) if getattr(cell, key) != KEYS[key].default)
-    return list(dict.fromkeys(keys))
-
-
-def _out_of_reach(cell: Cell) -> list[str]:
-    if cell.script is None:
-        return []
-    reached = cell.placeholders | {"task"}
-    if "micro_batch" in reached:
-        reached.add("effective_batch")
-    return [name for name, key in KEYS.items() if key.script != "directly" and name not in reached]
-
-
-def _check_placeholders(cells: Sequence[Cell], varying: list[str]) -> None:
-    swept_keys = {key.partition(".")[0] for key in varying}
-    for cell in cells:
-        if key := min(swept_keys.intersection(_out_of_reach(cell)), default=None):
-            swept = ",".join(dict.fromkeys(show(getattr(other, key)) for other in cells))
-            placeholder = "micro_batch" if key == "effective_batch" else key
-            fix = "It is for tasks only." if KEYS[key].script == "never" else f"Put {{{placeholder}}} into script=."
-            raise BadInput(
-                f"{key}={swept} cannot reach the script, so those cells would all run the same thing. "
-                f"{fix} Otherwise, do not sweep {key}."
-            )
-
-
 def _varying(cells: Sequence[Cell]) -> list[str]:
     """A nested argument varies under its own name, as task_args.model.depth."""
-    leaves = [values.leaves(cell.task_args, "task_args.") for cell in cells]
+    leaves = [
+        values.leaves(cell.task_args, "task_args.") | values.leaves(cell.script_args, "script_args.") for cell in cells
+    ]
     arguments = list(dict.fromkeys(name for some in leaves for name in some))
     for name in list(arguments):  # It may be a dict in some cells, and no dict in others.
         if inner := [other for other in arguments if other.startswith(f"{name}.")]:
             is_only_unset = all(some.get(name) in (None, {}) for some in leaves)
             arguments = [other for other in arguments if other not in ([name] if is_only_unset else inner)]
-    keys = [*(key for key in KEYS if key != "task_args"), *arguments]
+    keys = [*(key for key in KEYS if key not in ARGUMENTS), *arguments]
     return [key for key in keys if any(cell.value(key) != cells[0].value(key) for cell in cells)]
 
 
@@ -160,6 +142,8 @@ def _naming(request: Request, varying: list[str]) -> list[str]:
 
     In a search, all that is drawn is named from the start, though the first cells may have drawn the same.
     """
+    if any(key.startswith("script_args.") for key in varying):  # Each value is written into the command.
+        varying = [key for key in varying if key in request.swept or key not in (*OF_A_COMMAND, "stand_in")]
     options = {group: {repr(own[group]) for own in request.groups} for group in (request.groups or [{}])[0]}
     groups = [group for group, chosen in options.items() if len(chosen) > 1 or request.grows]
     if request.grows:

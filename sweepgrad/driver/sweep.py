@@ -12,11 +12,11 @@ from pathlib import Path
 from sweepgrad import command, report, tracking
 from sweepgrad.analysis import baseline, best
 from sweepgrad.analysis.reader import Reader
-from sweepgrad.driver import gpus, head_start
+from sweepgrad.driver import gpus, head_start, plain_runs
 from sweepgrad.driver.local import Local
 from sweepgrad.driver.looking import Looking, Prepare
 from sweepgrad.driver.placement import Placement
-from sweepgrad.driver.plan import NO_WANDB, make_plan, unreachable
+from sweepgrad.driver.plan import NO_WANDB, make_plan
 from sweepgrad.driver.slurm import Slurm
 from sweepgrad.errors import BadInput, require_linux
 from sweepgrad.folder import older, provenance
@@ -29,7 +29,7 @@ from sweepgrad.jobs.job import Job, load_jobs
 from sweepgrad.report.formats import short
 from sweepgrad.report.progress import Progress
 from sweepgrad.results import SweepResult
-from sweepgrad.spec import inputs
+from sweepgrad.spec import inputs, reach
 from sweepgrad.spec.cell import KEYS
 from sweepgrad.spec.launchers import SlurmKeys
 from sweepgrad.spec.request import INSIDE_A_RANK, Request
@@ -39,6 +39,7 @@ PAUSE_S = 0.05  # between checks on the jobs
 PAUSE_IN_A_LOOK_S = 0.01  # The next run of the script waits for the driver.
 SHORT_LOOK_S = 5  # After this long, the longer pause no longer matters.
 JOBS_THAT_DOUBLE_THE_PAUSE = 100  # between two calls to Slurm, whose answers grow with the jobs
+LOOKED_AT = 16  # of the cells that are due first, for one that has ended
 FILES_WAIT_S = 120  # for the files of a job that has ended well. NFS may hide them for a minute.
 
 
@@ -66,16 +67,8 @@ def run(request: Request, listener: Listener) -> Outcome:
 def _run(request: Request, placement: Placement, listener: Listener) -> Outcome:
     options, store = request.options, Store(request.folder)
     set_by_hand = {key for cell in request.cells for key in KEYS if getattr(cell, key) != KEYS[key].default}
-    looking = Looking(request, functools.partial(_finish_a_look, placement, listener))
-    if any(cell.has_commands_to_read for cell in request.cells):
-        store.check_usable()
-        try:
-            request = command.read(request, looking.looks, gpus.count, listener.say)
-        except BaseException as error:
-            delete(store.spares)
-            if isinstance(error, KeyboardInterrupt):
-                listener.say("\nStopped while the command was being read.")
-            raise
+    best.check(options.best_by)
+    request, looking = _with_its_commands_read(plain_runs.with_defaults(request), placement, listener)
     placement.check(request, listener.warn)
     if options.strict and options.detach:
         listener.warn("strict=true judges nothing until the jobs end. Then run the same command without detach.")
@@ -84,9 +77,8 @@ def _run(request: Request, placement: Placement, listener: Listener) -> Outcome:
     store.check_usable()
     wandb = tracking.resolve(options.wandb, listener.warn)
     plan = make_plan(request, store, wandb)
-    best.check(plan)
     baseline.pinned(plan)
-    for key in filter(set_by_hand.__contains__, unreachable(request.cells)):
+    for key in filter(set_by_hand.__contains__, reach.unreachable(request.cells)):
         listener.warn(f"{key} does not reach the script, which has no placeholder for it.")
     if options.dry_run:
         return Sweep(store, plan, request, placement, listener).preview()
@@ -94,6 +86,26 @@ def _run(request: Request, placement: Placement, listener: Listener) -> Outcome:
         if store.plan_file.exists() and store.plan().nonce != plan.nonce:  # Another driver came and went just now.
             plan = make_plan(request, store, wandb)
         return Sweep(store, plan, request, placement, listener, functools.partial(looking.hand_over, plan)).run()
+
+
+def read(request: Request, listener: Listener) -> Request:
+    """The same request, with placeholders in each pasted command."""
+    with contextlib.closing(_placement(request)) as placement:
+        return _with_its_commands_read(request, placement, listener)[0]
+
+
+def _with_its_commands_read(request: Request, placement: Placement, listener: Listener) -> tuple[Request, Looking]:
+    store, looking = Store(request.folder), Looking(request, functools.partial(_finish_a_look, placement, listener))
+    if not command.is_to_be_read(request):
+        return request, looking
+    store.check_usable()
+    try:
+        return command.read(request, looking.looks, gpus.count, listener.say), looking
+    except BaseException as error:
+        delete(store.spares)
+        if isinstance(error, KeyboardInterrupt):
+            listener.say("\nStopped while the command was being read.")
+        raise
 
 
 def check(request: Request, warn: Callable[[str], None]) -> Plan:
@@ -107,8 +119,8 @@ def check(request: Request, warn: Callable[[str], None]) -> Plan:
 def run_quietly(request: Request, listener: Listener) -> SweepResult:
     """Runs cells that only serve another sweep, with no report and no W&B."""
     store, plan = Store(request.folder), check(request, listener.warn)
-    with as_the_only_driver(store):
-        helper = Sweep(store, plan, request, _placement(request), listener)
+    with as_the_only_driver(store), contextlib.closing(_placement(request)) as placement:
+        helper = Sweep(store, plan, request, placement, listener)
         helper.finish_quietly()
         return helper.reader.results()
 
@@ -173,7 +185,7 @@ class Sweep:
     def preview(self) -> Outcome:
         """Says what `run` would do with each cell, and which jobs it would submit."""
         self._reattach()
-        todo, cells = self._todo(), self.plan.all_cells
+        todo, cells = self._todo(), list(dict.fromkeys(self.plan.audits + self.plan.all_cells))
         fates = {cell: "skip" if self.plan.entries[cell].skipped else "keep" for cell in cells}
         fates |= dict.fromkeys(todo, "run")
         fates |= {cell: "wait" for job in self.jobs for cell in job.cells if not self.store.cell(cell).record()}
@@ -209,9 +221,13 @@ class Sweep:
                 results = report.write_files(self.reader)
                 self.listener.say(self.placement.leave(self.jobs))
                 return Outcome(results, [])
-            self._follow()
+            self._follow(until=self._best_by_names_nothing(todo))
         except KeyboardInterrupt:
             self.listener.say("\n" + self.placement.leave(self.jobs))
+            report.write_files(self.reader)
+            raise
+        except BadInput:
+            self.listener.say(self.placement.leave(self.jobs))
             report.write_files(self.reader)
             raise
         except BaseException:  # The program that called may live on, and local jobs must not.
@@ -221,6 +237,26 @@ class Sweep:
         if results.why_no_best and not self.grows:
             self.listener.warn(f"best_by={self.plan.best_by} names no setting: {results.why_no_best}")
         return Outcome(results, tracking.conclude(self.store, self.plan))
+
+    def _best_by_names_nothing(self, todo: list[str]) -> Callable[[], bool]:
+        """To be asked while the jobs run. It raises BadInput if the first cell shows that the rest are no use."""
+        waiting = [cell for cell in todo if cell in self.plan.asked] if self.plan.best_by and not self.grows else []
+
+        def look() -> bool:
+            ended = next((cell for cell in waiting[:LOOKED_AT] if self.store.cell(cell).record_file.exists()), None)
+            if ended is None or len(waiting) == 1:
+                return False
+            waiting.remove(ended)
+            if (result := self.reader.cell(ended)).loss is None:  # It may not have come as far as evaluating.
+                return False
+            waiting.clear()
+            if why := best.why_not_in(result, str(self.plan.best_by)):
+                if best.all_report_alike(self.plan):
+                    raise BadInput(f"best_by={self.plan.best_by}: {why} The sweep was stopped.")
+                self.listener.warn(f"best_by={self.plan.best_by}: {why} Other cells may report it.")
+            return False
+
+        return look
 
     def finish_quietly(self) -> None:
         """With no report and no W&B."""
@@ -239,6 +275,8 @@ class Sweep:
         text = counted(len(self.plan.cells), "cell")
         if added := len(set(self.plan.references) - self.plan.asked):
             text += f" and {counted(added, 'reference')}"
+        if audits := {self.plan.entries[cell].audit for cell in self.plan.cells} - {None}:
+            text += f" and {counted(len(audits), 'short audit')}"
         text += self._left_out
         if attached:
             text += f"; reattached to {counted(attached, 'Slurm job')}"
@@ -295,7 +333,7 @@ class Sweep:
         keys = entry.settings
         task = (keys.device, entry.source, repr(keys.task_args), keys.seed)
         batch = (keys.accum_steps, keys.effective_batch, keys.micro_batch or 0)
-        return keys.world_size, task, batch, keys.amp != "fp32", keys.amp
+        return keys.is_plain, keys.world_size, task, batch, keys.amp != "fp32", keys.amp
 
     def _group(self, cells: list[str]) -> list[Job]:
         has_scripts = any(self.plan.entries[cell].settings.script for cell in cells)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sweepgrad.folder.files import Json, finite, open_fresh, tail, write_text
 
+RENAMED = "logged/"  # stands before a name that a script logs, if sweepgrad has a figure of that name
 CHUNK_BYTES = 2**18  # read at a time, so that memory does not grow with the number of steps
 
 

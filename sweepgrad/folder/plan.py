@@ -10,7 +10,7 @@ from typing import Any
 
 from sweepgrad.folder.files import Json
 from sweepgrad.secrets.hidden import FROM_ENVIRONMENT, Secrets, secret_variables, strings
-from sweepgrad.spec.cell import LAYOUT_KEYS, Cell
+from sweepgrad.spec.cell import LAYOUT_KEYS, OF_A_TRAINING, Cell
 from sweepgrad.spec.request import FREE_TEXT, free_text
 from sweepgrad.spec.values import show
 
@@ -29,6 +29,12 @@ class Entry:
     import_path: list[str] = field(default_factory=list)  # more folders that its task may import from
     brief: bool = False  # as in Request
     trusted: bool = False  # It is the command that a script is held against.
+    audit: str | None = None  # the id of the cell whose verdict it takes, if it is plain
+
+    @property
+    def judged_by(self) -> str | None:
+        """The other cell that its verdict waits for."""
+        return self.audit or self.reference
 
     @classmethod
     def from_json(cls, stored: Json) -> Entry:
@@ -45,7 +51,7 @@ class Plan:
     nonce: str  # a random id, which keeps this sweep's W&B runs and Slurm jobs apart from all others
     command: str
     cells: list[str]  # the ids that were asked for, in grid order
-    varying: list[str]  # config groups and keys that differ between them; `task_args.NAME` for a task's argument
+    varying: list[str]  # config groups and keys that differ between them; `task_args.NAME` for an argument
     entries: dict[str, Entry]  # by id. Those of earlier grids in this folder stay, since their jobs may still run.
     wandb: Json  # mode, project, entity
     format: int = FORMAT
@@ -56,6 +62,7 @@ class Plan:
     see_also: str | None = None
     groups: dict[str, Json] = field(default_factory=dict)  # by id: the option of each config group that is swept
     is_audit: bool = False  # as in Request
+    grows: bool = False  # likewise
 
     @classmethod
     def from_json(cls, stored: Json) -> Plan:
@@ -77,8 +84,15 @@ class Plan:
         return list(dict.fromkeys(self.references + self.cells))
 
     @cached_property
+    def audits(self) -> list[str]:
+        """The short runs that plain cells take their verdicts from, and the references of those."""
+        own = [audit for cell in self.cells if (audit := self.entries[cell].audit)]
+        twins = (twin for audit in own if (twin := self.entries[audit].reference))
+        return list(dict.fromkeys([*twins, *own]))
+
+    @cached_property
     def runnable(self) -> list[str]:
-        return [cell for cell in self.all_cells if not self.entries[cell].skipped]
+        return [cell for cell in dict.fromkeys(self.audits + self.all_cells) if not self.entries[cell].skipped]
 
     @cached_property
     def asked(self) -> set[str]:
@@ -137,6 +151,10 @@ class Plan:
         if self.entries[cell].trusted and len(self.references) == 1:
             return "the other command"
         keys = self.keys(cell) or {key: self.shown(cell, key) for key in LAYOUT_KEYS}
+        if cell in self.audits:
+            own = (f"{key}={show(value)}" for key, value in keys.items() if key not in OF_A_TRAINING)
+            is_an_audit = any(self.entries[other].audit == cell for other in self.cells)
+            return " ".join(["audit" if is_an_audit else "reference", *own])
         if self.entries[cell].reference == cell and cell not in self.asked:
             return " ".join(["reference", *(f"{key}={show(keys[key])}" for key in self._keys_that_part_references)])
         return " ".join(f"{key}={show(value)}" for key, value in keys.items())

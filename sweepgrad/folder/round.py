@@ -37,7 +37,8 @@ class Round:
 
     def file(self, kind: str, rank: int) -> Path:
         """kind: pulse (its heartbeat), failure (it raised), death (it was killed), stack, output, journal, stepped,
-        calls (its collectives), standstill (where it stands, if it makes none), left or done.
+        calls (its collectives), config (what its script gave a logger),
+        standstill (where it stands, if it makes no collective), left or done.
         """
         return self.path / f"{kind}-{rank}"
 

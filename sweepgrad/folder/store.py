@@ -72,6 +72,9 @@ class CellFolder:
         self.verdict_file = path / "verdict.json"
         self.history_file = path / "history.jsonl"
         self.curves_file = path / "curves.json"  # the history, thinned for the report
+        self.readings = path / "readings"  # what a script's ranks measure and log, until its history has it all
+        self.config_file = path / "script_config.json"  # what it gave its logger
+        self.held_back_file = path / "held_back.json"  # what a plain run was kept from writing or sending
         self.weights_file = path / "weights.pt"
         self.checkpoints = path / "checkpoints"
         self.tape = path / "tape"  # a script's weights and examples, while its replays run
@@ -119,7 +122,8 @@ class CellFolder:
         sizes = {path.name: size(path) for path in files}
         write_json(self.record_file, _stamped(record) | {"format": FORMAT, "files": sizes})
         if not record.get("error"):
-            shutil.rmtree(self.checkpoints, ignore_errors=True)
+            for folder in (self.checkpoints, self.readings):
+                shutil.rmtree(folder, ignore_errors=True)
 
     def fail_unless_finished(self, record: Json) -> bool:
         """False if there is a record, even one that this node cannot see yet: it is the file server that decides."""
@@ -170,7 +174,7 @@ class CellFolder:
     def start_over(self) -> None:
         """Throws away what was trained on data that has since changed."""
         write_json(self.generation_file, {"generation": self.generation() + 1})
-        for folder in (self.checkpoints, self.usage_folder):
+        for folder in (self.checkpoints, self.usage_folder, self.readings):
             shutil.rmtree(folder, ignore_errors=True)
         for path in (self.history_file, self.inputs_file):
             path.unlink(missing_ok=True)

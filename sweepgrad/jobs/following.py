@@ -2,6 +2,7 @@
 
 import signal
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from sweepgrad.folder.files import Json
@@ -32,6 +33,7 @@ class Following:
     signals: Signals
     usage: Usage
     output: Output
+    now_and_then: Callable[[], None]
 
     def to_the_end(
         self, ranks: Forked | slurm.Step, round: Round, settings: Cell, patience: float, ran_any: bool
@@ -53,7 +55,11 @@ class Following:
             checked = now
             self.usage.sample()
             self.output.pass_on()
-            if self.signals.out_of_time or self.signals.terminated_at:
+            self.now_and_then()
+            if settings.is_plain and settings.resume_with is not None:  # Once preempted, it may still save itself.
+                if self.signals.out_of_time:
+                    return None
+            elif self.signals.out_of_time or self.signals.terminated_at:
                 if settings.script and ran_any:  # It cannot checkpoint, so it starts again in the next job.
                     return None
                 round.pause_file.touch()

@@ -13,7 +13,7 @@ from sweepgrad.sandbox.files import libraries
 from sweepgrad.spec import inputs
 
 FILE = "run.json"  # in a look's folder, until a cell takes the run over
-ONLY_OF_A_LOOK = (Seen.OPTION, Seen.READS)
+ONLY_OF_A_LOOK = (Seen.OPTION, Seen.READS, Seen.FLAGS, Seen.GIVEN)
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,10 @@ def _move(look: CellFolder, cell: CellFolder) -> None:
     written = look.script_files(of_a_replay=False)
     for tree in filter(Path.exists, (written.inside, written.outside, written.deleted)):
         tree.rename(cell.path / tree.name)
-    for file in [*look.path.glob("rank*.log"), look.inputs_file]:
+    shutil.rmtree(cell.readings, ignore_errors=True)
+    if look.readings.exists():
+        look.readings.rename(cell.readings)
+    for file in filter(Path.exists, [*look.path.glob("rank*.log"), look.inputs_file, look.config_file]):
         shutil.copyfile(file, cell.path / file.name)
     for file in look.path.glob("ledger*.jsonl"):
         lines = (line.rstrip("\n") for line in read_lines(file) if not _is_only_of_a_look(line))

@@ -86,14 +86,18 @@ def _run_a_script(round: Round, orders: Json, rank_info: "RankInfo", heartbeat: 
 
         forked_as, sandbox = os.getpid(), _sandbox(round, orders)
         resume = running.prepare(sandbox, replay, rank_info, heartbeat)
-        if entry.settings.prepared and rank_info.local_rank == 0 and not (resume and resume.resumed):
+        if (
+            entry.settings.prepared
+            and rank_info.local_rank == 0
+            and not (orders["attempt"] or (resume and resume.resumed))
+        ):
             sandbox.written().take_up(Path(entry.settings.prepared), rank_info.node)
         sandbox.enter(rank_info.rank, on_one_node=rank_info.local_size == rank_info.world_size)
         return Entered(os.getpid() != forked_as, resume)
 
     if entry.settings.python and "traced" not in orders:
         _become(entry.settings.python, round, orders | {"traced": enter_the_sandbox().traced}, rank_info)
-    run_script(entry.settings, entry.source, folder, rank_info, heartbeat, replay, enter_the_sandbox)
+    run_script(entry, folder, rank_info, heartbeat, replay, enter_the_sandbox, orders["total"], orders["attempt"])
 
 
 def _become(python: str, round: Round, orders: Json, rank_info: "RankInfo") -> NoReturn:

@@ -1,6 +1,7 @@
 """Launch ranks for some cells and watch them: one round for a task's cells, and one for each run of a script."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,8 +12,8 @@ from sweepgrad.audit import summary
 from sweepgrad.audit.against.plan import ReplaysAgainst
 from sweepgrad.audit.replay.plan import Replays
 from sweepgrad.audit.resume.plan import Resumes
-from sweepgrad.folder import fit, provenance
-from sweepgrad.folder.files import Json, write_json
+from sweepgrad.folder import fit, provenance, readings
+from sweepgrad.folder.files import Json, delete, write_json
 from sweepgrad.folder.hiding import RoundSecrets
 from sweepgrad.folder.plan import Entry, Plan
 from sweepgrad.folder.round import Round
@@ -62,7 +63,10 @@ class Rounds:
     def run(self, cells: list[str]) -> Outcome:
         """Starts with the first cell. Ranks that have run it may leave the others to another round."""
         settings = self.plan.entries[cells[0]].settings
-        outcome = self._run_script(cells[0]) if settings.script else self._run_task(cells)
+        if settings.is_plain:
+            outcome = self._run_plainly(cells[0])
+        else:
+            outcome = self._run_script(cells[0]) if settings.script else self._run_task(cells)
         self.ran_any = True
         return outcome
 
@@ -73,12 +77,29 @@ class Rounds:
         got_on = folder.record() or folder.checkpoints.exists() or fit.Fit.read(folder) != tried
         return Outcome(failure or (None if got_on else self._no_result(cells[0])), self.provenance)
 
+    def _run_plainly(self, cell: str) -> Outcome:
+        settings, folder = self.plan.entries[cell].settings, self.store.cell(cell)
+        if settings.resume_with is None:
+            delete(folder.readings)
+        attempt = readings.begin(folder)
+        live = readings.LiveHistory(folder, settings.world_size, settings.tensor_parallel)
+        # Alone it may be silent for hours, so a real run is never taken to hang.
+        patience = self.job.hang_timeout_s if settings.probe or self.plan.entries[cell].brief else math.inf
+        try:
+            failure, reports = self._round([cell], patience, attempt=attempt, meanwhile=live.update)
+        finally:
+            live.update(last=True)
+        if not reports:
+            return Outcome(failure or self._no_result(cell), self.provenance)
+        summary.finish_a_plain_run(folder, settings, live, reports, self.provenance)
+        return Outcome(None, self.provenance)
+
     def _run_script(self, cell: str) -> Outcome:
         entry, folder, main = self.plan.entries[cell], self.store.cell(cell), self._main_run(cell)
         failure, reports, started = main.failure, main.reports, time.monotonic() - main.seconds
         if failure and failure.cut_short and not entry.brief:
             run = partial(self._round, [cell], self.job.hang_timeout_s)
-            failure = far_ends.beyond_the_stop(failure, entry.settings.steps, folder, run)
+            failure = far_ends.beyond_the_stop(failure, entry.settings.last_update, folder, run)
         if not reports:
             return Outcome(failure or self._no_result(cell), self.provenance)
         # With frozen random numbers, a rejection-sampling loop never ends.
@@ -99,7 +120,7 @@ class Rounds:
         if folder.crowded_file.exists() and not all(finished):
             return Outcome(Failure(cell, None, "Another cell may have got in its way."), self.provenance)
         if not self.must_requeue:  # Or else its replays were cut short, and it starts again in the next job.
-            summary.finish(self.store, cell, entry, reports, self.provenance)
+            summary.finish(folder, entry, reports, self.provenance)
         return Outcome(None, self.provenance)
 
     def _main_run(self, cell: str) -> MainRun:
@@ -108,6 +129,7 @@ class Rounds:
         if look and (run := handover.take(CellFolder(Path(look)), folder)):
             self.provenance = run.provenance
             return run
+        delete(folder.readings)
         failure, reports = self._round([cell], self.job.hang_timeout_s)
         run = MainRun(failure, reports, self.provenance, time.monotonic() - started)
         if entry.settings.is_pasted:  # It is a look.
@@ -118,9 +140,17 @@ class Rounds:
         return None if self.signals.out_of_time else Failure(cell, None, "The ranks ended without a result.")
 
     def _round(
-        self, cells: list[str], patience: float, replay: Replay | None = None
+        self,
+        cells: list[str],
+        patience: float,
+        replay: Replay | None = None,
+        attempt: int = 0,
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> tuple[Failure | None, dict[int, Json]]:
-        """The first failure if there was one, and what the ranks of a script reported."""
+        """The first failure if there was one, and what the ranks of a script reported.
+
+        An `attempt` above 0 goes on with the files of the earlier ones. `meanwhile` is called now and then.
+        """
         self.signals.check()
         round, entry, folder = self.job.new_round(), self._entry(cells[0], replay), self.store.cell(cells[0])
         is_the_twin = replay and replay.alone and not replay.against
@@ -128,18 +158,25 @@ class Rounds:
         sandbox = Sandbox(settings, folder, round, bool(replay), entry.brief) if settings.script else None
         secrets = RoundSecrets(round, self.plan.secrets)
         output = Output(secrets)
-        folder.discard_script_files(of_a_replay=bool(replay))  # those of an earlier try
+        if not attempt:
+            folder.discard_script_files(of_a_replay=bool(replay))  # those of an earlier try
         if not replay:
             provenance.begin(self.store, round, cells, entry)
-        ranks = self._launch(round, cells, settings.world_size, replay)
+        ranks = self._launch(round, cells, settings.world_size, replay, attempt)
+
+        def now_and_then() -> None:
+            meanwhile()
+            script_runs.keep_the_config(round, folder, secrets)
+
         try:
             usage = Usage(self.store, round, ranks.pids if isinstance(ranks, Forked) and self._samples(replay) else {})
-            failure = Following(self.job, self.signals, usage, output).to_the_end(
+            failure = Following(self.job, self.signals, usage, output, now_and_then).to_the_end(
                 ranks, round, settings, patience, self.ran_any
             )
         finally:
             ranks.stop()
             output.pass_on(last=True)
+            script_runs.keep_the_config(round, folder, secrets)
             if sandbox:
                 aftermath.clear(sandbox)
         if stale := round.read(STALE):
@@ -147,7 +184,8 @@ class Rounds:
             raise Stale(**stale[min(stale)])
         if len(reports := round.read("done")) == settings.world_size:  # How the ranks then left no longer matters.
             failure = None
-        if failure and self.job.slurm:  # A preempted job's ranks may die before its supervisor hears of it.
+        # A preempted job's ranks may die before its supervisor hears of it, and a script may then save and end well.
+        if (failure or settings.is_plain) and self.job.slurm:
             with contextlib.suppress(slurm.SlurmError):
                 queued = slurm.queued([self.job], inside=True).get(self.job.name)
                 if queued is None or queued.state != "RUNNING":
@@ -166,10 +204,20 @@ class Rounds:
         entry = self.plan.entries[cell]
         return self.plan.entries[str(entry.reference)] if replay and replay.against and replay.alone else entry
 
+    def _total(self, cell: str) -> int | None:
+        """A script that runs to its end is likely to take as many updates as another cell of its layout did."""
+        entry = self.plan.entries[cell]
+        if entry.settings.steps != "all":
+            return entry.settings.steps
+        alike = (other for other in self.plan.cells if entry.audit and self.plan.entries[other].audit == entry.audit)
+        return next(filter(None, ((self.store.cell(other).record() or {}).get("updates") for other in alike)), None)
+
     def _samples(self, replay: Replay | None) -> bool:
         return bool(self.plan.wandb.get("system_metrics")) and not replay
 
-    def _launch(self, round: Round, cells: list[str], size: int, replay: Replay | None) -> Forked | slurm.Step:
+    def _launch(
+        self, round: Round, cells: list[str], size: int, replay: Replay | None, attempt: int
+    ) -> Forked | slurm.Step:
         orders = {
             "folder": str(self.store.path),
             "cells": [(cell, self._entry(cell, replay).to_json()) for cell in cells],
@@ -178,6 +226,8 @@ class Rounds:
             "checkpoint_every_s": self.job.checkpoint_every_s,
             "script": bool(self.plan.entries[cells[0]].settings.script),
             "replay": replay and vars(replay),
+            "attempt": attempt,
+            "total": self._total(cells[0]),
         }
         if self.job.slurm:
             write_json(round.orders_file, orders | {"cores": None, "system_metrics": self._samples(replay)})

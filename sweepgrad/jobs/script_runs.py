@@ -5,12 +5,15 @@ from dataclasses import replace
 from sweepgrad import ledger
 from sweepgrad.folder import hiding
 from sweepgrad.folder.files import write_json
+from sweepgrad.folder.hiding import RoundSecrets
+from sweepgrad.folder.round import Round
 from sweepgrad.folder.store import CellFolder
 from sweepgrad.jobs import accesses, hangs
 from sweepgrad.jobs.failures import Failure
 from sweepgrad.ledger import Fact, Role, Seen
 from sweepgrad.sandbox import aftermath, stamps
 from sweepgrad.sandbox.entry import Sandbox
+from sweepgrad.secrets import credentials
 from sweepgrad.secrets.hidden import Secrets
 from sweepgrad.spec import inputs
 
@@ -28,12 +31,25 @@ def conclude(sandbox: Sandbox, failure: Failure | None, secrets: Secrets, variab
     held_back = list(aftermath.held_back(sandbox.round.notes()))
     if failure:
         return replace(failure, exception="\n".join([failure.exception, *held_back]))
+    if sandbox.cell.is_plain:  # It has no ledger.
+        write_json(folder.held_back_file, {"texts": held_back}, durable=False)
+        return None
     hangs.conclude(sandbox.round, sandbox.cell.world_size, folder, secrets)
     for text in held_back:
         _add(folder, Fact(Seen.HELD_BACK, text))
     for rank in range(sandbox.cell.world_size):
         hiding.in_a_ledger(folder.ledger(rank), secrets)
     return None
+
+
+def keep_the_config(round: Round, folder: CellFolder, secrets: RoundSecrets) -> None:
+    """What the first rank that has one gave its logger."""
+    if configs := round.read("config"):
+        config = configs[min(configs)]
+        hidden = secrets.now().with_more(list(credentials.in_setting("", config))).hide(config)
+        write_json(folder.config_file, hidden, durable=False)
+        for rank in configs:
+            round.file("config", rank).unlink(missing_ok=True)
 
 
 def _note_inputs(sandbox: Sandbox, found: dict[str, str]) -> None:

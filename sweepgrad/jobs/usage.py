@@ -39,7 +39,7 @@ class Usage:
             with contextlib.suppress(OSError, psutil.Error):  # A full disk, or a rank that has just ended
                 pulse = read_json(self.round.file("pulse", rank)) or {}
                 cell, when = self._sampled.get(rank, (None, 0.0))
-                if not pulse.get("steps"):
+                if not (pulse.get("steps") or pulse.get("step")):
                     self._of_processes(rank)  # What it takes to set a cell up must not count as training.
                 elif pulse["cell"] != cell or now - when >= EVERY_S:
                     self._sampled[rank] = (pulse["cell"], now)

@@ -65,10 +65,10 @@ def activity(jobs: Sequence[Job], states: dict[str, str]) -> dict[str, Activity]
             for heartbeat in heartbeats:
                 if not heartbeat["cell"]:
                     continue
-                progress = (
-                    f"{heartbeat['step']}/{heartbeat['steps']}" if heartbeat["phase"] == "train" else heartbeat["phase"]
-                )
+                steps = heartbeat["steps"] if heartbeat["step"] <= (heartbeat["steps"] or 0) else None
+                count = f"{heartbeat['step']}/{steps}" if steps else f"update {heartbeat['step']}"
+                progress = count if heartbeat["phase"] == "train" else heartbeat["phase"]
                 found[heartbeat["cell"]] = Activity(
-                    f"running {progress}", True, heartbeat["step"], heartbeat["steps"], heartbeat.get("loss")
+                    f"running {progress}", True, heartbeat["step"], steps, heartbeat.get("loss")
                 )
     return found

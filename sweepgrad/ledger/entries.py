@@ -345,13 +345,14 @@ class Movement:
 @entry
 @dataclass
 class Printed:
-    """The watched number, as the script printed it."""
+    """A watched number, as the script printed or logged it."""
 
     step: int  # updates so far
     value: float
     resolution: float  # one unit of its last printed digit
     weights: Sketch | None
     site: str | None = None
+    name: str = ""  # as in `watch`
 
 
 @entry

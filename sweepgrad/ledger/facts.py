@@ -12,12 +12,14 @@ class Seen(StrEnum):
     OPTIMIZER = "optimizer"  # its class; the site is where it was built
     COMPILED = "compiled"  # it called torch.compile, and was run uncompiled
     DATA_PARALLEL = "data_parallel"
-    WATCH = "watch"  # the name of the printed number to compare
+    WATCH = "watch"  # the name of a number to compare
     USES = "uses"  # something that a fix might otherwise advise, such as set_epoch
     STAND_IN = "stand_in"  # a sentence that says what stood in for the script's GPUs
     SPAWNS = "spawns"  # the number of ranks that the script asked to start itself
     READS = "reads"  # the user's code and config files that it read
     OPTION = "option"  # [its name, its flags, a whole number, whether it comes last], as a parser read it
+    FLAGS = "flags"  # the fields of a Flag for each that a parser has
+    GIVEN = "given"  # [lr, seed or weight_decay, the value that an optimizer or a generator was given]
     HELD_BACK = "held_back"  # a sentence that says what it was kept from writing or sending
     SMALL_COPY = "small_copy"  # the words for something that was shrunk
     COPY_FAILED = "copy_failed"  # It is a small copy, and raised an error.

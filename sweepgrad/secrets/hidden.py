@@ -98,7 +98,7 @@ class Secrets:
         for given, value in found:
             if (text := str(value)) in self._names or not text.strip():
                 continue
-            stem = given if keep_names else credentials.words_of(given.removeprefix("task_args.")).upper()
+            stem = given if keep_names else credentials.words_of(re.sub(r"^(task|script)_args\.", "", given)).upper()
             stem = re.sub(r"\W", "_", stem)
             name, number = stem, 1
             while name in taken:

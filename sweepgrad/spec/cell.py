@@ -7,7 +7,7 @@ import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sweepgrad.errors import BadInput
 from sweepgrad.spec import addresses, launch, pasting, placeholders, rewrites, values
@@ -21,6 +21,8 @@ CHECKUP = "sweepgrad.tasks.checkup:task"  # what `sweepgrad doctor` runs
 DTYPES = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16"}
 INFERRED = ("world_size", "accum_steps", "effective_batch", "amp")
 ONLY_UNDER = {"each_bucket": "ddp", "each_shard": "fsdp"}  # values of `clip`
+OF_A_TRAINING = ("lr", "seed", "weight_decay")  # A script's flags for these are found, and its cells share an audit.
+USUAL_STEPS, ENDLESS = 100, 2**31 - 1
 OF_A_RANK = ("nodes", "local_rank")  # placeholders that are no keys
 
 
@@ -46,6 +48,21 @@ def _interval(key: str, value: Any) -> int:
 
 def _accumulation(key: str, value: Any) -> int | str:
     return "auto" if values.word(value) == "auto" else integer(1)(key, value)
+
+
+def _count_or(*words: str) -> values.Reader:
+    def read(key: str, value: Any) -> int | str:
+        try:
+            return values.word(value) if values.word(value) in words else integer(1)(key, value)
+        except BadInput as error:
+            raise BadInput(f"{error} A script also takes {' and '.join(words)}.") from None
+
+    return read
+
+
+def _names(key: str, value: Any) -> str | None:
+    typed = optional(values.text, "false", "off")(key, ",".join(map(str, value)) if isinstance(value, list) else value)
+    return ",".join(dict.fromkeys(filter(None, map(str.strip, (typed or "").split(","))))) or None
 
 
 def _inferred(key: str, value: Any) -> str:
@@ -101,10 +118,27 @@ class Cell:
         script="directly",
         text="list",
     )
+    script_args: dict[str, Any] = cell_key(
+        {},
+        _arguments,
+        "`+script_args.NAME=VALUE` sets the script's own flag, Hydra key or value in its config file, or "
+        "fills `{NAME}`.",
+        reference=SAME,
+        script="directly",
+        text="list",
+    )
     watch: str | None = cell_key(
         None,
-        optional(values.text, "false", "off"),
-        "The name of a number that the script prints, to compare with the reference's.",
+        _names,
+        "Numbers that the script prints or logs, to compare with the reference's, as in `watch=accuracy,val/loss`.",
+        reference=SAME,
+        script="directly",
+        text="one",
+    )
+    flags_found: str | None = cell_key(
+        None,
+        optional(values.text),
+        "Set by sweepgrad: the keys, such as `lr`, for which it has found the script's flag.",
         reference=SAME,
         script="directly",
         text="list",
@@ -122,7 +156,7 @@ class Cell:
     rewrite: str | None = cell_key(
         None,
         optional(values.text, "false", "off"),
-        "Whole numbers in your files that the script reads as others, as in `conf.yaml:3:13={micro_batch}` "
+        "Values in your files that the script reads as others, as in `conf.yaml:3:13={micro_batch}` "
         "(file, line, column). The files stay as they are.",
         reference=SAME,
         script="directly",
@@ -171,7 +205,8 @@ class Cell:
         None,
         _words_to_resume,
         "The words that make the script resume, as in `--resume out/last.pt`, or `''` if it does so by itself. It is "
-        "then started again from a checkpoint, and compared with the run that went on.",
+        "then started again from a checkpoint, and compared with the run that went on. A long run that was "
+        "interrupted goes on with them.",
         reference=None,
         script="directly",
         text="list",
@@ -303,7 +338,22 @@ class Cell:
         reference=None,
         also_called=("per_device_train_batch_size",),
     )
-    steps: int = cell_key(100, integer(1), "The number of updates.", reference=SAME, script="directly")
+    steps: int | Literal["all"] = cell_key(
+        USUAL_STEPS,
+        _count_or("all"),
+        "The number of updates. `all` runs a script to its own end, which is its default with `best_by` or "
+        "`probe=false`.",
+        reference=SAME,
+        script="directly",
+    )
+    audit_steps: int | Literal["auto", "all"] = cell_key(
+        "auto",
+        _count_or("auto", "all"),
+        "With a number, a script runs unchecked at its own speed, and gets the verdict of a separate audit of that "
+        "many updates. `auto` is 100 in a sweep with `best_by` or over 1,000 `steps`, and else `all`.",
+        reference=SAME,
+        script="directly",
+    )
     epochs: int | None = cell_key(
         None,
         optional(integer(1)),
@@ -417,9 +467,9 @@ class Cell:
     probe: bool = cell_key(
         True,
         flag,
-        "`false` checks no update against an independent gradient, so the verdict is `inconclusive`.",
+        "`false` checks no update, so the verdict is `inconclusive`. A script then runs as it would alone.",
         reference=SAME,
-        script="never",
+        script="directly",
     )
     save_weights: bool = cell_key(
         False, flag, "`true` keeps rank 0's final `state_dict` as `weights.pt`.", reference=SAME, script="never"
@@ -432,13 +482,17 @@ class Cell:
         if str(cell.accum_steps) == "auto":
             cell = replace(cell, accum_steps=cell._filling_accumulation())
         if cell.script is not None:
-            if not cell.is_pasted:  # Its braces may be the script's own.
+            if not (cell.is_pasted or cell.script_args):  # Its braces may be the script's own.
                 cell.command()
             return replace(cell, task=None)
         if cell.task is None:
             raise BadInput("task=null leaves nothing to run: use text, digits or file.py, or set script=.")
-        for name in ("watch", "rewrite", "against", "resume_with", "python", "workdir", "launch"):
-            if (value := getattr(cell, name)) is not None:
+        if cell.steps == "all":
+            raise values.refuse("steps", "all", "a task has no end of its own. Give a number, or set epochs.")
+        for name, value in values.leaves(cell.script_args).items():
+            raise values.refuse(f"script_args.{name}", value, f"no script= is set. A task takes +task_args.{name}.")
+        for name in ("watch", "rewrite", "against", "resume_with", "python", "workdir", "launch", "audit_steps"):
+            if (value := getattr(cell, name)) != KEYS[name].default:
                 raise BadInput(f"{name}={value} is for a script, but no script= is set. Remove it.")
         return cell
 
@@ -469,12 +523,25 @@ class Cell:
         return cls(**stored)
 
     def value(self, key: str) -> Any:
-        """Also of `task_args.NAME`, or of `task_args.NAME.INNER`."""
+        """Also of an argument, such as `task_args.NAME` or `script_args.NAME.INNER`."""
         name, *path = key.split(".")
         value = getattr(self, name)
         for part in path:
             value = value.get(part) if isinstance(value, dict) else None
         return value
+
+    @property
+    def last_update(self) -> int:
+        return ENDLESS if self.steps == "all" else self.steps
+
+    @property
+    def watched(self) -> list[str]:
+        return self.watch.split(",") if self.watch else []
+
+    @property
+    def is_plain(self) -> bool:
+        """A script that runs without the recorder. Its verdict, if it gets one, is another cell's."""
+        return self.script is not None and (not self.probe or isinstance(self.audit_steps, int))
 
     @property
     def pieces(self) -> int:
@@ -497,6 +564,11 @@ class Cell:
         return placeholders.names(" ".join(texts), PLACEHOLDERS) - set(OF_A_RANK)
 
     @property
+    def own_placeholders(self) -> set[str]:
+        """Without those of `flags_found`, which say nothing of how the script takes its layout."""
+        return self.placeholders - set((self.flags_found or "").split("+"))
+
+    @property
     def is_pasted(self) -> bool:
         """Its layout is still to be read from its command. The driver does that before it plans a sweep."""
         if self.script is None:
@@ -516,11 +588,11 @@ class Cell:
 
     def reference(self) -> Cell | None:
         """The run that the user trusts; None for a script whose arguments cannot be turned into that run."""
-        if self.against is not None:  # The driver reads that command.
+        if self.against is not None or self.is_plain:  # The driver reads that command, or plans an audit.
             return None
         if self.script is not None:
             cannot_undo = self.accum_steps > 1 and "accum_steps" not in self.placeholders
-            if cannot_undo or not (self.placeholders or self.tensor_parallel == self.world_size > 1):
+            if cannot_undo or not (self.own_placeholders or self.tensor_parallel == self.world_size > 1):
                 return None
         changes: dict[str, Any] = {
             name: key.reference(getattr(self, name)) if callable(key.reference) else key.reference
@@ -595,10 +667,12 @@ def _of_this_rank(world_size: int) -> dict[str, int]:
 
 KEYS = keys_of(Cell)
 PLACEHOLDERS = [*(name for name, key in KEYS.items() if key.script != "never" and not key.text), *OF_A_RANK]
+ARGUMENTS = ("task_args", "script_args")  # Any name may follow these, after a dot.
 LAYOUT_KEYS = ("world_size", "accum_steps", "amp")  # These name a cell when no key varies.
 OF_A_COMMAND = (
     "script",
     "rewrite",
+    "flags_found",
     "infer",
     "python",
     "workdir",

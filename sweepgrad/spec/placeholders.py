@@ -48,8 +48,18 @@ def escape(word: str, known: Collection[str]) -> str:
     return BRACES.sub(protect, word)
 
 
+def as_text(value: str) -> str:
+    """So that a value with braces, such as a file name's pattern, is no placeholder."""
+    return re.sub(r"\{[A-Za-z_]\w*\}", r"{\g<0>}", value)
+
+
 def fill(text: str, settings: Mapping[str, Any]) -> str:
     return Filler("script", settings).text(text)
+
+
+def for_yaml(number: str) -> str:
+    """It would read 1e-05 as text."""
+    return re.sub(r"^(-?\d+)(?=e[-+]\d+$)", r"\1.0", number)
 
 
 def join(words: Iterable[str]) -> str:
@@ -84,6 +94,7 @@ class Filler:
             value = str(self._value(syntax.expression(form["formula"].strip().lower()), match[0]))
         except (SyntaxError, ArithmeticError):
             raise self._refuse(match[0], "cannot be worked out. Use keys, numbers and + - * / //") from None
+        value = for_yaml(value) if self.key == "rewrite" else value
         cases = re.findall(r":([\w.*-]+)([=?])([^:]*)", form["cases"])
         otherwise = "" if any(sign == "?" for _, sign, _ in cases) else value
         return next((text for case, _, text in cases if case.lower() in (value.lower(), "*")), otherwise)
@@ -94,7 +105,8 @@ class Filler:
         if isinstance(node, ast.Name):
             if node.id not in self.settings:
                 hint = values.suggestion(node.id, self.settings) or f" Use one of: {', '.join(self.settings)}."
-                raise self._refuse(typed, f"is not a placeholder.{hint} For the text itself, write {{{typed}}}")
+                fix = f"For a value of your own, set +script_args.{node.id}=."
+                raise self._refuse(typed, f"is not a placeholder.{hint} {fix} For the text itself, write {{{typed}}}")
             if self.settings[node.id] is None:
                 raise self._refuse(typed, f"has no value. Set {node.id}=")
             return self.settings[node.id]

@@ -15,7 +15,7 @@ from sweepgrad.spec.launchers import Launcher, launcher_overrides
 from sweepgrad.spec.tracking import WandbKeys
 from sweepgrad.spec.values import choice, flag, memory, optional, positive, text
 
-FREE_TEXT = ("script", "task_args", "network_allow", "against", "resume_with")
+FREE_TEXT = ("script", "rewrite", "task_args", "script_args", "network_allow", "against", "resume_with")
 INSIDE_A_RANK = "SWEEPGRAD_INSIDE_A_RANK"  # A variable that every rank has, so that none can start a sweep of its own.
 
 
@@ -43,7 +43,8 @@ class Options:
     best_by: str | None = key(
         None,
         optional(text, "false", "off"),
-        "A held-out metric by which to name the best setting. `min:NAME` or `max:NAME` says which way is better.",
+        "A held-out or logged metric by which to name the best setting. `min:NAME` or `max:NAME` says which way is "
+        "better.",
         text="one",
     )
     baseline: str | None = key(
@@ -95,6 +96,9 @@ class Request:
     tried: frozenset[str] = frozenset()  # cells that this command has run, and does not run again if they failed
     is_audit: bool = False  # it came from `sweepgrad audit`, where words after the script are the script's own
     others: dict[str, Cell] = field(default_factory=dict)  # by `against`: that command, once it has been read
+    will_vary: bool = False  # `tune` will run these commands in other layouts
+    pasted: Sequence[Cell] = ()  # `cells` before they were read, each with its launcher
+    audited: Sequence[Cell] = ()  # `cells`, each as its audit runs it, which may be with a smaller update
     typed: str = field(default="", repr=False)  # all that was asked for, before any ${oc.env:...} was filled in
 
     @cached_property

@@ -1,4 +1,4 @@
-"""The key `rewrite`: whole numbers in the user's files that a run reads as others. The files stay as they are."""
+"""The key `rewrite`: values in the user's files that a run reads as others. The files stay as they are."""
 
 import os
 import re
@@ -11,6 +11,8 @@ from sweepgrad.spec import values
 
 FORM = re.compile(r"(.+):([1-9]\d*):([1-9]\d*)=(.+)")
 NUMBER = re.compile(rb"(?<![\w.])\d[\d_]*( *\*{1,2} *\d[\d_]*)*(?![\w.])")  # or a product, such as 5 * 8
+# Any other value of a setting: text in quotes, a list on one line, or a word.
+VALUE = re.compile(rb""""(\\.|[^"\\])*"|'[^']*'|\[[^][]*\]|[^\s,#)}\]]+""")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ def parse(text: str) -> list[Rewrite]:
 
 
 def edited(rewrites: Iterable[Rewrite]) -> dict[Path, bytes]:
-    """The new contents of each file that they name. Raises BadInput unless each points at a whole number."""
+    """The new contents of each file that they name. Raises BadInput unless each points at a value."""
     files: dict[Path, list[bytes]] = {}
     for rewrite in sorted(rewrites, key=lambda rewrite: -rewrite.column):
         path = Path(os.path.realpath(rewrite.file))
@@ -43,7 +45,13 @@ def edited(rewrites: Iterable[Rewrite]) -> dict[Path, bytes]:
             raise values.refuse("rewrite", rewrite, f"there is no file {path}. Check the path.")
         lines = files.setdefault(path, path.read_bytes().splitlines(keepends=True))
         line = b"".join(lines[rewrite.line - 1 : rewrite.line])
-        if (number := NUMBER.match(line, rewrite.column - 1)) is None:
-            raise values.refuse("rewrite", rewrite, "no whole number begins there. If the file has changed, mend it.")
+        is_a_setting = line[: rewrite.column - 1].rstrip().endswith((b":", b"="))
+        number = NUMBER.match(line, rewrite.column - 1) or (is_a_setting and VALUE.match(line, rewrite.column - 1))
+        if not number:
+            raise values.refuse("rewrite", rewrite, "no value begins there. If the file has changed, mend it.")
         lines[rewrite.line - 1] = line[: number.start()] + rewrite.text.encode() + line[number.end() :]
     return {path: b"".join(lines) for path, lines in files.items()}
+
+
+def changes_something(rewrite: Rewrite) -> bool:
+    return any(path.read_bytes() != contents for path, contents in edited([rewrite]).items())

@@ -59,7 +59,9 @@ def config(plan: Plan, result: CellResult, standing: Json) -> Json:
     if result.provenance:
         own["provenance"] = result.provenance
     own |= {name: standing[name] for name in ("setting", "baseline") if name in standing}
-    return groups | result.config | own
+    ours = groups | result.config | own
+    theirs = {name: value for name, value in result.script_config.items() if ours.get(name, ...) != value}
+    return {f"script/{name}" if name in ours else name: value for name, value in theirs.items()} | ours
 
 
 def config_name(plan: Plan, key: str) -> str:
@@ -74,6 +76,7 @@ def summary(result: CellResult, standing: Json) -> Json:
     root, error = next(iter(result.causes), None), result.error
     return result.figures | {
         "command": result.command,
+        **({"verdict_from": result.verdict_from} if result.verdict_from else {}),
         "cause": root and root.id,
         "causes": ", ".join(cause.id for cause in result.causes) or None,
         "evidence": root and root.evidence,

@@ -16,7 +16,8 @@ from sweepgrad.tracking import state
 
 def refresh(store: Store) -> None:
     with store.lock("wandb-standings"):
-        plan = store.plan()
+        if (plan := store.plan()).grows:  # They would change with every batch of trials.
+            return
         is_search = "seed" in plan.varying or plan.best_by or plan.baseline
         results = Reader(store, plan).results() if is_search else None
         standings = _of(results) if results else {}
@@ -68,7 +69,8 @@ def _add_best(found: dict[str, Json], results: SweepResult, best: Best) -> None:
 
 def _for_the_view(results: SweepResult) -> Json:
     best = results.best if _has_ended(results) else None
-    return {
+    logged = list(dict.fromkeys(name for cell in results.cells for name in cell.logged))
+    return ({"logged": logged} if logged else {}) | {
         "baselines": list(dict.fromkeys(cell.baseline for cell in results.cells if cell.baseline)),
         "best": best.cells if best else [],
         "metric": best and best.metric,

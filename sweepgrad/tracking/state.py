@@ -88,7 +88,9 @@ def run_version(store: Store, plan: Plan, cell: str) -> list[str | None] | None:
         return [plan.label(cell), None, None, *_digest(store, plan, cell)]
     if (record := store.cell(cell).record()) is None:
         return None
-    reference = store.cell(entry.reference).record() if entry.reference and not record.get("error") else None
+    judges = [] if record.get("error") else [entry.judged_by, entry.audit and plan.entries[entry.audit].reference]
+    records = [store.cell(judge).record() for judge in judges if judge]
+    reference = records[0] if records and all(records) else None
     return [plan.label(cell), record["stamp"], reference["stamp"] if reference else None, *_digest(store, plan, cell)]
 
 

@@ -40,6 +40,7 @@ class Worker:
 
     def run(self, cells: list[str]) -> bool:
         """Whether the view, if one was wanted, is saved. A run that does not arrive ends the process."""
+        cells = [cell for cell in cells if cell not in self.plan.audits]
         self._connect()
         if self.orders.purpose == "log in":
             return True
@@ -107,7 +108,7 @@ class Worker:
                     del unended[cell]
                     if cell not in opened:
                         pool.submit(self._publish, self.plan, cell)
-                    if state.lacks_a_reference(version) and self.plan.entries[cell].reference:
+                    if state.lacks_a_reference(version) and self.plan.entries[cell].judged_by:
                         unjudged.append(cell)
                     continue
                 changed = cell not in opened and _changed_at(history)
@@ -122,7 +123,7 @@ class Worker:
 
     def _revisit(self, cells: list[str], pool: ThreadPoolExecutor) -> list[str]:
         """Returns those that must still wait."""
-        waiting = [cell for cell in cells if not self.store.cell(self.plan.entries[cell].reference or cell).record()]
+        waiting = [cell for cell in cells if not self.store.cell(self.plan.entries[cell].judged_by or cell).record()]
         for cell in set(cells).difference(waiting):
             pool.submit(self._publish, self.plan, cell)
         pool.submit(self._save_view)  # By now the names of the task's metrics may be known.

@@ -70,7 +70,7 @@ class Feed:
 
     def steps(self, cell: Cell) -> int:
         if not cell.epochs:
-            return cell.steps
+            return cell.last_update
         too_long = (
             f"Task.train has over {MOST_COUNTED:,} examples, or no end. Give it __len__, or set steps for epochs."
         )

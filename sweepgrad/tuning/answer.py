@@ -22,10 +22,12 @@ def conclude(search: LayoutSearch, folder: Path) -> TuneResult:
     common = (folder, space.base.effective_batch, space.memory_limit, candidates)
     if best is None:
         return TuneResult(*common, why_no_best=_why_none(search, candidates))
-    cell, reference = search.timing(best), search.timing(Layout())
+    cell, reference, script = search.timing(best), search.timing(Layout()), space.script
     return TuneResult(
         *common,
-        command=cell.command.replace(" hydra.launcher.cells_at_once=1", ""),
+        command=script.command(space.cell(best))
+        if script
+        else cell.command.replace(" hydra.launcher.cells_at_once=1", ""),
         gain=rate(cell) / rate(reference) if reference.samples_per_second else None,
         scaling_efficiency=_efficiency(search, best),
         seconds={part: spent for part in PARTS if (spent := getattr(cell, f"{part}_seconds")) is not None},
@@ -113,6 +115,8 @@ def _update_seconds(cell: CellResult) -> float:
 
 def _caveats(search: LayoutSearch, best: Layout) -> Iterator[str]:
     """What keeps the timings from telling layouts apart."""
+    if search.space.script and (edits := search.space.script.edits(search.space.cell(best))):
+        yield f"The command alone does not make this layout. {edits}"
     compared = [search.timing(layout) for layout in search.standings()]
     shared, crowded = _contention(search, compared)
     if shared:

@@ -35,6 +35,8 @@ def in_its_run(layout: Layout, cell: CellResult, memory_limit: int | None) -> Ob
 
 
 def in_its_verdict(cell: CellResult) -> Obstacle | None:
+    if unused := next((remark for remark in cell.remarks if remark.id == "precision_unused"), None):
+        return Obstacle("rejected", unused.text)
     if cell.verdict == "equivalent":
         return None
     if cell.causes:

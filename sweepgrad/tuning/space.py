@@ -15,6 +15,7 @@ from sweepgrad.spec import values
 from sweepgrad.spec.cell import KEYS, Cell
 from sweepgrad.spec.launchers import SlurmKeys
 from sweepgrad.spec.request import Request
+from sweepgrad.tuning.scripts import Script
 
 MOST_CPU_RANKS = 8  # unless world_size is set: each holds a copy of the model, and all share one machine's memory
 NOT_IN_A_SEARCH = {
@@ -59,12 +60,12 @@ class Space:
     base: Cell  # what is trained, in the reference's layout
     choices: dict[str, list[Any]]  # for each key of a Layout but accum_steps, and for accum_steps or micro_batch if set
     memory_limit: int | None = None
+    script: Script | None = None
 
     @classmethod
-    def of(cls, request: Request) -> Space:
-        """Raises BadInput for a request that is no search of layouts."""
-        _check(request)
-        cells, base = request.cells, _without_layout(request.cells[0])
+    def of(cls, request: Request, script: Script | None = None) -> Space:
+        """Raises BadInput for keys that leave no layout."""
+        cells, base = request.cells, _without_layout(script.cell if script else request.cells[0])
         own = {key: list(dict.fromkeys(getattr(cell, key) for cell in cells)) for key in SEARCHED}
         own = {key: some for key, some in own.items() if key in request.given and some != [None]}
         if {"micro_batch", "accum_steps"} <= own.keys() and any(cell.batch != cell.effective_batch for cell in cells):
@@ -78,7 +79,9 @@ class Space:
             key: [c for c in KEYS[key].choices if c not in KEYS[key].faults] for key in ("amp", "sync", "parallel")
         }
         ranks = own.get("world_size") or _world_sizes(request, base)
-        space = cls(base, {"world_size": ranks, **sound, "compile": [False, True]} | own, request.options.memory_limit)
+        choices = {"world_size": ranks, **sound, "compile": [False, True]}
+        choices |= _fixed_in(script) if script else {}
+        space = cls(base, choices | own, request.options.memory_limit, script)
         if not space.ladders:
             split = " ".join(
                 f"{key}={_listed(own[key])}" for key in ("world_size", "accum_steps", "micro_batch") if key in own
@@ -135,7 +138,18 @@ class Space:
             found = [math.ceil(batch / (ranks * size)) for size in self.choices["micro_batch"]]
         else:
             found = self.choices.get("accum_steps") or _even_splits(batch // ranks)
+        if self.script:  # Its flag holds one size for all micro-batches.
+            found = [steps for steps in found if not self.cell(Layout(ranks, steps)).impossible()]
         return sorted({steps for steps in found if steps * ranks <= batch})
+
+
+def _fixed_in(script: Script) -> dict[str, list[Any]]:
+    """How it syncs, shards and compiles is its own affair, and so is what it has no flag for."""
+    fixed = {key: [KEYS[key].default] for key in ("sync", "parallel", "compile")}
+    fixed |= {key: [getattr(script.cell, key)] for key in ("accum_steps", "amp") if not script.takes(key)}
+    if script.has_one_process or script.cell.tensor_parallel > 1:
+        fixed["world_size"] = [script.cell.world_size]
+    return fixed
 
 
 def is_left_open(key: str, value: Any) -> bool:
@@ -173,7 +187,8 @@ def _listed(some: list[Any]) -> str:
     return ",".join(dict.fromkeys(map(values.show, some)))
 
 
-def _check(request: Request) -> None:
+def check(request: Request) -> None:
+    """Raises BadInput for a request that is no search of layouts."""
     options = request.options
     for cell in request.cells:
         _check_cell(cell)
@@ -189,11 +204,9 @@ def _check(request: Request) -> None:
 
 
 def _check_cell(cell: Cell) -> None:
-    if cell.script is not None:
-        raise BadInput(
-            f"script={cell.script}: tune searches a task's layouts, and cannot shard, compile or time the parts of "
-            "a script. Give it task=FILE.py, or time a script's layouts with a sweep: `sweepgrad --help` shows one."
-        )
+    for name in ("sync", "parallel", "compile", "against", "resume_with", "audit_steps") if cell.script else ():
+        if (value := getattr(cell, name)) != KEYS[name].default:
+            raise BadInput(f"{name}={values.show(value)} does not go with tuning a script. Remove it.")
     if not cell.probe:
         raise BadInput("probe=false gives no verdict, and tune names only a layout that is equivalent. Remove it.")
     for name, key in KEYS.items():

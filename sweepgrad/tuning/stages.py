@@ -18,17 +18,21 @@ from sweepgrad.spec.launchers import LocalKeys
 from sweepgrad.spec.request import Request
 from sweepgrad.spec.values import counted, size
 from sweepgrad.tuning import answer, noise
+from sweepgrad.tuning.scripts import Script
 from sweepgrad.tuning.search import LayoutSearch, rate
-from sweepgrad.tuning.space import Layout, Space
+from sweepgrad.tuning.space import Layout, Space, check
 
 BRIEF_STEPS = 10  # of which the first two are not timed
 REPEAT_S = 3  # that a repeated timing should last, between BRIEF_STEPS and `steps`
+OF_A_TIMING = ("samples_per_second", "speed_error", "timing_caveat", "peak_memory_bytes")
 MANY_STEPS = 1000  # as from a config that is meant for training to the end
 
 
 def run(request: Request, listener: sweep.Listener) -> tuple[TuneResult, list[str]]:
     """The answer, and lines that say where the W&B runs are. Raises BadInput before anything runs."""
-    stages = _Stages(request, replace(listener, warn=functools.cache(listener.warn)))
+    check(request)
+    script = Script.read(request, listener) if request.cells[0].script else None
+    stages = _Stages(request, Space.of(request, script), replace(listener, warn=functools.cache(listener.warn)))
     search, store = stages.search, stages.store
     sweep.check(stages.verifying(search.to_time()), stages.listener.warn)
     tracking.resolve(request.options.wandb, stages.listener.warn)
@@ -37,7 +41,7 @@ def run(request: Request, listener: sweep.Listener) -> tuple[TuneResult, list[st
         f"Searching {search.space.description}\n"
         f"for effective_batch={search.space.base.effective_batch}{limit}, in {short(store.path)}"
     )
-    if (base := search.space.base).epochs or base.steps >= MANY_STEPS:
+    if (base := search.space.base).epochs or base.last_update >= MANY_STEPS:
         length = f"epochs={base.epochs}" if base.epochs else f"steps={base.steps}"
         fix = "epochs=null steps=100" if base.epochs else "steps=100"
         listener.warn(f"each leader will be trained for {length}. {fix} is enough to verify and time it.")
@@ -61,11 +65,12 @@ def run(request: Request, listener: sweep.Listener) -> tuple[TuneResult, list[st
 
 
 class _Stages:
-    def __init__(self, request: Request, listener: sweep.Listener) -> None:
-        self.search, self.listener, self.store = LayoutSearch(Space.of(request)), listener, Store(request.folder)
+    def __init__(self, request: Request, space: Space, listener: sweep.Listener) -> None:
+        self.search, self.listener, self.store = LayoutSearch(space), listener, Store(request.folder)
         self.links: list[str] = []
         self._asked: list[Layout] = []  # of the sweep, which adds the reference by itself
         self._timed: list[Cell] = []  # in the timings' folder, which also grows
+        self._plain: dict[Layout, CellResult] = {}  # a script's verified layouts, run again to be timed
         # A config that is also swept may set these, and they say nothing of a layout.
         options = replace(request.options, best_by=None, baseline=None, question=None, see_also=None, memory_limit=None)
         choices = self.search.space.choices
@@ -92,10 +97,13 @@ class _Stages:
 
     def brief(self, layout: Layout) -> Cell:
         cell = self.search.space.cell(layout)
+        if cell.script:
+            return replace(cell, steps=BRIEF_STEPS, probe=False)
         return replace(cell, steps=BRIEF_STEPS, epochs=None, eval_every=0, probe=False, save_weights=False)
 
     def timing(self, cells: list[Cell]) -> Request:
         request, search = _without_wandb(self._request), self.search
+        request = _one_at_a_time(request) if search.space.script else request
         return replace(
             request,
             cells=[*self._timed, *cells],
@@ -122,11 +130,13 @@ class _Stages:
         return new
 
     def _repeat(self, repeats: list[tuple[Layout, int]]) -> None:
-        """Each turn has a seed of its own, which makes it another cell."""
+        """Each turn has a seed of its own, or for a script a length, which makes it another cell."""
         search, base = self.search, self.search.space.base
         updates = round(REPEAT_S * rate(search.timing(repeats[0][0])) / base.effective_batch)
-        steps = max(BRIEF_STEPS, min(updates, base.steps))
+        steps = max(BRIEF_STEPS, min(updates, base.last_update))
         cells = [replace(self.brief(own), steps=steps, seed=base.seed ^ (turn + 1)) for own, turn in repeats]
+        if search.space.script:
+            cells = [replace(self.brief(own), steps=steps + turn + 1) for own, turn in repeats]
         for (layout, _), cell in zip(repeats, self._time(_one_at_a_time(self.timing(cells))), strict=True):
             search.repeats.setdefault(layout, []).append(cell)
 
@@ -136,8 +146,19 @@ class _Stages:
         results = _finished(sweep.run(_without_wandb(self.verifying(layouts)), self.listener).results)
         self._asked += layouts
         found = dict(zip([Layout(), *self._asked], [*results.references, *results.cells], strict=True))
+        if self.search.space.script:
+            found = self._timed_without_the_recorder(found)
         busy = (before + noise.busy_cores()) / 2 if is_local else 0.0
         self.search.verified = {layout: self._with_noise(cell, busy) for layout, cell in found.items()}
+
+    def _timed_without_the_recorder(self, verified: dict[Layout, CellResult]) -> dict[Layout, CellResult]:
+        new = [layout for layout in verified if layout not in self._plain]
+        cells = [replace(self.brief(layout), steps=self.search.space.base.steps) for layout in new]
+        self._plain |= dict(zip(new, self._time(self.timing(cells)), strict=True))
+        return {
+            layout: replace(cell, **{name: getattr(self._plain[layout], name) for name in OF_A_TIMING})
+            for layout, cell in verified.items()
+        }
 
     def _publish(self) -> None:
         """Only now, with no cell left to run: beside ranks that fill the cores, W&B's worker would slow them."""
@@ -159,7 +180,8 @@ class _Stages:
             noted = {"speed": cell.samples_per_second, "caveat": noise.crowding(busy, threads)}
             write_json(folder.load_file, noted, durable=False)
         self.search.contention[cell.id] = noise.Contention(noise.ranks_shared(folder.record() or {}), noted["caveat"])
-        return replace(cell, speed_error=max(noise.drift(folder.history()), cell.speed_error or 0.0))
+        drift = 0.0 if self.search.space.script else noise.drift(folder.history())  # A script's error has it.
+        return replace(cell, speed_error=max(drift, cell.speed_error or 0.0))
 
 
 def _one_at_a_time(request: Request) -> Request:

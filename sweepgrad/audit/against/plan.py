@@ -25,7 +25,7 @@ class ReplaysAgainst(Replays):
     ) -> None:
         """`other` is the other command's folder, and `ranks` its world size."""
         super().__init__(folder, entry, launch)
-        self.other_folder, self.other_ranks, self.steps = other, ranks, entry.settings.steps
+        self.other_folder, self.other_ranks, self.steps = other, ranks, entry.settings.last_update
         self.other: Ledger | None = None
 
     def can_compare(self, cell: Ledger) -> bool:

@@ -21,7 +21,8 @@ def first_order(main: Course, shorten: bool) -> Replay:
     ledger, updates = main.ledger, main.updates
     from_a_loader = all(piece.epoch is not None for piece in samples.pieces(updates[0]))
     passes = ledger.of(Epoch) if from_a_loader else []
-    watched = min((step for step in printed.by_step(ledger) if step), default=0)
+    firsts = (min(filter(None, printed.by_step(ledger, name)), default=0) for name in printed.names(ledger))
+    watched = max(firsts, default=0)
     compared = _updates_to_compare(main)
     order = Replay(
         Role.EXACT,

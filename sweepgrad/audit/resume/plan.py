@@ -75,7 +75,7 @@ class Resumes:
         if resume.opened is None or resume.got_the_weights or (resume.opened_the_weights and not resume.looked_for):
             return False
         ended = resume.unbroken and resume.unbroken.fact(Seen.ENDED)
-        return bool(saving.later) or not (ended or saving.updates > self.entry.settings.steps)
+        return bool(saving.later) or not (ended or saving.updates > self.entry.settings.last_update)
 
     def _records(self) -> list[Path]:
         logs = (self.cell.log(rank, role) for role in Role.of_a_resume() for rank in range(self.ranks))
@@ -84,7 +84,7 @@ class Resumes:
     def _attempt(self, orders: ResumeOrders) -> Resume:
         for path in self._records():
             path.unlink()
-        self._launch(Role.UNBROKEN, orders, self.entry.settings.steps)
+        self._launch(Role.UNBROKEN, orders, self.entry.settings.last_update)
         saving = self._read().saving
         if saving is None or saving.moment is None:
             return self._read()

@@ -151,7 +151,9 @@ class UnbrokenRun(ResumeRun):
 
     def __init__(self, sandbox: Sandbox, rank_info: RankInfo, heartbeat: Heartbeat) -> None:
         super().__init__(sandbox, rank_info, heartbeat)
-        self.search_until = sandbox.cell.steps + 1  # A checkpoint after the last of them is seen before the next step.
+        self.search_until = (
+            sandbox.cell.last_update + 1
+        )  # A checkpoint after the last of them is seen before the next step.
         self.following = FEWEST_FOLLOWING
         self._searching, self._kept_at = True, -1
         self._last_step = 0  # that is compared

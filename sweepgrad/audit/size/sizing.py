@@ -10,7 +10,7 @@ from sweepgrad.audit.size.libraries import SmallModels, Weighing
 from sweepgrad.audit.watcher import Watcher
 from sweepgrad.ledger import Seen
 from sweepgrad.runtime.numerics import out_of_memory
-from sweepgrad.spec.cell import Cell
+from sweepgrad.spec.cell import USUAL_STEPS, Cell
 
 Excuse = Callable[[Exception], str | None]
 LONGEST_QUOTE = 200
@@ -39,7 +39,8 @@ def install(
     if guard and cell.size == "auto":
         Weighing(guard.expect)
         if cell.is_pasted:  # It is a look.
-            watcher.forwards.at_each_module = lambda: guard.look_at_the_clock(watcher.recorder.step, cell.steps)
+            steps = USUAL_STEPS if cell.steps == "all" else cell.steps
+            watcher.forwards.at_each_module = lambda: guard.look_at_the_clock(watcher.recorder.step, steps)
     return partial(_excuse, guard, watcher.fact, lambda: bool(shrunk or cell.shrunk))
 
 

@@ -111,11 +111,13 @@ def _state(evidence: Evidence) -> Answer:
 
 
 def _watched(evidence: Evidence) -> Iterator[Aspect]:
-    if evidence.watched and (compared := evidence.watched.compared):
+    for watched in evidence.watched:
+        if not (compared := watched.compared):
+            continue
         found = next((found for found in compared if found.gap.score > 1), compared[-1])
         own = Side(f"{found.own.value:g} {found.when}", found.own.site)
         other = Side(f"{found.other.value:g}", found.other.site)
-        yield Aspect(evidence.watched.name, own, other, "differs" if found.gap.score > 1 else "agrees")
+        yield Aspect(watched.name, own, other, "differs" if found.gap.score > 1 else "agrees")
 
 
 # In the order of the table.

@@ -51,7 +51,7 @@ def _beside(own: Evidence, theirs: Evidence) -> Evidence:
     """`own.courses` stay without a reference, since their checks take both runs to be of one script."""
     assert theirs.main is not None
     cell, other = own.cell, theirs.cell
-    updates, watch = windows.updates_of(cell, other), cell.fact(Seen.WATCH)
+    updates = windows.updates_of(cell, other)
     pairs = aligned.pairs_of(own.exact, own.replays.get(Role.TWIN))
     ledgers = [aligned.main_run(run, pairs or [], side) for side, run in enumerate((cell, other))]
     by_chance = [] if any(unmatched(own.replays)) else apart_by_chance(own.comparisons, own.replays)
@@ -65,7 +65,7 @@ def _beside(own: Evidence, theirs: Evidence) -> Evidence:
         courses=[Course(cell, updates, None, [])],
         other_batch=other_batch(updates, theirs.main.updates),
         own_reference=False,
-        watched=printed.watch(watch.value, cell, other, own.replays, _either_is_low(own, theirs)) if watch else None,
+        watched=printed.watch(cell, other, own.replays, _either_is_low(own, theirs)),
         against=Against(Course(ledgers[0], updates, ledgers[1], theirs.main.updates), theirs, by_chance),
     )
 

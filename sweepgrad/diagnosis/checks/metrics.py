@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sweepgrad.diagnosis import tolerances, wording
 from sweepgrad.diagnosis.answers import Answer, Difference, unknown
 from sweepgrad.diagnosis.evidence import Evidence
+from sweepgrad.diagnosis.evidence.printed import Watched
 from sweepgrad.ledger import Evaluation, Gap, Printed, Seen
 
 ABOUT = 0.2  # Two runs on other examples, with the same training loss, have metrics this close.
@@ -22,8 +23,11 @@ class OtherMetric(Difference):
 def differences(evidence: Evidence) -> Iterator[Difference]:
     if evidence.evaluation:
         yield from _in_the_first_evaluation(evidence.evaluation)
-    if (watched := evidence.watched) is None:
-        return
+    for watched in evidence.watched:
+        yield from _in_a_watched_number(evidence, watched)
+
+
+def _in_a_watched_number(evidence: Evidence, watched: Watched) -> Iterator[Difference]:
     if found := next((found for found in watched.compared if found.gap.score > 1), None):
         yield _printed(evidence, watched.name, found.own, found.other, found.when, found.gap)
     elif watched.pairs and watched.same_training_loss:
@@ -77,16 +81,20 @@ def otherwise(evidence: Evidence) -> Answer:
 
 
 def _of_a_script(evidence: Evidence) -> Answer:
-    watched = evidence.watched
     asked = any(run.facts(Seen.WATCH) or run.first(Printed) for run in evidence.runs)
     if not asked or evidence.own_reference:
         return Answer("does not apply", "no printed number is compared")
-    if watched is None:
-        return Answer("unknown")
+    answers = [_of_a_watched_number(evidence, watched) for watched in evidence.watched]
+    if not answers or any(answer.status == "unknown" for answer in answers):
+        return Answer("unknown", doubts=[doubt for answer in answers for doubt in answer.doubts])
+    worst = max((answer.gap for answer in answers if answer.gap), key=lambda gap: gap.score)
+    return Answer("agrees", f"{wording.listed([one.name for one in evidence.watched])}, at the same weights", worst)
+
+
+def _of_a_watched_number(evidence: Evidence, watched: Watched) -> Answer:
     name = watched.name
     if any(found.own.step and found.own.value for found in watched.compared):
-        worst = max((found.gap for found in watched.compared), key=lambda gap: gap.score)
-        return Answer("agrees", f"{name}, at the same weights", worst)
+        return Answer("agrees", gap=max((found.gap for found in watched.compared), key=lambda gap: gap.score))
     if watched.pairs:
         own, other = watched.pairs[-1]
         return unknown(
@@ -96,7 +104,7 @@ def _of_a_script(evidence: Evidence) -> Answer:
             "and watch a number that is not zero at the start.",
             about=name,
         )
-    why = f"the script printed no `{name}: NUMBER` or `{name}=NUMBER`"
+    why = f"the script logged no {name}, and printed no `{name}: NUMBER` or `{name}=NUMBER`"
     if watched.printed:
         why = f"the script and {evidence.twin} did not print it after the same updates. Watch one that ends an epoch."
     elif evidence.cell.facts(Seen.ENDED):

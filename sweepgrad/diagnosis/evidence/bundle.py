@@ -94,7 +94,7 @@ class Evidence:
     never_joined: bool = False  # its ranks each trained alone
     data_parallel: bool = False
     state: list[Compared] | None = None  # None if it could not be compared
-    watched: Watched | None = None
+    watched: list[Watched] = field(default_factory=list)
     against: Against | None = None
     resume: Resume | None = None  # if `resume_with` asks for that check
     optimizer: str | None = None  # in words, if it has several. All else here is then about this one.

@@ -49,7 +49,6 @@ def _of_one_optimizer(
     main, used, arrows = course(cell, twin), used_precision(cell), chain.of_replays(replays)
     pieces = cell.world_size * main.window
     differing = next((found for found in arrows.gradients if found.outcome == "differs"), None)
-    watch = cell.fact(Seen.WATCH)
     clips = [real_clips(update.rows[0]) for update in main.updates]
     fired = sum(any(clip.norm > clip.threshold for clip in row) for row in clips)
     return Evidence(
@@ -72,7 +71,7 @@ def _of_one_optimizer(
         own_reference=pieces == cell.processes == 1 and not twin_error and (twin is None or twin is cell),
         data_parallel=data_parallel,
         state=state.of_replays(replays),
-        watched=printed.watch(watch.value, cell, twin, replays, used in precision.EPSILONS) if watch and twin else None,
+        watched=printed.watch(cell, twin, replays, used in precision.EPSILONS) if twin else [],
     )
 
 

@@ -1,4 +1,4 @@
-"""Compare a number that a script prints with its twin's. A gap counts only when the weights do not explain it."""
+"""Compare each watched number of a script with its twin's. A gap counts only when the weights do not explain it."""
 
 import math
 from collections import defaultdict
@@ -35,39 +35,43 @@ class Watched:
     same_training_loss: bool  # about, before the last pair
 
 
-def by_step(ledger: Ledger) -> dict[int, list[Printed]]:
+def names(ledger: Ledger) -> list[str]:
+    return list(dict.fromkeys(fact.value for fact in ledger.facts(Seen.WATCH)))
+
+
+def by_step(ledger: Ledger, name: str) -> dict[int, list[Printed]]:
+    """Those of the first rank that has any."""
+    ranks = ([one for one in ledger.of(Printed, rank) if one.name == name] for rank in range(ledger.world_size))
     found = defaultdict(list)
-    for number in next(filter(None, (ledger.of(Printed, rank) for rank in range(ledger.world_size))), []):
+    for number in next(filter(None, ranks), []):
         found[number.step].append(number)
     return found
 
 
-def _pairs(cell: Ledger, twin: Ledger) -> list[Pair]:
-    own, other = by_step(cell), by_step(twin)
+def _pairs(cell: Ledger, twin: Ledger, name: str) -> list[Pair]:
+    own, other = by_step(cell, name), by_step(twin, name)
     # A number that is printed for every micro-batch is a running figure, with no counterpart in the twin.
     steps = [step for step in own if len(own[step]) == len(other.get(step, ()))]
     return [pair for step in steps for pair in zip(own[step], other[step], strict=True)]
 
 
-def watch(
-    name: str,
-    cell: Ledger,
-    twin: Ledger,
-    replays: Mapping[str, Ledger],
-    low_precision: bool,
-) -> Watched:
-    pairs, runs = _pairs(cell, twin), (windows.updates_of(cell), windows.updates_of(twin))
+def watch(cell: Ledger, twin: Ledger, replays: Mapping[str, Ledger], low_precision: bool) -> list[Watched]:
+    return [_watched(name, cell, twin, replays, low_precision) for name in names(cell)]
+
+
+def _watched(name: str, cell: Ledger, twin: Ledger, replays: Mapping[str, Ledger], low_precision: bool) -> Watched:
+    pairs, runs = _pairs(cell, twin, name), (windows.updates_of(cell), windows.updates_of(twin))
     chance = {fact.value for run in (cell, twin) for fact in run.facts(Seen.RANDOM_EVALUATION)}
     compared = []
     if not (low_precision or chance):  # The twin runs in fp32, so its number is another at the same weights.
         allowed = [(pair, _allowance(*pair, *runs)) for pair in pairs]
         compared = [_compared(pair, limit, "at the same weights") for pair, limit in allowed if limit]
     if "outside" not in chance and (not pairs or len(compared) < len(pairs)):
-        fed = [pair for pair in _fed_pairs(replays) if pair[0].step or not chance]
+        fed = [pair for pair in _fed_pairs(replays, name) if pair[0].step or not chance]
         compared += [_compared(pair, PRINTED, "at the same weights and examples") for pair in fed]
     compared = [found for found in compared if not _ranks_have_parted(runs[0], found.own.step)]
     same_loss = bool(pairs) and _losses_agree(pairs[-1][0].step, *runs)
-    return Watched(name, bool(by_step(cell) and by_step(twin)), pairs, compared, same_loss)
+    return Watched(name, bool(by_step(cell, name) and by_step(twin, name)), pairs, compared, same_loss)
 
 
 def _ranks_have_parted(updates: Sequence[Update], step: int) -> bool:
@@ -83,7 +87,7 @@ def _compared(pair: Pair, limit: float, when: str) -> Numbers:
     return Numbers(own, other, Gap(abs(own.value - other.value) / size, limit + rounding / size), when)
 
 
-def _fed_pairs(replays: Mapping[str, Ledger]) -> list[Pair]:
+def _fed_pairs(replays: Mapping[str, Ledger], name: str) -> list[Pair]:
     """Those before which the twin had every one of the cell's updates."""
     exact, twin = replays.get(Role.EXACT), replays.get(Role.TWIN)
     order = exact.first(Replay) if exact else None
@@ -100,7 +104,7 @@ def _fed_pairs(replays: Mapping[str, Ledger]) -> list[Pair]:
     fed = {entry.step for entry in twin.of(Fed)}
     return [
         (own, other)
-        for own, other in _pairs(exact, twin)
+        for own, other in _pairs(exact, twin, name)
         if fed >= set(range(1, own.step + 1))
         and (own.step or own.weights is not None)
         and _drift((own, other), exact.of(Row), twin.of(Row)) <= SAME_WEIGHTS

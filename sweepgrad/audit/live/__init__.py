@@ -1,0 +1,1 @@
+"""What a script's ranks note while it runs: the numbers that it logs, and a few figures of its updates."""
