@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import get_args
 
 from sweepgrad.diagnosis.causes import CAUSES
-from sweepgrad.report import formats
 from sweepgrad.report.coverage import where
 from sweepgrad.report.search import baseline
 from sweepgrad.report.speed import HOW
@@ -194,20 +193,6 @@ def _moved(cells: list[CellResult], references: dict[str, CellResult], metric: s
 def _span(changes: list[float]) -> str:
     ends = (f"{change:+.2g}" if abs(change) > FP32_ROUNDING else "0" for change in (min(changes), max(changes)))
     return " to ".join(dict.fromkeys(ends))
-
-
-def checks(cell: CellResult) -> str:
-    """Which checks agreed, each with the smallest error that it would have noticed, and which did not."""
-    parts = []
-    for answer, title in (("agrees", "Agreed"), ("differs", "Differed"), ("unknown", "Unknown")):
-        names = [
-            f"{check.name} (to {formats.error(check.limit)})" if check.limit and answer == "agrees" else check.name
-            for check in cell.checks
-            if check.answer == answer
-        ]
-        if names:
-            parts.append(f"{title}: {', '.join(names)}.")
-    return " ".join(parts)
 
 
 def metric_names(results: SweepResult) -> list[str]:

@@ -90,7 +90,7 @@ def _cells(results: SweepResult) -> list[str]:
     labels = [_in_a_table(c.label) + (" (reference)" if c.id in serving else "") for c in cells]
     verdicts = list(map(_verdict, cells))
     figures = [
-        Texts("error", [number(cell.grad_error, 2) for cell in cells], footnote=words.ERROR_AND_LIMIT),
+        Texts("error", [number(cell.grad_error, 2) for cell in cells], footnote=words.legend("grad_error", cells)),
         Texts("limit", [number(cell.tolerance, 2) for cell in cells]),
     ]
     for name in findings.metric_names(results)[:MOST_METRICS]:

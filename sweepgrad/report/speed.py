@@ -151,7 +151,7 @@ def _winner(title: str, settings: list[seeds.SeedRuns], race: list[Timing]) -> s
         others = ties[0].setting.label if len(ties) == 1 else f"{len(ties)} others"
         text += f" It is tied with {others}, within timing noise."
     if first.caveat:
-        text += f" Its samples/s in the table is not representative: {first.caveat}."
+        text += f" Its timing is not representative: {first.caveat}."
     elif doubtful := [timing for timing in race if timing.caveat]:
         text += f" The timing of {len(doubtful)} of the others is not representative: {doubtful[-1].caveat}."
     return text

@@ -129,7 +129,8 @@ def _keys(names: list[str], rows: list[dict[str, Any]]) -> Iterator[Texts]:
 def _figures(cells: list[CellResult], results: SweepResult, training_loss: bool) -> Iterator[Texts]:
     for name, declared in FIELDS.items():
         if declared.column:
-            yield _figure(cells, name, declared.column)
+            if _is_worth_a_column(name, cells, results):
+                yield _figure(cells, name, declared.column)
         elif name == "loss" and training_loss:
             yield Texts("train loss", [formats.number(cell.loss) for cell in cells], priority=TRAINING_LOSS)
         elif name == "metrics":
@@ -139,6 +140,14 @@ def _figures(cells: list[CellResult], results: SweepResult, training_loss: bool)
                 lambda metric: [formats.change(c.metric_changes.get(metric) if c.baseline else None) for c in cells],
                 footnote=words.about_metrics(results),
             )
+
+
+def _is_worth_a_column(field: str, cells: list[CellResult], results: SweepResult) -> bool:
+    """These two would each cost a line of the legend, and tell nothing."""
+    if field == "syncs_per_step":
+        return len({cell.syncs_per_step for cell in cells} - {None}) > 1
+    is_an_audit = len(results.cells) == 1 and results.cells[0].config["script"]
+    return not (field == "samples_per_second" and is_an_audit)  # The recorder slows a script down.
 
 
 def _metrics(
@@ -170,7 +179,7 @@ def _figure(cells: list[CellResult], name: str, column: Column) -> Texts:
             for caveat in cell.timing_caveat.split("; "):
                 caveats.setdefault(re.sub(r"[\d.,]", "", caveat), {})[caveat] = None
     reasons = [next(iter(own)) + (" (the figures vary)" if len(own) > 1 else "") for own in caveats.values()]
-    footnote = f"~ not representative: {'; '.join(reasons)}." if reasons else words.LEGEND.get(name)
+    footnote = f"~ not representative: {'; '.join(reasons)}." if reasons else words.legend(name, cells)
     varies = len(set(texts) - {""}) > 1
     priority = column.priority_if_varying if varies and column.priority_if_varying else column.priority
     return Texts(column.short or column.title, texts, priority=priority, footnote=footnote)

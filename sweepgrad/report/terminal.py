@@ -75,9 +75,8 @@ def print_results(results: SweepResult, activity: Activities, links: list[str], 
     if any(cell.verdict is None for cell in results.cells) and not activity:
         say(f"No job is left for the stopped cells. {store.how_to_go_on()}")
     if store.report_file.exists():
-        say(f"Report:  {short(store.report_file)}\nResults: {short(store.results_file)}")
-        if store.csv_file.exists():
-            say(f"Table:   {short(store.csv_file)}")
+        beside = f", and {store.csv_file.name} beside it" if store.csv_file.exists() else ""
+        say(f"Report:  {short(store.report_file)}\nResults: {short(store.results_file)}{beside}")
     else:
         say(f"For a report: python -m sweepgrad report {folder}")
     for link in links:

@@ -46,20 +46,21 @@ def plain(tuning: TuneResult) -> str:
 
 
 def lines(tuning: TuneResult, width: int) -> Iterator[Text]:
-    if tuning.candidates:
-        yield from table.draw(_table(tuning), width, narrowest=NARROWEST)
-        yield Text()
+    first, *rest = _answer(tuning)
+    yield Text(paragraph(first, width).plain, "bold")
+    yield from (paragraph(text, width, lead="  - ") for text in rest)
+    yield Text()
+    if tuning.best:
+        yield Text(printable(f"Settings to copy:\n  {_settings(tuning.best)}\n"))
     for text, error in _obstacles(tuning):
         yield paragraph(text, width)
         if error:
             traceback = textwrap.indent(f"{error.traceback.rstrip()}\n", "    ") if error.traceback else ""
             yield Text(printable(f"{traceback}  log: {short(error.log)}"))
         yield Text()
-    first, *rest = _answer(tuning)
-    yield Text(paragraph(first, width).plain, "bold")
-    yield from (paragraph(text, width, lead="  - ") for text in rest)
-    if tuning.best:
-        yield Text(printable(f"\nSettings to copy:\n  {_settings(tuning.best)}\n"))
+    if tuning.candidates:
+        yield from table.draw(_table(tuning), width, narrowest=NARROWEST)
+        yield Text()
 
 
 def _settings(best: Candidate) -> str:

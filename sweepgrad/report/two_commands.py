@@ -35,14 +35,15 @@ def columns(cell: CellResult) -> list[Texts]:
 
 def lines(results: SweepResult, width: int) -> Iterator[Text]:
     console = Console(width=width)
-    for cell in held_against(results)[:MOST_TABLES]:
+    for place, cell in enumerate(held_against(results)[:MOST_TABLES]):
         table = Table(box=None, pad_edge=False, title=Text(printable(cell.label)) if results.varying else None)
         for heading in (*HEADINGS, ""):
             table.add_column(heading, overflow="fold", no_wrap=not heading)
         for line in cell.side_by_side:
             texts = [Text(printable(text)) for text in (line.name, *sides(line))]
             table.add_row(*texts, Text(MARKS[line.answer], STYLES.get(line.answer, "")))
-        yield Text()
+        if place:
+            yield Text()
         for segments in console.render_lines(table, pad=False):
             text = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
             text.rstrip()

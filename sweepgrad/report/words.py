@@ -3,18 +3,28 @@
 from sweepgrad.results import CellResult, SweepResult
 
 KINDS = {"bug": "bug", "recipe": "changes the training, maybe on purpose"}  # a cause's `kind`
-ERROR_AND_LIMIT = (
-    "error: the relative distance from an independent computation, of the gradient unless a finding names something "
-    "else. limit: the smallest error that would count as a difference."
-)
+ERROR_AND_LIMIT = "error: how far off the gradient is (0.5 is 50%). limit: a larger error counts as a difference."
+OTHER_ERROR = "error: how far off the gradient is, or what the cause names. limit: a larger error is a difference."
 LEGEND = {  # by result field
     "grad_error": ERROR_AND_LIMIT,
     "tolerance": ERROR_AND_LIMIT,
-    "precision_error": "vs fp32: how far low precision moved the gradient. It is not held to the limit.",
-    "syncs_per_step": "syncs: reductions of the gradient in one update.",
+    "precision_error": "vs fp32: how far bf16 or fp16 alone moves the gradient. It is not held to the limit.",
+    "syncs_per_step": "syncs: all-reduces of the gradient in one update.",
 }
 NO_REFERENCE = "no fault found"  # in place of `inconclusive`, for a cell that lacks only a reference
 CHANGE = "Δ: this run minus the baseline."
+
+
+def legend(field: str, cells: list[CellResult]) -> str | None:
+    """What a column of these cells means, if its heading does not say."""
+    text = LEGEND.get(field)
+    return OTHER_ERROR if text == ERROR_AND_LIMIT and any(map(_has_another_error, cells)) else text
+
+
+def _has_another_error(cell: CellResult) -> bool:
+    """What decided its verdict was not the gradient."""
+    of_the_gradient = [check.error for check in cell.checks if check.name == "gradient"]
+    return bool(cell.causes) and cell.grad_error is not None and cell.grad_error not in of_the_gradient
 
 
 def lacks_only_a_reference(cell: CellResult) -> bool:
@@ -47,7 +57,5 @@ def short_title(results: SweepResult, metric: str) -> str:
     return metric_title(results, metric).replace("held-out", "eval", 1) if is_a_loss(metric) else metric
 
 
-def about_metrics(results: SweepResult) -> str:
-    if _of_scripts(results):
-        return "The watched number is the last that the script printed."
-    return "The eval loss and other metrics are from the held-out set, after the last update."
+def about_metrics(results: SweepResult) -> str | None:
+    return "The watched number is the last that the script printed." if _of_scripts(results) else None

@@ -21,7 +21,7 @@ def test_cuda_without_a_gpu_is_refused_and_the_driver_never_imports_torch(tmp_pa
     refused = driver("device=cuda")
     assert refused.returncode == 2 and "device=cuda is not valid" in refused.stderr
     whole = driver("task=digits", "steps=1")  # without -m, and with W&B left to choose its mode
-    assert whole.returncode == 0 and "1 cell: 1 equivalent" in whole.stdout, whole.stderr
+    assert whole.returncode == 0 and "Verdict: equivalent." in whole.stdout, whole.stderr
 
 
 def test_files_in_the_working_directory_do_not_replace_pythons_own_modules_but_a_task_may_import_them(tmp_path):

@@ -1,6 +1,5 @@
 """Seed groups, the best setting, a baseline and the fastest cell, from made-up folders."""
 
-import itertools
 import json
 from dataclasses import replace
 
@@ -10,7 +9,7 @@ from made_up import differs, sweep
 import sweepgrad
 from sweepgrad import Results
 from sweepgrad.analysis import direction, seeds
-from sweepgrad.report import findings, markdown, text
+from sweepgrad.report import findings, markdown, table
 from sweepgrad.report.search import best as best_in_words
 from sweepgrad.report.speed import fastest
 
@@ -230,10 +229,7 @@ def test_the_users_metrics_stay_in_a_narrow_terminal(tmp_path, width):
     own = {name: 0.1111 * n for n, name in enumerate(["f1", "auroc", "balanced_accuracy", "recall", "mcc", "kappa"], 1)}
     record = {"metrics": {"loss": 1.0, "loss/a": 0.25, "loss/b": 0.75} | own} | differs("clip_before_unscale")
     results = sweep(tmp_path, lambda cell: record, world_size=[1, 2], lr=[0.1, 0.2])
-    lines = [
-        line.plain
-        for line in itertools.takewhile(lambda line: "cells:" not in line.plain, text.lines(results, {}, width))
-    ]
+    lines = [line.plain for line in table.lines(results, {}, width)]
     assert all(len(part) <= width for line in lines for part in line.splitlines())
     assert all(any(name in line for line in lines) for name in own)
     assert all(sum(f"{value:.4f}" in line for line in lines) == 4 for value in own.values())

@@ -48,7 +48,7 @@ def describe(results: SweepResult) -> Json:
         "metric_kind": words.metric_kind(results),
         "no_reference": words.NO_REFERENCE,
         "kinds": words.KINDS,
-        "columns": list(_columns()),
+        "columns": list(_columns(results)),
         "side_by_side": [_side_by_side(cell, results) for cell in two_commands.held_against(results)],
         "two_scripts": two_commands.not_held_against(results.cells),
         "findings": [_finding(finding, cells) for finding in found],
@@ -73,11 +73,11 @@ def _side_by_side(cell: CellResult, results: SweepResult) -> Json:
     }
 
 
-def _columns() -> Iterator[Json]:
+def _columns(results: SweepResult) -> Iterator[Json]:
     for name, declared in FIELDS.items():
         if declared.column or name == "metrics":
             how = vars(declared.column) if declared.column else {}
-            yield {"name": name, "legend": words.LEGEND.get(name)} | how
+            yield {"name": name, "legend": words.legend(name, results.references + results.cells)} | how
 
 
 def _finding(finding: findings.SweepFinding, cells: CellData) -> Json:
