@@ -26,7 +26,10 @@ def of(record: Json, audit: CellResult | None, plan: Plan) -> Json:
         fields = {name: value for name, value in audit.to_json().items() if name in OF_THE_AUDIT}
         fields["remarks"] = [remark for remark in fields["remarks"] if remark["id"] not in ("stopped", "diverged")]
         fields["notes"] = [remark["text"] for remark in fields["remarks"] if remark["kind"] == "note"]
-        fields = _with(fields, Remark("unjudged", "shared_verdict", _what_is_shared(audit, plan), audit.id))
+        fields = _with(fields, Remark("note", "shared_verdict", _what_is_shared(audit, plan), audit.id))
+        if audit.stopped_early:
+            text = f"any update after the first {audit.updates}. To check more, raise audit_steps."
+            fields = _with(fields, Remark("unjudged", "later_updates", text))
     if step := record.get("diverged_at"):
         fields = _with(fields, Remark("note", "diverged", f"Its loss was not finite from update {step} on."))
     for name, text in record["notes"].items():
@@ -49,8 +52,7 @@ def _what_is_shared(audit: CellResult, plan: Plan) -> str:
     layout = audit.label.removeprefix("audit").strip()
     whose = "This cell has" if count == 1 else f"{count} cells{f' with {layout}' * bool(layout and plan.varying)} share"
     own = " ".join(f"{key}={show(audit.keys[key])}" for key in OF_A_TRAINING if key in audit.keys)
-    text = f"{whose} the verdict of one audit of {counted(audit.updates or 0, 'update')}{f' at {own}' * bool(own)}."
-    return f"{text} Later updates were not checked. To check more, raise audit_steps." if audit.stopped_early else text
+    return f"{whose} the verdict of one audit{f', made at {own}' * bool(own)}."
 
 
 def _inconclusive(id: str, text: str) -> Json:

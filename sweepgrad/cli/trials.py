@@ -81,7 +81,7 @@ class _Study:
         self._trials: list[Grid] = []  # one cell each, and each cell once
         self._refusals: list[BadInput] = []
         self._last: tuple[Request, sweep.Outcome] | None = None
-        self._warn = functools.cache(terminal.warn)
+        self._warn, self._say = functools.cache(terminal.warn), functools.cache(terminal.say)
 
     def launch(self, jobs: Sequence[Sequence[str]], as_a_request: Callable[..., Any]) -> list[_Return]:
         self.is_running, known = True, len(self._trials)
@@ -109,9 +109,8 @@ class _Study:
 
     def _run(self, request: Request) -> None:
         terminal.say(f"Optuna has drawn {self.count} of {values.counted(self.space.sweeper.n_trials, 'trial')}.")
-        tried = [*self._last[1].results.cells, *self._last[1].results.references] if self._last else []
-        request = replace(request, grows=True, tried=frozenset(cell.id for cell in tried))
-        self._last = request, sweep.run(request, sweep.Listener(terminal.say, self._warn, progress))
+        request = replace(request, grows=True, tried=self._tried())
+        self._last = request, sweep.run(request, sweep.Listener(self._say, self._warn, progress))
         if request.options.dry_run:
             raise _Previewed
         cells = self._last[1].results.cells
@@ -119,6 +118,14 @@ class _Study:
         if not best.among(self.space.metric, reported) and any(map(_has_trained, cells)):
             fix = f"the first trials report {', '.join(reported) or 'no held-out metric'}, so the search was stopped."
             raise values.refuse("best_by", self.space.options.best_by, fix)
+
+    def _tried(self) -> frozenset[str]:
+        results = self._last and self._last[1].results
+        return (
+            frozenset(cell.id for cell in results.cells + results.references + results.audits)
+            if results
+            else frozenset()
+        )
 
     def _value(self, place: int) -> float | None:
         assert self._last
@@ -129,7 +136,8 @@ class _Study:
     def conclude(self, stopped: str | None) -> int:
         if self._last is None:
             raise self._refusals[0] if self._refusals else BadInput(str(stopped))
-        request, outcome = self._last
+        request = replace(self._last[0], has_grown=True, tried=self._tried())
+        outcome = sweep.run(request, sweep.Listener(lambda message: None, self._warn, progress))  # It only publishes.
         with terminal.hiding(request.secrets):
             terminal.print_results(outcome.results, {}, outcome.links)
             if self._refusals:

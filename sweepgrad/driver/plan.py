@@ -90,7 +90,7 @@ def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
         question=request.options.question,
         see_also=request.options.see_also,
         is_audit=request.is_audit,
-        grows=request.grows,
+        grows=request.grows and not request.has_grown,
     )
 
 

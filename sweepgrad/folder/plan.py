@@ -62,7 +62,7 @@ class Plan:
     see_also: str | None = None
     groups: dict[str, Json] = field(default_factory=dict)  # by id: the option of each config group that is swept
     is_audit: bool = False  # as in Request
-    grows: bool = False  # likewise
+    grows: bool = False  # More cells are to come, as Optuna draws them.
 
     @classmethod
     def from_json(cls, stored: Json) -> Plan:
@@ -72,6 +72,11 @@ class Plan:
     def to_json(self) -> Json:
         own = {name: getattr(self, name) for name in self.__dataclass_fields__}
         return own | {"entries": {cell: entry.to_json() for cell, entry in self.entries.items()}}
+
+    @property
+    def is_a_search(self) -> bool:
+        """What is said of a cell then rests on the others."""
+        return bool("seed" in self.varying or self.best_by or self.baseline)
 
     @cached_property
     def references(self) -> list[str]:

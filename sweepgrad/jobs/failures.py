@@ -31,6 +31,7 @@ LOG_LINES, OUTPUT_LINES = 8, 10  # of a job's log, and of what a script printed
 SEARCHED_LINES = 200  # from the end of a script's log, for the start of its traceback
 MOST_FRAMES = 12
 LONGEST_MESSAGE, LONGEST_TRACEBACK = 2000, 8000  # characters
+FILE_TAKEN = "Another cell is using the file"
 MORE_MEMORY = "To ask Slurm for more memory, set hydra.launcher.mem_gb."
 OURS = (str(Path(__file__).parents[1]), "<frozen ")
 

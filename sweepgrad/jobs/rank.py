@@ -19,6 +19,7 @@ from sweepgrad.folder.plan import Entry
 from sweepgrad.folder.round import Heartbeat, Journal, Round
 from sweepgrad.folder.store import Store, locked
 from sweepgrad.jobs import failures
+from sweepgrad.jobs.claims import Claims
 from sweepgrad.jobs.forked import Forked, import_torch
 from sweepgrad.jobs.usage import Usage
 from sweepgrad.ledger import Replay
@@ -60,6 +61,8 @@ def rank_main(round: Round, orders: Json, rank: int, local_rank: int, local_size
             # Preemption sends SIGTERM, and SIGKILL a little later: there may be time for a checkpoint.
             signal.signal(signal.SIGTERM, lambda *_: setattr(heartbeat, "told_to_pause", True))
             _note_files_that_may_hold_secrets(round.journal(rank), store)
+            if orders.get("choose_next"):  # It is a local job, whose cells may run side by side.
+                Claims(store, round)
             _note_collectives_of_a_task(cells[0][1], heartbeat)
             run_cells(store, cells, rank_info, heartbeat, orders["checkpoint_every_s"], orders.get("choose_next"))
         return 0

@@ -170,6 +170,11 @@ class SideBySide:
             self.trained.add(entry.source)
             self.needs.has_run.add(entry.source)
             self.queue = [self.needs.ticket(ticket.cell) for ticket in self.queue]
+        if failure and failures.FILE_TAKEN in failure.exception:  # So would the other cells of its task be.
+            alike = [one.cell for one in self.queue if self.plan.entries[one.cell].source == entry.source]
+            self.needs.alone.update(alike)
+            self.queue = [self.needs.ticket(ticket.cell) for ticket in self.queue]
+            return self._try_alone(cell)
         had_a_share = running.crowded or running.placed.gpus
         if failure and had_a_share and (entry.settings.script or failures.may_lack_room(failure)):
             if failure.again:  # A rank took the loss of its peer for a fault of FSDP's.

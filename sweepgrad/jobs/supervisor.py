@@ -90,7 +90,7 @@ def _run(job: Job, plan: Plan, signals: Signals) -> None:
         job.set_state(protection=support.survey())
     for stale in job.rounds():
         stale.discard()
-    with tracking.publishing(job.store, job.cells):
+    with tracking.publishing(job.store, job.cells, has_a_driver=bool(job.local)):
         if job.local:
             SideBySide(job, plan, signals).run()
         else:

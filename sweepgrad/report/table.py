@@ -121,7 +121,7 @@ def _as_run(cell: CellResult) -> dict[str, Any]:
 
 def _keys(names: list[str], rows: list[dict[str, Any]]) -> Iterator[Texts]:
     for key in names:
-        argument = key.removeprefix("task_args.")
+        argument = key.removeprefix("task_args.").removeprefix("script_args.")
         title = argument if argument not in [*KEYS, *names] else (key in KEYS and KEYS[key].title) or key
         yield Texts(title, [show(row[key]) for row in rows], right=False, names_the_row=True)
 

@@ -44,12 +44,16 @@ def _of_scripts(results: SweepResult) -> bool:
 
 
 def metric_kind(results: SweepResult) -> str:
-    """A script's number is whatever it prints, and may well be from training."""
+    """A script's number is whatever it logs or prints, and may well be from training."""
+    if any(cell.logged for cell in results.cells):
+        return "logged"
     return "printed" if _of_scripts(results) else "held-out"
 
 
 def metric_title(results: SweepResult, metric: str) -> str:
-    """A loss must not be taken for the training loss."""
+    """A loss must not be taken for the training loss. What a script logs keeps its name."""
+    if any(metric in cell.logged for cell in results.cells):
+        return metric
     return f"{metric_kind(results)} {metric}" if is_a_loss(metric) else metric
 
 
@@ -58,4 +62,4 @@ def short_title(results: SweepResult, metric: str) -> str:
 
 
 def about_metrics(results: SweepResult) -> str | None:
-    return "The watched number is the last that the script printed." if _of_scripts(results) else None
+    return f"Each metric is the last that the script {metric_kind(results)}." if _of_scripts(results) else None

@@ -93,6 +93,7 @@ class Request:
     given: frozenset[str] = frozenset()  # the keys of a cell that were typed, or that a config file sets
     interpolated: frozenset[str] = frozenset()  # those that a ${...} in another setting reads
     grows: bool = False  # this command will ask for more cells in the same folder, as a search does
+    has_grown: bool = False  # with `grows`: it has asked for its last
     tried: frozenset[str] = frozenset()  # cells that this command has run, and does not run again if they failed
     is_audit: bool = False  # it came from `sweepgrad audit`, where words after the script are the script's own
     others: dict[str, Cell] = field(default_factory=dict)  # by `against`: that command, once it has been read

@@ -32,7 +32,7 @@ def start(store: Store, plan: Plan) -> list[str]:
 def conclude(store: Store, plan: Plan) -> list[str]:
     """Publishes what the jobs left. With nothing left it starts no process and calls no server."""
     try:
-        if (destination := destination_of(store)) is None:
+        if (destination := destination_of(store)) is None or (plan.grows and not destination.server):
             return []
         standings.refresh(store)
         if _due(store, plan, destination) or (destination.server and state.view_is_due(store, plan, destination)):
@@ -77,7 +77,7 @@ def sync(store: Store, project: str | None, entity: str | None, say: Callable[[s
     cells = plan.all_cells
     ended = [cell for cell in cells if state.run_version(store, plan, cell)]
     try:
-        standings.refresh(store)
+        standings.refresh(store, even_if_it_grows=True)
         due = _due(store, plan, destination)
         sent = len(ended) - len(due)
         say(f"Sending {counted(len(due), 'run')} and the view to {destination.server}; {sent} sent before.")

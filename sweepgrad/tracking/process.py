@@ -55,12 +55,16 @@ def destination_of(store: Store) -> Destination | None:
 
 
 @contextlib.contextmanager
-def publishing(store: Store, cell_ids: Sequence[str]) -> Iterator[None]:
-    """Publishes these cells while the body runs them. Whatever goes wrong with that stays in the worker's log."""
+def publishing(store: Store, cell_ids: Sequence[str], has_a_driver: bool = False) -> Iterator[None]:
+    """Publishes these cells while the body runs them. Whatever goes wrong with that stays in the worker's log.
+
+    An offline run cannot be added to, so a search's are left to its driver, which writes each once, at the end.
+    """
     with contextlib.ExitStack() as stack:
         worker = None
         try:
-            if destination := destination_of(store):
+            destination = destination_of(store)
+            if destination and (destination.server or not (has_a_driver and store.plan().is_a_search)):
                 worker = stack.enter_context(_worker(WorkerOrders(str(store.path), destination, "job"), cell_ids))
         except OSError as error:
             print(f"W&B's worker did not start: {error}", file=sys.stderr)

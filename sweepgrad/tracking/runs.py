@@ -86,7 +86,8 @@ def publish(store: Store, plan: Plan, cell: str, destination: Destination, watch
     if destination.server:
         _check_delivery(folder)
         shutil.rmtree(folder, ignore_errors=True)
-    _note_names(store, logged)
+    _note_names(store, "logged", {name for name in logged if not OF_ONE_RANK.fullmatch(name)})
+    _note_names(store, "of_the_script", set(result.logged))
     state.mark(store, cell, destination, version)
 
 
@@ -126,12 +127,11 @@ def _finish(run: wandb.Run, plan: Plan, result: CellResult, standing: Json) -> N
     run.finish(int(result.verdict == "failed"))
 
 
-def _note_names(store: Store, logged: set[str]) -> None:
+def _note_names(store: Store, kind: str, names: set[str]) -> None:
     """The view draws a panel for each."""
-    names = {name for name in logged if not OF_ONE_RANK.fullmatch(name)}
-    if not names <= set(state.notes(store).get("logged", [])):
+    if not names <= set(state.notes(store).get(kind, [])):
         with state.editing_notes(store) as notes:
-            notes["logged"] = sorted(names.union(notes.get("logged", [])))
+            notes[kind] = sorted(names.union(notes.get(kind, [])))
 
 
 def _open_under_a_free_id(store: Store, plan: Plan, cell: str, destination: Destination, scratch: Path) -> wandb.Run:

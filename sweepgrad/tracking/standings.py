@@ -14,12 +14,11 @@ from sweepgrad.results import Best, SweepResult
 from sweepgrad.tracking import state
 
 
-def refresh(store: Store) -> None:
+def refresh(store: Store, even_if_it_grows: bool = False) -> None:
     with store.lock("wandb-standings"):
-        if (plan := store.plan()).grows:  # They would change with every batch of trials.
+        if (plan := store.plan()).grows and not even_if_it_grows:  # They would change with every batch of trials.
             return
-        is_search = "seed" in plan.varying or plan.best_by or plan.baseline
-        results = Reader(store, plan).results() if is_search else None
+        results = Reader(store, plan).results() if plan.is_a_search else None
         standings = _of(results) if results else {}
         for cell in plan.all_cells:
             file, standing = store.cell(cell).standing_file, finite(standings.get(cell, {}))
@@ -69,8 +68,8 @@ def _add_best(found: dict[str, Json], results: SweepResult, best: Best) -> None:
 
 def _for_the_view(results: SweepResult) -> Json:
     best = results.best if _has_ended(results) else None
-    logged = list(dict.fromkeys(name for cell in results.cells for name in cell.logged))
-    return ({"logged": logged} if logged else {}) | {
+    is_logged = best and any(best.metric in cell.logged for cell in results.cells)
+    return ({"is_logged": True} if is_logged else {}) | {
         "baselines": list(dict.fromkeys(cell.baseline for cell in results.cells if cell.baseline)),
         "best": best.cells if best else [],
         "metric": best and best.metric,

@@ -13,6 +13,7 @@ from sweepgrad.folder.store import Store
 from sweepgrad.spec.tracking import LONGEST_GROUP, LONGEST_TAG
 
 OFFLINE = "offline"
+MOST_PANELS = 30  # in a section, for what a script logs
 LONGEST_NAME = 100  # characters of a sweep's own name, so that with its random id it fits LONGEST_GROUP
 
 
@@ -140,6 +141,8 @@ def view_basis(store: Store, plan: Plan, destination: Destination) -> Json:
         "runs": len(plan.all_cells),
         "logged": kept.get("logged", []),
     }
+    if names := kept.get("of_the_script"):
+        basis["of_the_script"] = names[:MOST_PANELS]
     if search := kept.get("search"):
         runs = {
             part: [run_id(store, plan, cell, destination) for cell in search[part]] for part in ("baselines", "best")

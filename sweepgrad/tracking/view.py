@@ -74,7 +74,8 @@ def build(plan: Plan, entity: str, project: str, basis: Json) -> ws.Workspace:
     logged, references, runs = basis["logged"], basis["references"], basis["runs"]
     search, name = basis.get("search", {}), state.sweep_name(plan)
     best, baselines = search.get("best", []), search.get("baselines", [])
-    curves = _curves(logged)
+    curves, metric = _curves(logged, basis.get("of_the_script", [])), search.get("metric")
+    column = metric and (metric if search.get("is_logged") else f"eval/{metric}")
 
     def lines(x: str, curves: dict[str, str] = curves, **options: Any) -> list[Any]:
         return [
@@ -86,10 +87,11 @@ def build(plan: Plan, entity: str, project: str, basis: Json) -> ws.Workspace:
         panels = lines("step", groupby=_key(plan, key), groupby_aggfunc="mean", groupby_rangefunc="minmax")
         return ws.Section(name=f"By {key} (mean and range)", panels=panels)
 
-    sections = [ws.Section(name="Verdicts and cost", panels=_overview(plan, runs, search.get("metric")), is_open=True)]
+    sections = [ws.Section(name="Verdicts and cost", panels=_overview(plan, runs, column), is_open=True)]
     if "seed" in plan.varying:
         by_setting: Json = {"groupby": wr.Config("setting"), "groupby_aggfunc": "mean", "groupby_rangefunc": "stddev"}
-        bars = [_bars(f"{title}, at the end", [name], runs, **by_setting) for name, title in _held_out(logged).items()]
+        finals = _held_out(logged, basis.get("of_the_script", []))
+        bars = [_bars(f"{title}, at the end", [name], runs, **by_setting) for name, title in finals.items()]
         panels = bars + lines("step", **by_setting)
         sections.append(ws.Section(name="Over seeds (mean and standard deviation)", panels=panels, is_open=True))
     legend = ", ".join(text for text, some in (("references in black", references), ("the best in gold", best)) if some)
@@ -102,8 +104,8 @@ def build(plan: Plan, entity: str, project: str, basis: Json) -> ws.Workspace:
         sections.append(ws.Section(name="System (mean over ranks)", panels=lines("step", machine)))
 
     order, columns = ws.Ordering(ws.Summary("grad_error"), ascending=False), list(TABLE)
-    if metric := search.get("metric"):
-        figure = f"seeds/mean/{metric}" if "seed" in plan.varying else f"eval/{metric}"
+    if metric:
+        figure = f"seeds/mean/{metric}" if "seed" in plan.varying else column
         order = ws.Ordering(ws.Summary(figure), ascending=search["direction"] == "min")
         columns[:0] = ["best", figure, *([f"seeds/std/{metric}"] if "seed" in plan.varying else [])]
     colours = dict.fromkeys(references, REFERENCE_COLOUR) | dict.fromkeys(best, BEST_COLOUR)
@@ -126,15 +128,17 @@ def build(plan: Plan, entity: str, project: str, basis: Json) -> ws.Workspace:
     )
 
 
-def _curves(logged: list[str]) -> dict[str, str]:
+def _curves(logged: list[str], of_the_script: list[str]) -> dict[str, str]:
     """The title for each name, the losses and metrics first."""
     known = {name: title for name, title in CURVES.items() if name in (logged or EXPECTED)}
     terms = {name: f"Training {name}" for name in logged if name.startswith("loss/")}
-    return ({"loss": known["loss"]} if "loss" in known else {}) | terms | _held_out(logged) | known
+    return ({"loss": known["loss"]} if "loss" in known else {}) | terms | _held_out(logged, of_the_script) | known
 
 
-def _held_out(logged: list[str]) -> dict[str, str]:
-    return {name: f"Held-out {name.removeprefix('eval/')}" for name in logged if name.startswith("eval/")}
+def _held_out(logged: list[str], of_the_script: list[str]) -> dict[str, str]:
+    """With what a script logs, by its own names."""
+    held_out = {name: f"Held-out {name.removeprefix('eval/')}" for name in logged if name.startswith("eval/")}
+    return held_out | {name: name for name in logged if name in of_the_script}
 
 
 def _key(plan: Plan, key: str) -> wr.Config:
@@ -145,11 +149,12 @@ def _bars(title: str, names: list[Any], runs: int, **options: Any) -> wr.BarPlot
     return wr.BarPlot(title=title, metrics=names, max_runs_to_show=runs, max_bars_to_show=runs, **options)
 
 
-def _overview(plan: Plan, runs: int, metric: str | None) -> list[Any]:
+def _overview(plan: Plan, runs: int, column: str | None) -> list[Any]:
+    metric = column and column.removeprefix("eval/")
     error, speed = wr.SummaryMetric("grad_error"), wr.SummaryMetric("samples_per_second")
     axes: list[Any] = [
         *(_key(plan, key) for key in plan.varying),
-        *([wr.SummaryMetric(f"eval/{metric}")] if metric else []),
+        *([wr.SummaryMetric(column)] if column else []),
         error,
         speed,
     ]

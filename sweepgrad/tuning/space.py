@@ -92,6 +92,8 @@ class Space:
         return space
 
     def cell(self, layout: Layout) -> Cell:
+        if self.script and not self.script.takes("amp"):  # Its reference has its precision too.
+            layout = layout._replace(amp=self.script.cell.amp)
         return replace(self.base, **layout._asdict())
 
     @property

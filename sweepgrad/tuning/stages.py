@@ -162,7 +162,9 @@ class _Stages:
 
     def _publish(self) -> None:
         """Only now, with no cell left to run: beside ranks that fill the cores, W&B's worker would slow them."""
-        outcome = sweep.run(self.verifying([]), replace(self.listener, say=lambda message: None))
+        outcome = sweep.run(
+            replace(self.verifying([]), has_grown=True), replace(self.listener, say=lambda message: None)
+        )
         commands = {cell.id: cell.command for cell in outcome.results.references + outcome.results.cells}
         self.search.verified = {
             own: replace(cell, command=commands[cell.id]) for own, cell in self.search.verified.items()
