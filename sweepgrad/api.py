@@ -32,6 +32,7 @@ def run(**keys: Any) -> Results:
 
         dir             the sweep's folder; running into the same folder again resumes
         task_args       a dict of arguments for the task's function; a list of dicts is an axis
+        script_args     likewise, for a script's own flags
         wandb           a dict of the keys under wandb., such as mode, project and tags
         launcher        "local" or "slurm", with that launcher's keys in the dict `launcher_args`
         config_dir      your config folder. Each of its groups is a keyword too, as in model=["small", "large"]
@@ -59,7 +60,7 @@ def run(**keys: Any) -> Results:
 
 
 def tune(**keys: Any) -> Tuning:
-    """Searches for the fastest layout of a task that trains as one process does, at a fixed effective batch.
+    """Searches for the fastest layout of a task or script that trains as one process does, at a fixed batch.
 
         found = sweepgrad.tune(task="text", effective_batch=256, memory_limit="12GiB", dir="out")
         print(found)

@@ -66,6 +66,7 @@ class TuneResult:
     candidates: list[Candidate]  # the fastest first
     why_no_best: str | None = None
     command: str | None = None  # runs the best layout alone
+    of_a_script: bool = False  # `command` is then the user's own, and the settings alone are no use
     gain: float | None = None  # its speed over the reference's: one process in fp32
     scaling_efficiency: float | None = None  # its speed over world_size times one rank's in the same precision
     seconds: dict[str, float] = field(default_factory=dict)  # in an update: data, compute, communication, optimizer

@@ -54,10 +54,13 @@ exit status: 0 every cell ran, 1 a cell failed, 2 bad input, 3 strict=true and a
 """
 TUNE = """\
 usage: sweepgrad tune task=FILE.py [KEY=VALUE[,VALUE...] ...] [--config-dir DIR] [--dry-run]
+       sweepgrad tune [--dir DIR] [--set KEY=VALUE] COMMAND
 
-Finds the fastest layout of a task that trains as one process does, at a fixed effective_batch. It
-times layouts briefly, drops the slow and the too large, and verifies the leaders in a sweep.
+Finds the fastest layout that trains as one process does, at a fixed effective_batch. It times
+layouts briefly, drops the slow and the too large, and verifies the leaders in a sweep. For a script
+it takes the options of `audit`, searches the first three keys below, and answers with your command.
 
+  sweepgrad tune torchrun --nproc_per_node 2 train.py --batch_size 8
   sweepgrad tune task=text
   sweepgrad tune task=my_task.py effective_batch=512 memory_limit=12GiB
   sweepgrad tune task=my_task.py world_size=4,8,16 amp=bf16 compile=false hydra/launcher=slurm

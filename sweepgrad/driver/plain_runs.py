@@ -5,7 +5,7 @@ from typing import Any
 
 from sweepgrad.folder.plan import Plan
 from sweepgrad.spec import values
-from sweepgrad.spec.cell import KEYS, OF_A_TRAINING, USUAL_STEPS, Cell
+from sweepgrad.spec.cell import INFERRED, KEYS, OF_A_TRAINING, USUAL_STEPS, Cell
 from sweepgrad.spec.request import Request
 
 LONG_RUN = 1000  # updates
@@ -26,6 +26,8 @@ def _settled(cell: Cell, request: Request) -> Cell:
         return cell
     if cell.size == "small":
         raise values.refuse("size", "small", "these cells train the real model. Remove it, or set audit_steps=all.")
+    if cell.infer == "auto" and not (cell.is_pasted or cell.placeholders - set(OF_A_TRAINING)):
+        cell = replace(cell, infer="+".join(key for key in INFERRED if key not in request.given) or "flags")
     return replace(cell, size="full", stand_in=cell.stand_in and (cell.probe or "stand_in" in request.given))
 
 

@@ -1,7 +1,7 @@
 """Keep the tasks that run side by side from using a file that another of them writes, such as /tmp/cache.pt.
 
-A round claims each file that it writes, until it ends. A cell of another that comes to that file fails before it touches
-it, and is run again alone. Only what goes through Python's `open`, a rename, a removal or `torch.save` is seen.
+A round claims each file that it writes, until it ends. A cell of another that comes to that file fails before it
+touches it, and is run again alone. It sees what goes through Python's `open`, a rename, a removal or `torch.save`.
 """
 
 import hashlib

@@ -51,7 +51,12 @@ def lines(tuning: TuneResult, width: int) -> Iterator[Text]:
     yield from (paragraph(text, width, lead="  - ") for text in rest)
     yield Text()
     if tuning.best:
-        yield Text(printable(f"Settings to copy:\n  {_settings(tuning.best)}\n"))
+        copied = (
+            f"Command to copy:\n  {tuning.command}"
+            if tuning.of_a_script
+            else f"Settings to copy:\n  {_settings(tuning.best)}"
+        )
+        yield Text(printable(f"{copied}\n"))
     for text, error in _obstacles(tuning):
         yield paragraph(text, width)
         if error:

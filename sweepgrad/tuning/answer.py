@@ -28,6 +28,7 @@ def conclude(search: LayoutSearch, folder: Path) -> TuneResult:
         command=script.command(space.cell(best))
         if script
         else cell.command.replace(" hydra.launcher.cells_at_once=1", ""),
+        of_a_script=script is not None,
         gain=rate(cell) / rate(reference) if reference.samples_per_second else None,
         scaling_efficiency=_efficiency(search, best),
         seconds={part: spent for part in PARTS if (spent := getattr(cell, f"{part}_seconds")) is not None},

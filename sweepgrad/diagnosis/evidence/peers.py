@@ -32,7 +32,8 @@ def other_batches(ledger: Ledger) -> UnlikeBatches | None:
     for rank, peer, own, other in _pairs(ledger):
         if _inputs(own) != _inputs(other):
             claims = zip(_claims(ledger.of(Fact, rank)), _claims(peer.of(Fact)), strict=False)
-            site = next((epoch.made_at for epoch in ledger.of(Epoch, rank)), own.backwards[0].site)
+            sites = [*(epoch.made_at for epoch in ledger.of(Epoch, rank)), *(one.site for one in own.backwards)]
+            site = next(iter(sites), None)
             # Peers that took one batch at first are meant to go on so.
             return UnlikeBatches(own.step, site, own.step > 1 or any(distance(*pair) > SAME_INPUT for pair in claims))
     return None
