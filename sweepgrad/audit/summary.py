@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from sweepgrad.diagnosis.evidence import optimizers, printed, samples
 from sweepgrad.diagnosis.evidence.update import Update
-from sweepgrad.folder.files import Json, read_json
+from sweepgrad.folder.files import Json, delete, read_json
 from sweepgrad.folder.history import write as write_history
 from sweepgrad.folder.plan import Entry
 from sweepgrad.folder.readings import LiveHistory, Readings
@@ -57,6 +57,8 @@ def finish(folder: CellFolder, entry: Entry, reports: dict[int, Json], provenanc
             "skipped_steps": sum(row["skipped"] for row in rows),
         }
     )
+    if not entry.brief:  # A cell may take a look's over.
+        delete(folder.readings)
 
 
 def finish_a_plain_run(
@@ -84,6 +86,7 @@ def finish_a_plain_run(
             "diverged_at": next((row["step"] for row in rows if row["step"] > finite_until), None),
         }
     )
+    delete(folder.readings)
 
 
 def _record(

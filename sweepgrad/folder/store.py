@@ -122,8 +122,7 @@ class CellFolder:
         sizes = {path.name: size(path) for path in files}
         write_json(self.record_file, _stamped(record) | {"format": FORMAT, "files": sizes})
         if not record.get("error"):
-            for folder in (self.checkpoints, self.readings):
-                shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(self.checkpoints, ignore_errors=True)
 
     def fail_unless_finished(self, record: Json) -> bool:
         """False if there is a record, even one that this node cannot see yet: it is the file server that decides."""

@@ -28,7 +28,9 @@ class Script:
             raise BadInput("size=small: a small copy's speed says nothing of the real job's. Remove it.")
         unset: dict[str, Any] = {key: KEYS[key].default for key in READ}
         infer = "+".join(key for key in INFERRED if key in READ or key not in request.given)
-        own = replace(first, **unset, size="full", infer=infer if first.is_pasted or not first.placeholders else first.infer)
+        own = replace(
+            first, **unset, size="full", infer=infer if first.is_pasted or not first.placeholders else first.infer
+        )
         read = sweep.read(replace(request, cells=[own], will_vary=True, groups=()), listener)
         script = cls((read.pasted or [own])[0], read.cells[0], read)
         if not request.options.dry_run:
