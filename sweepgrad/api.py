@@ -1,4 +1,4 @@
-"""sweepgrad from Python. docs/python.md is the manual."""
+"""sweepgrad from Python. docs/sweeps.md is the manual."""
 
 import contextlib
 import functools

@@ -61,7 +61,7 @@ class SideBySide:
 
 @dataclass(frozen=True)
 class Cause:
-    """Why a cell differs from its reference. docs/causes.md lists the ids."""
+    """Why a cell differs from its reference. docs/verdicts.md lists the ids."""
 
     id: str
     kind: Literal["bug", "recipe"]  # A recipe changes the training, but may be meant, as a larger batch may.

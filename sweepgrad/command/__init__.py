@@ -1,4 +1,4 @@
-"""From a launch command as the user runs it to cells with placeholders. docs/launch.md is the manual."""
+"""From a launch command as the user runs it to cells with placeholders. docs/audit.md is the manual."""
 
 from sweepgrad.command.pasted import read
 

@@ -52,7 +52,7 @@ class Cause:
 
     id: str
     kind: Literal["bug", "recipe"]
-    check: str  # in which it usually shows. This and the next three make its row in docs/causes.md.
+    check: str  # in which it usually shows. This and the next three make its row in docs/verdicts.md.
     symptom: str
     meaning: str
     fix: str

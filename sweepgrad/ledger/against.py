@@ -1,4 +1,4 @@
-"""What the replays write when a script is held against another command. docs/against.md has the method."""
+"""What the replays write when a script is held against another command. docs/ports-and-resumes.md has the method."""
 
 from dataclasses import dataclass, field
 from typing import Literal

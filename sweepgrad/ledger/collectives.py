@@ -1,4 +1,4 @@
-"""The collectives that a rank called, and what was concluded from all ranks' together. docs/hangs.md has the method."""
+"""The collectives that a rank called, and what was concluded from all ranks' together. docs/audit.md has the method."""
 
 from __future__ import annotations
 

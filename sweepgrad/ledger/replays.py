@@ -1,4 +1,4 @@
-"""What a script's replay was told to do, and the entries that only replays write. docs/scripts.md has the method."""
+"""What a script's replay was told to do, and the entries that only replays write. docs/verdicts.md has the method."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The entries of the runs that check a resume. docs/resume.md has the method."""
+"""The entries of the runs that check a resume. docs/ports-and-resumes.md has the method."""
 
 from __future__ import annotations
 

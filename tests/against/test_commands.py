@@ -18,7 +18,7 @@ NOT_THERE = ("sweepgrad", "psutil", "h11", "trustme", "cryptography", "hydra", "
 
 def test_the_example_shows_the_lost_clip_and_schedule_as_the_docs_say(audit, tmp_path):
     shutil.copytree(ROOT / "examples" / "port", tmp_path, dirs_exist_ok=True)
-    page = (ROOT / "docs" / "against.md").read_text()
+    page = (ROOT / "docs" / "ports-and-resumes.md").read_text()
     command = next(line for line in page.splitlines() if "with_accelerate.py" in line and "--against" in line)
     ran = audit("--strict", *shlex.split(command)[3:], status=3)
     (cell,) = ran.cells

@@ -9,7 +9,7 @@ from driving import ROOT
 from sweepgrad.config.names import DECLARED
 from sweepgrad.diagnosis.checks import CHECKS
 
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+PAGES = sorted([ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")])
 
 
 def test_each_generated_table_stands_once_and_is_up_to_date():
@@ -49,3 +49,14 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_each_page_that_the_source_names_exists():
+    files = [path for folder in ("sweepgrad", "examples", "benchmarks") for path in ROOT.glob(f"{folder}/**/*.py")]
+    named = {name for path in files for name in re.findall(r"docs/[\w-]+\.md", path.read_text())}
+    assert named and [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []

@@ -1,1 +1,1 @@
-"""Run a script past a checkpoint, and again from that checkpoint. docs/resume.md has the method."""
+"""Run a script past a checkpoint, and again from that checkpoint. docs/ports-and-resumes.md has the method."""

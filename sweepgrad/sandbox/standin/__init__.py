@@ -1,4 +1,4 @@
-"""Stand in for the GPUs that a script was written for. docs/stand-in.md says what the script then sees."""
+"""Stand in for the GPUs that a script was written for. docs/audit.md says what the script then sees."""
 
 from collections.abc import Callable
 
