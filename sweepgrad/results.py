@@ -170,6 +170,10 @@ class CellResult:
     notes: list[str] = _field("Things worth knowing that are no fault.", list)
     remarks: list[Remark] = _field("The texts of `reason`, `unjudged` and `notes` as `{kind, id, text, about}`.", list)
     first_step: int | None = _judged("The first update that was seen to differ. 0 for a metric before the first.")
+    diverged_at: int | None = _judged("The update in which its training loss blew up or stopped being finite for good.")
+    divergence: str | None = _judged(
+        "What the loss did then. A cell that diverges as its reference does is `equivalent`."
+    )
     grad_error: float | None = _judged(
         "The relative error in the comparison that decided the verdict: the gradient's, unless a cause was found in "
         "another. Null if that cause has no such figure.",

@@ -97,7 +97,9 @@ def is_miscounted(cell: CellResult) -> bool:
 
 
 def _has_diverged(cell: CellResult) -> bool:
-    return any(remark.id in ("diverged", "diverged_alone") for remark in cell.remarks)
+    """For good. The metrics of a run that blew up and stayed finite are real, and may compete."""
+    ended_in_nan = cell.diverged_at is not None and cell.loss is None and bool(cell.metrics)
+    return ended_in_nan or any(remark.id in ("diverged", "diverged_alone") for remark in cell.remarks)
 
 
 def bugs(setting: SeedRuns) -> list[str]:

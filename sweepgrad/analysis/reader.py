@@ -6,7 +6,7 @@ The terminal, the report, W&B and Python all get their results here, so this is 
 from collections.abc import Collection
 from dataclasses import replace
 
-from sweepgrad.analysis import baseline, best, seeds
+from sweepgrad.analysis import baseline, best, divergence, seeds
 from sweepgrad.analysis.verdicts import Verdicts, without_secrets
 from sweepgrad.diagnosis.causes import collective_mismatch
 from sweepgrad.folder import provenance
@@ -62,6 +62,8 @@ class Reader:
             "command": self.plan.secrets.command(entry.command),
         }
         found = without_secrets(self._found(cell), self.plan.secrets)
+        if cell not in self._outdated:
+            found |= divergence.of(self.store.cell(cell))
         config = {key: self.plan.shown(cell, key) for key in vars(entry.settings)}
         config |= {"micro_batch": entry.settings.largest_piece} | found.pop("resolved", {})
         result = CellResult.from_json(planned | found | {"config": config})

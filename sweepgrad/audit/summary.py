@@ -11,7 +11,7 @@ from sweepgrad.folder.files import Json
 from sweepgrad.folder.history import write as write_history
 from sweepgrad.folder.plan import Entry
 from sweepgrad.folder.round import SIDE_BY_SIDE
-from sweepgrad.folder.store import Store
+from sweepgrad.folder.store import CellFolder, Store
 from sweepgrad.ledger import Printed, Row, Seen
 
 
@@ -56,6 +56,17 @@ def finish(store: Store, cell: str, entry: Entry, reports: dict[int, Json], prov
             "skipped_steps": sum(row["skipped"] for row in rows),
         }
     )
+
+
+def keep_the_updates_made(folder: CellFolder, ranks: int) -> None:
+    """The history of a script that failed: the updates that every rank finished."""
+    ledger = folder.read_ledger(ranks)
+    history, seen = [], 0
+    for update in map(Update, optimizers.first(ledger).across(Row) if ledger else []):
+        seen += samples.examples(update)
+        history.append({"step": update.step, "examples_seen": seen} | _row(update))
+    if history:
+        write_history(folder.history_file, history)
 
 
 def _row(update: Update) -> Json:

@@ -227,6 +227,7 @@ class Watcher:
         followed = self.recorder.focus in (None, row.optimizer)
         if followed and not self.follower and (self.replayer is None or self.replayer.is_read(row.step)):
             self.write(row)
+            self.file.flush()  # If the rank is killed, the report still has this update.
 
     def fact(self, name: Seen, value: Any = True, site: str | None = None, each_site: bool = False) -> None:
         """Each value is written once, or once for `each_site`."""

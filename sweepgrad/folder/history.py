@@ -1,6 +1,7 @@
 """history.jsonl: a row for each update of a cell. All who read or write one do it through this module."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -21,6 +22,16 @@ def last_row(path: Path) -> Json:
     """Empty if there is none."""
     rows = _parse([line.encode() for line in tail(path, 2).splitlines()])
     return next((row for row in reversed(rows) if isinstance(row, dict)), {})
+
+
+def column(path: Path, name: str) -> list[float | None]:
+    """One column's numbers, without their steps. This is many times faster than parsing the rows."""
+    pattern = re.compile(re.escape(json.dumps(name).encode()) + rb": ?(null|NaN|-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)")
+    texts: list[bytes] = []
+    with open_fresh(path) as file:
+        while chunk := file.read(CHUNK_BYTES) + file.readline():
+            texts += pattern.findall(chunk)
+    return [None if text in (b"null", b"NaN") else float(text) for text in texts]
 
 
 class History:

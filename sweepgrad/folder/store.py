@@ -72,6 +72,7 @@ class CellFolder:
         self.verdict_file = path / "verdict.json"
         self.history_file = path / "history.jsonl"
         self.curves_file = path / "curves.json"  # the history, thinned for the report
+        self.divergence_file = path / "divergence.json"  # whether a long history's loss has diverged
         self.weights_file = path / "weights.pt"
         self.checkpoints = path / "checkpoints"
         self.tape = path / "tape"  # a script's weights and examples, while its replays run

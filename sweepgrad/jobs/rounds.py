@@ -79,6 +79,8 @@ class Rounds:
         if failure and failure.cut_short and not entry.brief:
             run = partial(self._round, [cell], self.job.hang_timeout_s)
             failure = far_ends.beyond_the_stop(failure, entry.settings.steps, folder, run)
+        if failure and not reports:
+            summary.keep_the_updates_made(folder, entry.settings.world_size)
         if not reports:
             return Outcome(failure or self._no_result(cell), self.provenance)
         # With frozen random numbers, a rejection-sampling loop never ends.

@@ -39,6 +39,8 @@ def answer(results: SweepResult) -> list[str]:
     right = [_on_what_is_right(judged, faults, results)]
     # One fault is itself the answer, while among many the reader first wants to know the right way.
     parts = [search.best(results), *(wrong + right if len(faults) < 2 else right + wrong), _on_the_rest(cells)]
+    if diverged := [cell for cell in cells if cell.divergence]:
+        parts.append(f"{counted(len(diverged), 'cell')} ({where(diverged, results)}) diverged.")
     return list(filter(None, parts))
 
 
@@ -79,7 +81,8 @@ def _on_what_is_right(cells: list[CellResult], faults: list[Fault], results: Swe
             return "Each cell that was judged is one plain process, so no other layout was compared with one."
         return None
     if all(cell.verdict == "equivalent" for cell in cells):
-        return f"Nothing went wrong here: {_these(cells, results)} as one process does."
+        opening = "No layout is to blame" if any(cell.divergence for cell in cells) else "Nothing went wrong here"
+        return f"{opening}: {_these(cells, results)} as one process does."
     advice = list(_right_ways(faults, compared))
     if not advice:
         return f"{_these(fine, results)} as one process does."

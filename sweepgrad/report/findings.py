@@ -18,16 +18,17 @@ from sweepgrad.spec.values import counted, show
 ONLY_FOR_ITS_CELL = ("clip_rate",)  # Remarks that nearly every cell has, and that say nothing about the sweep.
 FP32_ROUNDING = 1e-7  # A smaller change of a metric is shown as 0.
 MOST_METRICS = 2  # whose changes are given as a finding's effect
-ORDER = ["failed", *(cause.id for cause in CAUSES), "inconclusive", "skipped"]
+ORDER = ["failed", *(cause.id for cause in CAUSES), "diverged", "inconclusive", "skipped"]
 
 
 @dataclass(frozen=True)
 class SweepFinding:
     """The cells of a sweep that share a cause, an error or a doubt."""
 
-    verdict: str  # differs (for any cause, also a failed cell's), inconclusive, failed or skipped
+    verdict: str  # differs (for any cause, also a failed cell's), diverged, inconclusive, failed or skipped
     title: str  # a cause's id, or the verdict
     cells: list[CellResult]
+    count: str  # of those, as in `3 cells and 1 reference`
     where: str  # what these cells have in common
     example: str  # the label of the cell that `evidence` is from
     evidence: str
@@ -52,7 +53,17 @@ def counts(cells: list[CellResult]) -> str:
     order = ["equivalent", f"with {NO_REFERENCE}", *get_args(VerdictName)[1:], "not finished"]
     plural = {"differs": "differ"} if found["differs"] > 1 else {}
     parts = [f"{found[word]} {plural.get(word, word)}" for word in order if found[word]]
-    return f"{counted(len(cells), 'cell')}: {', '.join(parts)}"
+    text = f"{counted(len(cells), 'cell')}: {', '.join(parts)}"
+    diverged = sum(cell.diverged_at is not None for cell in cells)
+    return f"{text}; {diverged} of them diverged" if diverged else text
+
+
+def count(cells: list[CellResult], results: SweepResult) -> str:
+    """A reference that the sweep added is not one of its cells."""
+    asked = {cell.id for cell in results.cells}
+    added = sum(cell.id not in asked for cell in cells)
+    numbers = {"cell": len(cells) - added, "reference": added}
+    return " and ".join(counted(number, noun) for noun, number in numbers.items() if number)
 
 
 def setting(results: SweepResult) -> str:
@@ -121,7 +132,8 @@ def _in_common(results: SweepResult) -> str | None:
 def findings(results: SweepResult) -> list[SweepFinding]:
     """Failures first, then causes from upstream down, then what could not be judged."""
     groups: dict[tuple[str, str], list[CellResult]] = defaultdict(list)
-    for cell in unique(results.cells + [other for other in results.references if other.error or other.causes]):
+    troubled = [other for other in results.references if other.error or other.causes or other.divergence]
+    for cell in unique(results.cells + troubled):
         for group in _groups_of(cell):
             groups[group].append(cell)
     ordered = sorted(groups, key=lambda group: (ORDER.index(group[0]) if group[0] in ORDER else len(CAUSES), group))
@@ -132,6 +144,8 @@ def _groups_of(cell: CellResult) -> Iterator[tuple[str, str]]:
     """The title of each finding that the cell belongs to, and what sets it apart from others with that title."""
     for cause in cell.causes:
         yield cause.id, f"{cause.fix} {cause.site}" if cell.error else cause.fix
+    if cell.divergence:
+        yield "diverged", ""
     if cell.error and not cell.causes:
         yield "failed", cell.error.signature
     elif cell.verdict in ("inconclusive", "skipped") and not lacks_only_a_reference(cell):
@@ -140,20 +154,30 @@ def _groups_of(cell: CellResult) -> Iterator[tuple[str, str]]:
 
 def _finding(title: str, cells: list[CellResult], results: SweepResult) -> SweepFinding:
     first = min(cells, key=lambda cell: (len(cell.causes), -(cell.effective_batch or 0)))
-    place = where(cells, results)
-    if (error := first.error) and not first.causes:
-        evidence = error.exception if error.rank is None else f"rank {error.rank}: {error.exception}"
-        return SweepFinding(
-            "failed", title, cells, place, first.label, evidence, traceback=error.traceback, log=error.log
+    found = SweepFinding(title, title, cells, count(cells, results), where(cells, results), first.label, evidence="")
+    if title == "diverged":
+        return replace(found, evidence=f"{first.divergence}{_in_one_process(first, results)}")
+    if error := first.error:
+        found = replace(found, traceback=error.traceback, log=error.log)
+    if first.causes:
+        cause = next(cause for cause in first.causes if cause.id == title)
+        found = replace(found, verdict="differs", evidence=cause.evidence, kind=cause.kind, fix=cause.fix)
+        return replace(found, effect=_effect(title, cells, results), lines=cause.lines)
+    if error:
+        return replace(
+            found, evidence=error.exception if error.rank is None else f"rank {error.rank}: {error.exception}"
         )
-    if not first.causes:
-        return SweepFinding(title, title, cells, place, first.label, first.reason or "")
-    cause = next(cause for cause in first.causes if cause.id == title)
-    effect = _effect(title, cells, results)
-    found = SweepFinding(
-        "differs", title, cells, place, first.label, cause.evidence, cause.kind, cause.fix, effect, cause.lines
-    )
-    return replace(found, traceback=error.traceback, log=error.log) if error else found
+    return replace(found, evidence=first.reason or "")
+
+
+def _in_one_process(cell: CellResult, results: SweepResult) -> str:
+    """Whether the layout can be to blame for a cell's divergence."""
+    reference = next((other for other in results.references if other.id == cell.reference), None)
+    if reference is None or reference.effective_batch is None or cell.config.get("against"):
+        return ""
+    if reference.divergence:
+        return " That happens in one process too, so look at the learning rate and the data before the layout."
+    return " In one process it does not diverge."
 
 
 def _effect(title: str, cells: list[CellResult], results: SweepResult) -> str | None:
@@ -173,6 +197,7 @@ def _effect(title: str, cells: list[CellResult], results: SweepResult) -> str | 
     elif len(alone) < len(cells):
         text += f", in the {counted(len(alone), 'cell')} with no other fault"
     fine = [cell for cell in results.cells if cell.verdict == "equivalent" and not cell.is_reference]
+    fine = [cell for cell in fine if not cell.divergence]
     if noise := [abs(change) for change in _moved(fine, references, names[0])]:
         how_far = f"moved {names[0]} by up to {max(noise):.1g}" if any(noise) else f"did not move {names[0]}"
         text += f" (equivalent cells {how_far})"
@@ -215,7 +240,8 @@ def remarks(results: SweepResult) -> list[tuple[str, int]]:
         for remark in blind_spots(cell):
             found[remark.id, remark.about].append(f"Not judged: {remark.text}")
         for remark in cell.remarks:
-            if remark.kind == "note" and remark.id not in ONLY_FOR_ITS_CELL:
+            is_a_finding = remark.id == "diverged" and cell.divergence
+            if remark.kind == "note" and remark.id not in ONLY_FOR_ITS_CELL and not is_a_finding:
                 found[remark.id, remark.about].append(remark.text)
     asked = {cell.id for cell in results.cells}
     for remark in (remark for cell in results.references if cell.id not in asked for remark in cell.remarks):

@@ -10,9 +10,10 @@ def headline(results: SweepResult) -> str:
     if len(results.cells) != 1 or results.cells[0].verdict is None:
         return findings.tally(results)
     (cell,) = results.cells
+    diverged = ", and it diverged" if cell.divergence else ""
     if words.lacks_only_a_reference(cell):
-        return f"Verdict: {words.NO_REFERENCE}. It was not compared with one process."
-    return f"Verdict: {cell.verdict}. {_meaning(cell)}"
+        return f"Verdict: {words.NO_REFERENCE}{diverged}. It was not compared with one process."
+    return f"Verdict: {cell.verdict}{diverged}. {_meaning(cell)}"
 
 
 def explanation(results: SweepResult) -> str | None:

@@ -3,6 +3,8 @@
 import re
 from dataclasses import replace
 
+from sweepgrad.analysis.tuning import saved
+from sweepgrad.folder.store import Store
 from sweepgrad.report import findings, search, speed, table, tuning, two_commands, words
 from sweepgrad.report.answer import answer
 from sweepgrad.report.columns import Texts
@@ -23,15 +25,16 @@ MENTION = re.compile(r"(\S*(?:@\w|://|www\.)\S*)")
 def render(results: SweepResult) -> str:
     found = findings.findings(results)
     command = _plain(SWEEP_FOLDER.sub("", results.command), LONGEST_COMMAND)
-    tuned = tuning.of_sweep(results)
+    tuned = saved(Store(results.dir), results)
+    answers = tuning.sentences(tuned) if tuned else answer(results)
     question = tuning.QUESTION if tuned else results.question
     blocks = [
-        f"### sweepgrad: {findings.tally(results)}",
+        f"### sweepgrad: {tuning.tally(tuned) if tuned else findings.tally(results)}",
         f"    {command}",
         _prose(findings.setting(results), LONGEST_COMMAND),
         _software(results),
         f"**{_prose(question)}**" if question else "",
-        "\n".join(f"- {_prose(text, LONGEST_COMMAND)}" for text in tuned or answer(results)),
+        "\n".join(f"- {_prose(text, LONGEST_COMMAND)}" for text in answers),
         _prose(results.see_also or ""),
     ]
     blocks += map(_side_by_side, two_commands.held_against(results)[: two_commands.MOST_TABLES])
@@ -40,9 +43,12 @@ def render(results: SweepResult) -> str:
     if rest := found[MOST_FINDINGS:]:
         titles = ", ".join(dict.fromkeys(_code(finding.title) for finding in rest))
         blocks.append(f"{len(rest)} more in report.html: {titles}.")
-    if all(cell.verdict == "equivalent" for cell in results.cells):
+    if all(cell.verdict == "equivalent" for cell in results.cells) and not tuned:
         blocks.append("No difference was found: every cell is equivalent.")
-    if len(results.cells) <= MOST_ROWS:
+    if tuned:
+        layouts = tuning.layouts(tuned)
+        blocks += [_table([_escaped(column) for column in layouts.columns]), _prose(" ".join(layouts.footnotes()))]
+    elif len(results.cells) <= MOST_ROWS:
         blocks += _cells(results)
     blocks.append(_notes(findings.remarks(results)))
     if groups := table.of_seeds(results):
@@ -77,7 +83,7 @@ def _finding(finding: SweepFinding) -> list[str]:
     ]
     labelled = zip(("Line", "Calls"), finding.lines, strict=False)
     points += [f"- {label}: {_code(line.site)} {_code(line.text)}" for label, line in labelled]
-    return [f"{heading}, {counted(len(finding.cells), 'cell')}: {_code(finding.where)}", "\n".join(points)]
+    return [f"{heading}, {finding.count}: {_code(finding.where)}", "\n".join(points)]
 
 
 def _side_by_side(cell: CellResult) -> str:
@@ -104,8 +110,8 @@ def _cells(results: SweepResult) -> list[str]:
 
 def _verdict(cell: CellResult) -> str:
     if cell.causes:
-        return f"{cell.verdict}: {', '.join(cause.id for cause in cell.causes)}"
-    return table.outcome(cell, {}) if cell.verdict else "not finished"
+        return table.with_divergence(f"{cell.verdict}: {', '.join(cause.id for cause in cell.causes)}", cell)
+    return table.outcome(cell, {}) if cell.verdict else table.with_divergence("not finished", cell)
 
 
 def _seeds(groups: table.Table) -> list[str]:

@@ -62,7 +62,7 @@ def _cell(tag: str, column: Texts, text: str, row: int | None = None) -> str:
 
 
 def _finding(finding: SweepFinding) -> str:
-    heading = f"<b>{escape(finding.heading)}</b>, {counted(len(finding.cells), 'cell')}"
+    heading = f"<b>{escape(finding.heading)}</b>, {finding.count}"
     points = {"Evidence" if finding.kind else "Why": finding.evidence, "Effect": finding.effect, "Fix": finding.fix}
     items = "".join(f"<li>{label}: {escape(text)}</li>" for label, text in points.items() if text)
     code = finding.traceback or source(finding.lines)

@@ -79,6 +79,8 @@ def _doubts(found: Best, ranked: list[SeedRuns]) -> Iterator[str]:
             f"But {found.metric} was averaged over batches, which is not its value on the whole set, so this order may "
             "be wrong. Compute it with the task's predict and score."
         )
+    if any(cell.divergence for cell in winner.cells):
+        yield "But its training loss diverged."
     if bugs := choosing.bugs(winner):
         yield f"But it has a bug ({', '.join(bugs)}), so it does not train as its settings say."
         if clean := next((setting for setting in ranked if not choosing.bugs(setting)), None):

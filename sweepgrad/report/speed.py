@@ -96,7 +96,7 @@ def _is_faulty(setting: seeds.SeedRuns) -> bool:
 
 
 def _passed(cell: CellResult) -> bool:
-    return cell.verdict == "equivalent" or lacks_only_a_reference(cell)
+    return (cell.verdict == "equivalent" or lacks_only_a_reference(cell)) and not cell.divergence
 
 
 def _race(settings: list[seeds.SeedRuns]) -> list[Timing]:

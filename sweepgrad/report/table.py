@@ -21,6 +21,7 @@ from sweepgrad.spec.cell import KEYS, LAYOUT_KEYS
 from sweepgrad.spec.values import printable, show
 
 COLOURS = {"equivalent": "green", "differs": "red", "inconclusive": "yellow", "failed": "magenta", "skipped": "dim"}
+COLOURS |= {"diverged": "yellow"}
 MOST_ROWS, MOST_GROUPS = 60, 30
 MOST_REFERENCES = 10  # rows, in a sweep that has too many to show all
 LEADING_METRICS = 3  # of the user's own, which get the priority FIRST_METRICS
@@ -88,6 +89,7 @@ def of_seeds(results: SweepResult) -> Table | None:
         *_keys(list(shown[0].keys), [setting.keys for setting in shown]),
         Texts("seeds", list(map(_seeds_done, shown))),
         *_metrics(results, spreads, changes, footnote=None),
+        Texts("diverged", list(map(_seeds_diverged, shown))),
         Texts("differs", [cell.causes[0].id if cell.causes else "" for cell in worst], right=False, priority=1),
     ]
     return Table(
@@ -100,6 +102,11 @@ def of_seeds(results: SweepResult) -> Table | None:
 def _seeds_done(setting: seeds.SeedRuns) -> str:
     done, asked = len(setting.finished), len(setting.cells)
     return str(done) if done == asked else f"{done} of {asked}"
+
+
+def _seeds_diverged(setting: seeds.SeedRuns) -> str:
+    count = sum(cell.diverged_at is not None for cell in setting.cells)
+    return f"{count} of {len(setting.cells)}" if count else ""
 
 
 def _spread(setting: seeds.SeedRuns, metric: str) -> str:
@@ -192,6 +199,15 @@ def _standing(cells: list[Standing]) -> Iterator[Texts]:
 
 
 def outcome(cell: CellResult, activity: Activities, count_other_causes: bool = True) -> str:
+    return with_divergence(_verdict(cell, activity, count_other_causes), cell)
+
+
+def with_divergence(text: str, cell: CellResult) -> str:
+    """It is said last, since a column that is too wide loses its start."""
+    return f"{text}, diverged" if cell.divergence else text
+
+
+def _verdict(cell: CellResult, activity: Activities, count_other_causes: bool) -> str:
     if cell.verdict is None and cell.effective_batch is not None:
         return "awaits reference"
     if cell.verdict is None:
@@ -220,13 +236,17 @@ def draw(table: Table, width: int, narrowest: int = columns.NARROWEST) -> Iterat
 
 
 def _colour(cell: CellResult) -> str:
+    if cell.divergence and not (cell.causes or cell.error):
+        return COLOURS["diverged"]
     return "" if words.lacks_only_a_reference(cell) else COLOURS.get(cell.verdict or "", "")
 
 
 def _as_reference(cell: CellResult, activity: Activities, other_commands: set[str | None]) -> str:
     if cell.id in other_commands and cell.verdict in ("equivalent", "inconclusive"):  # It has no twin to be judged by.
-        return "the other command"
-    return "reference" if cell.verdict == "equivalent" else f"{outcome(cell, activity)} (reference)"
+        return with_divergence("the other command", cell)
+    if cell.verdict == "equivalent":
+        return with_divergence("reference", cell)
+    return f"{outcome(cell, activity)} (reference)"
 
 
 def _sample(cells: list[CellResult], activity: Activities, results: SweepResult) -> list[CellResult]:

@@ -108,9 +108,9 @@ def paragraph(text: str, width: int, label: str = "", lead: str = "") -> Text:
 
 def _finding(finding: SweepFinding, among_others: bool, width: int) -> Iterator[Text]:
     count, evidence = len(finding.cells), finding.evidence
-    heading = f"{finding.heading}, {counted(count, 'cell')}" if among_others else finding.heading
+    heading = f"{finding.heading}, {finding.count}" if among_others else finding.heading
     yield Text(printable(heading), f"bold {table.COLOURS[finding.verdict]}")
-    if count > 1 and finding.verdict == "differs":
+    if count > 1 and finding.verdict in ("differs", "diverged"):
         evidence += f" [{finding.example}]"
     if among_others:
         yield paragraph(finding.where, width, "where")

@@ -2,18 +2,19 @@
 
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Iterator
+from typing import get_args
 
 from rich.text import Text
 
-from sweepgrad.analysis.tuning import Candidate, Compiling, TuneResult, saved
-from sweepgrad.folder.store import Store
+from sweepgrad.analysis.tuning import Candidate, Compiling, Outcome, TuneResult
 from sweepgrad.report import table
 from sweepgrad.report.columns import Texts
 from sweepgrad.report.formats import FORMATS, number, short
 from sweepgrad.report.speed import TIED
 from sweepgrad.report.text import PLAIN_WIDTH, paragraph
-from sweepgrad.results import Failure, SweepResult
+from sweepgrad.results import Failure
 from sweepgrad.spec.cell import KEYS, LAYOUT_KEYS
 from sweepgrad.spec.values import counted, printable, show, size
 
@@ -29,15 +30,25 @@ OBSTACLES = {  # by outcome
 }
 
 
-def of_sweep(results: SweepResult) -> list[str]:
-    """The answer in sentences. Empty unless this sweep is a search's, as it ended."""
-    tuning = saved(Store(results.dir), results)
-    if tuning is None:
+def sentences(tuning: TuneResult, with_times: bool = True) -> list[str]:
+    """The answer, and then why other layouts could not be used."""
+    settings = [f"Settings: {_settings(tuning.best)}"] if tuning.best else []
+    return [*_answer(tuning, with_times), *settings, *(text for text, _ in _obstacles(tuning))]
+
+
+def tally(tuning: TuneResult) -> str:
+    found = Counter(one.outcome for one in tuning.candidates)
+    parts = [f"{found[outcome]} {outcome.replace('_', ' ')}" for outcome in get_args(Outcome) if found[outcome]]
+    return f"{counted(len(tuning.candidates), 'layout')}: {', '.join(parts)}"
+
+
+def times(tuning: TuneResult) -> list[tuple[str, float, str]]:
+    """Each part of an update: its name, its share of the time, and both in words."""
+    if not (total := sum(tuning.seconds.values())):
         return []
     return [
-        *(text for text, _ in _obstacles(tuning)),
-        *_answer(tuning),
-        *([f"Settings: {_settings(tuning.best)}"] if tuning.best else []),
+        (part, spent / total, f"{part} {_duration(spent)} ({spent / total:.0%})")
+        for part, spent in tuning.seconds.items()
     ]
 
 
@@ -59,7 +70,7 @@ def lines(tuning: TuneResult, width: int) -> Iterator[Text]:
             yield Text(printable(f"{traceback}  log: {short(error.log)}"))
         yield Text()
     if tuning.candidates:
-        yield from table.draw(_table(tuning), width, narrowest=NARROWEST)
+        yield from table.draw(layouts(tuning), width, narrowest=NARROWEST)
         yield Text()
 
 
@@ -67,10 +78,10 @@ def _settings(best: Candidate) -> str:
     return " ".join(f"{key}={show(value)}" for key, value in best.settings.items())
 
 
-def _table(tuning: TuneResult) -> table.Table:
+def layouts(tuning: TuneResult, most: int = MOST_ROWS) -> table.Table:
     """Every layout that was verified, and of the others the fastest."""
     every = tuning.candidates
-    rows = [one for place, one in enumerate(every) if one.cell or place < MOST_ROWS]
+    rows = [one for place, one in enumerate(every) if one.cell or place < most]
     keys = list(_key_columns(rows))
     rates = list(map(_rate, rows))
     note = "samples/s counts loading the data." + (" ~ is a brief timing." if "~" in "".join(rates) else "")
@@ -142,7 +153,7 @@ def _named(some: list[Candidate]) -> str:
     return "; ".join(one.label for one in some[:MOST_NAMED]) + more
 
 
-def _answer(tuning: TuneResult) -> Iterator[str]:
+def _answer(tuning: TuneResult, with_times: bool = True) -> Iterator[str]:
     if not (best := tuning.best):
         yield f"No best layout. {tuning.why_no_best}"
         return
@@ -155,9 +166,8 @@ def _answer(tuning: TuneResult) -> Iterator[str]:
         f"micro-batch{'es' if steps > 1 else ''} of {'' if is_even else 'up to '}{best.micro_batch}{memory}."
     )
     yield from _gains(tuning, best)
-    if total := sum(tuning.seconds.values()):
-        parts = (f"{part} {_duration(spent)} ({spent / total:.0%})" for part, spent in tuning.seconds.items())
-        yield f"Time of an update: {', '.join(parts)}."
+    if with_times and (parts := times(tuning)):
+        yield f"Time of an update: {', '.join(text for _, _, text in parts)}."
     if tuning.compiling:
         yield _compiling(tuning.compiling)
     if tuning.tied_with:

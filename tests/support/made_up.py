@@ -23,13 +23,13 @@ def sweep(folder, record, **keys):
         entry, cell = plan.entries[id], store.cell(id)
         if (given := record(entry.settings)) is None:
             continue
+        rows = given.get("history", ())
+        given = {name: value for name, value in given.items() if name != "history"}
         plain = {"stamp": id, "files": {}, "resolved": {}, "metrics": {"loss": 1.0}}
         plain["effective_batch"] = entry.settings.batch
         verdict = {"basis": [id, entry.reference], "verdict": "equivalent", "remarks": []}
         verdict |= {name: given[name] for name in ("verdict", "causes", "remarks") if name in given}
         write_text(cell.record_file, json.dumps(plain | given), durable=False)
         write_text(cell.verdict_file, json.dumps(verdict), durable=False)
-        write_text(
-            cell.history_file, "".join(json.dumps(row) + "\n" for row in given.get("history", ())), durable=False
-        )
+        write_text(cell.history_file, "".join(json.dumps(row) + "\n" for row in rows), durable=False)
     return sweepgrad.load(folder)

@@ -14,6 +14,7 @@ import cases
 import pairs
 import pytest
 import wandb_files
+from browsing import drag_to_zoom, overlaid, rows, settled, traces
 from driving import Sweep, sweep, sweepgrad
 
 from sweepgrad import CellResult, Results, load
@@ -26,8 +27,7 @@ from sweepgrad.report.search import best as best_in_words
 from sweepgrad.spec.cell import Cell
 from sweepgrad.spec.version import VERSION
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
+expect = pytest.importorskip("playwright.sync_api").expect
 
 MARKUP = '</script><!--<img src=x onerror=alert(1)><a href="x">&amp;</a><i>%{y}$title'
 TASK = f"""
@@ -45,45 +45,22 @@ def task(broken):
         metrics=lambda model, batch: {{"<i>score</i>": -loss(model, batch)}},
     )
 """
+CRASHES = """
+import torch
+import torch.distributed as dist
 
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("there is no chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
-
-
-@pytest.fixture(scope="module")
-def tab(browser):
-    page, trouble = browser.new_page(), []
-    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-    page.on("pageerror", lambda error: trouble.append(error.stack))
-    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-    page.on(
-        "request",
-        lambda sent: sent.is_navigation_request() or sent.url.startswith("blob:") or trouble.append(sent.url),
-    )
-    return page, trouble
-
-
-@pytest.fixture
-def visit(tab):
-    """Opens a report. Whatever the test then does, the page may log no error and ask for nothing but itself.
-
-    Only the address changes if that report is open already, which saves loading Plotly again.
-    """
-    page, trouble = tab
-    trouble.clear()
-    page.set_viewport_size({"width": 1366, "height": 800})
-
-    def visit(folder, view=""):
-        page.goto(f"{(folder / 'report.html').as_uri()}#{view}")
-        return settled(page)
-
-    yield visit
-    assert trouble == []
+dist.init_process_group("gloo")
+layer = torch.nn.Linear(1, 1, bias=False)
+torch.nn.init.ones_(layer.weight)
+model = torch.nn.parallel.DistributedDataParallel(layer)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for step in range(9):
+    if step == 3 and dist.get_rank() == 1:
+        raise ValueError("a bad batch")
+    model(torch.ones(4, 1)).square().mean().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -170,23 +147,6 @@ def search(tmp_path_factory):
         cells.append(made_up(folder, keys, rows, command="python -m sweepgrad reference=none", **fields))
     results = Results(2, "search", "", list(keys), cells, [], folder, {"git_commit": "0a1b2c", "git_dirty": False})
     return published(best.choose(dataclasses.replace(results, seed_groups=seeds.groups(results)), "f1"))
-
-
-def settled(page):
-    page.wait_for_selector("body[aria-busy=false]", timeout=60_000)
-    return page
-
-
-def traces(page, selector="#curves .plot"):
-    return settled(page).locator(selector).first.evaluate("plot => plot.data")
-
-
-def overlaid(page):
-    return {trace["meta"][0] for trace in traces(page)}
-
-
-def rows(page):
-    return settled(page).locator("tr.cell").evaluate_all("rows => rows.map(row => row.dataset.id)")
 
 
 def tile(page, cell):
@@ -289,19 +249,6 @@ def view_of(page):
     )
 
 
-def drag_to_zoom(page):
-    """Gives the left panel's range of x before and after."""
-    plot = settled(page).locator("#curves .plot").first
-    plot.evaluate("plot => plot.scrollIntoView({block: 'center'})")
-    before, area = plot.evaluate("plot => plot.layout.xaxis.range"), plot.locator(".nsewdrag").bounding_box()
-    page.mouse.move(area["x"] + 0.3 * area["width"], area["y"] + area["height"] / 2)
-    page.mouse.down()
-    page.mouse.move(area["x"] + 0.8 * area["width"], area["y"] + area["height"] / 2, steps=2)
-    page.mouse.up()
-    page.wait_for_url("**/*left_zoom=*")
-    return before, settled(page).locator("#curves .plot").first.evaluate("plot => plot.layout.xaxis.range")
-
-
 def test_the_view_survives_a_reload_back_and_forward(faulty, visit):
     page = visit(faulty.dir)
     views = [view_of(page)]
@@ -358,6 +305,20 @@ def test_the_filter_reads_keys_as_they_are_typed(faulty, visit):
         ("wrld_size=2", "", "There is no key wrld_size. Try: world_size, amp"),
         ("world_size=3,16", "doubled", "No cell has world_size=3. Its values are: 1, 2, 16."),
         ("cause=never", "", "No cell has cause=never."),
+        ("world_size=2 and amp=fp16", "both", ""),
+        ("world_size=2 && amp=fp16 || sync=never", "idle both", ""),
+        ("amp=fp16 AND not cause=batch", "both half", ""),
+        ("world_size>2", "doubled", ""),
+        ("world_size >= 2,world_size<16", "both each", ""),
+        ("samples/s>500", "idle", ""),
+        ("world_size>1e2", "", "No cell has world_size>1e2. It goes from 1 to 16."),
+        ("world_size>many", "", "> needs a number"),
+        ("amp>1", "", "No cell has a number for amp."),
+        ("not wrld_size>1", "", "There is no key wrld_size."),
+        ("samples/s=900", "", "samples/s is measured, so compare it with < or >."),
+        ("amp:fp16", "", "No cell has amp:fp16 in its values"),
+        ("(amp=fp16 or sync=never)", "", "Brackets are not read."),
+        ("world_size=16 amp=fp32", "", "No cell matches all of this at once."),
     ):
         # Read at once, and not after the plots: they are drawn only when the words stop changing.
         found = page.evaluate(
@@ -395,10 +356,14 @@ def test_minus_the_reference_is_the_true_difference_however_curves_are_thinned(f
 def test_a_kept_difference_follows_a_reference_that_grows(tmp_path):
     own, reference = Store(tmp_path).cell("own"), Store(tmp_path).cell("reference")
     history.write(own.history_file, [{"step": step, "loss": loss} for step, loss in enumerate((5, None, 1e308, 7))])
-    assert curves.of(own, 50, {"reference": reference})["minus"] == {}
+
+    def minus():
+        return curves.Curves(50).of(own, {"reference": reference})["minus"]
+
+    assert minus() == {}
     for losses, truth in (((1, 2), [4, None]), ((1, 2, -1e308, 4), [4, None, None, 3])):
         history.write(reference.history_file, [{"step": step, "loss": loss} for step, loss in enumerate(losses)])
-        assert curves.of(own, 50, {"reference": reference})["minus"]["reference"]["steps"]["series"]["loss"][0] == truth
+        assert minus()["reference"]["steps"]["series"]["loss"][0] == truth
 
 
 def test_a_cell_is_drawn_under_each_cause_and_a_saved_picture_has_the_legend(faulty, visit):
@@ -527,7 +492,7 @@ def test_one_unfinished_script_cell_without_a_twin(ran, visit, tmp_path):
     document = ran.results | {"varying": [], "cells": [cell], "references": []}
     page = visit(rebuilt(ran, tmp_path, document))
     expect(page.locator("#findings")).to_contain_text("1 cell still to be judged")
-    assert page.locator(".plot.empty").count() == 4
+    assert page.locator("#curves .plot.empty").count() == 2
 
     lines = (
         '{"step": 1, "grad_norm": 2.0}\n{"step": 2, "grad_norm": null}\n{"step": 3, "grad_norm": 1.0}\n{"step": 4, "g'
@@ -536,7 +501,7 @@ def test_one_unfinished_script_cell_without_a_twin(ran, visit, tmp_path):
     rebuilt(ran, tmp_path, document)
     page.reload()
     assert [(curve["x"], curve["y"]) for curve in traces(page)] == [([1, 2, 3], [2, None, 1])]
-    expect(page.locator(".tile")).to_contain_text("not finished")
+    expect(page.locator("tr.cell")).to_contain_text("not finished")
 
 
 def test_a_large_sweep_opens_quickly_and_keeps_its_rare_cells(ran, visit, tmp_path):
@@ -583,9 +548,25 @@ def test_an_audit_shows_its_script_its_logs_its_line_and_its_checks(visit, tmp_p
     links = page.locator("header a").evaluate_all("links => links.map(link => link.getAttribute('href'))")
     assert sorted(links) == sorted(str(log.relative_to(tmp_path)) for log in logs)
     expect(page.locator("#findings")).to_contain_text(line.text)
-    page.locator("#findings button").first.click()
-    expect(page.locator("#chosen")).to_contain_text("gradient: differs")
-    expect(page.locator("#chosen")).to_contain_text("ranks: agrees")
+    expect(page.locator("#tally")).to_contain_text("Verdict: differs.")
+    expect(page.locator("#map")).to_be_hidden()
+    answers = {
+        row.locator("th").inner_text(): row.locator(".badge").inner_text()
+        for row in page.locator("#checks tbody tr").all()
+    }
+    assert (answers["gradient"], answers["ranks in sync"]) == ("✕ failed", "✓ passed")
+    assert len(answers) == sum(check.answer != "does not apply" for check in load(tmp_path).cells[0].checks)
+    page.get_by_role("button", name="Open").last.click()
+    expect(page.locator("tr.open")).to_contain_text(
+        re.compile(r"The check of the gradient found a relative error of 0\.\d+\. More")
+    )
+
+
+def test_a_script_that_crashed_has_a_curve_of_the_updates_that_it_made(visit, tmp_path):
+    (tmp_path / "crashes.py").write_text(CRASHES)
+    done = sweep(tmp_path / "sweep", "script=crashes.py", "world_size=2", "reference=none", status=1)
+    (curve,) = traces(visit(done.folder))
+    assert curve["x"] == [1, 2, 3] and curve["y"] == pytest.approx([1, 0.64, 0.4096]) and "failed" in curve["name"]
 
 
 def test_two_commands_stand_side_by_side(visit, tmp_path):

@@ -6,6 +6,7 @@ import sys
 import tracemalloc
 from pathlib import Path
 
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -14,7 +15,7 @@ from sweepgrad import CellResult, Results
 from sweepgrad.folder.files import write_text
 from sweepgrad.folder.store import Store
 from sweepgrad.report import findings, markdown, spreadsheet
-from sweepgrad.report.page import curves, html
+from sweepgrad.report.page import curves, html, series, thinning
 from sweepgrad.spec.cell import Cell
 
 MARKUP = "<b>x</b> *y* _z_ [a](b) `c` ``d`` | e \\ &amp; ~~f~~ #1"
@@ -46,6 +47,10 @@ def document(*cells, command="python -m sweepgrad -m seed=0,1", dir=Path("s")):
 def write_history(path, rows):
     write_text(path, "".join(json.dumps(row) + "\n" for row in rows), durable=False)
     return path
+
+
+def read_curves(path, most):
+    return curves.thinned(series.read(path), most)
 
 
 def points(found, name):
@@ -121,7 +126,7 @@ def test_markup_in_the_summary_stays_text():
 @given(st.lists(st.none() | st.floats(-1e6, 1e6), min_size=1, max_size=300), st.integers(curves.FEWEST, 60))
 def test_thinning_keeps_the_ends_the_extremes_and_a_gap(values, most):
     whole = [(step, None, value) for step, value in enumerate(values)]
-    thinned = curves.thin(whole, most)
+    thinned = [whole[place] for place in thinning.extremes(np.arange(len(values)), np.array(values, dtype=float), most)]
     assert len(thinned) <= most and thinned == [point for point in whole if point in thinned]
     assert (thinned[0], thinned[-1]) == (whole[0], whole[-1])
     numbers, kept = [value for value in values if value is not None], [value for _, _, value in thinned]
@@ -129,7 +134,7 @@ def test_thinning_keeps_the_ends_the_extremes_and_a_gap(values, most):
     assert (None in kept) == (None in values)
 
 
-def test_a_long_history_keeps_its_spikes_and_evaluations_in_bounded_memory(tmp_path):
+def test_a_long_history_keeps_its_spikes_and_evaluations_in_little_memory(tmp_path):
     def read(steps):
         odd = {777: 50.0, 5001: -9.0, 9000: None}
         rows = (
@@ -139,7 +144,7 @@ def test_a_long_history_keeps_its_spikes_and_evaluations_in_bounded_memory(tmp_p
         )
         path = write_history(tmp_path / "history.jsonl", rows)
         tracemalloc.start()
-        found, (_, peak) = curves.read(path, 50), tracemalloc.get_traced_memory()
+        found, (_, peak) = read_curves(path, 50), tracemalloc.get_traced_memory()
         tracemalloc.stop()
         assert len(points(found, "loss")) <= 50 and odd.items() <= points(found, "loss").items()
         assert list(points(found, "eval/loss")) == list(range(500, steps + 1, 500))
@@ -147,12 +152,22 @@ def test_a_long_history_keeps_its_spikes_and_evaluations_in_bounded_memory(tmp_p
         assert found["seen"] == [8 * step for step in found["steps"]]
         return peak
 
-    assert read(40_000) < 1.5 * read(10_000)
+    assert (read(40_000) - read(10_000)) / 30_000 < 120  # bytes for each further row. As a dict, one takes over 300.
+
+
+def test_a_column_that_is_null_in_most_rows_is_one_line_and_a_rare_null_is_a_gap(tmp_path):
+    rows = [
+        {"step": n, "val/f1": n / 1000 if n % 10 == 0 else None, "loss": None if n == 7 else 1 / n}
+        for n in range(1, 1001)
+    ]
+    found = read_curves(write_history(tmp_path / "history.jsonl", rows), 50)
+    assert points(found, "val/f1") == {n: n / 1000 for n in range(10, 1001, 10)}
+    assert points(found, "loss")[7] is None
 
 
 def test_a_torn_line_costs_only_itself(tmp_path):
     (tmp_path / "history").write_text('{"step": 1, "loss": 3}\n{"step": 2, "lo\n{"step": 3, "loss": NaN}\n{"step": 4')
-    assert points(curves.read(tmp_path / "history", 50), "loss") == {1: 3, 3: None}
+    assert points(read_curves(tmp_path / "history", 50), "loss") == {1: 3, 3: None}
 
 
 def test_a_rebuild_reads_only_the_histories_that_changed(tmp_path, monkeypatch):
@@ -160,12 +175,21 @@ def test_a_rebuild_reads_only_the_histories_that_changed(tmp_path, monkeypatch):
     paths = [write_history(store.cell(f"c{n}").history_file, [{"step": 1, "loss": n}]) for n in range(3)]
     html.render(sweep)
     write_history(paths[1], [{"step": 1, "loss": 1}, {"step": 2, "loss": 7}])
-    asked, read = [], curves.read
-    monkeypatch.setattr(curves, "read", lambda path, most: asked.append(path) or read(path, most))
+    asked, read = [], series.read
+    monkeypatch.setattr(series, "read", lambda path: asked.append(path) or read(path))
     again = html.render(sweep)
     assert asked == [paths[1]]
     store.cell("c2").curves_file.write_bytes(b"\xff damaged\n")
     assert html.render(sweep) == again and asked == paths[1:]
+
+
+def test_a_first_build_parses_each_history_once(tmp_path, monkeypatch):
+    cells = [cell(n, reference=f"c{n % 5}") for n in range(20)]
+    paths = [write_history(Store(tmp_path).cell(own.id).history_file, [{"step": 1, "loss": 1}]) for own in cells]
+    asked, read = [], series.read
+    monkeypatch.setattr(series, "read", lambda path: asked.append(path) or read(path))
+    html.render(document(*cells, dir=tmp_path))
+    assert sorted(asked) == sorted(paths)
 
 
 def test_writing_the_page_imports_nothing_heavy(tmp_path):

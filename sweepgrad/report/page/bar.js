@@ -1,19 +1,21 @@
 // The bar that stays on top: the filter, the verdict buttons, and how many cells pass and are chosen.
 
+const hasState = (cell, state) => cell.asked && (state === "diverged" ? Boolean(cell.divergence) : cell.state === state);
+
 remember("filter", { read: (text) => text.slice(0, byId("search").maxLength), write: (text) => text });
 remember("verdicts", {
-  read: (text) => new Set(text.split(",").filter((state) => cells.some((cell) => cell.asked && cell.state === state))),
+  read: (text) => new Set(text.split(",").filter((state) => cells.some((cell) => hasState(cell, state)))),
   write: (states) => [...states].join(),
 });
 const FILTERS = ["filter", "verdicts"];
+const SELECTION = [...FILTERS, "chosen"];
 
 function startBar() {
   const search = byId("search");
-  const asked = cells.filter((cell) => cell.asked);
-  const groups = groupBy(asked, (cell) => cell.state);
-  const buttons = Object.keys(STATES).filter((state) => groups.has(state)).map((state) => {
+  const having = (state) => cells.filter((cell) => hasState(cell, state));
+  const buttons = Object.keys(STATES).filter((state) => having(state).length).map((state) => {
     const onclick = () => change({ verdicts: toggled(view.verdicts, [state]) });
-    const text = `${STATES[state].sign} ${STATES[state].word} · ${figure(groups.get(state).length)}`;
+    const text = `${STATES[state].sign} ${STATES[state].word} · ${figure(having(state).length)}`;
     return el("button", { class: `badge ${state}`, "data-state": state, title: "Show only these cells", onclick }, text);
   });
   fill(byId("verdicts"), buttons);
@@ -23,8 +25,7 @@ function startBar() {
   let typing;
   let typedAt; // the address that the last keystroke left: all that is typed in one go is one step of Back
   search.oninput = () => {
-    view.filter = search.value;
-    writeAddress(typedAt === location.href && location.hash !== "");
+    set({ filter: search.value }, typedAt === location.href && location.hash !== "");
     typedAt = location.href;
     document.body.setAttribute("aria-busy", true);
     clearTimeout(typing);
@@ -36,15 +37,16 @@ function startBar() {
 
   follow(FILTERS, () => {
     const { passes, complaints } = parseFilter(view.filter);
-    view.shown = cells.filter((cell) => (!view.verdicts.size || view.verdicts.has(cell.state)) && passes(cell));
+    view.shown = cells.filter((cell) => (!view.verdicts.size || [...view.verdicts].some((state) => hasState(cell, state))) && passes(cell));
     if (search.value !== view.filter) search.value = view.filter;
     fill(byId("filter-note"), complaints.slice(0, 3).join(" "));
     for (const button of buttons) button.setAttribute("aria-pressed", view.verdicts.has(button.dataset.state));
   });
-  follow([...FILTERS, "chosen"], () => {
+  follow(SELECTION, () => {
     const filtered = view.filter.trim() !== "" || view.verdicts.size > 0;
-    const matching = `${figure(view.shown.filter((cell) => cell.asked).length)} of ${counted(asked.length, "cell")}`;
-    fill(byId("count"), [filtered && matching, view.chosen.size && `${figure(view.chosen.size)} chosen`].filter(Boolean).join(", "));
+    const added = view.shown.filter((cell) => !cell.asked);
+    const matching = `${figure(view.shown.length - added.length)} of ${countOf(askedCells)}${added.length ? ` and ${countOf(added)}` : ""}`;
+    fill(byId("count"), [filtered && matching, view.chosen.size && `${countOf([...view.chosen])} chosen`].filter(Boolean).join(", "));
     byId("reset").hidden = !filtered;
     byId("clear").hidden = !view.chosen.size;
   });

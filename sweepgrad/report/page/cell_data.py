@@ -25,9 +25,8 @@ class CellData:
         self.results, self.store = results, Store(results.dir)
         self.keys = results.varying or list(LAYOUT_KEYS)
         self.metrics = findings.metric_names(results)
-        self.usual = dict(
-            dotted(results.cells[0].config)
-        )  # Of another cell's settings, only those that differ are sent.
+        # Of another cell's settings, only those that differ from these are sent.
+        self.usual = dict(dotted(results.cells[0].config))
         self.texts: dict[str, int] = {}  # Many cells share a few fixes, notes and tracebacks.
         # For each key, the number of each value: in grid order, and last those that only a reference takes.
         self.values: dict[str, dict[str, int]] = {key: {} for key in self.keys}
@@ -70,6 +69,7 @@ class CellData:
                 for check in cell.checks
             ],
             "reason": text(cell.reason),
+            "divergence": text(cell.divergence),
             "unjudged": [text(remark.text) for remark in findings.blind_spots(cell)],
             "notes": [text(note) for note in cell.notes],
         }

@@ -13,7 +13,10 @@ const STATES = {
   failed: { sign: "!", word: "failed", colour: "#8a3fb0", marker: "triangle-up" },
   skipped: { sign: "–", word: "skipped", colour: "#8993a1", marker: "cross" },
   unfinished: { sign: "…", word: "not finished", colour: "#8993a1", marker: "triangle-down" },
+  diverged: { sign: "↗", word: "diverged", colour: "#c2571a", marker: "bowtie" }, // no verdict: a cell with any may diverge
 };
+
+const heldAgainst = new Set(sweep.cells.filter((cell) => cell.reference !== cell.id).map((cell) => cell.reference));
 
 function unpack(packed) {
   const text = (place) => sweep.texts[place];
@@ -21,7 +24,7 @@ function unpack(packed) {
   cell.causes = (packed.causes ?? []).map(([id, kind, evidence, fix, lines]) => ({ id, kind, evidence: text(evidence), fix: text(fix), lines: text(lines) }));
   cell.checks = (packed.checks ?? []).map(([name, answer, error, limit, detail]) => ({ name, answer, error, limit, detail: text(detail) }));
   for (const name of ["notes", "unjudged"]) cell[name] = (packed[name] ?? []).map(text);
-  for (const name of ["reason", "caveat", "hardware", "provenance"]) cell[name] = text(packed[name]);
+  for (const name of ["reason", "divergence", "caveat", "hardware", "provenance"]) cell[name] = text(packed[name]);
   cell.faults = (packed.faults ?? []).map(([setting, meaning]) => ({ setting, meaning: text(meaning) }));
   cell.logs = text(packed.logs)?.split("\n") ?? [];
   if (packed.error) {
@@ -33,10 +36,14 @@ function unpack(packed) {
   cell.settings = cell.values.map((value, key) => `${sweep.keys[key].name}=${value}`);
   cell.asked = !packed.label; // Only a reference that the sweep added brings a label of its own.
   cell.label ??= cell.settings.join(" ");
-  cell.isReference = cell.reference === cell.id;
+  cell.isOwnReference = cell.reference === cell.id;
+  cell.isReference = cell.isOwnReference && (!cell.asked || heldAgainst.has(cell.id)); // In a search, most are only their own.
   const kind = cell.causes.some((cause) => cause.kind === "bug") ? "bug" : "recipe";
   cell.state = cell.verdict === "differs" ? kind : (cell.verdict ?? "unfinished");
-  cell.outcomes = cell.causes.length ? [...new Set(cell.causes.map((cause) => cause.id))] : [STATES[cell.state].word];
+  const hasAFault = cell.causes.length > 0 || cell.state === "failed";
+  cell.look = cell.divergence && !hasAFault ? "diverged" : cell.state; // its colour and sign
+  cell.outcomes = cell.causes.length ? [...new Set(cell.causes.map((cause) => cause.id))] : [STATES[cell.look].word];
+  if (cell.divergence && hasAFault) cell.outcomes.push("diverged");
   cell.outcome = cell.outcomes.join(", ");
   return cell;
 }
@@ -46,8 +53,30 @@ const cellById = new Map(cells.map((cell) => [cell.id, cell]));
 const cellsOf = (ids) => ids.map((id) => cellById.get(id));
 const baselines = new Set(cells.map((cell) => cellById.get(cell.baseline)).filter(Boolean));
 
+const askedCells = cells.filter((cell) => cell.asked);
+const isOneRun = askedCells.length === 1 && !sweep.tuning; // as an audit is
+const referenceOf = (cell) => cellById.get(cell.reference);
+
+// A setting is the cells that differ only in their seed.
+const seedGroupOf = new Map(sweep.seed_groups.flatMap((group) => group.cells.map((id) => [id, group])));
+const settingOf = (cell) => seedGroupOf.get(cell.id)?.label ?? (seedGroupOf.size ? cell.label.replace(/ seed=\d+/, "") : cell.label);
+
+// Where cells are held against several references, each has a tag, such as R2, in the plots and the table.
+const referenceSettings = [...new Set(cells.filter((cell) => !cell.isOwnReference && referenceOf(cell)).map(referenceOf).map(settingOf))];
+function referenceTag(cell) {
+  const place = cell && referenceSettings.length > 1 ? referenceSettings.indexOf(settingOf(cell)) : -1;
+  return place < 0 ? null : `R${place + 1}`;
+}
+
+// A reference that the sweep added is not one of its cells, in any count on the page.
+function countOf(some) {
+  const added = some.filter((cell) => !cell.asked).length;
+  if (!added) return counted(some.length, "cell");
+  return added < some.length ? `${counted(some.length - added, "cell")} and ${counted(added, "reference")}` : counted(added, "reference");
+}
+
 function outcomeText(cell) {
-  if (cell.isReference && cell.state === "equivalent") return "reference";
+  if (cell.isReference && cell.look === "equivalent") return "reference";
   return cell.outcome + (cell.isReference ? " (reference)" : "");
 }
 

@@ -9,8 +9,8 @@ function besideTheOther({ label, lines, matching }) {
     "div",
     { class: "card" },
     label && el("p", {}, el("b", {}, label)),
-    el("table", {}, el("thead", {}, head), el("tbody", {}, lines.map(row))),
-    matching && folded("Parameters that have other names there", matching),
+    el("table", { class: "plain" }, el("thead", {}, head), el("tbody", {}, lines.map(row))),
+    matching && folded("Parameters that have other names there", matching, `matching ${label}`),
   );
 }
 

@@ -1,95 +1,115 @@
 """A cell's history, thinned to what a plot can show. Every spike, dip and gap keeps a point."""
 
 import contextlib
+import functools
 import json
 import math
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from itertools import islice, pairwise
+from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
 from sweepgrad.folder.files import Json, read_json, write_text
-from sweepgrad.folder.history import History
 from sweepgrad.folder.store import CellFolder
+from sweepgrad.report.page import series, thinning
+from sweepgrad.report.page.series import Table
 from sweepgrad.spec.version import VERSION
 
+FORM = 2  # of curves.json. One of another form is made again.
 PAGE_POINTS = 60_000  # of one metric, over all cells
 FEWEST, MOST = 14, 600  # points of one curve
-EVALUATIONS = 200  # An eval/ curve is kept whole up to this length, however large the sweep.
-CHUNK = 2048  # rows held at once, so that memory does not grow with the number of steps
-AXES = ("step", "examples_seen")
-NUMBERS = {int, float, type(None)}  # None was not finite.
+EVALUATIONS = 200  # A curve that is logged now and then is kept whole up to this length, however large the sweep.
+HELD = 3  # histories in memory: a cell's, its reference's and its baseline's
 
-Point = tuple[int, int | None, float | None]  # step, examples seen, value
+Thinned = tuple[np.ndarray, np.ndarray]  # rows of a table, and a value for each
 
 
 def allowance(cells: int) -> int:
     return max(FEWEST, min(MOST, PAGE_POINTS // max(1, cells)))
 
 
-def of(folder: CellFolder, points: int, against: Mapping[str, CellFolder]) -> Json | None:
-    """Its curves, and under `minus` their differences from those of each cell in `against`.
+class Curves:
+    """Parsing histories is most of a report's cost. Ask for the cells that share a reference one after another."""
 
-    Reading histories is most of a report's cost, so the curves are kept beside the history until one of them changes.
+    def __init__(self, points: int) -> None:
+        self.points = points
+        self._read = functools.lru_cache(maxsize=HELD)(series.read)
+
+    def of(self, folder: CellFolder, against: Mapping[str, CellFolder]) -> Json | None:
+        """Its curves, and under `minus` their differences from those of each cell in `against`.
+
+        They are kept beside the history until one of those histories changes.
+        """
+        if not (stamp := _stamp(folder.history_file)):
+            return None
+        others = {role: other.history_file for role, other in against.items() if _stamp(other.history_file)}
+        basis = [VERSION, FORM, self.points, stamp, {role: _stamp(path) for role, path in others.items()}]
+        try:
+            if (kept := read_json(folder.curves_file)) and kept.pop("basis", None) == basis:
+                return kept
+            theirs = {role: self._read(path) for role, path in others.items()}
+            own = self._read(folder.history_file)
+        except OSError:  # A history that is unreadable must not cost the sweep its report.
+            return None
+        found = thinned(own, self.points)
+        found["minus"] = {role: self._difference(own, other) for role, other in theirs.items()}
+        with contextlib.suppress(OSError):
+            write_text(folder.curves_file, json.dumps(found | {"basis": basis}, separators=(",", ":")), durable=False)
+        return found
+
+    def _difference(self, own: Table, other: Table) -> Json:
+        """Taken before either is thinned or rounded. `seen` is there only if equal examples make other pairs."""
+        found = {"steps": thinned(series.difference(own, other, "steps"), self.points)}
+        if not series.are_in_step(own, other):
+            found["seen"] = thinned(series.difference(own, other, "seen"), self.points)
+        return found
+
+
+def thinned(table: Table, points: int) -> Json:
+    """`steps` and `seen` are shared. A series is its values, and the places in `steps` that they belong to.
+
+    One that has lost points is also under `means`, for smoothing. `unpaired` names those that no line may join.
     """
-    others = {role: other.history_file for role, other in against.items() if _stamp(other.history_file)}
-    basis = [VERSION, points, _stamp(folder.history_file), {role: _stamp(path) for role, path in others.items()}]
-    if not _stamp(folder.history_file):
-        return None
-    try:
-        if (kept := read_json(folder.curves_file)) and kept.pop("basis", None) == basis:
-            return kept
-        found = read(folder.history_file, points)
-        found["minus"] = {role: difference(folder.history_file, path, points) for role, path in others.items()}
-    except OSError:  # A history that is unreadable must not cost the sweep its report.
-        return None
-    with contextlib.suppress(OSError):
-        write_text(folder.curves_file, json.dumps(found | {"basis": basis}, separators=(",", ":")), durable=False)
-    return found
+    lines: dict[str, Thinned] = {}
+    means: dict[str, Thinned] = {}
+    for name, column in table.series.items():
+        if not len(column.values):
+            continue
+        is_occasional = name.startswith("eval/") or 2 * len(column.values) <= len(table.steps)
+        most = max(points, EVALUATIONS) if is_occasional else points
+        if not (is_occasional or column.has_unpaired) and (column.values == column.values[0]).all():
+            ends = np.unique([0, len(column.values) - 1])  # Many columns are flat.
+            lines[name] = column.rows[ends], column.values[ends]
+            continue
+        steps = table.steps[column.rows]
+        kept = thinning.extremes(steps, column.values, most)
+        lines[name] = column.rows[kept], column.values[kept]
+        if len(column.values) > most:
+            middles, found = thinning.means(steps, column.values, most // 2)
+            means[name] = column.rows[middles], found
+    is_used = np.zeros(len(table.steps), dtype=bool)
+    for rows, _ in [*lines.values(), *means.values()]:
+        is_used[rows] = True
+    places = np.cumsum(is_used) - 1
+    return {
+        "steps": _whole(table.steps[is_used]),
+        "seen": _whole(table.seen[is_used]),
+        "series": {name: [_six_digits(values), places[rows].tolist()] for name, (rows, values) in lines.items()},
+        "means": {name: [_six_digits(values), places[rows].tolist()] for name, (rows, values) in means.items()},
+        "unpaired": [name for name in lines if table.series[name].has_unpaired],
+    }
 
 
-def read(history: Path, points: int) -> Json:
-    """`steps` and `seen` are shared. A series is its values, and the places in `steps` that they belong to."""
-    return _curves(History(history).rows(), points)
+def rounded(value: float | None) -> float | None:
+    return float(f"{value:.6g}") if isinstance(value, float) else value
 
 
-def difference(history: Path, other: Path, points: int) -> Json:
-    """One history minus another, taken before either is thinned or rounded, and only where both have a value.
-
-    `steps` pairs the rows of equal step. `seen` pairs those of equal examples seen, if those are other pairs.
-    """
-    in_step = True
-
-    def rows(along: str) -> Iterator[Json]:
-        nonlocal in_step
-        for own, theirs in _pairs(history, other, along):
-            in_step &= own.get("examples_seen") == theirs.get("examples_seen")
-            yield _minus(own, theirs)
-
-    found = {"steps": _curves(rows("step"), points)}
-    return found if in_step else found | {"seen": _curves(rows("examples_seen"), points)}
+def _six_digits(values: np.ndarray) -> list[float | None]:
+    return [float(f"{value:.6g}") if math.isfinite(value) else None for value in values.tolist()]
 
 
-def _pairs(history: Path, other: Path, along: str) -> Iterator[tuple[Json, Json]]:
-    own, theirs = ((row for row in History(path).rows() if row.get(along) is not None) for path in (history, other))
-    partner = next(theirs, None)
-    for row in own:
-        while partner and partner[along] < row[along]:
-            partner = next(theirs, None)
-        if partner and partner[along] == row[along]:
-            yield row, partner
-
-
-def _minus(own: Json, theirs: Json) -> Json:
-    row = {}
-    for name, value in own.items():
-        if name in AXES:
-            row[name] = value
-        elif name in theirs and type(value) in NUMBERS and type(theirs[name]) in NUMBERS:
-            gap = math.nan if value is None or theirs[name] is None else value - theirs[name]
-            row[name] = gap if math.isfinite(gap) else None
-    return row
+def _whole(values: np.ndarray) -> list[int | None]:
+    return [int(value) if math.isfinite(value) else None for value in values.tolist()]
 
 
 def _stamp(history: Path) -> list[str | int] | None:
@@ -97,70 +117,3 @@ def _stamp(history: Path) -> list[str | int] | None:
         status = history.stat()
         return [history.parent.name, status.st_size, status.st_mtime_ns]
     return None
-
-
-def _series(history: Iterator[Json]) -> dict[str, list[Point]]:
-    """The points of each column of numbers, thinned as it is read once there are several chunks of them."""
-    series: dict[str, list[Point]] = defaultdict(list)
-    while rows := list(islice(history, CHUNK)):
-        shapes = dict.fromkeys(map(tuple, rows))  # Most rows have the same columns.
-        for name in dict.fromkeys(name for shape in shapes for name in shape):
-            if name in AXES or not _numeric(name, rows):
-                continue
-            series[name] += [(row["step"], row.get("examples_seen"), row[name]) for row in rows if name in row]
-            if len(series[name]) > 2 * CHUNK:
-                series[name] = thin(series[name], CHUNK)
-    return series
-
-
-def _curves(history: Iterator[Json], points: int) -> Json:
-    kept = {}
-    for name, found in _series(history).items():
-        if name.startswith("eval/"):
-            kept[name] = thin(found, max(points, EVALUATIONS))
-        else:
-            kept[name] = thin(_corners(found), points)
-    seen = dict(sorted({step: examples for found in kept.values() for step, examples, _ in found}.items()))
-    places = {step: place for place, step in enumerate(seen)}
-    return {
-        "steps": list(seen),
-        "seen": list(seen.values()),
-        "series": {
-            name: [[rounded(value) for _, _, value in found], [places[step] for step, _, _ in found]]
-            for name, found in kept.items()
-        },
-    }
-
-
-def thin(points: list[Point], most: int) -> list[Point]:
-    """Both ends, and from each equal span of steps its lowest point, its highest, and one that was not finite."""
-    if len(points) <= most:
-        return points
-    steps, _, values = zip(*points, strict=True)
-    spans = (most - 2) // (3 if None in values else 2)
-    edges = [bisect_left(steps, steps[0] + (steps[-1] - steps[0]) * span / spans) for span in range(spans)]
-    kept = {0, len(points) - 1}
-    for start, end in pairwise([*edges, len(points)]):
-        numbers = values[start:end]
-        if None in numbers:
-            kept.add(values.index(None, start))
-            numbers = tuple(value for value in numbers if value is not None)
-        if numbers:
-            kept.update((values.index(min(numbers), start), values.index(max(numbers), start)))
-    return [points[place] for place in sorted(kept)]
-
-
-def rounded(value: float | None) -> float | None:
-    return float(f"{value:.6g}") if isinstance(value, float) else value
-
-
-def _corners(points: list[Point]) -> list[Point]:
-    """The inside of a flat stretch adds nothing to a line, and most columns are flat."""
-    if len(points) < 3:
-        return points
-    triples = zip(points, points[1:], points[2:], strict=False)
-    return [points[0], *[b for a, b, c in triples if not a[2] == b[2] == c[2]], points[-1]]
-
-
-def _numeric(name: str, rows: list[Json]) -> bool:
-    return {type(row.get(name)) for row in rows} <= NUMBERS

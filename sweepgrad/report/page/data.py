@@ -4,11 +4,15 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from sweepgrad.analysis.tuning import saved
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.files import Json
-from sweepgrad.report import findings, search, speed, tuning, two_commands, words
+from sweepgrad.folder.store import Store
+from sweepgrad.report import checks, findings, search, speed, tuning, two_commands, words
 from sweepgrad.report.answer import answer
 from sweepgrad.report.formats import source
+from sweepgrad.report.headline import headline
+from sweepgrad.report.page import tuning_data
 from sweepgrad.report.page.cell_data import CellData, dotted
 from sweepgrad.report.page.curves import rounded
 from sweepgrad.results import FIELDS, CellResult, SeedGroup, SweepResult, unique
@@ -33,14 +37,20 @@ def _script_name(script: str) -> str | None:
 
 
 def describe(results: SweepResult) -> Json:
-    found, tuned = findings.findings(results), tuning.of_sweep(results)
+    tuned = saved(Store(results.dir), results)
+    if tuned:
+        results = tuning_data.as_it_was_timed(results, tuned)
+    found = findings.findings(results)
     cells = CellData(results, found)
     described = [cells.of(cell) for cell in unique(results.references + results.cells)]
     return {
         "name": results.name,
         "title": title(results),
         "command": results.command,
-        "tally": findings.tally(results),
+        "tally": tuning.tally(tuned) if tuned else headline(results),
+        "tuning": tuned and tuning_data.describe(tuned),
+        "checks": checks.CHECKS,
+        "answers": checks.ANSWERS,
         "setting": findings.setting(results),
         "keys": [{"name": key, "values": list(values)} for key, values in cells.values.items()],
         "usual": [[name, value] for name, value in cells.usual.items() if name not in cells.keys],
@@ -55,7 +65,7 @@ def describe(results: SweepResult) -> Json:
         "remarks": findings.remarks(results),
         "fastest": None if tuned else speed.fastest(results),
         "question": tuning.QUESTION if tuned else results.question,
-        "answer": tuned or answer(results) or list(filter(None, [search.best(results)])),
+        "answer": tuning.sentences(tuned, with_times=False) if tuned else _answer(results),
         "see_also": results.see_also,
         "best": results.best and {name: getattr(results.best, name) for name in BEST},
         "seed_groups": [_seed_group(group, cells.metrics) for group in results.seed_groups],
@@ -63,6 +73,10 @@ def describe(results: SweepResult) -> Json:
         "cells": described,
         "texts": list(cells.texts),
     }
+
+
+def _answer(results: SweepResult) -> list[str]:
+    return answer(results) or list(filter(None, [search.best(results)]))
 
 
 def _side_by_side(cell: CellResult, results: SweepResult) -> Json:

@@ -2,21 +2,6 @@
 
 const MOST_DETAILS = 2; // One row of cards, so that the curves stay near the map.
 
-function gradientText(cell) {
-  return [
-    cell.grad_error != null && `error ${figure(cell.grad_error, 2)}`,
-    cell.tolerance != null && `limit ${figure(cell.tolerance, 2)}`,
-    cell.first_step != null && `first differed at step ${cell.first_step}`,
-    cell.precision_error != null && `this precision alone moves it by ${figure(cell.precision_error, 2)}`,
-  ].filter(Boolean).join(", ");
-}
-
-function checkText({ name, answer, error, limit, detail }) {
-  const figures = error != null && limit != null && `error ${figure(error, 2)}, limit ${figure(limit, 2)}`;
-  const more = [figures, detail].filter(Boolean).join("; ");
-  return `${name}: ${answer}${more ? ` (${more})` : ""}`;
-}
-
 function metricsText(cell) {
   const lines = sweep.metrics.map((name, place) => {
     const change = metricChange(cell, place);
@@ -39,17 +24,20 @@ function costText(cell) {
   ].filter(Boolean).join(", ");
 }
 
-function detail(cell) {
+// `where` is the part of the page that it is drawn in.
+function detail(cell, where) {
   const { error } = cell;
   return facts([
     ...cell.causes.flatMap((cause) => [["Cause", [badge(cause.kind, `${cause.id} (${sweep.kinds[cause.kind]})`), ` ${cause.evidence}`]], ["Fix", cause.fix], ["Line", sourceLines(cause.lines)]]),
     ["Warning", cell.faults.length && el("b", {}, `⚠ ${faultText(cell)}`)],
+    ["Diverged", cell.divergence && el("b", {}, cell.divergence)],
     ["Why", cell.reason],
     ["Error", error && el("code", {}, error.rank == null ? "" : `rank ${error.rank}: `, error.exception)],
-    ["Log", error && [fileLink(error.log), folded("Traceback", error.traceback)]],
-    ["Decided by", gradientText(cell)],
-    ["Checks", cell.checks.length && cell.checks.map((check) => el("div", {}, checkText(check)))],
+    ["Log", error && [fileLink(error.log), folded("Traceback", error.traceback, `${where} ${cell.id}`)]],
+    ["Measured", measuredText(cell)],
+    ["Checks", appliedChecks(cell).length && appliedChecks(cell).map(checkLine)],
     ["Final", metricsText(cell)],
+    ["Reference", !cell.isOwnReference && referenceOf(cell)?.label],
     ["Baseline", cell.baseline === cell.id ? "this cell" : cellById.get(cell.baseline)?.label],
     ["Cost", costText(cell)],
     ...cell.unjudged.map((text) => ["Not judged", text]),
@@ -63,13 +51,14 @@ function detail(cell) {
 
 function drawChosen() {
   const latest = [...view.chosen].reverse().slice(0, MOST_DETAILS);
-  const others = view.chosen.size - latest.length;
+  const others = [...view.chosen].filter((cell) => !latest.includes(cell));
   fill(byId("chosen"),
-    latest.map((cell) => el("article", { class: `card finding ${cell.state}` },
+    latest.map((cell) => el("article", { class: `card finding ${cell.look}` },
       el("div", { class: "title" },
         el("h3", {}, cell.label),
         badge(cell.state),
+        cell.divergence && badge("diverged"),
         el("button", { onclick: () => toggleChoice([cell]) }, "Remove")),
-      detail(cell))),
-    others && el("p", { class: "note" }, `And ${counted(others, "more chosen cell")}. Any row of the table opens to the same details.`));
+      detail(cell, "chosen"))),
+    others.length && el("p", { class: "note" }, `Also chosen: ${countOf(others)}. Any row of the table opens to the same details.`));
 }

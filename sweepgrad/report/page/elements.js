@@ -48,6 +48,10 @@ function fileLink(path, text = path) {
 
 const joined = (items, between) => items.flatMap((item, place) => (place ? [between, item] : [item]));
 
-function folded(summary, text) {
-  return text && el("details", {}, el("summary", {}, summary), el("pre", {}, text));
+const unfolded = new Set();
+
+// `id` tells it from others. What the reader has opened stays open when it is drawn again.
+function folded(summary, text, id) {
+  const onclick = ({ currentTarget }) => unfolded[currentTarget.parentElement.open ? "delete" : "add"](id);
+  return text && el("details", { open: unfolded.has(id) ? "" : null }, el("summary", { onclick }, summary), el("pre", {}, text));
 }

@@ -33,14 +33,14 @@ function findingCard(finding, place) {
       el("span", { class: "number" }, String(place + 1)),
       el("h3", {}, finding.title),
       finding.kind && badge(state, sweep.kinds[state]),
-      el("button", { onclick }, `Choose ${counted(finding.cells, "cell")}`)),
+      !isOneRun && el("button", { onclick }, `Choose ${finding.count}`)),
     facts([
-      ["Where", el("code", {}, finding.where)],
+      ["Where", !(isOneRun && finding.where === "every cell") && el("code", {}, finding.where)],
+      ["Line", sourceLines(finding.lines)],
       [finding.kind ? "Evidence" : "Why", [evidence, finding.cells > 1 && el("small", {}, `from ${shortened(finding.example, 160)}`)]],
       ["Effect", finding.effect],
       ["Fix", finding.fix && el("b", {}, finding.fix)],
-      ["Line", sourceLines(finding.lines)],
-      ["Log", finding.log && [fileLink(finding.log), folded("Traceback", finding.traceback)]],
+      ["Log", finding.log && [fileLink(finding.log), folded("Traceback", finding.traceback, `finding ${place}`)]],
     ]));
 }
 
@@ -49,8 +49,9 @@ function nothingFound() {
   const card = (state, text) => el("p", { class: `card finding ${state}` }, text);
   if (count("unfinished")) return card("unfinished", `Nothing so far. ${counted(count("unfinished"), "cell")} still to be judged.`);
   if (count("unreferenced")) return card("unreferenced", `No fault was found, but ${counted(count("unreferenced"), "cell")} had no reference to be compared with.`);
-  if (cells.every((cell) => cell.isReference)) return card("equivalent", "Every cell is its own reference, so no layout was compared.");
-  return card("equivalent", "No difference was found: every cell is equivalent.");
+  if (cells.every((cell) => cell.isOwnReference)) return card("equivalent", "Every cell is its own reference, so no layout was compared.");
+  if (sweep.tuning) return card("equivalent", "Every layout that was verified trains as one process does.");
+  return card("equivalent", isOneRun ? "No difference was found." : "No difference was found: every cell is equivalent.");
 }
 
 remember("findings", oneOf(["first", "all"]));
@@ -67,7 +68,7 @@ function drawFindings() {
 function drawRemarks() {
   const most = view.notes === "all" ? Infinity : FIRST_REMARKS;
   const hidden = sweep.remarks.length - most;
-  const items = sweep.remarks.slice(0, most).map(([text, count]) => el("li", {}, `${text} (${counted(count, "cell")})`));
+  const items = sweep.remarks.slice(0, most).map(([text, count]) => el("li", {}, isOneRun ? text : `${text} (${counted(count, "cell")})`));
   const more = hidden > 0 && el("button", { onclick: () => change({ notes: "all" }) }, `Show ${counted(hidden, "more note")}`);
   fill(byId("remarks"), items.length && el("ul", { class: "card" }, items, more && el("li", {}, more)));
 }

@@ -9,9 +9,10 @@ from html import escape
 from pathlib import Path
 from string import Template
 
+from sweepgrad.folder.files import Json
 from sweepgrad.folder.store import Store
 from sweepgrad.report.page import curves, data
-from sweepgrad.results import SweepResult
+from sweepgrad.results import SweepResult, unique
 from sweepgrad.spec.version import VERSION
 
 HERE = Path(__file__).parent
@@ -20,16 +21,23 @@ SCRIPTS = (
     "elements",
     "figures",
     "cells",
+    "place",
     "view",
+    "theme",
     "filter",
     "bar",
     "findings",
     "commands",
+    "checks",
     "detail",
     "map",
     "plot",
+    "points",
+    "lines",
+    "traces",
     "curves",
     "scatter",
+    "layouts",
     "rows",
     "table",
     "seeds",
@@ -39,12 +47,7 @@ LONGEST_TITLE = 200  # A report is known by the end of its title, which must sta
 
 
 def render(results: SweepResult) -> str:
-    store, described = Store(results.dir), data.describe(results)
-    points, thinned = curves.allowance(len(described["cells"])), {}
-    for cell in described["cells"]:
-        others = {role: cell[role] for role in ("reference", "baseline") if cell.get(role) not in (None, cell["id"])}
-        against = {role: store.cell(other) for role, other in others.items()}
-        thinned[cell["id"]] = curves.of(store.cell(cell["id"]), points, against)
+    described = data.describe(results)
     own, plotly = "\n".join(_asset(f"{name}.js") for name in SCRIPTS), _plotly()
     return Template(_asset("page.html")).substitute(
         title=escape(data.title(results)[:LONGEST_TITLE]),
@@ -52,10 +55,22 @@ def render(results: SweepResult) -> str:
         allowed=" ".join(map(_fingerprint, (own, plotly))),
         style=_asset("page.css"),
         data=_embed(described),
-        curves=_embed({cell: found for cell, found in thinned.items() if found}),
+        curves=_embed(_curves(results)),
         script=own,
         plotly=plotly,
     )
+
+
+def _curves(results: SweepResult) -> Json:
+    """By cell."""
+    store, cells = Store(results.dir), unique(results.references + results.cells)
+    source, found = curves.Curves(curves.allowance(len(cells))), {}
+    for cell in sorted(cells, key=lambda cell: (cell.baseline or "", cell.reference or "")):
+        others = {"reference": cell.reference, "baseline": cell.baseline}
+        against = {role: store.cell(other) for role, other in others.items() if other and other != cell.id}
+        if own := source.of(store.cell(cell.id), against):
+            found[cell.id] = own
+    return found
 
 
 def _asset(name: str) -> str:

@@ -3,7 +3,7 @@
 const MAP_CHARACTER = 10; // pixels, roughly, with room left for the rows' headings
 const ROOMY = 6; // With no more columns than this, a tile has room for its cause's name.
 
-const mapped = cells.filter((cell) => cell.asked);
+const mapped = askedCells;
 const mapKeys = sweep.keys.map((_, key) => key);
 const spot = (cell, keys) => keys.map((key) => cell.at[key]).join();
 let tiles = new Map();
@@ -47,12 +47,13 @@ function mapHeading(lines, place, keys, depth, scope) {
 }
 
 function tile(cell, roomy) {
-  const { sign, word } = STATES[cell.state];
+  const [{ sign }, { word }] = [STATES[cell.look], STATES[cell.state]];
   const warning = cell.faults.length && el("b", { class: "fault" }, roomy ? "⚠ faulty setting" : "⚠");
   const marks = [...cell.findings, !roomy && cell.isReference && "R", baselines.has(cell) && "B"].filter(Boolean);
-  const text = [roomy ? `${sign} ${outcomeText(cell)}\u00a0` : sign, el("sup", {}, marks.join()), roomy && " ", warning];
-  const title = [cell.label, word + (cell.isReference ? " (reference)" : ""), ...cell.causes.map((cause) => cause.id), faultText(cell)].join("\n").trim();
-  const button = el("button", { class: `tile ${cell.state}`, title, "aria-label": title, "data-id": cell.id, onclick: () => toggleChoice([cell]) }, text);
+  const brief = cell.divergence && cell.look !== "diverged" ? sign + STATES.diverged.sign : sign;
+  const text = [roomy ? `${sign} ${outcomeText(cell)}\u00a0` : brief, el("sup", {}, marks.join()), roomy && " ", warning];
+  const title = [cell.label, word + (cell.isReference ? " (reference)" : ""), ...cell.causes.map((cause) => cause.id), cell.divergence, faultText(cell)].filter(Boolean).join("\n");
+  const button = el("button", { class: `tile ${cell.look}`, title, "aria-label": title, "data-id": cell.id, onclick: () => toggleChoice([cell]) }, text);
   tiles.set(cell, button);
   return button;
 }

@@ -17,10 +17,20 @@ function keyColumn(key, cellOf = (cell) => cell) {
   };
 }
 
+const cellsOfBox = new WeakMap();
+
 function chooser(some, label) {
   const box = el("input", { type: "checkbox", "aria-label": label, title: label, onchange: () => toggleChoice(some) });
-  box.checked = some.length > 0 && some.every((cell) => view.chosen.has(cell));
+  cellsOfBox.set(box, some);
   return box;
+}
+
+// A choice changes no row, so the tables are not drawn again for it.
+function tickBoxes() {
+  for (const box of document.querySelectorAll(".rows input[type=checkbox]")) {
+    const some = cellsOfBox.get(box);
+    box.checked = some.length > 0 && some.every((cell) => view.chosen.has(cell));
+  }
 }
 
 // A sort is a column's name, with a minus in front for the largest first.
@@ -61,10 +71,9 @@ function fitTable(table) {
   table.classList.add("wrapped");
 }
 
-// `row` makes an item's rows from its columns' `td`s, and `corner` heads what it puts before them. Gives the items drawn.
-function drawRows({ table, note, sort, rows, columns, corner, row }, items) {
-  const controls = () => [...table.querySelectorAll("tr:not(.open) :is(button, input)")];
-  const focused = controls().indexOf(document.activeElement);
+// `row` makes an item's rows from its columns' `td`s, and `corner` heads what it puts before them. `count` says
+// how many some items are. Gives the items drawn.
+function drawRows({ table, note, sort, rows, columns, corner, row, count }, items) {
   const some = sorted(items, columns, view[sort]).slice(0, view[rows]);
   const card = table.parentElement;
   card.style.minHeight = `${card.offsetHeight}px`; // Or the page would scroll up while the table is measured.
@@ -74,10 +83,10 @@ function drawRows({ table, note, sort, rows, columns, corner, row }, items) {
     el("tbody", {}, some.map((item) => row(item, columns.map((column) => el("td", { class: column.right && "right" }, column.show(item)))))));
   fitTable(table);
   card.style.minHeight = "";
-  controls()[focused]?.focus({ preventScroll: true }); // The keyboard keeps its place in the new rows.
+  tickBoxes();
   const more = el("button", { onclick: () => change({ [rows]: view[rows] + 10 * PAGE_ROWS }) }, "Show more");
   fill(note,
     !some.length && "No cell passes the filter.",
-    some.length < items.length && [more, ` ${figure(some.length)} of ${counted(items.length, "row")}. `]);
+    some.length < items.length && [more, ` Showing ${count(some)}, of ${count(items)}. `]);
   return some;
 }

@@ -7,11 +7,22 @@ function standing({ label }) {
   return sweep.best?.tied_with.includes(label) ? "within the noise of the best" : null;
 }
 
+// The mean of each seed's difference from the baseline. Null for the baseline itself.
+function meanChange(group, place) {
+  const changes = group.cells.filter((cell) => cell.baseline).map((cell) => metricChange(cell, place)).filter((change) => change != null);
+  return changes.length ? changes.reduce((sum, change) => sum + change) / changes.length : null;
+}
+
 function spreadColumn(name, place) {
-  const show = ({ mean, std, seeds }) => {
+  function show(group) {
+    const { mean, std, seeds } = group;
     if (mean[place] == null) return seeds.length ? "nan" : "";
-    return figure(mean[place]) + (std[place] == null ? "" : ` ± ${figure(std[place], 2)}`);
-  };
+    const change = meanChange(group, place);
+    return [
+      figure(mean[place]) + (std[place] == null ? "" : ` ± ${figure(std[place], 2)}`),
+      change != null && el("small", { title: "against the baseline" }, signed(change)),
+    ];
+  }
   return { name: `eval/${name}`, title: metricName(name), value: ({ mean }) => mean[place], show, right: true };
 }
 
@@ -37,7 +48,8 @@ const seedColumns = [
 function startSeeds() {
   const [table, note] = [el("table", { id: "seeds", class: "rows" }), el("p", { class: "note" })];
   fill(byId("seed-groups"),
-    el("div", { class: "heading" }, el("h2", {}, "Mean over seeds"), el("p", {}, "Cells that differ only in their seed, as mean ± standard deviation of all that finished.")),
+    el("div", { class: "heading" }, el("h2", {}, "Mean over seeds"), el("p", {}, "Cells that differ only in their seed, as mean ± standard deviation of all that finished.",
+      baselines.size && " The small figure is the mean change from the baseline.")),
     el("div", { class: "card flush" }, table),
     note);
   const bestFirst = sweep.best ? `${sweep.best.direction === "max" ? "-" : ""}eval/${sweep.best.metric}` : "";
@@ -46,6 +58,6 @@ function startSeeds() {
   return () => {
     const shown = new Set(view.shown);
     const some = seedGroups.filter((group) => group.cells.some((cell) => shown.has(cell)));
-    drawRows({ table, note, sort: "seeds_sort", rows: "seeds_rows", columns: seedColumns, row }, some);
+    drawRows({ table, note, sort: "seeds_sort", rows: "seeds_rows", columns: seedColumns, row, count: (groups) => counted(groups.length, "setting") }, some);
   };
 }

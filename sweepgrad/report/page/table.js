@@ -24,19 +24,36 @@ function metricColumns() {
 }
 
 function verdictBadges(cell) {
-  const names = cell.causes.length ? cell.causes.map((cause) => badge(cause.kind, cause.id)) : badge(cell.state, outcomeText(cell));
-  const roles = [cell.causes.length && cell.isReference && "reference", baselines.has(cell) && "baseline"].filter(Boolean);
-  return [names, faultBadges(cell), roles.length && el("small", {}, roles.join(", "))];
+  const layout = layoutOf(cell);
+  const own = cell.look === "diverged" ? [] : layout ? layoutBadge(layout) : badge(cell.state, cell.divergence ? undefined : outcomeText(cell));
+  const names = cell.causes.length ? cell.causes.map((cause) => badge(cause.kind, cause.id)) : own;
+  const saysReference = !cell.causes.length && !cell.divergence && !layout;
+  const roles = [
+    cell.look === "diverged" && STATES[cell.state].word,
+    cell.isReference && !saysReference && "reference",
+    cell.isReference && referenceTag(cell),
+    baselines.has(cell) && "baseline",
+  ].filter(Boolean);
+  return [names, cell.divergence && badge("diverged"), faultBadges(cell), roles.length && el("small", {}, roles.join(", "))];
 }
+
+const referenceColumn = {
+  name: "against",
+  title: "against",
+  help: "against: the reference that the cell is held against.",
+  value: (cell) => referenceTag(referenceOf(cell)),
+  show: (cell) => !cell.isOwnReference && el("span", { title: referenceOf(cell)?.label }, referenceTag(referenceOf(cell))),
+};
 
 const tableColumns = [
   ...sweep.keys.map((_, key) => keyColumn(key)),
   {
     name: "verdict",
     title: "verdict",
-    value: (cell) => `${Object.keys(STATES).indexOf(cell.state)} ${cell.outcome} ${cell.faults.length}`,
+    value: (cell) => `${Object.keys(STATES).indexOf(cell.look)} ${cell.outcome} ${cell.faults.length}`,
     show: verdictBadges,
   },
+  ...(referenceSettings.length > 1 ? [referenceColumn] : []),
   ...sweep.columns.flatMap((column) => (column.name === "metrics" ? metricColumns() : column.name === "loss" ? [] : fieldColumn(column))),
 ].filter((column) => !column.right || cells.some((cell) => column.value(cell) != null));
 
@@ -48,13 +65,13 @@ function cellRows(cell, tds) {
   const opener = el("button", { "aria-expanded": open, onclick: () => change({ open: toggled(view.open, [cell]) }) }, open ? "Close" : "Open");
   return [
     el("tr", { class: "cell", "data-id": cell.id }, el("td", {}, chooser([cell], "Choose this cell"), opener), tds),
-    open && el("tr", { class: "open" }, el("td", { colspan: tds.length + 1 }, detail(cell))),
+    open && el("tr", { class: "open" }, el("td", { colspan: tds.length + 1 }, detail(cell, "table"))),
   ];
 }
 
 function drawTable() {
   const corner = chooser(view.shown, "Choose all that pass the filter");
-  const some = drawRows({ table: byId("table"), note: byId("table-note"), sort: "sort", rows: "rows", columns: tableColumns, corner, row: cellRows }, view.shown);
+  const some = drawRows({ table: byId("table"), note: byId("table-note"), sort: "sort", rows: "rows", columns: tableColumns, corner, row: cellRows, count: countOf }, view.shown);
   fill(byId("words"), [
     ...new Set(tableColumns.map(({ help }) => help)),
     some.some((cell) => cell.caveat) && "~ marks a timing that is not representative. The opened row says why.",

@@ -8,6 +8,7 @@ const inAddress = (name) => new URLSearchParams(location.hash.slice(1)).get(name
 const written = (name) => parts.get(name).write(view[name]);
 
 // Declares `view[name]`. `read` takes any text at all, and gives the first value for "". `write` gives "" for that.
+// It goes back to its first value when one of the parts in `until` changes.
 function remember(name, part) {
   parts.set(name, part);
   view[name] = part.read(inAddress(name));
@@ -35,7 +36,7 @@ function follow(names, draw) {
 }
 
 function redraw() {
-  for (const listener of listeners) listener();
+  inPlace(() => listeners.forEach((listener) => listener()));
 }
 
 // With `amend`, Back does not stop at the view before this one.
@@ -43,23 +44,34 @@ function writeAddress(amend) {
   const pairs = [...parts.keys()].map((name) => [name, written(name)]).filter(([, text]) => text);
   const query = String(new URLSearchParams(pairs)).replace(/%(2C|2F|3D|3A)/g, decodeURIComponent);
   if (query === location.hash.slice(1)) return;
-  try {
-    history[amend ? "replaceState" : "pushState"](null, "", location.href.split("#")[0] + (query && `#${query}`));
-  } catch {
-    // A page in a sandboxed frame has no address of its own. It works all the same.
-  }
+  noteAddress(amend ? "replaceState" : "pushState", location.href.split("#")[0] + (query && `#${query}`));
 }
 
-function change(values) {
+function set(values, amend = false) {
+  for (const [name, part] of parts) {
+    if (part.until?.some((other) => other in values)) view[name] = part.read("");
+  }
   Object.assign(view, values);
-  writeAddress(false);
+  writeAddress(amend);
+}
+
+function change(values, amend = false) {
+  set(values, amend);
   redraw();
 }
 
 addEventListener("popstate", () => {
   for (const [name, part] of parts) view[name] = part.read(inAddress(name));
   redraw();
+  showWhatWasShared();
 });
+
+// A select that shows a part of the view.
+function picker(select, name) {
+  select.onchange = () => change({ [name]: select.value });
+  follow([name], () => (select.value = view[name]));
+  return select;
+}
 
 // A copy of the set without these items if it has them all, and else with them.
 function toggled(set, some) {
