@@ -75,5 +75,5 @@ def _blown_up(losses: list[tuple[int, float]]) -> Json:
     step = next((step for step, loss in losses if loss > _ceiling(first)), None)
     if step is None or last < first - RECOVERED * abs(first):
         return {}
-    text = f"The training loss blew up in update {step}: it began at {first:.3g}, reached {max(values):.3g}"
+    text = f"The training loss blew up in update {step}: it began at {first:.3g}, reached {max(values):.4g}"
     return {"diverged_at": step, "divergence": f"{text} and ended at {last:.3g}."}

@@ -59,7 +59,7 @@ def finish(store: Store, cell: str, entry: Entry, reports: dict[int, Json], prov
 
 
 def keep_the_updates_made(folder: CellFolder, ranks: int) -> None:
-    """The history of a script that failed: the updates that every rank finished."""
+    """The history of a script that failed: the updates that every rank wrote, which may lack the last."""
     ledger = folder.read_ledger(ranks)
     history, seen = [], 0
     for update in map(Update, optimizers.first(ledger).across(Row) if ledger else []):

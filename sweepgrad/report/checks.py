@@ -9,7 +9,7 @@ CHECKS = {
     "gradient": ("gradient", "Do the same weights and examples give the same gradient?"),
     "splitting": ("sum of the micro-batches", "Do the micro-batches add up to the whole batch?"),
     "precision": ("low precision", "Is the gradient in bf16 or fp16 as close to fp32's as rounding allows?"),
-    "step": ("zeroing and clipping", "Is the gradient zeroed once, unscaled, and then clipped once?"),
+    "step": ("order of zeroing and clipping", "Is the gradient zeroed once, unscaled, and then clipped once?"),
     "update": ("optimizer step", "Does the same gradient move the weights alike?"),
     "ranks": ("ranks in sync", "Do all ranks make the same collectives, and hold the same weights?"),
     "state": ("buffers", "Do buffers and copies of the model change alike?"),

@@ -20,6 +20,8 @@ def explanation(results: SweepResult) -> str | None:
     """What the words in a count of several cells mean."""
     if len(results.cells) == 1:
         return None
+    if all(cell.is_reference for cell in results.cells):
+        return "A cell is one run. Each is one plain process, so no layouts were compared."
     if not any(cell.verdict in ("equivalent", "differs") for cell in results.cells):
         return "A cell is one run."
     return f"A cell is one run. It is equivalent if it trains as {_standard(results.cells[0])} does."

@@ -110,7 +110,7 @@ def _finding(finding: SweepFinding, among_others: bool, width: int) -> Iterator[
     count, evidence = len(finding.cells), finding.evidence
     heading = f"{finding.heading}, {finding.count}" if among_others else finding.heading
     yield Text(printable(heading), f"bold {table.COLOURS[finding.verdict]}")
-    if count > 1 and finding.verdict in ("differs", "diverged"):
+    if count > 1 and (finding.verdict == "differs" or (finding.verdict == "diverged" and among_others)):
         evidence += f" [{finding.example}]"
     if among_others:
         yield paragraph(finding.where, width, "where")

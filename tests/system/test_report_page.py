@@ -55,7 +55,7 @@ torch.nn.init.ones_(layer.weight)
 model = torch.nn.parallel.DistributedDataParallel(layer)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 for step in range(9):
-    if step == 3 and dist.get_rank() == 1:
+    if step == 4 and dist.get_rank() == 1:
         raise ValueError("a bad batch")
     model(torch.ones(4, 1)).square().mean().backward()
     optimizer.step()
@@ -581,6 +581,7 @@ def test_two_commands_stand_side_by_side(visit, tmp_path):
     page.locator("#commands summary").click()
     expect(page.locator("#commands details")).to_contain_text("stem.weight = 0.weight")
     expect(page.locator("#reference")).to_have_text("the other command")
+    expect(page.locator("tr.cell .badge.skipped")).to_have_text("the other command")
     (run,) = [
         run for run in wandb_files.offline_runs(tmp_path / "sweep").values() if run.summary["verdict"] == "differs"
     ]

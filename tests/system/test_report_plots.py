@@ -133,7 +133,7 @@ def test_smoothing_gives_the_mean_of_a_curve_that_was_thinned(search, visit):
     page = visit(search.dir, f"chosen={cell}")
     assert set(traces(page)[-1]["y"]) == {0.5, 1.5}
     page.locator("#smoothing").fill("6")
-    *_, raw, smooth = traces(page)
+    raw, _, smooth = traces(page)
     assert set(raw["y"]) == {0.5, 1.5} and raw["opacity"] < 0.5
     assert smooth["y"] == pytest.approx([0.6] * len(smooth["x"]), abs=0.01) and "smoothing=6" in page.url
 

@@ -152,6 +152,7 @@ def test_a_long_history_keeps_its_spikes_and_evaluations_in_little_memory(tmp_pa
         assert found["seen"] == [8 * step for step in found["steps"]]
         return peak
 
+    read(10_000)  # NumPy imports some of its parts when they are first used.
     assert (read(40_000) - read(10_000)) / 30_000 < 120  # bytes for each further row. As a dict, one takes over 300.
 
 

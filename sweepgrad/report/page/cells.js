@@ -75,7 +75,11 @@ function countOf(some) {
   return added < some.length ? `${counted(some.length - added, "cell")} and ${counted(added, "reference")}` : counted(added, "reference");
 }
 
+// The command that `against` names. It has no reference of its own to be judged by.
+const isTheOtherCommand = (cell) => sweep.side_by_side.length > 0 && !cell.asked && ["equivalent", "inconclusive"].includes(cell.look);
+
 function outcomeText(cell) {
+  if (isTheOtherCommand(cell)) return "the other command";
   if (cell.isReference && cell.look === "equivalent") return "reference";
   return cell.outcome + (cell.isReference ? " (reference)" : "");
 }

@@ -35,7 +35,7 @@ function checkLine({ name, answer, error, limit, detail }) {
 function measuredText(cell) {
   const sentences = [];
   if (cell.grad_error != null && cell.tolerance != null) {
-    const check = cell.checks.find(({ error, limit }) => error === cell.grad_error && limit === cell.tolerance);
+    const check = cell.checks.find(({ error }) => error === cell.grad_error);
     const subject = check ? `The check of the ${checkTitle(check.name)}` : "The check that decided the verdict";
     sentences.push(`${subject} found a relative error of ${figure(cell.grad_error, 2)}. More than ${figure(cell.tolerance, 2)} counts as a difference.`);
   }

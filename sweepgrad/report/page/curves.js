@@ -41,13 +41,15 @@ function drawPanel({ side, element, note }) {
   const { minus } = SCALES.get(scale);
   const { lines, leftOut } = linesOf(wantedCurves(), minus);
   const traces = lines.flatMap((line) => lineTraces(line, curve, minus, lines.length <= MOST_NAMED));
+  traces.sort((a, b) => Boolean(a.isMain) - Boolean(b.isMain)); // No band may cover a line.
   for (const named of groupBy(traces.filter((trace) => trace.isMain), (trace) => trace.name).values()) {
     named.reduce((thinnest, trace) => (trace.line.width < thinnest.line.width ? trace : thinnest)).showlegend = true;
   }
   const range = rangeWithoutDiverged(traces.filter((trace) => !isHidden(side, trace)), scale === "log");
+  const title = curveName(curve ?? "") + (minus ? ` − ${minus}` : "") + (view.smoothing ? ", smoothed" : "");
   plot(element, side, traces, {
     xaxis: plotAxis(byId("axis").selectedOptions[0].text, { exponentformat: "SI" }),
-    yaxis: plotAxis(curveName(curve ?? "") + (minus ? ` − ${minus}` : ""), { type: scale === "log" ? "log" : "linear", ...(range ? { range } : { autorange: true }) }),
+    yaxis: plotAxis(title, { type: scale === "log" ? "log" : "linear", ...(range ? { range } : { autorange: true }) }),
   }, minus ? `These cells share no point of this curve with a ${minus}.` : "These cells have logged no such curve.");
 
   const narrow = [...new Set(lines.flatMap((line) => (line.isWide ? [] : line.cells)))];

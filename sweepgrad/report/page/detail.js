@@ -37,7 +37,7 @@ function detail(cell, where) {
     ["Measured", measuredText(cell)],
     ["Checks", appliedChecks(cell).length && appliedChecks(cell).map(checkLine)],
     ["Final", metricsText(cell)],
-    ["Reference", !cell.isOwnReference && referenceOf(cell)?.label],
+    ["Reference", !cell.isOwnReference && referenceTag(referenceOf(cell)) && `${referenceTag(referenceOf(cell))}: ${referenceOf(cell).label}`],
     ["Baseline", cell.baseline === cell.id ? "this cell" : cellById.get(cell.baseline)?.label],
     ["Cost", costText(cell)],
     ...cell.unjudged.map((text) => ["Not judged", text]),

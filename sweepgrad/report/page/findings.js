@@ -2,6 +2,8 @@
 
 const FIRST_FINDINGS = 10;
 const FIRST_REMARKS = 6;
+const NOTHING_COMPARED = "Every cell is its own reference, so no layout was compared.";
+const comparesNothing = cells.every((cell) => cell.isOwnReference);
 
 function sourceLines(lines) {
   return lines && lines.split("\n").map((line) => el("div", {}, el("code", {}, line)));
@@ -49,7 +51,7 @@ function nothingFound() {
   const card = (state, text) => el("p", { class: `card finding ${state}` }, text);
   if (count("unfinished")) return card("unfinished", `Nothing so far. ${counted(count("unfinished"), "cell")} still to be judged.`);
   if (count("unreferenced")) return card("unreferenced", `No fault was found, but ${counted(count("unreferenced"), "cell")} had no reference to be compared with.`);
-  if (cells.every((cell) => cell.isOwnReference)) return card("equivalent", "Every cell is its own reference, so no layout was compared.");
+  if (comparesNothing) return card("equivalent", NOTHING_COMPARED);
   if (sweep.tuning) return card("equivalent", "Every layout that was verified trains as one process does.");
   return card("equivalent", isOneRun ? "No difference was found." : "No difference was found: every cell is equivalent.");
 }
@@ -62,6 +64,7 @@ function drawFindings() {
   const hidden = sweep.findings.length - most;
   fill(byId("findings"),
     sweep.findings.length ? sweep.findings.slice(0, most).map(findingCard) : nothingFound(),
+    sweep.findings.length && comparesNothing && el("p", { class: "note" }, NOTHING_COMPARED),
     hidden > 0 && el("button", { onclick: () => change({ findings: "all" }) }, `Show ${counted(hidden, "more finding")}`));
 }
 

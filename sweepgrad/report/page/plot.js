@@ -4,7 +4,7 @@ const PLOT_HEIGHT = 300; // without its legend
 const LEGEND = { character: 6.8, sample: 50, line: 20 }; // pixels, roughly
 const DOUBLE_CLICK_MS = 500;
 // Each shows on light and on dark. None is red or green, which would read as a verdict.
-const COLOURS = ["#3b7ddd", "#e08a00", "#a35bd0", "#14a3b0", "#d9539f", "#a67c45", "#8fa31e", "#7c8aa0"];
+const COLOURS = ["#3b7ddd", "#e08a00", "#a35bd0", "#14a3b0", "#8fa31e", "#e8609a", "#a67c45", "#7c8aa0"];
 const GUIDE_LINE = { color: "#8993a1", width: 1, dash: "dash" };
 
 // Plotly reads tags and entities in every label and hover, and %{...} in a template.

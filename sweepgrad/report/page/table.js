@@ -23,11 +23,17 @@ function metricColumns() {
   return [figureColumn("loss", "training loss", "training loss: of the last update, on its own examples.", (cell) => cell.loss), ...metrics];
 }
 
+// For a cell with no cause.
+function plainBadge(cell) {
+  if (cell.look === "diverged") return null;
+  if (layoutOf(cell)) return layoutBadge(layoutOf(cell));
+  if (isTheOtherCommand(cell)) return el("span", { class: "badge skipped" }, outcomeText(cell));
+  return badge(cell.state, cell.divergence ? STATES[cell.state].word : outcomeText(cell));
+}
+
 function verdictBadges(cell) {
-  const layout = layoutOf(cell);
-  const own = cell.look === "diverged" ? [] : layout ? layoutBadge(layout) : badge(cell.state, cell.divergence ? undefined : outcomeText(cell));
-  const names = cell.causes.length ? cell.causes.map((cause) => badge(cause.kind, cause.id)) : own;
-  const saysReference = !cell.causes.length && !cell.divergence && !layout;
+  const names = cell.causes.length ? cell.causes.map((cause) => badge(cause.kind, cause.id)) : plainBadge(cell);
+  const saysReference = !cell.causes.length && !cell.divergence && !layoutOf(cell);
   const roles = [
     cell.look === "diverged" && STATES[cell.state].word,
     cell.isReference && !saysReference && "reference",
