@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from sweepgrad.folder.files import Json, finite, open_fresh, tail, write_text
 
@@ -34,6 +35,10 @@ def column(path: Path, name: str) -> list[float | None]:
     return [None if text in (b"null", b"NaN") else float(text) for text in texts]
 
 
+def _loads(text: bytes) -> Any:
+    return json.loads(text, parse_constant=lambda _: None)
+
+
 class History:
     """Reads a history that may be missing or still growing. Each call of `rows` gives the steps that are new.
 
@@ -41,14 +46,14 @@ class History:
     disk has torn costs only itself.
     """
 
-    def __init__(self, path: Path, first_step: int = 0) -> None:
-        self.path, self.next_step = path, first_step
+    def __init__(self, path: Path, first_step: int = 0, loads: Callable[[bytes], Any] = _loads) -> None:
+        self.path, self.next_step, self._loads = path, first_step, loads
         self.replaced = False  # If so, some of the rows given may since have been computed again.
         self._offset, self._last_line = 0, b""
 
     def rows(self) -> Iterator[Json]:
         while lines := self._lines():
-            for row in _parse(lines):
+            for row in _parse(lines, self._loads):
                 if isinstance(row, dict) and isinstance(row.get("step"), int) and row["step"] >= self.next_step:
                     self.next_step = row["step"] + 1
                     yield row
@@ -68,10 +73,10 @@ class History:
         return lines
 
 
-def _parse(lines: list[bytes]) -> list[object]:
+def _parse(lines: list[bytes], loads: Callable[[bytes], Any] = _loads) -> list[object]:
     """One call of the parser for all lines is much faster than one for each. A torn line is found by halving."""
     try:
-        return list(json.loads(b"[" + b",".join(lines) + b"]", parse_constant=lambda _: None))
+        return list(loads(b"[" + b",".join(lines) + b"]"))
     except ValueError:
         half = len(lines) // 2
-        return _parse(lines[:half]) + _parse(lines[half:]) if half else []
+        return _parse(lines[:half], loads) + _parse(lines[half:], loads) if half else []

@@ -34,7 +34,9 @@ class Table:
 
 
 def read(history: Path) -> Table:
-    reading, count = History(history).rows(), 0
+    from pydantic_core import from_json  # Three times as fast as json, and too slow to import for every command.
+
+    reading, count = History(history, loads=from_json).rows(), 0
     places: dict[str, list[np.ndarray]] = defaultdict(list)
     values: dict[str, list[np.ndarray]] = defaultdict(list)
     while rows := list(islice(reading, CHUNK)):
