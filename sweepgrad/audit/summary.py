@@ -67,6 +67,8 @@ def keep_the_updates_made(folder: CellFolder, ranks: int) -> None:
         history.append({"step": update.step, "examples_seen": seen} | _row(update))
     if history:
         write_history(folder.history_file, history)
+    else:
+        folder.history_file.unlink(missing_ok=True)  # that of an earlier try
 
 
 def _row(update: Update) -> Json:
