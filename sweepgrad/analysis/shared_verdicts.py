@@ -24,14 +24,12 @@ def of(record: Json, audit: CellResult | None, plan: Plan) -> Json:
         fields = _inconclusive("audit_failed", f'The audit of its layout failed: "{why}" See {audit.error.log}.')
     else:
         fields = {name: value for name, value in audit.to_json().items() if name in OF_THE_AUDIT}
-        fields["remarks"] = [remark for remark in fields["remarks"] if remark["id"] not in ("stopped", "diverged")]
+        fields["remarks"] = [remark for remark in fields["remarks"] if remark["id"] != "stopped"]
         fields["notes"] = [remark["text"] for remark in fields["remarks"] if remark["kind"] == "note"]
         fields = _with(fields, Remark("note", "shared_verdict", _what_is_shared(audit, plan), audit.id))
         if audit.stopped_early:
             text = f"any update after the first {audit.updates}. To check more, raise audit_steps."
             fields = _with(fields, Remark("unjudged", "later_updates", text))
-    if step := record.get("diverged_at"):
-        fields = _with(fields, Remark("note", "diverged", f"Its loss was not finite from update {step} on."))
     for name, text in record["notes"].items():
         fields = _with(fields, Remark("note", name, text, about=text)) if text else fields
     return fields

@@ -14,7 +14,7 @@ from sweepgrad.folder.plan import Entry
 from sweepgrad.folder.readings import LiveHistory, Readings
 from sweepgrad.folder.round import SIDE_BY_SIDE
 from sweepgrad.folder.store import CellFolder
-from sweepgrad.ledger import Row, Seen
+from sweepgrad.ledger import Ledger, Row, Seen
 from sweepgrad.spec.cell import Cell
 
 WARM_UP = 2  # updates that are not timed
@@ -25,11 +25,8 @@ def finish(folder: CellFolder, entry: Entry, reports: dict[int, Json], provenanc
     ledger = folder.read_ledger(entry.settings.world_size)
     assert ledger is not None
     ledger = optimizers.first(ledger)
-    by_step, seen = {}, 0
-    for update in map(Update, ledger.across(Row)):
-        seen += samples.examples(update)
-        by_step[update.step] = {"step": update.step, "examples_seen": seen} | _row(update)
-    rows = list(by_step.values())
+    rows = _rows(ledger)
+    by_step = {row["step"]: row for row in rows}
     readings = Readings(folder, 0, entry.settings.world_size)
     more = list(readings.rows(last=True))
     for name in printed.names(ledger):
@@ -73,7 +70,6 @@ def finish_a_plain_run(
         resolved |= {"accum_steps": window, "micro_batch": record["effective_batch"] // (window * replicas)}
         resolved["amp"] = first["precision"] if first["precision"] in ("bf16", "fp16") else None
     held_back = read_json(folder.held_back_file) or {}
-    finite_until = max((row["step"] for row in rows if row.get("loss", 0) is not None), default=0)
     folder.finish(
         record
         | _metrics(history, live.tries)
@@ -83,7 +79,6 @@ def finish_a_plain_run(
             "updates": first["updates"],
             "examples_seen": history[-1]["examples_seen"] if history else 0,
             "notes": {"stand_in": first["stand_in"], "held_back": " ".join(held_back.get("texts", ()))},
-            "diverged_at": next((row["step"] for row in rows if row["step"] > finite_until), None),
         }
     )
     delete(folder.readings)
@@ -130,6 +125,23 @@ def _speed(rows: list[Json]) -> Json:
         return {}
     speed = statistics.median(speeds)
     return {"samples_per_second": speed, "speed_error": statistics.pstdev(speeds) / speed / count**0.5}
+
+
+def keep_the_updates_made(folder: CellFolder, ranks: int) -> None:
+    """The history of a script that failed: the updates that every rank wrote, which may lack the last."""
+    ledger = folder.read_ledger(ranks)
+    if history := _rows(optimizers.first(ledger)) if ledger else []:
+        write_history(folder.history_file, history)
+    else:
+        folder.history_file.unlink(missing_ok=True)  # that of an earlier try
+
+
+def _rows(ledger: Ledger) -> list[Json]:
+    rows, seen = [], 0
+    for update in map(Update, ledger.across(Row)):
+        seen += samples.examples(update)
+        rows.append({"step": update.step, "examples_seen": seen} | _row(update))
+    return rows
 
 
 def _row(update: Update) -> Json:

@@ -72,6 +72,7 @@ class CellFolder:
         self.verdict_file = path / "verdict.json"
         self.history_file = path / "history.jsonl"
         self.curves_file = path / "curves.json"  # the history, thinned for the report
+        self.divergence_file = path / "divergence.json"  # whether a long history's loss has diverged
         self.readings = path / "readings"  # what a script's ranks measure and log, until its history has it all
         self.config_file = path / "script_config.json"  # what it gave its logger
         self.held_back_file = path / "held_back.json"  # what a plain run was kept from writing or sending

@@ -10,15 +10,18 @@ def headline(results: SweepResult) -> str:
     if len(results.cells) != 1 or results.cells[0].verdict is None:
         return findings.tally(results)
     (cell,) = results.cells
+    diverged = ", and it diverged" if cell.divergence else ""
     if words.lacks_only_a_reference(cell):
-        return f"Verdict: {words.NO_REFERENCE}. It was not compared with one process."
-    return f"Verdict: {cell.verdict}. {_meaning(cell)}"
+        return f"Verdict: {words.NO_REFERENCE}{diverged}. It was not compared with one process."
+    return f"Verdict: {cell.verdict}{diverged}. {_meaning(cell)}"
 
 
 def explanation(results: SweepResult) -> str | None:
     """What the words in a count of several cells mean."""
     if len(results.cells) == 1:
         return None
+    if all(cell.is_reference for cell in results.cells):
+        return "A cell is one run. Each is one plain process, so no layouts were compared."
     if not any(cell.verdict in ("equivalent", "differs") for cell in results.cells):
         return "A cell is one run."
     return f"A cell is one run. It is equivalent if it trains as {_standard(results.cells[0])} does."

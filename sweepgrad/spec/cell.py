@@ -148,7 +148,8 @@ class Cell:
         _inferred,
         "Which of `world_size`, `accum_steps`, `effective_batch` and `amp` are read from the script's command: `all`, "
         "`none`, or some, as in `world_size+amp`. `auto` reads those at their defaults, if `script` names a launcher. "
-        "`flags` reads no value, and only finds where the script takes yours. `audit` reads all that you do not set.",
+        "`flags` reads no value, and only finds where the script takes yours. An audit or a search reads all that "
+        "you do not set.",
         reference=SAME,
         script="directly",
         text="list",
