@@ -50,7 +50,8 @@ options:
   -sc install=bash        tab completion, with eval "$(sweepgrad -sc install=bash)"; or zsh, or fish
   --version
 
-exit status: 0 every cell ran, 1 a cell failed, 2 bad input, 3 strict=true and a cell is not equivalent
+exit status: 0 every cell ran, 1 a cell failed, 2 bad input, 3 strict=true and a cell is not equivalent,
+130 interrupted
 """
 TUNE = """\
 usage: sweepgrad tune task=FILE.py [KEY=VALUE[,VALUE...] ...] [--config-dir DIR] [--dry-run]

@@ -27,6 +27,7 @@ from sweepgrad.jobs.failures import LOG_LINES
 from sweepgrad.jobs.job import Job
 from sweepgrad.jobs.supervisor import supervise
 from sweepgrad.spec import environment
+from sweepgrad.spec.environment import called_as
 from sweepgrad.spec.launchers import SlurmKeys
 from sweepgrad.spec.request import Request
 from sweepgrad.spec.values import counted
@@ -261,9 +262,9 @@ class Slurm:
         lines = [
             "The Slurm jobs go on without this command.",
             f"  job ids: {ids or 'none yet'}",
-            f"  watch:   python -m sweepgrad status {folder}",
-            f"  output:  python -m sweepgrad logs {folder}",
-            f"  cancel:  python -m sweepgrad cancel {folder}",
+            f"  watch:   {called_as()} status {folder}",
+            f"  output:  {called_as()} logs {folder}",
+            f"  cancel:  {called_as()} cancel {folder}",
         ]
         rest = f"{counted(held, 'job')} had no place in the queue yet. Run the same command with this folder for those."
         return "\n".join([*lines, rest] if held else lines)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sweepgrad.analysis.best import deliberate_faults
 from sweepgrad.report.formats import short
 from sweepgrad.results import SweepResult, unique
+from sweepgrad.spec.environment import called_as
 
 AN_AUDIT = "python -m sweepgrad audit torchrun --nproc_per_node 2 train.py"
 
@@ -13,12 +14,16 @@ AN_AUDIT = "python -m sweepgrad audit torchrun --nproc_per_node 2 train.py"
 @dataclass(frozen=True)
 class NextStep:
     advice: str
-    command: str
+    stored: str  # the command, as results hold it
+
+    @property
+    def command(self) -> str:
+        return self.stored.replace("python -m sweepgrad", called_as(), 1)
 
 
 def next_step(results: SweepResult) -> NextStep | None:
     """None if no cell has failed or differs."""
-    cells = unique(results.cells + results.references)
+    cells = unique(results.cells + results.references + results.audits)
     if crashed := next((cell for cell in cells if cell.error and not cell.causes), None):
         command = shlex.join(["python", "-m", "sweepgrad", "logs", short(results.dir), crashed.id])
         return NextStep("read what the run that failed has printed", command)

@@ -16,6 +16,7 @@ from sweepgrad.report.formats import short
 from sweepgrad.report.table import Activities, Standings
 from sweepgrad.results import SweepResult
 from sweepgrad.secrets.hidden import Secrets
+from sweepgrad.spec.environment import called_as
 from sweepgrad.spec.values import printable
 
 _hidden: list[Secrets] = []
@@ -78,6 +79,6 @@ def print_results(results: SweepResult, activity: Activities, links: list[str], 
         beside = f", and {store.csv_file.name} beside it" if store.csv_file.exists() else ""
         say(f"Report:  {short(store.report_file)}\nResults: {short(store.results_file)}{beside}")
     else:
-        say(f"For a report: python -m sweepgrad report {folder}")
+        say(f"For a report: {called_as()} report {folder}")
     for link in links:
         say(link)

@@ -32,7 +32,8 @@ OBSTACLES = {  # by outcome
 
 def sentences(tuning: TuneResult, with_times: bool = True) -> list[str]:
     """The answer, and then why other layouts could not be used."""
-    settings = [f"Settings: {_settings(tuning.best)}"] if tuning.best else []
+    settings = [f"Settings: {_settings(tuning.best)}"] if tuning.best and not tuning.of_a_script else []
+    settings += [f"Command: {tuning.command}"] if tuning.best and tuning.of_a_script else []
     return [*_answer(tuning, with_times), *settings, *(text for text, _ in _obstacles(tuning))]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from sweepgrad.secrets.variables import LOCK, current
 
-__all__ = ["changed", "current", "read", "set_variables"]
+__all__ = ["called_as", "changed", "current", "read", "set_variables"]
 
 
 def read(*names: str) -> dict[str, str | None]:
@@ -31,3 +31,8 @@ def set_variables(variables: Mapping[str, str | None]) -> None:
         os.environ.pop(name, None)
         if value is not None:
             os.environ[name] = value
+
+
+def called_as() -> str:
+    """How to type sweepgrad, in a command to copy. `./run` has it in an environment that is not activated."""
+    return os.environ.get("SWEEPGRAD_CALLED_AS", "python -m sweepgrad")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from sweepgrad.errors import BadInput
 from sweepgrad.folder.plan import Plan
 from sweepgrad.folder.store import Store
+from sweepgrad.spec.environment import called_as
 from sweepgrad.spec.values import counted
 from sweepgrad.tracking import account, standings, state
 from sweepgrad.tracking.process import WorkerOrders, carry_out, destination_of, log_path
@@ -135,4 +136,4 @@ def _offline_lines(store: Store, plan: Plan) -> list[str]:
 
 
 def _sync_command(store: Store) -> str:
-    return f"python -m sweepgrad sync {shlex.quote(str(store.path))}"
+    return f"{called_as()} sync {shlex.quote(str(store.path))}"

@@ -54,3 +54,11 @@ def test_a_script_that_finds_its_port_taken_runs_again_alone(tmp_path):
     assert [cell["verdict"] for cell in done.cells] == ["equivalent"] * 3
     twin, *others = map(had_a_neighbour, done.cells)
     assert not twin and sorted(others) == [False, True]
+
+
+def test_tasks_that_write_one_file_do_not_run_side_by_side(tmp_path):
+    grid = [f"task={SUPPORT}/tasks/fixed_path.py", "+task_args.scale=1,2,3", "effective_batch=8", "steps=40", TWO]
+    done = sweep(tmp_path / "sweep", *grid, "probe=false")
+    firsts = [done.history(cell)[0]["loss"] for cell in done.cells]
+    assert firsts == pytest.approx([firsts[0] * scale for scale in (1, 2, 3)])
+    assert sum(map(had_a_neighbour, done.cells)) <= 1

@@ -233,7 +233,8 @@ def test_optuna_climbs_the_metric_in_one_sweep_and_survives_failures(run, monkey
     ]
     status, _, error = run(*OPTUNA, *typed, "hydra.sweeper.n_trials=9", "hydra.sweeper.n_jobs=3")
     (results,) = tables
-    assert status == 1 and not error and [len(request.cells) for request in requests] == [3, 6, 9]
+    assert status == 1 and not error and [len(request.cells) for request in requests] == [3, 6, 9, 9]
+    assert [request.has_grown for request in requests] == [False, False, False, True]  # The last only publishes.
     assert requests[2].tried == {cell.id for cell in results.cells[:6]} and len(results.varying) == 3
     assert {str(cell.config.task_args["data"]) for cell in results.cells} == {"None", "[1]", "a b"}
     top = max((cell for cell in results.cells if cell.metrics), key=lambda cell: cell.metrics["score"])

@@ -112,7 +112,11 @@ def hydras_own_config_is_composed_once(monkeypatch):
         ("-m world_size=1, 2", "Leave no space in a list"),
         ("wandb=maybe", "wandb.mode=maybe is not valid"),
         ("-m amp=fp32,é", "amp=é is not valid"),
-        (f"-m script={LOOP} probe=true,false", "It is for tasks only"),
+        (f"-m script={LOOP} compile=true,false", "It is for tasks only"),
+        ("steps=all", "a task has no end of its own"),
+        ("+script_args.width=4", "A task takes +task_args.width"),
+        (f"script={LOOP} steps=some", "A script also takes all"),
+        (f"script={LOOP} best_by=loss size=small", "these cells train the real model"),
     ],
 )
 def test_bad_input_exits_2_and_writes_nothing(run, tmp_path, arguments, words):

@@ -110,7 +110,7 @@ def test_fsdp_gets_the_variables_that_accelerate_itself_would_set(tmp_path, monk
         ("t.py {micro_batch**2}", "", "cannot be worked out"),
         ("t.py {amp*2}", "", "not a number"),
         ("t.py --name {model}", "", "write {{model}}"),
-        ("--set rewrite=t.py:1:1=4 t.py {micro_batch}", "", "no whole number begins there"),
+        ("--set rewrite=t.py:1:1=4 t.py {micro_batch}", "", "no value begins there"),
     ],
 )
 def test_what_cannot_be_followed_is_refused_with_advice(run, tmp_path, command, config, words):

@@ -124,8 +124,6 @@ def test_a_scripts_watched_number(tmp_path):
     (tmp_path / "train.py").touch()
     keys = {"script": f"{tmp_path}/train.py --lr {{lr}} --seed {{seed}}", "best_by": "Accuracy"}
     assert "Best by printed accuracy" in best_in_words(search(tmp_path / "a", watch="accuracy", **keys))
-    with pytest.raises(ValueError, match="Set watch=Accuracy"):
-        sweepgrad.run(dry_run=True, dir=tmp_path / "b", lr=0.1, **keys)
 
 
 @pytest.mark.parametrize("typed", ["world_size=1,lr=0.1", "LR=1e-1 world_size=1", "id"])

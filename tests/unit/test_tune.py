@@ -315,7 +315,7 @@ def test_sizes_are_read_as_people_type_them(typed, size):
     [
         ({"memory_limit": 12}, "memory_limit=12 is not valid: give a size above 0 with its unit"),
         ({"memory_limit": "-1GB"}, "memory_limit=-1GB is not valid"),
-        ({"script": "train.py"}, "script=train.py: tune searches a task's layouts"),
+        ({"script": "train.py", "parallel": "fsdp"}, "parallel=fsdp does not go with tuning a script"),
         ({"lr": [0.1, 0.2]}, "lr=0.1,0.2: tune compares ways to run one training"),
         ({"sync": ["last", "never"]}, "sync=never is wrong on purpose"),
         ({"micro_batch": 8, "accum_steps": 2}, "micro_batch=8 and accum_steps are both set"),

@@ -178,7 +178,7 @@ def _why_not_compared(
     main: Course, replays: Mapping[str, Ledger], arrows: chain.Chain, twin_error: str | None
 ) -> Remark:
     if main.twin is None:
-        why = "there is no twin. Put {micro_batch} and {accum_steps} among the script's arguments to get one."
+        why = "there is no twin. One takes {micro_batch} and {accum_steps} among its arguments, and reference=auto."
         if twin_error:
             why = f'its single-process twin did not run: "{twin_error}" Mend that first.'
         return Remark("no_twin", f"Left unjudged are {BLIND_WITHOUT_TWIN}, as {why}", about=why)

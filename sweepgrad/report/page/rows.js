@@ -11,7 +11,7 @@ function keyColumn(key, cellOf = (cell) => cell) {
   const sortable = (value) => (!numeric ? value : value === "null" ? null : Number(value));
   return {
     name: `key:${name}`,
-    title: name.replace(/^task_args\./, "$&\u200b"),
+    title: name.replace(/^(task|script)_args\./, "$&\u200b"),
     value: (item) => sortable(cellOf(item).values[key]),
     show: (item) => el("span", { title: cellOf(item).values[key] }, cellOf(item).brief[key]),
   };
