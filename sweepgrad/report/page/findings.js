@@ -37,7 +37,7 @@ function findingCard(finding, place) {
       finding.kind && badge(state, sweep.kinds[state]),
       !isOneRun && el("button", { onclick }, `Choose ${finding.count}`)),
     facts([
-      ["Where", !(isOneRun && finding.where === "every cell") && el("code", {}, finding.where)],
+      ["Where", isOneRun ? finding.count !== counted(1, "cell") && finding.count : el("code", {}, finding.where)],
       ["Line", sourceLines(finding.lines)],
       [finding.kind ? "Evidence" : "Why", [evidence, finding.cells > 1 && el("small", {}, `from ${shortened(finding.example, 160)}`)]],
       ["Effect", finding.effect],

@@ -34,7 +34,7 @@ function wideLine(some, role, paired, isTheOnlyOne) {
   if (pair >= 0) return look(`${referenceTag(cell)}: ${settingOf(cell)}${role === "baseline" ? " (baseline)" : ""}`, COLOURS[pair], 0.3, 100 * pair);
   if (role === "baseline") return look("baseline", BASELINE_COLOUR, 0.3, -1);
   const name = sweep.side_by_side.length ? "the other command" : "reference";
-  return look(isTheOnlyOne && referenceTag(cell) ? `${referenceTag(cell)}: ${settingOf(cell)}` : name, themeColour("ink"), 0.25, -2);
+  return look(isTheOnlyOne && referenceTag(cell) ? `${referenceTag(cell)}: ${settingOf(cell)}` : name, themeColour("ink"), 0.2, -2);
 }
 
 function lineName(some, nameOf) {
