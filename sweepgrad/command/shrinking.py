@@ -39,6 +39,8 @@ class Shrinking:
             found = self._at_a_level(micro_batch, small)
             if isinstance(found, Trouble):
                 trouble = found
+                if trouble.kind == "copy" and small:  # It does not fail for its size.
+                    break
                 continue
             cells, seconds = found
             if seconds > SLOW_UPDATE_S and not small and self.size == "auto":
@@ -88,8 +90,8 @@ class Shrinking:
                 look = self.real.of_other(cells).short_look()
                 if not (of_the_update or of_the_model or self.look.files):
                     self.look = look
-                if look.trouble:
-                    return look.trouble
+                if look.trouble:  # If a smaller one did fit, its error is what the user can mend.
+                    return trouble if trouble.text and look.trouble.kind == "model" else look.trouble
                 keeps_its_window = look.updates and (look.window > 1 or not smaller.accumulates(of_the_update))
                 if keeps_its_window or look.cannot_be_judged:
                     return self._for_as_long_as_is_quick(cells, look)
@@ -97,7 +99,7 @@ class Shrinking:
                     second_best = second_best or (cells, look)
                 elif look.error in errors:  # The update is not what it fails on.
                     break
-                elif not trouble.text:
+                elif not trouble.text or (of_the_model and look.options):  # Its parser has let it pass.
                     trouble = Trouble("copy", f'The small copy did not train: "{look.error}" See {look.log}.')
                 errors.append(look.error)
             if second_best:
