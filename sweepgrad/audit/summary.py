@@ -62,7 +62,7 @@ def finish_a_plain_run(
     folder: CellFolder, cell: Cell, live: LiveHistory, reports: dict[int, Json], provenance: Json
 ) -> None:
     history, first = list(folder.history()), reports[0]
-    rows = [row for row in history if "lr" in row]
+    rows = [row for row in history if {"loss", "lr", "effective_batch"} & row.keys()]
     record = _record(folder, rows, reports, provenance, first["stand_in"] and "a stand-in took the place of GPUs")
     resolved = {"device": first["device"], "effective_batch": record["effective_batch"]}
     if not cell.own_placeholders and record["effective_batch"]:

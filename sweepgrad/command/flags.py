@@ -1,6 +1,5 @@
 """Bring `script_args`, `lr`, `seed` and `weight_decay` to a script that has no placeholder for them."""
 
-import functools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -74,6 +73,7 @@ class Flags:
         self.first_argument = len(cells[0].words()) - len(arguments)
         self.problems: list[str] = []
         self.lines: list[str] = []  # that say where each went
+        self._seen: Look | None = None
         self._taken: dict[str, Place] = {}  # by key
 
     def place(self, names: list[str], keys: list[str], may_be_unused: bool) -> list[Cell]:
@@ -133,9 +133,12 @@ class Flags:
             self._refuse(name, f"the script has no such flag, key or value in a config file.{hint or failed} {fix}")
         return None
 
-    @functools.cached_property
+    @property
     def _first_look(self) -> Look:
-        return self._look_at(self.cells[0])
+        """The first that trained. Until then, the script may only have lacked a value that it has since been given."""
+        if not (self._seen and self._seen.precision):
+            self._seen = self._look_at(self.cells[0])
+        return self._seen
 
     def _by_trying(self, name: str) -> Place | None:
         """The script trains with it, and does not with a name that no script has."""
@@ -173,11 +176,11 @@ class Flags:
         if self.is_a_dry_run:
             return self._take(key, self._candidates(key, None)[0], "which a dry run does not try")
         for place in self._candidates(key, self._first_look)[:MOST_TRIED]:
-            got = self._given(key, place, keys)
-            if new := [value for value in got if value not in self._first_look.given.get(key, ())]:
-                asked = TRIED_WITH[key]
-                how = "gets it" if asked in new else f"gets {new[-1]:g} for {asked:g}"
-                return self._take(key, place, f"and {RECEIVER[key]} {how}")
+            asked, got = TRIED_WITH[key], self._given(key, place, keys, 1)
+            if asked in got:
+                return self._take(key, place, f"and {RECEIVER[key]} gets it")
+            if got and (others := self._given(key, place, keys, 2)) and (new := set(got) - set(others)):
+                return self._take(key, place, f"and {RECEIVER[key]} gets {max(new):g} for {asked:g}")
         if key == "seed" and {cell.seed for cell in self.cells} == {KEYS["seed"].default}:
             return None
         shown, look = ",".join(dict.fromkeys(values.show(getattr(cell, key)) for cell in self.cells)), self._first_look
@@ -195,14 +198,14 @@ class Flags:
         guesses = [] if has_a_parser else [self._guesses(name)[0] for name in NAMES[key][:2] if name.isidentifier()]
         return [*found, *guesses]
 
-    def _given(self, key: str, place: Place, keys: list[str]) -> list[float]:
+    def _given(self, key: str, place: Place, keys: list[str], factor: int) -> list[float]:
         """The other keys are tried in their likeliest places too, which mostly makes one look do for all."""
         likeliest = {other: self._candidates(other, self._first_look)[:1] for other in keys} | {key: [place]}
-        together = self.cells[0]
+        together, tried = self.cells[0], TRIED_WITH | {key: factor * TRIED_WITH[key]}
         for other, some in likeliest.items():
-            together = some[0].put(together, Placeholder(TRIED_WITH[other])) if some else together
+            together = some[0].put(together, Placeholder(tried[other])) if some else together
         if not (look := self._look_at(together)).precision:
-            look = self._look_at(place.put(self.cells[0], Placeholder(TRIED_WITH[key])))
+            look = self._look_at(place.put(self.cells[0], Placeholder(tried[key])))
         return look.given.get(key, [])
 
     def _take(self, key: str, place: Place, how: str) -> None:

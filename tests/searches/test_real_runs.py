@@ -61,3 +61,18 @@ def test_tune_answers_with_the_users_own_command(tmp_path):
     mended = f"{TWO_RANKS} train.py --batch_size {16 // ranks} --accum_steps=1 --undivided"  # To accumulate is wrong.
     assert answer["command"] == mended.replace("node 2", f"node {ranks}") and answer["command"] in done.stdout
     assert "recorder" not in done.stdout and answer["effective_batch"] == 16
+
+
+def test_the_batch_loss_and_norm_are_right_in_any_style(tmp_path):
+    styles = "+script_args.style=by_hand,scaled,workers,loader_to_evaluate,compiled_function"
+    done = sweep(
+        with_the_scripts(tmp_path) / "sweep", 'script="styles.py {style}"', styles, "probe=false", "infer=none"
+    )
+    for cell in done.cells:
+        rows = done.history(cell)
+        assert [row["step"] for row in rows] == list(range(1, 11)), cell["label"]
+        for row in rows:
+            assert row["loss"] == pytest.approx(row["own_loss"])
+            assert row.get("grad_norm") == pytest.approx(row.get("own_norm"))
+            # No module is called outside a compiled function, so its batch is not seen.
+            assert row.get("effective_batch") == (None if "compiled" in cell["label"] else 12), cell["label"]

@@ -3,6 +3,7 @@
 import math
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -22,6 +23,7 @@ from sweepgrad.runtime.shards import local
 
 Call = Callable[..., Any]
 EACH_UNTIL, THEN_EVERY = 200, 10  # updates that are measured
+MOST_BACKWARDS = 4096  # that are kept of one update, for a script that never steps
 OF_OLD_FSDP = ("_fsdp_flattened", "_is_flat_param")  # attributes of a parameter that is some shard of the real one
 
 
@@ -42,12 +44,14 @@ class Meter:
         self._first_step = 0  # above 0 in a run that has resumed
         self._in_backward = False
         self._unscaled: Tensor | None = None  # the loss that a GradScaler was given last
-        self._sizes: list[int] = []  # of this update's micro-batches
-        self._losses: list[Tensor] = []
+        self._sizes: deque[int] = deque(maxlen=MOST_BACKWARDS)  # of this update's micro-batches
+        self._losses: deque[Tensor] = deque(maxlen=MOST_BACKWARDS)
+        self._by_hand: torch.optim.Optimizer | None = torch.optim.SGD([{"params": []}])  # until the script makes one
         self._squares: Callable[[], float] | None = None
         self._last: tuple[float, int] | None = None  # the time of the latest reading, and its step
         for owner, name, around in (
             (torch.autograd, "backward", self._backward),
+            (torch.optim.Optimizer, "__init__", self._new_optimizer),
             (clip_grad, "_clip_grads_with_norm_", self._clip),
             (torch.nn.utils, "clip_grads_with_norm_", self._clip),
             (torch.amp.GradScaler, "scale", self._scale),
@@ -84,6 +88,13 @@ class Meter:
             return original(*args, **kwargs)
         finally:
             self._in_backward = False
+            if self._by_hand:
+                self._count(self._by_hand)
+
+    def _new_optimizer(self, original: Call, *args: Any, **kwargs: Any) -> None:
+        """With none, each backward counts as an update."""
+        self._by_hand = None
+        original(*args, **kwargs)
 
     def _scale(self, original: Call, scaler: Any, outputs: Any) -> Any:
         self._unscaled = outputs if isinstance(outputs, Tensor) else None
@@ -126,7 +137,9 @@ class Meter:
             return
         figures = self._figures(optimizer) if self._is_measured else None
         self.step, self.seen = self.step + 1, self.seen + sum(self._sizes)
-        self._sizes, self._losses, self._squares = [], [], None
+        self._sizes.clear()
+        self._losses.clear()
+        self._squares = None
         if figures:
             self.book.note(**figures)
         self.after_an_update()
@@ -135,7 +148,8 @@ class Meter:
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         self.device = parameters[0].device if parameters else None
         last, self._last = self._last, (time.perf_counter(), self.step)
-        losses, rates = self._losses, [group["lr"] for group in optimizer.param_groups if group.get("lr") is not None]
+        losses = list(self._losses)
+        rates = [group["lr"] for group in optimizer.param_groups if group["params"] and group.get("lr") is not None]
         is_scaled = getattr(optimizer, "grad_scale", None) is not None  # A fused optimizer unscales by itself.
         return {
             "examples": sum(self._sizes),
