@@ -76,10 +76,10 @@ def provenance_changed(matched: Matched) -> list[str]:
 
 
 def verdicts_changed(matched: Matched) -> list[Pair]:
-    """The cells with another verdict or other causes. Those that got worse come first."""
+    """The cells with another verdict or other causes, or that diverged on one side. Those that got worse come first."""
 
-    def outcome(cell: CellResult) -> tuple[str | None, list[str]]:
-        return cell.verdict, [cause.id for cause in cell.causes]
+    def outcome(cell: CellResult) -> tuple[str | None, list[str], bool]:
+        return cell.verdict, [cause.id for cause in cell.causes], bool(cell.divergence)
 
     changed = [pair for pair in matched.references + matched.pairs if outcome(pair.old) != outcome(pair.new)]
     return sorted(changed, key=lambda pair: not pair.got_worse)

@@ -119,7 +119,8 @@ def _cells(matched: Matched) -> Section:
 
 def _outcome(cell: CellResult) -> str:
     causes = ", ".join(cause.id for cause in cell.causes)
-    return f"{cell.verdict}: {causes}" if causes else cell.verdict or "not finished"
+    text = f"{cell.verdict}: {causes}" if causes else cell.verdict or "not finished"
+    return f"{text}, diverged" if cell.divergence else text
 
 
 def _verdicts(matched: Matched) -> Section:

@@ -14,7 +14,7 @@ function fieldColumn({ name, title, short, legend, format, timed }) {
 
 function metricColumns() {
   const small = cells.some((cell) => sweep.metrics.some((_, place) => metricChange(cell, place) != null));
-  const about = sweep.metric_kind === "printed" ? "the last value that the script printed under that name." : "on examples that were not trained on, after the last update.";
+  const about = sweep.metric_kind === "held-out" ? "on examples that were not trained on, after the last update." : `the last value that the script ${sweep.metric_kind} under that name.`;
   const help = `${sweep.metric_kind}: ${about}` + (small ? ` The small figure is the change from the ${baselines.size ? "baseline" : "reference"}.` : "");
   const metrics = sweep.metrics.map((name, place) => figureColumn(`eval/${name}`, metricName(name), help, (cell) => cell.metrics[place], (cell) => {
     const change = metricChange(cell, place);
