@@ -36,7 +36,7 @@ def among(name: str, names: list[str]) -> str | None:
     """Loggers write one name in several ways, as eval_loss and eval/loss."""
 
     def plain(text: str) -> str:
-        return re.sub("[/ ]", "_", values.word(text))
+        return re.sub("[/. ]", "_", values.word(text))
 
     spellings = {plain(known.removeprefix(RENAMED)): known for known in names}
     spellings = (

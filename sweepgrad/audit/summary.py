@@ -17,6 +17,7 @@ from sweepgrad.folder.store import CellFolder
 from sweepgrad.ledger import Ledger, Row, Seen
 from sweepgrad.spec.cell import Cell
 
+NOT_UPLOADED = "The files and artifacts that the script gave to wandb were not uploaded. They are where it wrote them."
 WARM_UP = 2  # updates that are not timed
 STRETCHES = 5  # that a plain run's updates are cut into, each with a speed of its own
 
@@ -78,7 +79,11 @@ def finish_a_plain_run(
             "resolved": {name: value for name, value in resolved.items() if value},
             "updates": first["updates"],
             "examples_seen": history[-1]["examples_seen"] if history else 0,
-            "notes": {"stand_in": first["stand_in"], "held_back": " ".join(held_back.get("texts", ()))},
+            "notes": {
+                "stand_in": first["stand_in"],
+                "held_back": " ".join(held_back.get("texts", ())),
+                "uploads": NOT_UPLOADED * any(report["uploads"] for report in reports.values()),
+            },
         }
     )
     delete(folder.readings)

@@ -22,7 +22,9 @@ KEYS_WITH_A_FLAG = (
 )
 COMMANDS = {"against": "'COMMAND'", "resume_with": "'WORDS'"}  # keys whose value is a command line, or a part of one
 HYDRA_FLAGS = "-cd --config-dir -cp --config-path -cn --config-name -c --cfg -p --package -i --info -sc".split()  # noqa: SIM905
-OWN_FLAGS = [f"--{name.replace('_', '-')}" for name in (*KEYS_WITH_A_FLAG, *COMMANDS, "dir", "strict", "set")]
+OWN_FLAGS = [
+    f"--{name.replace('_', '-')}" for name in (*KEYS_WITH_A_FLAG, *COMMANDS, "dir", "strict", "dry_run", "set")
+]
 
 
 def overrides(arguments: list[str], command: str = "audit") -> list[str]:
@@ -43,6 +45,7 @@ def overrides(arguments: list[str], command: str = "audit") -> list[str]:
         parser.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=KEYS[name].help.replace("`", ""))
     parser.add_argument("--dir", help="The sweep's folder.")
     parser.add_argument("--strict", action="store_true", help="Exit with 3 unless the verdict is equivalent.")
+    parser.add_argument("--dry-run", action="store_true", help="Only print what would run.")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="Any other key of a sweep.")
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="A module to run, and its arguments.")
     parser.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -56,7 +59,7 @@ def overrides(arguments: list[str], command: str = "audit") -> list[str]:
         parser.error(f"name the script, as in `sweepgrad {command} torchrun --nproc_per_node 2 train.py --batch 8`")
     chosen = {name: getattr(given, name) for name in KEYS_WITH_A_FLAG}
     chosen |= {name: as_override(text) for name in COMMANDS if (text := getattr(given, name)) is not None}
-    chosen |= {"hydra.sweep.dir": given.dir, "strict": given.strict or None}
+    chosen |= {"hydra.sweep.dir": given.dir, "strict": given.strict or None, "dry_run": given.dry_run or None}
     lines = [*(f"{key}={value}" for key, value in chosen.items() if value is not None), *given.set]
     typed = {word(line.lstrip("+").partition("=")[0]) for line in lines}
     if "infer" not in typed:

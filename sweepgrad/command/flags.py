@@ -1,7 +1,7 @@
 """Bring `script_args`, `lr`, `seed` and `weight_decay` to a script that has no placeholder for them."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -73,11 +73,26 @@ class Flags:
         self.first_argument = len(cells[0].words()) - len(arguments)
         self.problems: list[str] = []
         self.lines: list[str] = []  # that say where each went
+        self.arguments: dict[str, str] = {}  # the names of `script_args`, by their places
         self._seen: Look | None = None
         self._taken: dict[str, Place] = {}  # by key
 
-    def place(self, names: list[str], keys: list[str], may_be_unused: bool) -> list[Cell]:
-        """`names` are those of `script_args`. With `may_be_unused`, the config reads them by itself."""
+    def place_in_the_command(self, names: list[str]) -> list[str]:
+        """Those of `script_args` that are a flag's or a key's whole name. Returns the others.
+
+        They come first, since one may choose the config file in which the others are to be found.
+        """
+        others = []
+        for name in names:
+            every = self._places(None if self.is_a_dry_run else self._first_look)
+            if found := [one for one in places.named(every, values.word(name).__eq__) if isinstance(one, InTheCommand)]:
+                self._put_the_argument(name, found[0].called(name))
+            else:
+                others.append(name)
+        return others
+
+    def place_the_rest(self, names: list[str], keys: list[str], may_be_unused: bool) -> list[Cell]:
+        """With `may_be_unused`, the config reads `script_args` by itself."""
         for name in names:
             if found := self._place_of(name, complain=not may_be_unused):
                 self._put_the_argument(name, found)
@@ -104,7 +119,7 @@ class Flags:
         typed = places.in_the_command(self.cells[0].words(), self.first_argument, look)
         return [*typed, *(places.in_files(look) if look else ())]
 
-    def _guesses(self, name: str) -> list[Place]:
+    def _guesses(self, name: str) -> list[InTheCommand]:
         """For a parser that is not known, such as click or fire."""
         spellings = dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"])
         flags = [*(Flag(name, [spelling]) for spelling in spellings), Flag(name, [])]
@@ -116,9 +131,9 @@ class Flags:
         word = values.word(name)
         look = None if self.is_a_dry_run else self._first_look
         every = self._places(look)
-        found = places.named(every, word.__eq__) or places.named(every, lambda other: other.endswith(f".{word}"))
-        rivals = [place for place in found if isinstance(place, InTheCommand)] or found
-        if len(rivals) == 1 or (rivals and isinstance(rivals[0], InTheCommand) and rivals[0].name == rivals[1].name):
+        whole, last_part = places.named(every, word.__eq__), places.named(every, lambda one: one.endswith(f".{word}"))
+        flags = [place for place in [*whole, *last_part] if isinstance(place, InTheCommand)]
+        if len(rivals := flags or whole or last_part) == 1:
             return rivals[0]
         if look is None:
             return self._guesses(name)[0]
@@ -136,7 +151,7 @@ class Flags:
     @property
     def _first_look(self) -> Look:
         """The first that trained. Until then, the script may only have lacked a value that it has since been given."""
-        if not (self._seen and self._seen.precision):
+        if not (self._seen and self._seen.trained):
             self._seen = self._look_at(self.cells[0])
         return self._seen
 
@@ -145,18 +160,16 @@ class Flags:
         cell, value = self.cells[0], self.cells[0].value(f"script_args.{name}")
         if any(flag.spellings for flag in self._first_look.flags) and not self._first_look.error:
             return None
-        for guess, nonsense in zip(self._guesses(name), self._nonsense(name), strict=True):
-            tried = guess.put(cell, value)
-            if self._look_at(tried).precision and not self._look_at(nonsense.put(tried, value)).precision:
+        for guess in self._guesses(name):
+            spellings = [f"--{NO_SUCH_FLAG}"] if guess.flag.spellings else []
+            nonsense, tried = InTheCommand(Flag(NO_SUCH_FLAG, spellings), self.first_argument), guess.put(cell, value)
+            if self._look_at(tried).trained and not self._look_at(nonsense.put(tried, value)).trained:
                 return guess
         return None
 
-    def _nonsense(self, name: str) -> Iterator[Place]:
-        guesses = self._guesses(NO_SUCH_FLAG)
-        return (guesses[0 if str(guess).startswith("-") else -1] for guess in self._guesses(name))
-
     def _put_the_argument(self, name: str, place: Place) -> None:
         self.lines.append(f"script_args.{name} sets {place}")
+        self.arguments[str(place)] = name
         for number, cell in enumerate(self.cells):
             if name in (own := values.leaves(cell.script_args)):
                 try:
@@ -204,10 +217,12 @@ class Flags:
         together, tried = self.cells[0], TRIED_WITH | {key: factor * TRIED_WITH[key]}
         for other, some in likeliest.items():
             together = some[0].put(together, Placeholder(tried[other])) if some else together
-        if not (look := self._look_at(together)).precision:
+        if not (look := self._look_at(together)).trained:
             look = self._look_at(place.put(self.cells[0], Placeholder(tried[key])))
         return look.given.get(key, [])
 
     def _take(self, key: str, place: Place, how: str) -> None:
         self.lines.append(f"{key} sets {place}, {how}")
         self._taken[key] = place
+        if name := self.arguments.get(str(place)):
+            self.problems.append(f"{key} and script_args.{name} both set {place}. Remove one of the two.")

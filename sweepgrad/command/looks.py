@@ -49,6 +49,11 @@ class Look:
     peers: int = 1  # the ranks that share each layer
 
     @property
+    def trained(self) -> bool:
+        """It came as far as a backward, whose precision was then seen."""
+        return self.precision is not None
+
+    @property
     def window(self) -> int:
         return windows.usual(self.updates)
 

@@ -55,7 +55,7 @@ class _Reader:
         bare = [self._reading(some).bare for some in _alike(cells, lambda cell: cell.is_pasted).values()]
         others = {cell.against: _the_other(cell, looks, self.count_gpus, unwrap) for cell in cells if cell.against}
         looks.two_commands = [*bare, *(reading.bare for reading in others.values())] if others else []
-        problems = reach.problems(cells, may_yet_reach=(*INFERRED, "micro_batch", *OF_A_TRAINING))
+        problems = reach.problems(cells, spared=(*INFERRED, "micro_batch", *OF_A_TRAINING))
         for some in _alike(cells, lambda cell: cell.script is not None).values():
             own = list(some.values()) if problems else self._on_the_machine_as_it_is(list(some.values()))
             for number, cell in zip(some, self._with_flags(own, used, problems), strict=True):
@@ -89,7 +89,7 @@ class _Reader:
         without = [replace(cell, stand_in=False) for cell in cells]
         reading = Reading(without, self.looks, self.count_gpus)
         look = reading.short_look()
-        return without if look.precision and reading.ranks and reading.ranks.number == max(look.joined, 1) else cells
+        return without if look.trained and reading.ranks and reading.ranks.number == max(look.joined, 1) else cells
 
     def _with_flags(self, cells: list[Cell], used: set[str], problems: list[str]) -> list[Cell]:
         names = dict.fromkeys(name for cell in cells for name in values.leaves(cell.script_args) if name not in used)
@@ -98,11 +98,22 @@ class _Reader:
             return cells
         if not self.request.options.dry_run:
             self.say("Running the script, to see its layout.")
-        found = flags.Flags(list(cells), self.looks, self.count_gpus, self.request.options.dry_run)
-        cells = found.place(list(names), list(keys), may_be_unused="script_args" in self.request.interpolated)
-        problems += found.problems
-        if found.lines and not problems:
-            self.say("\n  ".join(["Its flags were found as follows:", *found.lines]))
+        first = flags.Flags(list(cells), self.looks, self.count_gpus, self.request.options.dry_run)
+        others, cells = first.place_in_the_command(list(names)), first.cells
+        problems += first.problems
+        lines = first.lines
+        for some in _alike(cells, lambda cell: True).values():  # Each command may read other files.
+            rest = flags.Flags(list(some.values()), self.looks, self.count_gpus, self.request.options.dry_run)
+            rest.arguments = dict(first.arguments)
+            placed = rest.place_the_rest(others, list(keys), "script_args" in self.request.interpolated)
+            for number, cell in zip(some, placed, strict=True):
+                cells[number] = cell
+            problems += rest.problems
+            lines += rest.lines
+            if rest.problems:
+                break
+        if lines and not problems:
+            self.say("\n  ".join(["Its flags were found as follows:", *dict.fromkeys(lines)]))
         return cells
 
     def _finish(self, reading: Reading, cells: list[Cell]) -> list[Cell]:

@@ -36,6 +36,17 @@ class InTheCommand:
     def __str__(self) -> str:
         return max(self.flag.spellings, key=len, default=f"{self.name}=")
 
+    def called(self, name: str) -> "InTheCommand":
+        """A switch that is called by its flag, as no_bias for --no-bias, is given when that is true."""
+        typed = [one for one in self.flag.spellings if values.word(one.lstrip("-")) == values.word(name)]
+        is_a_switch = self.flag.takes in ("off", "on or off")
+        if not (typed and is_a_switch) or values.word(name) == values.word(self.name):
+            return self
+        pair = [*typed, *(one for one in self.flag.spellings if one not in typed)]
+        return replace(
+            self, flag=self.flag._replace(spellings=pair, takes="on" if self.flag.takes == "off" else "on or off")
+        )
+
     def put(self, cell: Cell, value: Any) -> Cell:
         """In the place of what the command has for it, or else added. Raises BadInput if it cannot take that."""
         words, new = cell.words(), self._words(value)
@@ -82,6 +93,10 @@ class InTheCommand:
         if isinstance(value, Placeholder):
             return str(value)
         text = str(value) if isinstance(value, bool) else values.show(value)
+        if self.flag.takes == "bool" and value is False:  # To type=bool, any text is true.
+            text = ""
+        if self.flag.takes == "override" and not isinstance(value, bool):
+            text = values.as_override(value)
         number = values.number(text)
         if self.flag.choices and text not in self.flag.choices:
             raise BadInput(f"{self} takes one of {', '.join(self.flag.choices)}.")
@@ -128,7 +143,11 @@ def in_the_command(words: Sequence[str], first: int, look: Look | None) -> list[
             typed.append(InTheCommand(flag, first, prefix, joins=bool(found["joined"])))
     known = [InTheCommand(flag, first) for flag in (look.flags if look else ())]
     spellings = {spelling for place in known for spelling in place.flag.spellings}
-    return [*(place for place in typed if not spellings.intersection(place.flag.spellings)), *known]
+    keys = {place.name for place in known if not place.flag.spellings}
+    unknown = (
+        one for one in typed if not spellings.intersection(one.flag.spellings) and (one.prefix or one.name not in keys)
+    )
+    return [*unknown, *known]
 
 
 def in_files(look: Look) -> list[InFiles]:
@@ -158,4 +177,4 @@ def named(places: Sequence[Place], is_it: Callable[[str], object]) -> list[Place
 
 def _negated(spelling: str) -> str:
     """As argparse and tyro have it: --optim.no-fused for --optim.fused."""
-    return re.sub(r"(^--|\.)(?=[^.]*$)", r"\1no-", spelling, count=1)
+    return re.sub(r"(^--|\.)(no-)?(?=[^.]*$)", lambda found: found[1] + ("" if found[2] else "no-"), spelling, count=1)

@@ -87,6 +87,8 @@ class Unwrapping:
             lines.append(f"Calls of {listed(sorted(set(found.left_out)))} were left out.")
         if found.ended and not cell.launch:
             lines.append(f"After that it {found.ended}, so a later launch may have been missed.")
+        if cell.files == "in_place":
+            lines.append("Only this launch is run. Any step that follows it is left to you.")
         self.say("\n  ".join(lines))
         if found.prepared and cell.files == "in_place":
             raise BadInput(

@@ -1,19 +1,30 @@
 """Which of a script's cells run without the recorder, and the audits that they take their verdicts from."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+from sweepgrad.errors import BadInput
 from sweepgrad.folder.plan import Plan
 from sweepgrad.spec import values
 from sweepgrad.spec.cell import INFERRED, KEYS, OF_A_TRAINING, USUAL_STEPS, Cell
 from sweepgrad.spec.request import Request
+from sweepgrad.spec.resuming import ResumeWords
 
 LONG_RUN = 1000  # updates
 
 
 def with_defaults(request: Request) -> Request:
     """Some of a script's keys have other defaults where the run is for its result, and not only for its verdict."""
-    return replace(request, cells=[_settled(cell, request) if cell.script else cell for cell in request.cells])
+    cells = [_settled(cell, request) if cell.script else cell for cell in request.cells]
+    resuming = (cell for cell in cells if cell.is_plain and cell.files == "in_place" and cell.resume_with)
+    for words, count in Counter(cell.resume_with for cell in resuming).items():
+        if count > 1 and ResumeWords.read(str(words)).paths("."):
+            raise BadInput(
+                f"resume_with={words}: {count} cells would write and resume from that one file. Remove files=in_place, "
+                "which gives each cell a folder of its own, or name a file for each, as with ${lr} in the path."
+            )
+    return replace(request, cells=cells)
 
 
 def _settled(cell: Cell, request: Request) -> Cell:

@@ -15,7 +15,7 @@ from sweepgrad.folder.files import Json
 from sweepgrad.folder.plan import Entry, Plan
 from sweepgrad.folder.store import Store
 from sweepgrad.spec import reach, source, values
-from sweepgrad.spec.cell import ARGUMENTS, KEYS, OF_A_COMMAND, Cell
+from sweepgrad.spec.cell import ARGUMENTS, INFERRED, KEYS, OF_A_COMMAND, Cell
 from sweepgrad.spec.keys import SAME, overrides
 from sweepgrad.spec.launchers import launcher_overrides
 from sweepgrad.spec.request import Request
@@ -67,7 +67,7 @@ def make_plan(request: Request, store: Store, wandb: Json) -> Plan:
         return name
 
     cells, varying = request.cells, _varying(request.cells)
-    if problems := reach.problems(cells):
+    if problems := reach.problems(cells, spared={*INFERRED} - request.given):  # Those were read, and not asked for.
         raise BadInput("\n".join(problems))
     for cell in {(cell.task, *cell.task_args): cell for cell in cells if cell.task and cell.task_args}.values():
         source.check_arguments(cell, request.import_path)

@@ -20,6 +20,7 @@ from sweepgrad.folder.files import Json, open_fresh, read_lines
 from sweepgrad.folder.store import CellFolder
 from sweepgrad.results import FIELDS
 
+LAST_WRITES_S = 60  # for which a try may have gone on writing after its last reading, if its job was killed
 OWN_COLUMNS = "step tokens grad_norm grad_norm_clipped clipped loss_scale skipped syncs lr step_seconds"
 IN_A_SUMMARY = "cause evidence fix best best_by"
 TAKEN = {*OWN_COLUMNS.split(), *IN_A_SUMMARY.split(), *FIELDS}
@@ -41,9 +42,18 @@ def attempts(folder: CellFolder) -> int:
     return len(list(folder.readings.glob("*.began")))
 
 
-def began(folder: CellFolder) -> float:
-    """When the first try did, by the file system's clock."""
-    return (folder.readings / "0.began").stat().st_mtime
+def end(folder: CellFolder, attempt: int) -> None:
+    (folder.readings / f"{attempt}.ended").touch()
+
+
+def spans(folder: CellFolder, before: int) -> list[tuple[float, float]]:
+    """When each earlier try ran, by the file system's clock."""
+    found = []
+    for attempt in range(before):
+        times = [path.stat().st_mtime for path in folder.readings.glob(f"{attempt}[.-]*")]
+        was_killed = not (folder.readings / f"{attempt}.ended").exists()
+        found.append((min(times), max(times) + LAST_WRITES_S * was_killed))
+    return found
 
 
 def saves(folder: CellFolder, before: int) -> list[Json]:

@@ -88,6 +88,7 @@ class Rounds:
         try:
             failure, reports = self._round([cell], patience, attempt=attempt, meanwhile=live.update)
         finally:
+            readings.end(folder, attempt)
             live.update(last=True)
         if not reports:
             return Outcome(failure or self._no_result(cell), self.provenance)

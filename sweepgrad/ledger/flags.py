@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-Takes = Literal["text", "int", "float", "list", "on", "off", "on or off"]
+Takes = Literal["text", "int", "float", "bool", "override", "list", "on", "off", "on or off"]
 
 
 class Flag(NamedTuple):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import get_args
 
+from sweepgrad.analysis import direction
 from sweepgrad.diagnosis.causes import CAUSES
 from sweepgrad.report.coverage import where
 from sweepgrad.report.search import baseline
@@ -18,6 +19,7 @@ from sweepgrad.spec.values import counted, show
 ONLY_FOR_ITS_CELL = ("clip_rate",)  # Remarks that nearly every cell has, and that say nothing about the sweep.
 FP32_ROUNDING = 1e-7  # A smaller change of a metric is shown as 0.
 MOST_METRICS = 2  # whose changes are given as a finding's effect
+MOST_LOGGED = 3  # metrics in the terminal. The report has all.
 ORDER = ["failed", *(cause.id for cause in CAUSES), "diverged", "inconclusive", "skipped"]
 
 
@@ -183,7 +185,8 @@ def _in_one_process(cell: CellResult, results: SweepResult) -> str:
 def _effect(title: str, cells: list[CellResult], results: SweepResult) -> str | None:
     """How far the final metrics moved: in the cells that have no other fault, if there are any."""
     alone = [cell for cell in cells if len(cell.causes) == 1]
-    names, parts = metric_names(results)[:MOST_METRICS], []
+    logged = _only_logged(results)
+    names, parts = [name for name in metric_names(results) if name not in logged][:MOST_METRICS], []
     # A reference that has the fault too, as one that had to accumulate may, would make it look harmless.
     references = {cell.id: cell for cell in results.references if title not in (cause.id for cause in cell.causes)}
     for name in names:
@@ -227,6 +230,22 @@ def metric_names(results: SweepResult) -> list[str]:
     return sorted(names, key=lambda name: (name != first, name.startswith("loss/")))
 
 
+def metrics_in_a_table(results: SweepResult) -> list[str]:
+    """A script may log dozens. An audit's were cut short, and are not held against its twin's unless watched."""
+    names, logged = metric_names(results), _only_logged(results)
+    room = MOST_LOGGED if results.best or len(results.cells) > 1 or not results.references else 0
+    by_name = sorted((name for name in names[1:] if name in logged), key=lambda name: not direction.by_name(name))
+    shown = [name for name in [*names[:1], *by_name] if name in logged][:room]
+    return [name for name in names if name not in logged or name in shown]
+
+
+def _only_logged(results: SweepResult) -> set[str]:
+    """The metrics that nobody asked to watch."""
+    cells = results.references + results.cells
+    watched = {name.lower() for cell in cells for name in (cell.config.get("watch") or "").split(",")}
+    return {name for cell in cells for name in cell.logged if name.lower() not in watched}
+
+
 def blind_spots(cell: CellResult) -> list[Remark]:
     """What was left unjudged. The doubts of an inconclusive cell are not among them: they are shown as its reason."""
     kinds = ("unjudged",) if cell.verdict == "inconclusive" else ("doubt", "unjudged")
@@ -264,4 +283,7 @@ def _idle_keys(results: SweepResult) -> Iterator[tuple[str, int]]:
         if compared and all(len(set(found)) == 1 for found in compared):
             hint = " The keys lr, weight_decay, optimizer and schedule override the task's own."
             text = f"{key} changed no number: its values gave the same loss and metrics, to the last digit."
-            yield text + ("" if key in KEYS else hint), sum(map(len, compared))
+            yield (
+                text + (hint if key.startswith("task_args.") or not (key in KEYS or "." in key) else ""),
+                sum(map(len, compared)),
+            )

@@ -99,7 +99,7 @@ def _cells(results: SweepResult) -> list[str]:
         Texts("error", [number(cell.grad_error, 2) for cell in cells], footnote=words.legend("grad_error", cells)),
         Texts("limit", [number(cell.tolerance, 2) for cell in cells]),
     ]
-    for name in findings.metric_names(results)[:MOST_METRICS]:
+    for name in findings.metrics_in_a_table(results)[:MOST_METRICS]:
         changes = [change(cell.metric_changes.get(name) if cell.baseline else None) for cell in cells]
         figures.append(Texts(f"{words.metric_kind(results)} {name}", [metric(cell.metrics, name) for cell in cells]))
         figures.append(Texts(f"Δ {name}", changes, footnote=words.CHANGE))

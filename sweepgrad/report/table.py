@@ -15,7 +15,7 @@ from sweepgrad.analysis import best, seeds
 from sweepgrad.folder.round import Activity, Standing
 from sweepgrad.report import columns, formats, words
 from sweepgrad.report.columns import Texts
-from sweepgrad.report.findings import metric_names
+from sweepgrad.report.findings import metrics_in_a_table
 from sweepgrad.results import FIELDS, CellResult, Column, SweepResult, unique
 from sweepgrad.spec.cell import KEYS, LAYOUT_KEYS
 from sweepgrad.spec.values import printable, show
@@ -161,7 +161,7 @@ def _metrics(
     results: SweepResult, values: Callable[[str], list[str]], changes: Callable[[str], list[str]], footnote: str | None
 ) -> Iterator[Texts]:
     """Each metric, and beside it its difference from the baseline."""
-    names = metric_names(results)
+    names = metrics_in_a_table(results)
     own = [name for name in names if not words.is_a_loss(name) or (results.best and name == results.best.metric)]
     for name in names:
         if name in own:

@@ -21,9 +21,16 @@ def of(sandbox: Sandbox, variables: dict[str, str]) -> dict[str, str]:
     if notes("untraced"):
         return inputs.UNKNOWN
     read = {note["path"]: note["stamp"] for note in reversed(notes("read"))}  # The first stamp counts.
-    if not sandbox.protects_files:  # It may have written some of them itself.
-        read = {path: stamp for path, stamp in read.items() if not inputs.changed({path: stamp}, {})}
-    stamps = {inputs.portable(path): stamp for path, stamp in (_looked_at(sandbox) | read).items()}
+    used = _looked_at(sandbox) | read
+    if not sandbox.protects_files:  # It may have written some of them itself, and the sweep's are no input.
+        own = tuple(f"{folder}/" for folder in (sandbox.round.path.parents[1], sandbox.folder.path.parent))
+        used = {
+            path: stamp
+            for path, stamp in used.items()
+            if not (f"{path}/".startswith(own) or inputs.changed({path: stamp}, {}))
+        }
+        read = {path: stamp for path, stamp in read.items() if path in used}
+    stamps = {inputs.portable(path): stamp for path, stamp in used.items()}
     of_libraries = {note["path"] for note in notes("library")}
     stamps |= {path: stamp for path in of_libraries if (stamp := inputs.stamp(path, hashed=False))}
     if loaded.current and not sandbox.is_replay:

@@ -12,10 +12,10 @@ def unreachable(cells: Sequence[Cell]) -> list[str]:
     return list(dict.fromkeys(keys))
 
 
-def problems(cells: Sequence[Cell], may_yet_reach: Collection[str] = ()) -> list[str]:
+def problems(cells: Sequence[Cell], spared: Collection[str] = ()) -> list[str]:
     """A sentence for each such key that is swept."""
     found = []
-    for key in sorted({key for cell in cells for key in _out_of_reach(cell)} - set(may_yet_reach)):
+    for key in sorted({key for cell in cells for key in _out_of_reach(cell)} - set(spared)):
         if len(swept := dict.fromkeys(show(getattr(cell, key)) for cell in cells)) > 1:
             found.append(
                 f"{key}={','.join(swept)} cannot reach the script, so those cells would all run the same thing. "

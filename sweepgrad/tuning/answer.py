@@ -116,6 +116,12 @@ def _update_seconds(cell: CellResult) -> float:
 
 def _caveats(search: LayoutSearch, best: Layout) -> Iterator[str]:
     """What keeps the timings from telling layouts apart."""
+    if (typed := search.space.typed) and (as_typed := search.verified.get(typed)) and as_typed.verdict != "equivalent":
+        why = ", ".join(cause.id for cause in as_typed.causes) or as_typed.verdict
+        yield (
+            f"Your own layout is not equivalent ({why}), so this one may train otherwise than your command does. "
+            "Audit your command first."
+        )
     if search.space.script and (edits := search.space.script.edits(search.space.cell(best))):
         yield f"The command alone does not make this layout. {edits}"
     compared = [search.timing(layout) for layout in search.standings()]

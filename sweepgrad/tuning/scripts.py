@@ -1,6 +1,7 @@
 """What a search of layouts does otherwise for a script than for a task."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 from sweepgrad.command import retyping
@@ -69,7 +70,9 @@ class Script:
 
     def edits(self, cell: Cell) -> str | None:
         """For the numbers that no flag sets."""
-        changed = [one for one in cell.rewrites() if rewrites.changes_something(one)]
+        flag_sets_the_ranks = "{world_size}" in (cell.script or "")  # A file then only has its default.
+        own = [not (flag_sets_the_ranks and one.text == "{world_size}") for one in rewrites.parse(cell.rewrite or "")]
+        changed = [one for one in compress(cell.rewrites(), own) if rewrites.changes_something(one)]
         return f"First set {', '.join(map(_in_words, changed))}." if changed else None
 
 

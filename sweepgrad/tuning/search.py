@@ -56,6 +56,8 @@ class LayoutSearch:
             wanted.append(self.on_one_rank(wanted[0]))
         elif best := self.best():
             wanted = [*self._to_compile(), self.on_one_rank(self.space.uncompiled(best))]
+        if wanted and (typed := self.space.typed):  # The user must know if the answer trains otherwise than it.
+            wanted.append(typed)
         return [layout for layout in dict.fromkeys(wanted) if layout not in self.verified]
 
     def to_repeat(self) -> list[tuple[Layout, int]]:

@@ -97,6 +97,13 @@ class Space:
         return replace(self.base, **layout._asdict())
 
     @property
+    def typed(self) -> Layout | None:
+        """A script's own, as its command has it."""
+        return (
+            Layout(cell.world_size, cell.accum_steps, cell.amp) if (cell := self.script and self.script.cell) else None
+        )
+
+    @property
     def description(self) -> str:
         split = "micro_batch" if "micro_batch" in self.choices else "accum_steps"
         return " ".join(

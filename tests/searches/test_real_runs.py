@@ -60,11 +60,12 @@ def test_tune_answers_with_the_users_own_command(tmp_path):
     ranks = answer["best"]["settings"]["world_size"]
     mended = f"{TWO_RANKS} train.py --batch_size {16 // ranks} --accum_steps=1 --undivided"  # To accumulate is wrong.
     assert answer["command"] == mended.replace("node 2", f"node {ranks}") and answer["command"] in done.stdout
+    assert "Your own layout is not equivalent (gradient_scale)" in answer["caveats"][0]
     assert "recorder" not in done.stdout and answer["effective_batch"] == 16
 
 
 def test_the_batch_loss_and_norm_are_right_in_any_style(tmp_path):
-    styles = "+script_args.style=by_hand,scaled,workers,loader_to_evaluate,compiled_function"
+    styles = "+script_args.style=by_hand,scaled,workers,two_loaders,loader_to_evaluate,compiled_function"
     done = sweep(
         with_the_scripts(tmp_path) / "sweep", 'script="styles.py {style}"', styles, "probe=false", "infer=none"
     )

@@ -132,3 +132,15 @@ def test_a_best_by_that_is_not_reported_stops_the_sweep_after_its_first_cell(hom
     done = sweep(home / "sweep", *what, "seed=range(0,30)", "best_by=acuracy", status=2)
     assert names in done.done.stderr and "Did you mean" in done.done.stderr
     assert 1 <= sum(bool(cell["metrics"]) for cell in done.cells) < 10
+
+
+def test_each_cells_own_config_file_gets_the_values_and_a_finished_real_run_is_kept(home):
+    for name in "ab":
+        (home / f"{name}.yaml").write_text(f"name: {name}\nmodel: {{width: 3}}\noptim: {{lr: 0.1}}\n")
+    keys = ['script="PARSER=yaml CONFIG=a.yaml python configured.py"', "+script_args.CONFIG=a.yaml,b.yaml"]
+    keys += ["+script_args.width=5", "lr=0.02", "probe=false", "files=in_place"]
+    done = sweep(home / "sweep", *keys)
+    assert [(cell["script_config"]["name"], cell["metrics"]) for cell in done.cells] == [
+        (name, {"width": 5, "rate": 0.02}) for name in "ab"
+    ]
+    assert len(list(home.glob("wandb/*/files/net.pt"))) == 2 and "0 to run" in sweep(home / "sweep", *keys).done.stdout

@@ -22,7 +22,8 @@ PARSER = [
     Flag("shuffle", ["--no-shuffle"], "off"),
     Flag("optim.fused", ["--optim.fused"], "on or off"),
     Flag("log_dir", ["--log_dir"], comes_last=False),
-    Flag("model.width", []),
+    Flag("model.width", [], "override"),
+    Flag("norm", ["--norm"], "bool"),
 ]
 
 
@@ -33,9 +34,13 @@ PARSER = [
         ("--sizes 1 2 --fast", "sizes", [3], "--sizes 3 --fast"),
         ("--fast data", "fast", False, "data"),
         ("data", "shuffle", False, "data --no-shuffle"),
+        ("data", "no_shuffle", True, "data --no-shuffle"),
+        ("--no-shuffle data", "no_shuffle", False, "data"),
+        ("data", "norm", False, "data --norm="),
         ("--optim.fused", "optim.fused", False, "--optim.no-fused"),
         ("fit", "log_dir", "a b/{epoch}", "'--log_dir=a b/{epoch}' fit"),
         ("model.width=3 x=1", "model.width", [1, 2], "model.width=[1,2] x=1"),
+        ("model.width=3", "model.width", "a,b", """'model.width="a,b"'"""),
         ("+extra=1", "extra", True, "+extra=True"),
         ("--depth 4 data", "depth", -2, "--depth -2 data"),
     ],
@@ -44,7 +49,7 @@ def test_a_value_takes_the_place_of_what_was_typed(typed, name, value, meant):
     cell = Cell(script=f"torchrun --log_dir logs t.py {typed}")
     every = places.in_the_command(cell.words(), 4, Look("", flags=PARSER))
     (place,) = places.named(every, name.__eq__)
-    assert place.put(cell, value).command() == shlex.split(f"torchrun --log_dir logs t.py {meant}")
+    assert place.called(name).put(cell, value).command() == shlex.split(f"torchrun --log_dir logs t.py {meant}")
 
 
 @pytest.mark.parametrize("value", [1e-5, 7, "it's {a} #b", True, [1, 2]])

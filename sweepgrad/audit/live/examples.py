@@ -14,6 +14,7 @@ from sweepgrad.measure.patching import wrap
 from sweepgrad.runtime.batches import tensors
 
 Call = Callable[..., Any]
+MOST_LOADERS = 16
 MOST_AHEAD = 4096  # batches
 
 
@@ -26,25 +27,28 @@ class Pass:
 
 
 class Examples:
-    """A backward takes the oldest batch of the loader that was asked last. With no loader, the model's input counts."""
+    """A backward takes the oldest batch of each loader that was asked for it. With none, the model's input counts."""
 
-    def __init__(self, on_fetch: Callable[[], None]) -> None:
-        self.on_fetch = on_fetch
+    def __init__(self, expected: int | None, on_fetch: Callable[[], None]) -> None:
+        """The `expected` size of a micro-batch tells which axis of an input holds the examples, if not the first."""
+        self.expected, self.on_fetch = expected, on_fetch
         self._passes: weakref.WeakKeyDictionary[Any, Pass] = weakref.WeakKeyDictionary()
-        self._latest: Pass | None = None
+        self._asked: list[Pass] = []  # before the latest backward, or since
+        self._is_stale = False  # None has been asked since.
         self._in_the_forward = 0
         self._call = nn.Module.__call__
         wrap(_BaseDataLoaderIter, "_next_index", self._next_index)
         self._await_a_forward()
 
-    def take(self) -> int:
-        size, self._in_the_forward = self._in_the_forward, 0
-        if (latest := self._latest) and not (latest.has_ended or latest.iterator() is None):
-            latest.trains = True
-        if latest and latest.trains:
-            return latest.sizes.popleft() if latest.sizes else 0
-        self._await_a_forward()  # If there was a loader, it was an evaluation's.
-        return size
+    def take(self) -> tuple[int, int]:
+        """What loaders gave for this backward, and else what its model was given."""
+        for one in self._asked:
+            one.trains |= not (one.has_ended or one.iterator() is None)  # An evaluation's is over by now.
+        size, self._in_the_forward, self._is_stale = self._in_the_forward, 0, True
+        if loaded := sum(one.sizes.popleft() for one in self._asked if one.trains and one.sizes):
+            return loaded, 0
+        self._await_a_forward()
+        return 0, size
 
     def _next_index(self, original: Call, iterator: Any) -> Any:
         self.on_fetch()
@@ -53,7 +57,8 @@ class Examples:
             self._await_a_forward()
         if (current := self._passes.get(iterator)) is None:
             return original(iterator)
-        self._latest, current.has_ended = current, True
+        others = [] if self._is_stale else [one for one in self._asked if one is not current]
+        self._asked, self._is_stale, current.has_ended = [*others[-MOST_LOADERS:], current], False, True
         index = original(iterator)
         current.sizes.append(len(index) if hasattr(index, "__len__") else 0)
         current.has_ended = False
@@ -68,7 +73,8 @@ class Examples:
             return self._call(module, *args, **kwargs)
         nn.Module.__call__ = self._call  # type: ignore[method-assign]
         if torch.is_grad_enabled() and module.training:
-            self._in_the_forward = next((len(one) for one in tensors([args, kwargs]) if one.dim()), 0)
+            shape = next((one.shape for one in tensors([args, kwargs]) if one.dim()), (0,))
+            self._in_the_forward = self.expected if self.expected and self.expected in shape[:2] else shape[0]
             return self._call(module, *args, **kwargs)
         try:
             return self._call(module, *args, **kwargs)

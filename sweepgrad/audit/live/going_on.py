@@ -24,28 +24,29 @@ class GoingOn:
     def __init__(self, folder: CellFolder, attempt: int, words: str, meter: Meter) -> None:
         """Call it in the folder that the script runs in."""
         self.meter, self.words = meter, ResumeWords.read(words)
-        self.began = readings.began(folder) if attempt else None
+        self.spans = readings.spans(folder, attempt)
         self.saves = readings.saves(folder, attempt)
         self._read: set[str] | None = set()  # until the first backward
         wrap(torch, "save", self._save)
 
     def arguments(self) -> list[str]:
-        """None are added unless an earlier try has left a checkpoint. A file that is older is some other run's."""
+        """None are added unless an earlier try has left a checkpoint. A file of any other time is another run's."""
         paths = self.words.paths(os.getcwd())
-        if self.began is None or not (any(map(self._is_new, paths)) if paths else self.saves):
+        if not (any(map(self._is_its_own, paths)) if paths else self.saves):
             return []
         os.environ.update(self.words.variables)
         inputs.on_reading(lambda path: None if self._read is None else self._read.add(path))
         self.meter.before_the_first_backward = self._count_on
         return self.words.arguments
 
-    def _is_new(self, path: str) -> bool:
+    def _is_its_own(self, path: str) -> bool:
         return any(self._written_at(one) for one in (Path(path), *Path(path).rglob("*")))
 
     def _written_at(self, path: Path) -> float | None:
-        """None for what is no file, or is older than the run."""
+        """None for what is no file, or was not written in an earlier try."""
         with contextlib.suppress(OSError):
-            if path.is_file() and (at := path.stat().st_mtime) >= (self.began or 0.0):
+            at = path.stat().st_mtime
+            if path.is_file() and any(began <= at <= ended for began, ended in self.spans):
                 return at
         return None
 

@@ -30,6 +30,8 @@ class Logbook:
     def log(self, numbers: dict[str, float]) -> None:
         self.on_log(numbers)
         self.note(logged=numbers)
+        self.flush()  # It may be the last before the run is killed.
+        self.heartbeat.beat()
         if not self._has_logged:
             self._has_logged = True
             self._write_the_config()

@@ -2,9 +2,11 @@
 
 import contextlib
 import numbers
+import os
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +17,7 @@ from sweepgrad.runtime.shards import local
 
 Call = Callable[..., Any]
 LIGHTNING = "trainer.connectors.logger_connector.logger_connector"
+UPLOADS = ("save", "log_artifact", "log_model")
 DEEPEST = 4  # dicts within a config
 
 
@@ -24,6 +27,8 @@ class Loggers:
         self.on_log, self.on_total = on_log, on_total
         self._configs: list[Callable[[], Mapping[str, Any]]] = []
         self._config: dict[str, Any] = {}
+        self.dropped_an_upload = False
+        self._folders: list[str] = []  # of TensorBoard's writers
         self._inside = threading.local()
         when_imported("wandb", lambda wandb: wrap(wandb, "init", lambda *a, **k: self._start_a_run(wandb, *a, **k)))
         for name in ("torch.utils.tensorboard.writer", "tensorboardX.writer"):
@@ -66,8 +71,20 @@ class Loggers:
 
     def _start_a_run(self, wandb: Any, init: Call, *args: Any, **kwargs: Any) -> Any:
         run = init(*args, **kwargs | {"mode": "disabled"})  # The cell has a run of its own.
+        # A run that is switched off has no folder and no step, and scripts use both.
+        run._settings.root_dir = os.path.abspath(kwargs.get("dir") or os.environ.get("WANDB_DIR") or ".")
+        type(run).dir = property(_made_folder)
+        type(run).step = property(lambda own: own._step)
+
+        def logged(data: Any = None, step: int | None = None, commit: bool | None = None, **_: Any) -> Any:
+            run._step = max(run._step, step or 0) + (step is None if commit is None else commit)
+            return data
+
         for owner in (run, wandb):
-            self._hear(owner, "log", lambda data=None, **_: data)
+            self._hear(owner, "log", logged)
+            for upload in UPLOADS:
+                if hasattr(owner, upload):
+                    self._hear(owner, upload, lambda **_: setattr(self, "dropped_an_upload", True))
         self._hear(type(run.summary), "__setitem__", lambda _, key, value: {key: value})
         self._hear(type(run.summary), "update", lambda _, d=None, **more: d or more)
         self._configs.append(lambda: dict(run.config))
@@ -78,9 +95,21 @@ class Loggers:
             self._config |= hparam_dict
             return metric_dict
 
+        def made(own: Any, **others: Any) -> None:
+            self._folders.append(_folder_of(own))
+
+        def named(own: Any, tag: str) -> str:
+            """Writers for runs/train and runs/val use the same tags."""
+            several = len(set(self._folders)) > 1
+            return vars(own).setdefault("_sweepgrad_prefix", f"{Path(_folder_of(own)).name}/" * several) + tag
+
+        def scalars(own: Any, main_tag: str, tag_scalar_dict: Any, **others: Any) -> Any:
+            return {named(own, f"{main_tag}/{tag}"): value for tag, value in tag_scalar_dict.items()}
+
         writer = module.SummaryWriter
-        self._hear(writer, "add_scalar", lambda _, tag, scalar_value, **k: {tag: scalar_value})
-        self._hear(writer, "add_scalars", lambda _, main_tag, tag_scalar_dict, **k: {main_tag: tag_scalar_dict})
+        self._hear(writer, "__init__", made)
+        self._hear(writer, "add_scalar", lambda own, tag, scalar_value, **k: {named(own, tag): scalar_value})
+        self._hear(writer, "add_scalars", scalars)
         self._hear(writer, "add_hparams", hyperparameters)
 
     def _of_mlflow(self, module: ModuleType) -> None:
@@ -114,6 +143,16 @@ class Loggers:
         self._hear(module._LoggerConnector, "log_metrics", logged)
 
 
+def _folder_of(writer: Any) -> str:
+    """torch and tensorboardX spell it differently."""
+    return str(getattr(writer, "log_dir", None) or writer.logdir)
+
+
+def _made_folder(run: Any) -> str:
+    os.makedirs(folder := run._settings.files_dir, exist_ok=True)
+    return str(folder)
+
+
 @past_the_modes
 def _numbers_in(logged: Any) -> dict[str, float]:
     """Images, tables and text are left out."""
@@ -123,7 +162,7 @@ def _numbers_in(logged: Any) -> dict[str, float]:
 def _leaves(logged: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, float]]:
     for name, value in logged.items():
         if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{name}/")
+            yield from _leaves(value, f"{prefix}{name}.")
         elif isinstance(value, numbers.Real):
             yield f"{prefix}{name}", float(value)
         elif hasattr(value, "item") and hasattr(value, "shape"):

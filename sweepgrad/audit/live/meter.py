@@ -20,8 +20,10 @@ from sweepgrad.folder.files import Json
 from sweepgrad.measure.patching import wrap
 from sweepgrad.runtime.batches import tensors
 from sweepgrad.runtime.shards import local
+from sweepgrad.spec.cell import Cell
 
 Call = Callable[..., Any]
+Squares = Callable[[], float]  # It reads a tensor, and so is called as late as can be.
 EACH_UNTIL, THEN_EVERY = 200, 10  # updates that are measured
 MOST_BACKWARDS = 4096  # that are kept of one update, for a script that never steps
 OF_OLD_FSDP = ("_fsdp_flattened", "_is_flat_param")  # attributes of a parameter that is some shard of the real one
@@ -30,30 +32,31 @@ OF_OLD_FSDP = ("_fsdp_flattened", "_is_flat_param")  # attributes of a parameter
 class Meter:
     """It changes no number, and starts no collective."""
 
-    def __init__(self, steps: int, ranks: int, open_a_book: Callable[[Callable[[], Json]], Logbook]) -> None:
-        self.steps, self.ranks = steps, ranks
+    def __init__(self, cell: Cell, open_a_book: Callable[[Callable[[], Json]], Logbook]) -> None:
+        self.steps, self.ranks = cell.last_update, cell.world_size
         self.step = self.seen = 0  # updates, and this rank's examples in them
         self.book = open_a_book(lambda: {"step": self.step, "seen": self.seen})
         self.before_the_first_backward: Callable[[], None] = lambda: None
         self.after_an_update: Callable[[], None] = lambda: None
         self.device: torch.device | None = None
         self.precision: str | None = None
-        self._examples = Examples(self.book.tick)
+        self._examples = Examples(cell.largest_piece if "micro_batch" in cell.placeholders else None, self.book.tick)
         self._backwards = 0  # in the whole run
         self._stepped: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
         self._first_step = 0  # above 0 in a run that has resumed
         self._in_backward = False
         self._unscaled: Tensor | None = None  # the loss that a GradScaler was given last
-        self._sizes: deque[int] = deque(maxlen=MOST_BACKWARDS)  # of this update's micro-batches
+        self._sizes: deque[tuple[int, int]] = deque(maxlen=MOST_BACKWARDS)  # of this update's, as Examples gives them
         self._losses: deque[Tensor] = deque(maxlen=MOST_BACKWARDS)
         self._by_hand: torch.optim.Optimizer | None = torch.optim.SGD([{"params": []}])  # until the script makes one
-        self._squares: Callable[[], float] | None = None
+        self._clipped: dict[frozenset[int], Squares | None] = {}  # what the last clip of these parameters met
         self._last: tuple[float, int] | None = None  # the time of the latest reading, and its step
         for owner, name, around in (
             (torch.autograd, "backward", self._backward),
             (torch.optim.Optimizer, "__init__", self._new_optimizer),
             (clip_grad, "_clip_grads_with_norm_", self._clip),
             (torch.nn.utils, "clip_grads_with_norm_", self._clip),
+            (torch.nn.utils, "clip_grad_value_", self._clip),
             (torch.amp.GradScaler, "scale", self._scale),
             (torch.amp.GradScaler, "step", self._scaler_step),
         ):
@@ -103,7 +106,7 @@ class Meter:
     def _clip(self, original: Call, parameters: Any, *args: Any, **kwargs: Any) -> Any:
         parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)
         if self._is_measured:
-            self._squares = self._share_of_the_squares(parameters)
+            self._clipped[frozenset(map(id, parameters))] = self._share_of_the_squares(parameters)
         return original(parameters, *args, **kwargs)
 
     def _scaler_step(self, original: Call, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -133,18 +136,18 @@ class Meter:
         if backwards == self._backwards:
             return
         self._stepped[optimizer] = steps + 1, self._backwards
-        if steps < self.step:
-            return
-        figures = self._figures(optimizer) if self._is_measured else None
-        self.step, self.seen = self.step + 1, self.seen + sum(self._sizes)
-        self._sizes.clear()
-        self._losses.clear()
-        self._squares = None
-        if figures:
-            self.book.note(**figures)
-        self.after_an_update()
+        is_an_update = steps >= self.step  # Or else it is a second optimizer, and these backwards were its own.
+        examples = sum(loaded for loaded, _ in self._sizes) or sum(given for _, given in self._sizes)
+        figures = self._figures(optimizer, examples) if is_an_update and self._is_measured else None
+        for kept in (self._sizes, self._losses, self._clipped):
+            kept.clear()
+        if is_an_update:
+            self.step, self.seen = self.step + 1, self.seen + examples
+            if figures:
+                self.book.note(**figures)
+            self.after_an_update()
 
-    def _figures(self, optimizer: Any) -> Json:
+    def _figures(self, optimizer: Any, examples: int) -> Json:
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         self.device = parameters[0].device if parameters else None
         last, self._last = self._last, (time.perf_counter(), self.step)
@@ -152,15 +155,24 @@ class Meter:
         rates = [group["lr"] for group in optimizer.param_groups if group["params"] and group.get("lr") is not None]
         is_scaled = getattr(optimizer, "grad_scale", None) is not None  # A fused optimizer unscales by itself.
         return {
-            "examples": sum(self._sizes),
+            "examples": examples,
             "backwards": len(self._sizes),
             **({"loss": lambda: math.fsum(map(float, losses))} if losses else {}),
-            "squares": self._squares or (None if is_scaled else self._share_of_the_squares(parameters)),
+            "squares": self._before_any_clip(parameters, is_scaled),
             "lr": max(map(float, rates), default=None),
             "seconds": last and (self._last[0] - last[0]) / (self.step - last[1]),
         }
 
-    def _share_of_the_squares(self, parameters: Iterable[Tensor]) -> Callable[[], float] | None:
+    def _before_any_clip(self, parameters: list[Tensor], is_scaled: bool) -> Squares | None:
+        """None if two clips have met the same gradient, as the second then saw only what the first had left."""
+        clipped = {key for some in self._clipped for key in some}
+        rest = [one for one in parameters if id(one) not in clipped and one.grad is not None]
+        parts = [*self._clipped.values(), *([self._share_of_the_squares(rest)] if rest else [])]
+        if not parts or None in parts or (rest and is_scaled) or len(clipped) < sum(map(len, self._clipped)):
+            return None
+        return lambda: sum(part() for part in parts if part)
+
+    def _share_of_the_squares(self, parameters: Iterable[Tensor]) -> Squares | None:
         """Over all ranks, these add up to the square of the gradient's norm. None if it is unknown what they hold."""
         by_share: dict[float, list[Tensor]] = {}
         for parameter in parameters:

@@ -18,7 +18,7 @@ from sweepgrad.spec.values import leaves
 Call = Callable[..., Any]
 LEFT_TO_THE_SCRIPT = -1
 DEEPEST = 3  # dataclasses within dataclasses
-TYPES: dict[Any, Takes] = {int: "int", float: "float"}
+TYPES: dict[Any, Takes] = {int: "int", float: "float", bool: "bool"}
 
 
 class Options:
@@ -78,7 +78,7 @@ class Options:
 
         settings: Any = OmegaConf.to_container(config)
         names = [*settings.pop("hydra")["runtime"]["choices"], *leaves(settings)]
-        self.fact(Seen.FLAGS, [Flag(name, []) for name in names if not name.startswith("hydra/")])
+        self.fact(Seen.FLAGS, [Flag(name, [], "override") for name in names if not name.startswith("hydra/")])
         return original(*args, config=config, **kwargs)
 
     def _of_a_group(self, original: Call, optimizer: Any, *args: Any, **kwargs: Any) -> None:

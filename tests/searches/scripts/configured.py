@@ -16,6 +16,7 @@ def train(width, lr, name):
         net(torch.ones(6, 4)).square().mean().backward()
         optimizer.step()
         optimizer.zero_grad()
+    torch.save(net.state_dict(), os.path.join(run.dir, "net.pt"))
     run.summary["width"] = net.out_features
     run.log({"rate": optimizer.param_groups[0]["lr"]})
 
@@ -31,7 +32,7 @@ if os.environ["PARSER"] == "hydra":
 elif os.environ["PARSER"] == "yaml":
     import yaml
 
-    with open("conf.yaml") as file:
+    with open(os.environ.get("CONFIG", "conf.yaml")) as file:
         from_a_config(yaml.safe_load(file))
 else:
     import click

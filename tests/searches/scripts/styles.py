@@ -22,7 +22,9 @@ def loss_of(x):
 def batches():
     if style == "workers":
         yield from DataLoader(rows, 6, num_workers=1)
-    for place in range(0, 120, 6) if style != "workers" else ():
+    if style == "two_loaders":
+        yield from map(torch.cat, zip(DataLoader(rows[:40], 2), DataLoader(rows[40:], 4), strict=True))
+    for place in range(0, 120, 6) if style not in ("workers", "two_loaders") else ():
         if style == "loader_to_evaluate":
             for x in DataLoader(rows[:20], 5):
                 with torch.no_grad():
@@ -47,6 +49,9 @@ for number, x in enumerate(batches(), 1):
     if number % 2 == 0:
         scaler.unscale_(optimizers[0])
         norm = nn.utils.get_total_norm([parameter.grad for parameter in net.parameters()])
+        if style == "two_loaders":
+            nn.utils.clip_grad_norm_(net[0].parameters(), 0.01)
+            nn.utils.clip_grad_value_(net[1].parameters(), 0.01)
         scaler.step(optimizers[0])
         optimizers[1].step()
         scaler.update()
