@@ -1,7 +1,8 @@
 """Facts about torch that the training step and the probes must agree on."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,14 +60,21 @@ def without_tf32() -> Iterator[None]:
     try:
         with contextlib.ExitStack() as held:
             for owner, name in _tf32_setters():
-                held.callback(setattr, owner, name, getattr(owner, name))
-                setattr(owner, name, lambda *_, **__: None)
+                held.callback(setattr, owner, name, setter := getattr(owner, name))
+                is_by_kernel = name == "_set_fp32_precision_setter"
+                setattr(owner, name, partial(_to_true_fp32, setter) if is_by_kernel else lambda *_, **__: None)
             yield
     finally:
         torch.backends.cudnn.allow_tf32 = convolutions
         torch.set_float32_matmul_precision(products)
         for switch, precision in switches:
             switch.fp32_precision = precision
+
+
+def _to_true_fp32(setter: Callable[..., None], backend: str, kind: str, *_: Any, **__: Any) -> None:
+    """To restore its switches, torch first resets them by a way that cannot be held, and then sets each one."""
+    if kind != "all":
+        setter(backend, kind, "ieee")
 
 
 def nudge(parameters: list[torch.Tensor], epsilon: float, draw: int) -> None:

@@ -82,7 +82,7 @@ class Sharded(Replica):
         self._free_the_whole()
         self._groups = [state._fsdp_param_group for state in states if state._fsdp_param_group]
         self._owners = {owner.sharded_param: owner for one in self._groups for owner in one.fsdp_params}
-        self._finish_backward = states[-1]._root_post_backward_final_callback
+        self._root_state = states[-1]
         self._idle: contextlib.ExitStack | None = None  # puts back what the spare batch changed
         self._syncing, self._done = True, 0
         self._program: list[tuple[str, int]] = []  # the collectives of one micro-batch
@@ -162,7 +162,9 @@ class Sharded(Replica):
         self._root.set_requires_gradient_sync(True)
         self._syncing, self._done = True, -1
         self._count_a_sync()
-        self._finish_backward()
+        # As a backward would have set it. Newer releases of torch insist on that.
+        self._root_state._state_ctx.manual_backward_finalization_active = False
+        self._root_state._root_post_backward_final_callback()
 
     def _count_a_sync(self) -> None:
         if self._syncing:

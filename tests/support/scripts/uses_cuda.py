@@ -310,8 +310,9 @@ def shifted(x: torch.Tensor) -> torch.Tensor:
 
 
 def check_torchscript_and_threads():
-    assert torch.jit.script(shifted)(torch.ones(2).cuda()).tolist() == [2, 2]
-    assert torch.jit.trace(shifted, torch.ones(2).cuda())(torch.ones(2).cuda()).tolist() == [2, 2]
+    if hasattr(torch.jit, "script"):  # Newer releases have dropped TorchScript.
+        assert torch.jit.script(shifted)(torch.ones(2).cuda()).tolist() == [2, 2]
+        assert torch.jit.trace(shifted, torch.ones(2).cuda())(torch.ones(2).cuda()).tolist() == [2, 2]
     found = []
     thread = threading.Thread(target=lambda: found.append(torch.ones(1).to(GPU).is_cuda))
     thread.start()

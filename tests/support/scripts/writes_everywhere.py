@@ -25,8 +25,11 @@ def save_and_load(state):
     assert torch.equal(torch.load("best.pt", mmap=True)["weight"], state["weight"])
     save_file(state, "model.safetensors")
     assert torch.equal(load_file("model.safetensors")["weight"], state["weight"])
-    torch.jit.script(torch.nn.Linear(2, 2)).save("new/traced.pt")
-    torch.jit.load("new/traced.pt")
+    if hasattr(torch.jit, "script"):  # Newer releases have dropped TorchScript.
+        torch.jit.script(torch.nn.Linear(2, 2)).save("new/traced.pt")
+        torch.jit.load("new/traced.pt")
+    else:
+        torch.save(state, "new/traced.pt")
     np.save("array.npy", np.zeros(3))
     np.load("array.npy", mmap_mode="r+")[0] = 7
     np.load("array.npy").tofile("new/raw")
