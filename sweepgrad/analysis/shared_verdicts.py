@@ -1,5 +1,7 @@
 """The verdict of a script that ran without the recorder: that of its layout's audit, with what that leaves open."""
 
+import json
+
 from sweepgrad.folder.files import Json
 from sweepgrad.folder.plan import Plan
 from sweepgrad.results import CellResult, Remark
@@ -25,6 +27,7 @@ def of(record: Json, audit: CellResult | None, plan: Plan) -> Json:
     else:
         fields = {name: value for name, value in audit.to_json().items() if name in OF_THE_AUDIT}
         fields["remarks"] = [remark for remark in fields["remarks"] if remark["id"] != "stopped"]
+        fields = json.loads(json.dumps(fields).replace("aise steps", "aise audit_steps"))  # as advice to raise it
         fields["notes"] = [remark["text"] for remark in fields["remarks"] if remark["kind"] == "note"]
         fields = _with(fields, Remark("note", "shared_verdict", _what_is_shared(audit, plan), audit.id))
         if audit.stopped_early:
