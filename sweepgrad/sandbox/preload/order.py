@@ -12,9 +12,9 @@ from sweepgrad.sandbox.network import certificates, trackers
 from sweepgrad.spec import source
 from sweepgrad.spec.cell import Cell
 
-# These are imported outside the sandbox, as torch is, so only well-known ones are. Two others would always be
-# refused: Lightning reads RANK on import, and timm imports wandb, which makes a folder.
-LIBRARIES = ("transformers", "accelerate", "peft", "datasets", "pandas", "scipy", "sklearn", "torchvision")
+# These are imported outside the sandbox, as torch is, so only well-known ones are. Lightning would always be
+# refused, since it reads RANK on import.
+LIBRARIES = ("transformers", "accelerate", "peft", "datasets", "pandas", "scipy", "sklearn", "torchvision", "wandb")
 NVIDIAS_DRIVER = "/dev/nvidiactl"
 
 

@@ -12,8 +12,10 @@ import os
 import random
 import ssl
 import sys
+import tempfile
 import threading
 import types
+import uuid
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -145,6 +147,7 @@ class Recording:
             abilities.add(os.stat)
         for owner, name in ((random, "seed"), (np.random, "seed"), (torch, "manual_seed")):
             self._wrap(owner, name, lambda *_, **__: self._refuse("set a seed"))
+        self._wrap(tempfile, "mkdtemp", partial(self._name_a_temporary_folder, tempfile.gettempdir()))
         self._wrap(atexit, "register", self._register_exit_handler)
         for name in ("load_verify_locations", "set_default_verify_paths"):
             self._wrap(ssl.SSLContext, name, self._trust_certificates)
@@ -266,6 +269,16 @@ class Recording:
     def _register_exit_handler(self, _: Call, handler: Call, *args: Any, **kwargs: Any) -> Call:
         self.loaded.repeated.append(lambda: atexit.register(handler, *args, **kwargs))
         return handler
+
+    def _name_a_temporary_folder(
+        self, usual: str, _: Call, suffix: str | None = None, *others: Any, **named: Any
+    ) -> str:
+        """Each rank then makes it, in its sandbox."""
+        if any([*others, *named.values()]):
+            self._refuse("made a folder")
+        path = os.path.join(usual, f"tmp{uuid.uuid4().hex[:8]}{suffix or ''}")
+        self.loaded.repeated.append(partial(os.makedirs, path, 0o700, exist_ok=True))
+        return path
 
     def _trust_certificates(self, original: Call, *args: Any, **kwargs: Any) -> None:
         """A rank that reads the same file finds its proxy's authority in it too."""
