@@ -45,6 +45,7 @@ def environment_with_only_torch(folder):
     ).returncode
 
 
+@pytest.mark.thorough
 def test_the_other_command_runs_on_its_own_python_in_its_own_folder(audit, tmp_path):
     environment_with_only_torch(tmp_path / "env")
     _, new = pairs.write("ported", tmp_path)

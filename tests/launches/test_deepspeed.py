@@ -134,7 +134,7 @@ AUTO = dict.fromkeys(
 )
 
 
-@pytest.mark.parametrize("stage", [*(pytest.param(stage, marks=thorough) for stage in range(3)), 3])
+@pytest.mark.parametrize("stage", [pytest.param(stage, marks=thorough) for stage in range(4)])
 def test_under_the_trainer(stage, job):
     files = {"fit.py": TRAINER, "ds.json": json.dumps(AUTO | zero(stage) | {"bf16": {"enabled": "auto"}})}
     flags = "--per_device_train_batch_size 4 --gradient_accumulation_steps 2 --report_to none --learning_rate 1e-2"

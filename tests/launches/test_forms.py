@@ -21,6 +21,7 @@ def said(sweep):
     return sweep.done.stdout + sweep.done.stderr
 
 
+@pytest.mark.thorough
 def test_a_launch_finds_what_the_script_made_before_it_and_deleted_afterwards(job):
     script = """set -euo pipefail
 source settings.sh

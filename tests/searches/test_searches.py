@@ -80,8 +80,12 @@ def test_tensorboard_and_mlflow_give_the_same_metrics_and_a_cut_is_said(home):
 
 @pytest.mark.parametrize(
     ("command", "metric"),
-    [("python with_lightning.py --devices 2", "val/accuracy"), (f"{TWO_RANKS} with_trainer.py", "eval_accuracy")],
-    ids=["Lightning", "Trainer"],
+    [
+        pytest.param(f"{TWO_RANKS} with_trainer.py", "eval_accuracy", id="Trainer"),
+        pytest.param(
+            "python with_lightning.py --devices 2", "val/accuracy", id="Lightning", marks=pytest.mark.thorough
+        ),
+    ],
 )
 def test_a_frameworks_default_logger_is_heard(home, command, metric):
     done = sweep(home / "sweep", f'script="{command}"', "lr=0.0001,0.03", f"best_by={metric}", "audit_steps=6")
@@ -134,6 +138,7 @@ def test_a_best_by_that_is_not_reported_stops_the_sweep_after_its_first_cell(hom
     assert 1 <= sum(bool(cell["metrics"]) for cell in done.cells) < 10
 
 
+@pytest.mark.thorough
 def test_each_cells_own_config_file_gets_the_values_and_a_finished_real_run_is_kept(home):
     for name in "ab":
         (home / f"{name}.yaml").write_text(f"name: {name}\nmodel: {{width: 3}}\noptim: {{lr: 0.1}}\n")
